@@ -1,0 +1,1 @@
+"""One-class image classification in JAX."""

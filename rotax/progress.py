@@ -1,0 +1,51 @@
+"""Messages and progress on stderr: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from types import TracebackType
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 10.0
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+class Progress:
+    """Counts work towards `total`, with a time estimate. Work that ends quickly prints nothing."""
+
+    def __init__(self, description: str, total: int, unit: str = "images", done: int = 0) -> None:
+        self._description, self._total, self._unit = description, total, unit
+        self._done = self._done_at_start = done
+        self._start = self._last_line = time.monotonic()
+        self._bar = tqdm(
+            desc=description, total=total, initial=done, unit=f" {unit}", disable=None, leave=False, delay=0.5
+        )
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self._done += count
+        self._bar.set_postfix_str(note, refresh=False)
+        self._bar.update(count)
+        now = time.monotonic()
+        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            left = (now - self._start) * (self._total - self._done) / max(self._done - self._done_at_start, 1)
+            line = f"{self._description}: {self._done}/{self._total} {self._unit}, {duration(left)} left"
+            say(f"{line}, {note}" if note else line)
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._bar.close()
