@@ -1,0 +1,47 @@
+"""The benchmark data sets, by name."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from rotax.data.cifar import read_cifar10, read_cifar100, read_cifar100_csi
+from rotax.data.digits import read_digits
+from rotax.data.splits import Dataset, Split
+from rotax.errors import UserError, unknown
+
+__all__ = ["NAMES", "Dataset", "Split", "check_name", "default_directory", "load"]
+
+TFDS_PREFIX = "tfds:"
+
+# Each set's reader and usual image size.
+_READERS: dict[str, tuple[Callable[[Path, int], Dataset], int]] = {
+    "digits": (read_digits, 16),
+    "cifar10": (read_cifar10, 32),
+    "cifar100": (read_cifar100, 32),
+    "cifar100_csi": (read_cifar100_csi, 32),
+}
+NAMES = tuple(_READERS)
+
+
+def check_name(name: str) -> None:
+    if name not in NAMES and not (name.startswith(TFDS_PREFIX) and name != TFDS_PREFIX):
+        raise unknown("data set", name, (*NAMES, f"{TFDS_PREFIX}<name>"))
+
+
+def default_directory() -> Path:
+    return Path(os.environ.get("ROTAX_DATA_DIR") or platformdirs.user_cache_dir("rotax")).expanduser()
+
+
+def load(name: str, directory: str = "", image_size: int = 0, classes: str = "all") -> Dataset:
+    """Reads a data set from the publisher's folder, or from the folder above it.
+
+    An `image_size` of 0 is the set's usual one. `classes` spares MVTec from reading the other categories' images.
+    """
+    check_name(name)
+    if image_size < 0:
+        raise UserError(f"The image size cannot be {image_size}. Give a number of pixels, or 0 for the usual size.")
+    place = Path(directory).expanduser() if directory else default_directory()
+    read, usual_size = _READERS[name]
+    return read(place, image_size or usual_size)

@@ -1,0 +1,40 @@
+"""The shape in which every benchmark data set is held."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+NO_CLASS = -1
+
+
+@dataclass(frozen=True)
+class Split:
+    images: np.ndarray  # uint8 [N, S, S, 3]
+    labels: np.ndarray  # int [N]: an index into Dataset.classes, or NO_CLASS
+    ids: np.ndarray  # int [N]: the position in the full split
+    defective: np.ndarray | None = None  # bool [N], in MVTec's test split
+    masks: np.ndarray | None = None  # bool [N, S, S], in MVTec's test split
+
+    @classmethod
+    def whole(cls, images: np.ndarray, labels: ArrayLike) -> "Split":
+        return cls(images, np.asarray(labels, np.int64), np.arange(len(images)))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, indices: ArrayLike) -> "Split":
+        """The images at `indices` (positions here, or a bool mask), keeping their ids."""
+        rows = np.asarray(indices) if np.size(indices) else np.empty(0, int)
+        return Split(**{name: column[rows] for name, column in vars(self).items() if column is not None})
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    classes: tuple[str, ...]
+    train: Split
+    test: Split
+    complete: bool  # The image counts are those of the publisher's full set.
+    shifts_preserve_class: bool = True
+    value_range: tuple[float, float] | None = None  # What was mapped to 0..255, if the files had more than 8 bits.
