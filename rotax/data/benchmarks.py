@@ -6,14 +6,18 @@ from pathlib import Path
 
 import platformdirs
 
+from rotax.data import prepared
+from rotax.data.cats_vs_dogs import read_cats_vs_dogs
 from rotax.data.cifar import read_cifar10, read_cifar100, read_cifar100_csi
+from rotax.data.class_folders import read_class_folders
 from rotax.data.digits import read_digits
+from rotax.data.mvtec import read_mvtec
 from rotax.data.splits import Dataset, Split
+from rotax.data.svhn import read_svhn
+from rotax.data.tiny_imagenet import read_tiny_imagenet
 from rotax.errors import UserError, unknown
 
 __all__ = ["NAMES", "Dataset", "Split", "check_name", "default_directory", "load"]
-
-TFDS_PREFIX = "tfds:"
 
 # Each set's reader and usual image size.
 _READERS: dict[str, tuple[Callable[[Path, int], Dataset], int]] = {
@@ -21,13 +25,18 @@ _READERS: dict[str, tuple[Callable[[Path, int], Dataset], int]] = {
     "cifar10": (read_cifar10, 32),
     "cifar100": (read_cifar100, 32),
     "cifar100_csi": (read_cifar100_csi, 32),
+    "svhn": (read_svhn, 32),
+    "cats_vs_dogs": (read_cats_vs_dogs, 64),
+    "tiny_imagenet": (read_tiny_imagenet, 64),
+    "mvtec": (read_mvtec, 256),
+    "folder": (read_class_folders, 64),
 }
 NAMES = tuple(_READERS)
 
 
 def check_name(name: str) -> None:
-    if name not in NAMES and not (name.startswith(TFDS_PREFIX) and name != TFDS_PREFIX):
-        raise unknown("data set", name, (*NAMES, f"{TFDS_PREFIX}<name>"))
+    if name not in NAMES and not (name.startswith(prepared.PREFIX) and name != prepared.PREFIX):
+        raise unknown("data set", name, (*NAMES, f"{prepared.PREFIX}<name>"))
 
 
 def default_directory() -> Path:
@@ -43,5 +52,10 @@ def load(name: str, directory: str = "", image_size: int = 0, classes: str = "al
     if image_size < 0:
         raise UserError(f"The image size cannot be {image_size}. Give a number of pixels, or 0 for the usual size.")
     place = Path(directory).expanduser() if directory else default_directory()
+    if name.startswith(prepared.PREFIX):
+        places = [place] if directory else [place, prepared.tfds_directory()]
+        return prepared.read_prepared(name.removeprefix(prepared.PREFIX), places, image_size)
     read, usual_size = _READERS[name]
+    if name == "mvtec":
+        return read_mvtec(place, image_size or usual_size, classes)
     return read(place, image_size or usual_size)

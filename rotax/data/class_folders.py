@@ -1,0 +1,33 @@
+"""A user's own benchmark, with one folder per class."""
+
+import functools
+from pathlib import Path
+
+from rotax.data.decoding import decode, find_value_range
+from rotax.data.folders import find_images, subfolders
+from rotax.data.layouts import Layout
+from rotax.data.splits import NO_CLASS, Dataset
+from rotax.data.stacking import read_split
+
+LAYOUT = Layout("Image folder", "train/<class>/ and test/<class>/, each with image files")
+
+
+def read_class_folders(directory: Path, size: int) -> Dataset:
+    """The classes are the folders in `train`. A test folder of any other name is anomalous for all of them."""
+    train, test = (_files_by_class(directory / part) for part in ("train", "test"))
+    classes = tuple(train)
+    label_of = {name: label for label, name in enumerate(classes)}
+    value_range = find_value_range([file for files in train.values() for file in files])
+    read = functools.partial(decode, value_range=value_range)
+    splits = []
+    for part, by_class in (("train", train), ("test", test)):
+        labels = {file: label_of.get(name, NO_CLASS) for name, files in by_class.items() for file in files}
+        splits.append(read_split(LAYOUT, part, [*labels], [*labels.values()], size, read=read, skip_unreadable=True))
+    return Dataset("folder", classes, splits[0], splits[1], complete=True, value_range=value_range)
+
+
+def _files_by_class(folder: Path) -> dict[str, list[Path]]:
+    found = {place.name: files for place in subfolders(folder) if (files := find_images(place))}
+    if not found:
+        raise LAYOUT.error(f"{folder} has no class folders with images" if folder.is_dir() else f"{folder} is missing")
+    return found
