@@ -1,0 +1,63 @@
+"""Published figures, in per cent and as printed, from published.csv.
+
+"Two Sides" is *Rotation Has Two Sides*, and "GROC" is *One-class classification robust to geometric
+transformations*. A line of the file is one row of one table, for one data set and metric; the metric's name
+holds the viewpoint. `by_class` lists the figures by class index, with a hyphen for a class that the table omits.
+"""
+
+import csv
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rotax.report.blocks import Number
+
+
+@dataclass(frozen=True)
+class Published:
+    paper: str
+    table: str
+    row: str
+    dataset: str
+    metric: str
+    method: str  # Our name for it; empty where the figures do not depend on the method.
+    masked: bool
+    class_count: int  # How many classes `mean` covers; 0 where all classes were trained together.
+    mean: Number
+    by_class: Mapping[int, Number]
+    note: str
+
+    @property
+    def source(self) -> str:
+        return f"{self.paper}, Table {self.table}" if self.table else self.paper
+
+
+@functools.cache
+def all_published() -> tuple[Published, ...]:
+    with Path(__file__).with_suffix(".csv").open(encoding="utf-8", newline="") as file:
+        return tuple(map(_parse, csv.DictReader(file)))
+
+
+def published(dataset: str, metric: str) -> list[Published]:
+    """The rows for a data set and metric. A row that its paper prints in two tables comes once."""
+    rows: dict[tuple[str, str], Published] = {}
+    for row in all_published():
+        if (row.dataset, row.metric) == (dataset, metric):
+            rows.setdefault((row.paper, row.row), row)
+    return list(rows.values())
+
+
+def _parse(line: dict[str, str]) -> Published:
+    return Published(
+        **{name: line[name] for name in ("paper", "table", "row", "dataset", "metric", "method", "note")},
+        masked=line["masked"] == "1",
+        class_count=int(line["class_count"]),
+        mean=_number(line["mean"]),
+        by_class={index: _number(text) for index, text in enumerate(line["by_class"].split()) if text != "-"},
+    )
+
+
+def _number(text: str) -> Number:
+    value, _, deviation = text.partition("±")
+    return Number(float(value), float(deviation) if deviation else None, decimals=len(value.partition(".")[2]))

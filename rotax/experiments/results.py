@@ -1,0 +1,192 @@
+"""A workdir's finished runs: reading them, and telling which of them repeat one setting."""
+
+import json
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from rotax.errors import UserError
+from rotax.storage import write_json
+
+FORMAT = 1
+REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
+# These choose which runs there are and what is measured on them, and change no figure.
+SELECTION_KEYS = ("data.classes", "seeds", "eval.viewpoints")
+ALL_CLASSES = -1  # The class index of a run that trains on all classes together.
+
+Run = dict[str, Any]
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def read_runs(workdir: Path | str) -> list[Run]:
+    """The finished runs, in the order of their folders' names; from results.json if that is all there is."""
+    workdir = Path(workdir)
+    if not workdir.is_dir():
+        raise UserError(f"{workdir} is not a folder. Give the --workdir of an experiment.")
+    runs = [_checked(_read(path), path) for path in sorted(workdir.glob("runs/*/run.json"))]
+    if not runs and (path := workdir / "results.json").is_file():
+        listed = _read(path).get("runs")
+        if not isinstance(listed, list):
+            _damaged(path, "it has no list of runs")
+        runs = [_checked(run, path) for run in listed]
+    if not runs:
+        raise UserError(f"{workdir} holds no finished run. Run the experiment to its end, or give another workdir.")
+    return runs
+
+
+def write_results(workdir: Path | str) -> None:
+    derive(workdir, lambda runs: write_json(Path(workdir, "results.json"), {"format": FORMAT, "runs": runs}))
+
+
+def derive(workdir: Path | str, write: Callable[[list[Run]], None]) -> None:
+    """Calls `write` with the runs, and again if they changed meanwhile.
+
+    Of several processes that share a workdir, the last to write thus leaves out no run, and none needs a lock.
+    """
+    written = None
+    while (runs := read_runs(workdir)) != written:
+        write(runs)
+        written = runs
+
+
+def class_index(run: Run) -> int:
+    return run.get("class_index", ALL_CLASSES)
+
+
+def class_name(run: Run) -> str:
+    return str(run.get("normal_class", "all classes"))
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+@dataclass(frozen=True)
+class Series:
+    """Runs that differ in class and seed alone: one row of a table."""
+
+    runs: Sequence[Run]  # By class, then by seed.
+    settings: Mapping[str, str]  # Everything that decides the figures, by dotted key.
+    departures: Mapping[str, str]  # The settings that tell it from its budget's recipe, or from a namesake.
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    @property
+    def dataset(self) -> str:
+        """Its name; for a user's folder, with the path, since each folder has classes of its own."""
+        name = self.first["dataset"]
+        return f"{name} {self.settings.get('data.dir', '')}".strip() if name == "folder" else name
+
+    @property
+    def masked(self) -> bool:
+        return bool(self.first.get("rotation_aware"))
+
+    @property
+    def outside_data(self) -> bool:
+        return bool(self.first.get("outside_data"))
+
+    @property
+    def transformations(self) -> str:
+        return self.first.get("transformations", "rotation")
+
+    @property
+    def name(self) -> str:
+        if self.first["task"] == "transformations":
+            return f"stage II ({self.transformations}) {self.first.get('variant', '')}".strip()
+        return f"{self.first['method']} {self.first.get('variant') or ('+ mask' if self.masked else '')}".strip()
+
+    @property
+    def caveats(self) -> list[str]:
+        """Each way in which this is not the published recipe, from scratch, on all the images."""
+        return [
+            *([f"{self.first['budget']} budget"] if self.first["budget"] != "paper" else []),
+            *(["subset of the data"] if self.first.get("subset") else []),
+            *(["outside data"] if self.outside_data else []),
+            *(f"{key}={value}" for key, value in self.departures.items()),
+        ]
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        return {class_index(run): class_name(run) for run in self.runs}
+
+    def values(self, metric: str) -> dict[int, dict[int, float]]:
+        """By class index, then by seed, so that a run found in two workdirs counts once."""
+        values: dict[int, dict[int, float]] = {}
+        for run in self.runs:
+            if isinstance(value := run["metrics"].get(metric), int | float):
+                values.setdefault(class_index(run), {}).setdefault(run["seed"], value)
+        return values
+
+
+def into_series(runs: Iterable[Run]) -> list[Series]:
+    """Groups runs by setting, in an order that does not depend on the order of the runs."""
+    series = []
+    for _, namesakes in sorted(grouped(runs, _declared).items()):
+        namesakes.sort(key=lambda run: (class_index(run), run["seed"]))
+        # Under one name and budget, a recipe may have changed between versions, or the files in a folder.
+        counts = {(class_index(run), str(_flat(run.get("counts", {})))) for run in namesakes}
+        counts_differ = len(counts) > len({index for index, _ in counts})
+        settled = [(_settings(run, with_counts=counts_differ), run) for run in namesakes]
+        common = set.intersection(*(set(settings.items()) for settings, _ in settled))
+        for key, group in sorted(grouped(settled, lambda pair: tuple(sorted(pair[0].items()))).items()):
+            members = [run for _, run in group]
+            departures = _flat(members[0].get("overrides", {})) | dict(item for item in key if item not in common)
+            series.append(Series(members, dict(key), departures))
+    return series
+
+
+def _declared(run: Run) -> tuple[str, ...]:
+    fields = ("dataset", "task", "method", "budget", "rotation_aware", "variant", "transformations")
+    return (
+        *(str(run.get(name) or "") for name in (*fields, "subset", "outside_data")),
+        *(f"{key}={value}" for key, value in _flat(run.get("overrides", {})).items()),
+    )
+
+
+def _settings(run: Run, with_counts: bool) -> dict[str, str]:
+    settings = _flat(run.get("config", {})) | _flat(run.get("overrides", {}))
+    if with_counts:
+        settings |= _flat(run.get("counts", {}), "counts.")
+    # A benchmark is the same wherever its files lie, while a user's folder is known only by its path.
+    ignored = SELECTION_KEYS if run["dataset"] == "folder" else (*SELECTION_KEYS, "data.dir")
+    return {key: value for key, value in settings.items() if key not in ignored}
+
+
+def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in sorted(tree.items()):
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: str(value)}
+    return flat
+
+
+def _read(path: Path) -> dict[str, Any]:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"it holds {constant}")
+
+    try:
+        content = json.loads(path.read_bytes(), parse_constant=refuse)
+    except ValueError as error:
+        _damaged(path, str(error))
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        _damaged(path, "it states no format")
+    if content["format"] > FORMAT:
+        raise UserError(f"{path} has format {content['format']}, and this rotax reads {FORMAT}. Upgrade rotax.")
+    return content
+
+
+def _checked(run: Any, path: Path) -> Run:
+    for name, kind in REQUIRED.items():
+        if not isinstance(run, dict) or not isinstance(run.get(name), kind):
+            _damaged(path, f"a run has no valid {name!r}")
+    return run
+
+
+def _damaged(path: Path, reason: str) -> NoReturn:
+    raise UserError(f"{path} is damaged: {reason}. Delete it and run the experiment again.")

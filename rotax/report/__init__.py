@@ -1,0 +1,1 @@
+"""Self-contained HTML pages, the blocks and charts they are made of, and tables as text."""

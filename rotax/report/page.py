@@ -1,0 +1,49 @@
+"""The one way a page is written: blocks in, a single HTML file that needs no network out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+
+from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row, Section, Table, counted
+from rotax.storage import write_text
+
+MOST_UNREADABLE_LISTED = 200
+
+
+def write_page(path: Path, title: str, lead: str, opening: Iterable[Block], sections: Iterable[Section]) -> None:
+    """Writes the page, leaving out every block and section that has nothing to show."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(kind=lambda block: type(block).__name__, filled=_filled)
+    shown = [section for section in sections if _filled(section.blocks)]
+    page = environment.get_template("page.html").render(title=title, lead=lead, opening=opening, sections=shown)
+    write_text(Path(path), page)
+
+
+def closing_sections(unreadable: Sequence[tuple[str, str]], facts: Mapping[str, str]) -> list[Section]:
+    """How a page about a user's files ends: those that could not be read, and what the page was made with."""
+    rows = [Row(name_and_reason) for name_and_reason in unreadable[:MOST_UNREADABLE_LISTED]]
+    notes = [f"The first {len(rows)} are listed."] if len(rows) < len(unreadable) else []
+    table = Table(f"{counted(len(unreadable), 'file')} could not be read", ["File", "Reason"], rows, notes)
+    return [Section("Unreadable files", [table]), Section("Details", [Facts(facts)])]
+
+
+def _filled(blocks: Iterable[Block]) -> list[Block]:
+    return [block for block in blocks if _has_content(block)]
+
+
+def _has_content(block: Block) -> bool:
+    match block:
+        case Folded(blocks=blocks):
+            return bool(_filled(blocks))
+        case Note(text=content) | Facts(facts=content) | Table(rows=content) | Figure(charts=content):
+            return bool(content)
+        case Gallery(cards=cards):
+            return bool(cards)
+    return True

@@ -1,0 +1,95 @@
+"""Tables as Markdown, CSV or LaTeX."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from rotax.report.blocks import Cell, Number, Table, printable
+from rotax.storage import write_rows
+
+# An underscore inside a word, as in groc_ip, starts no emphasis and reads better unescaped.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: "{" + character + "}" for character in "[]*"}  # At a row's start they would extend the \\ before.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"$^\dagger$"}
+)
+
+
+def as_markdown(tables: Sequence[Table]) -> str:
+    return "\n".join(map(_markdown_table, tables))
+
+
+def as_latex(tables: Sequence[Table]) -> str:
+    return "\n".join(["% Needs \\usepackage{booktabs}.", *map(_latex_table, tables)])
+
+
+def as_csv(tables: Sequence[Table]) -> str:
+    """All tables under one header: a row starts with its table's title, and deviations have columns of their own."""
+    records = [_record(["Table", *table.header], [table.title, *row.cells]) for table in tables for row in table.rows]
+    header = list(dict.fromkeys(name for record in records for name in record))
+    stream = io.StringIO()
+    write_rows(stream, header, ([record.get(name, "") for name in header] for record in records))
+    return stream.getvalue()
+
+
+FORMATS: dict[str, Callable[[Sequence[Table]], str]] = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}
+
+
+def _markdown(cell: Cell) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(str(cell)))
+
+
+def _markdown_table(table: Table) -> str:
+    grid = [list(map(_markdown, cells)) for cells in (table.header, *(row.cells for row in table.rows))]
+    columns = [(max(3, *map(len, column)), right) for *column, right in zip(*grid, table.numeric, strict=True)]
+    grid.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in columns])
+    padded = (
+        [cell.rjust(width) if right else cell.ljust(width) for cell, (width, right) in zip(cells, columns, strict=True)]
+        for cells in grid
+    )
+    body = "".join(f"| {' | '.join(cells)} |\n" for cells in padded)
+    notes = "".join(f"- {_markdown(note)}\n" for note in table.notes)
+    return "\n".join(filter(None, [f"### {_markdown(table.title)}\n", body, notes]))
+
+
+def _latex(cell: Cell) -> str:
+    text = printable(str(cell)).translate(_LATEX_ESCAPES)
+    return text.replace("-", "$-$") if isinstance(cell, Number) else text
+
+
+def _latex_table(table: Table) -> str:
+    def line(cells: Sequence[Cell]) -> str:
+        return " & ".join(map(_latex, cells)) + r" \\"
+
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{_latex(' '.join([table.title + '.', *table.notes]))}}}",
+        rf"\begin{{tabular}}{{{''.join('r' if right else 'l' for right in table.numeric)}}}",
+        r"\toprule",
+        line(table.header),
+        r"\midrule",
+        *(line(row.cells) for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _record(header: Sequence[str], cells: Sequence[Cell]) -> dict[str, object]:
+    record: dict[str, object] = {}
+    seen: Counter[str] = Counter()
+    for heading, cell in zip(header, cells, strict=True):
+        seen[heading] += 1  # A user's class may be called Mean.
+        name = heading if seen[heading] == 1 else f"{heading} ({seen[heading]})"
+        if isinstance(cell, str):
+            record[name] = cell
+            continue
+        record[name] = round(cell.value, cell.decimals + 2) if cell.decimals else round(cell.value)
+        if cell.deviation is not None:
+            record[f"{name} sd"] = round(cell.deviation, cell.decimals + 2)
+    return record
