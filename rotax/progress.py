@@ -21,22 +21,21 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Counts work towards `total`, with a time estimate. Work that ends quickly prints nothing."""
+    """Counts work towards `total`, with a time estimate. Work that ends quickly, or has no description, is silent."""
 
     def __init__(self, description: str, total: int, unit: str = "images", done: int = 0) -> None:
         self._description, self._total, self._unit = description, total, unit
         self._done = self._done_at_start = done
         self._start = self._last_line = time.monotonic()
-        self._bar = tqdm(
-            desc=description, total=total, initial=done, unit=f" {unit}", disable=None, leave=False, delay=0.5
-        )
+        hidden = not (description and sys.stderr.isatty())
+        self._bar = tqdm(desc=description, total=total, initial=done, unit=f" {unit}", disable=hidden, leave=False, delay=0.5)
 
     def advance(self, count: int = 1, note: str = "") -> None:
         self._done += count
         self._bar.set_postfix_str(note, refresh=False)
         self._bar.update(count)
         now = time.monotonic()
-        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
+        if self._description and self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             left = (now - self._start) * (self._total - self._done) / max(self._done - self._done_at_start, 1)
             line = f"{self._description}: {self._done}/{self._total} {self._unit}, {duration(left)} left"

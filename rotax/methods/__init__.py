@@ -1,0 +1,1 @@
+"""One file for each method; `registry.py` is the table from name to method."""

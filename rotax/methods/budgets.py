@@ -1,0 +1,63 @@
+"""What the smaller budgets change in every method's published recipe, and what some data sets need."""
+
+from rotax.config import Settings
+from rotax.methods.method import Recipes
+
+_SHORT_TRAINING: Settings = {
+    "network.dropout": 0.0,
+    "network.initialiser": "uniform",
+    "network.head_layers": 1,
+    "train.optimizer": "muon",
+    "train.learning_rate": 0.01,
+    "train.momentum": 0.9,
+    "train.weight_decay": 0.1,
+    "train.schedule": "linear",
+    "train.warmup": 0.05,
+}
+
+_NARROW: Settings = {"network.width": 32, "network.depth": 1, "network.stages": 3, "network.stem": "strided"}
+
+SHARED: Recipes = {
+    "paper/svhn": {"augment.shifts": False},
+    "paper/digits": {"augment.flip": False, "augment.shifts": False, "augment.min_area": 0.5, "score.crop_area": 0.8},
+    "paper/tiny_imagenet": {"stage2.views": 4},
+    "fast": _SHORT_TRAINING | {"train.learning_rate": 0.004, "stage2.views": 8},
+    "cpu": _SHORT_TRAINING
+    | _NARROW
+    | {
+        "data.max_test": 2000,
+        "augment.min_area": 0.4,
+        "score.views": 0,
+        "stage2.views": 0,
+        "patches.count": 8192,
+        "patches.stride": 8,
+    },
+    "cpu/digits": {"network.width": 16, "network.stages": 2, "network.grid": 8, "augment.min_area": 0.6},
+    "smoke": _SHORT_TRAINING
+    | _NARROW
+    | {
+        "data.max_train": 32,
+        "data.max_test": 60,
+        "network.width": 8,
+        "network.stages": 1,
+        "network.grid": 4,
+        "train.steps": 4,
+        "train.batch_size": 8,
+        "train.optimizer": "adamw",
+        "train.learning_rate": 0.003,
+        "score.views": 2,
+        "stage2.views": 1,
+        "stage2.epochs": 0,
+        "stage2.min_steps": 20,
+        "patches.count": 64,
+        "patches.stride": 32,
+    },
+}
+
+
+def recipe(own: Recipes, budget: str, dataset: str) -> list[Settings]:
+    """The layers of settings for a method at a budget, of which later ones win."""
+    layers = [own.get("paper", {}), SHARED.get(f"paper/{dataset}", {}), own.get(f"paper/{dataset}", {})]
+    if budget != "paper":
+        layers += [recipes.get(name, {}) for name in (budget, f"{budget}/{dataset}") for recipes in (SHARED, own)]
+    return layers

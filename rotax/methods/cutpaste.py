@@ -1,0 +1,65 @@
+"""3-way CutPaste (Li et al., 2021): tell an image from copies with a pasted patch or scar, then fit a Gaussian."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.config import Config
+from rotax.methods.losses import classification
+from rotax.methods.method import Method, Recipes
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head, with_heads
+from rotax.networks.layers import Outputs
+from rotax.scoring.detectors import feature_scorer
+from rotax.scoring.extraction import Extractor
+from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.transforms.colour import droc_jitter
+
+RECIPES: Recipes = {
+    "paper": {
+        "network.stem": "imagenet",
+        "network.head_layers": 2,
+        "augment.jitter": 0.1,
+        "train.steps": 65_536,
+        "train.batch_size": 32,
+        "train.learning_rate": 0.03,
+        "train.weight_decay": 3e-5,
+    },
+    "fast": {"train.steps": 6500},
+    "cpu": {"train.steps": 300, "train.batch_size": 16},
+    "cpu/mvtec": {"data.image_size": 64, "network.grid": 32},
+}
+
+
+def paste(key: Array, image: Array, size: Array, degrees: Array | float, jitter: float) -> Array:
+    """Copies a rectangle of `size` (height, width) to another place of the image, recoloured and turned."""
+    place_key, jitter_key = jax.random.split(key)
+    side = len(image)
+    source, target = size[None] / 2 + jax.random.uniform(place_key, (2, 2)) * (side - size[None])
+    y, x = jnp.mgrid[:side, :side] + 0.5 - target[:, None, None]
+    cos, sin = jnp.cos(jnp.radians(degrees)), jnp.sin(jnp.radians(degrees))
+    within = jnp.stack([cos * y + sin * x, cos * x - sin * y])
+    inside = (jnp.abs(within) <= size[:, None, None] / 2).all(axis=0)
+    rows, columns = (within + source[:, None, None]).astype(int).clip(0, side - 1)
+    return jnp.where(inside[..., None], droc_jitter(jitter_key, image, jitter)[rows, columns], image)
+
+
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+    return classification(outputs["logits"], labels["kind"])
+
+
+def build(config: Config) -> Method:
+    def views(example: Example) -> tuple[Array, Labels]:
+        jitter_key, shape_key, patch_key, scar_key = jax.random.split(example.key, 4)
+        jitter, side = config.augment.jitter, len(example.input)
+        image = droc_jitter(jitter_key, example.input, jitter)
+        area, aspect, thickness, length, angle = jax.random.uniform(shape_key, (5,))
+        ratio = 0.3 ** (2 * aspect - 1)
+        patch = side * jnp.sqrt((0.02 + 0.13 * area) * jnp.stack([ratio, 1 / ratio]))
+        scar = (jnp.stack([10 + 15 * length, 2 + 14 * thickness]) * side / 256).clip(1)
+        pasted = [paste(patch_key, image, patch, 0.0, jitter), paste(scar_key, image, scar, 90 * angle - 45, jitter)]
+        return jnp.stack([image, *pasted]), {"kind": jnp.arange(3)}
+
+    network = with_heads(build_encoder(config.network), logits=Head(3, config.network.head_layers, normalised=True))
+    phase = Phase("cutpaste", network, views, loss, config.train)
+    return Method((phase,), Extractor(network), feature_scorer(config.score, "gaussian"))

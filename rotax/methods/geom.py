@@ -1,0 +1,68 @@
+"""Predict which of 72 transformations was applied (Golan and El-Yaniv, 2018): GEOM, and GROC's version of it, GT."""
+
+import jax
+import numpy as np
+from jax import Array
+
+from rotax.config import Config
+from rotax.methods import mgt
+from rotax.methods.losses import classification
+from rotax.methods.method import Method, Recipes, extend
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head, with_heads
+from rotax.networks.layers import Outputs
+from rotax.scoring.dirichlet import fit_dirichlet
+from rotax.scoring.extraction import Features
+from rotax.scoring.scorer import Fitted, Scorer
+from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.transforms.sets import flipped_anchors
+
+_CPU = {"train.steps": 600, "train.batch_size": 128}
+ADAM = {"network.depth": 1, "train.optimizer": "adam", "train.learning_rate": 1e-3, "train.schedule": "constant"}
+RECIPES: Recipes = {
+    "paper": mgt.WIDE_RESNET
+    | ADAM
+    | {"network.initialiser": "he_fan_in", "train.epochs": 216, "train.weight_decay": 5e-4},
+    "paper/cats_vs_dogs": {"network.width": 128, "network.depth": 2},
+    "fast": {"train.epochs": 22},
+    "cpu": _CPU | {"score.max_fit": 500},
+    "cpu/digits": {"train.steps": 150},
+}
+GT_RECIPES = extend(mgt.RECIPES, paper={"train.epochs": 720, "train.batch_size": 256}, fast={"train.epochs": 72}, cpu=_CPU)
+
+
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+    return classification(outputs["logits"], labels["transformation"])
+
+
+def probability_score(fitted: Fitted, features: Features) -> Array:
+    """GROC's Equation (2): sum_t p(t | T_t x)."""
+    return jax.nn.softmax(features["logits"]).trace(axis1=1, axis2=2)
+
+
+def fit(features: Features) -> Fitted:
+    return {"alpha": fit_dirichlet(np.asarray(jax.nn.log_softmax(features["logits"])))}
+
+
+def dirichlet_score(fitted: Fitted, features: Features) -> Array:
+    """mean_t sum_j (alpha_tj - 1) log p(j | T_t x)."""
+    return ((fitted["alpha"][None] - 1) * jax.nn.log_softmax(features["logits"])).sum(axis=2).mean(axis=1)
+
+
+def _build(config: Config, scorer: Scorer) -> Method:
+    transformations = flipped_anchors(config.augment.shifts)
+
+    def views(example: Example) -> tuple[Array, Labels]:
+        chosen = jax.random.randint(example.key, (1,), 0, len(transformations))
+        return transformations.apply(example.input, chosen), {"transformation": chosen}
+
+    network = with_heads(build_encoder(config.network), logits=Head(len(transformations)))
+    return mgt.scored_under(transformations, Phase("geom", network, views, loss, config.train), scorer)
+
+
+def build(config: Config) -> Method:
+    return _build(config, Scorer(dirichlet_score, fit))
+
+
+def build_gt(config: Config) -> Method:
+    return _build(config, Scorer(probability_score))

@@ -1,0 +1,65 @@
+"""GROC: train as MGT does, but score how well each transformed image matches any anchor, not its own."""
+
+import functools
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.config import Config
+from rotax.methods import mgt
+from rotax.methods.losses import squared_distances
+from rotax.methods.method import Method, extend
+from rotax.networks.layers import Outputs, Training
+from rotax.scoring.extraction import Features
+from rotax.scoring.scorer import Fitted, Scorer
+from rotax.training.phase import Labels, Moment, Terms
+from rotax.transforms.sets import TransformationSet, anchors
+
+LIKELIHOOD_RECIPES = extend(mgt.RECIPES, cpu={"train.likelihood_weight": 0.01})
+
+
+def conformity(similarities: Array, transformations: TransformationSet) -> Array:
+    """Equation (3), sum_i max_j sim(T_i x, T_j). An anchor's similarity is the sum of its factors'."""
+    return jnp.stack([head.max(axis=-1) for head in mgt.by_factor(similarities, transformations)]).sum(axis=(0, 2))
+
+
+def build_inner_product(config: Config) -> Method:
+    """Equation (4): the similarity is MGT's logit."""
+    transformations = anchors(config.augment.shifts)
+    scorer = Scorer(lambda _, features: conformity(features["logits"], transformations))
+    return mgt.scored_under(transformations, mgt.classifier(config, transformations), scorer)
+
+
+class Gaussians(nn.Module):
+    """Features [N, D] -> [N, 2, labels]: Equation (5)'s log-likelihood, without and with the bias b."""
+
+    labels: int
+
+    @nn.compact
+    def __call__(self, features: Array, training: Training | None = None) -> Array:
+        width = features.shape[-1]
+        means = self.param("means", nn.initializers.normal(width**-0.5), (self.labels, width))
+        # log sigma enters the logit D times over, and would diverge at a rate that suits the other parameters.
+        log_sigma = self.param("scaled_log_sigma", nn.initializers.zeros, (1, self.labels)) * 4 / width
+        similarity = -squared_distances(features, means) / (2 * jnp.exp(2 * log_sigma)) - width * log_sigma
+        return jnp.stack([similarity, similarity + self.param("bias", nn.initializers.zeros, (1, self.labels))], axis=1)
+
+
+def likelihood_loss(outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet, nu: float) -> Terms:
+    """Minus nu times Equation (6): the cross-entropy less nu times the true label's similarity."""
+    terms = mgt.loss({"logits": outputs["logits"][:, :, 1]}, labels, moment, transformations)
+    heads = mgt.by_factor(outputs["logits"][:, :, 0], transformations)
+    own = jnp.stack([jnp.take_along_axis(head, labels["factors"][..., i, None], -1) for i, head in enumerate(heads)])
+    return terms | {"loss": terms["loss"] - nu * own.mean(), "similarity": own.mean()}
+
+
+def build_likelihood(config: Config) -> Method:
+    transformations = anchors(config.augment.shifts)
+
+    def score(fitted: Fitted, features: Features) -> Array:
+        return conformity(features["logits"][:, :, 0], transformations)
+
+    loss = functools.partial(likelihood_loss, nu=config.train.likelihood_weight)
+    phase = mgt.classifier(config, transformations, "groc_cl", Gaussians(sum(transformations.sizes)), loss)
+    return mgt.scored_under(transformations, phase, Scorer(score))

@@ -1,0 +1,82 @@
+"""iDECODe (Kaur et al., 2022): from an image and a turned copy of it, say by how much the copy was turned."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.config import Config
+from rotax.methods import geom, mgt
+from rotax.methods.losses import centre_triplet, classification
+from rotax.methods.method import Method, Recipes
+from rotax.networks.encoders import build_encoder
+from rotax.networks.layers import Outputs, Training, linear
+from rotax.scoring.extraction import Extractor, Features
+from rotax.scoring.scorer import Fitted, Scorer
+from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.transforms.geometry import padded_crop, warp
+from rotax.transforms.views import random_flip
+
+RECIPES: Recipes = {
+    "paper": mgt.WIDE_RESNET
+    | geom.ADAM
+    | {
+        "network.width": 32,
+        "network.depth": 6,
+        "network.dropout": 0.3,
+        "train.epochs": 200,
+        "train.batch_size": 50,
+        "train.weight_decay": 5e-4,
+        "score.views": 5,
+    },
+    "fast": {"train.epochs": 20},
+    "cpu": {"train.steps": 600, "train.batch_size": 24, "score.views": 5},
+    "cpu/digits": {"train.steps": 150},
+}
+
+
+class PairClassifier(nn.Module):
+    """Images come in fives, an original and its four turns. `hidden` and `logits` are given for the turns alone."""
+
+    encoder: nn.Module
+
+    @nn.compact
+    def __call__(self, images: Array, training: Training | None = None) -> Outputs:
+        features = self.encoder(images, training)["features"]
+        original, turned = jnp.split(features.reshape(-1, 5, features.shape[-1]), [1], axis=1)
+        pairs = jnp.concatenate([original.repeat(4, axis=1), turned], axis=-1).reshape(-1, 2 * features.shape[-1])
+        hidden = nn.relu(linear(pairs, pairs.shape[-1], "hidden"))
+        return {"features": features, "hidden": hidden, "logits": linear(hidden, 4, "logits")}
+
+
+def with_turns(key: Array, image: Array) -> Array:
+    """[5, S, S, 3]: the image, then turned by 90 k plus up to ten whole degrees either way, on grey."""
+    degrees = 90 * jnp.arange(4) + jax.random.randint(key, (4,), -10, 11)
+    return jnp.concatenate([image[None], jax.vmap(lambda angle: warp(image, angle, fill=128 / 255))(degrees)])
+
+
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+    """CE + 3 L_tri."""
+    terms = classification(outputs["logits"], labels["rotation"])
+    return terms | {"loss": terms["loss"] + 3 * centre_triplet(outputs["hidden"])}
+
+
+def score(fitted: Fitted, features: Features) -> Array:
+    """Minus the sum, over the draws, of the mean cross-entropy of the four turns."""
+    by_draw = jax.nn.log_softmax(features["logits"]).reshape(len(features["logits"]), -1, 4, 4)
+    return by_draw.trace(axis1=2, axis2=3).sum(axis=1) / 4
+
+
+def build(config: Config) -> Method:
+    def views(example: Example) -> tuple[Array, Labels]:
+        crop_key, flip_key, turn_key = jax.random.split(example.key, 3)
+        image, _ = random_flip(flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), config.augment)
+        return with_turns(turn_key, image), {"rotation": jnp.arange(4)}
+
+    def test_views(key: Array, image: Array) -> Array:
+        draws = jax.random.split(key, max(config.score.views, 1))
+        return jax.vmap(with_turns, (0, None))(draws, image).reshape(-1, *image.shape)
+
+    network = PairClassifier(build_encoder(config.network))
+    extractor = Extractor(network, test_views, lambda outputs: {"logits": outputs["logits"]})
+    return Method((Phase("idecode", network, views, loss, config.train),), extractor, Scorer(score))

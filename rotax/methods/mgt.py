@@ -1,0 +1,100 @@
+"""Predict each factor of a transformation with its own softmax (Hendrycks et al., 2019): MGT, Rot and Rot+Trans."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rotax.config import Config
+from rotax.methods.losses import cross_entropy
+from rotax.methods.method import Method, Recipes, extend
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head, with_heads
+from rotax.networks.layers import Outputs
+from rotax.scoring.extraction import Extractor, Features
+from rotax.scoring.scorer import Fitted, Scorer
+from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.transforms.sets import ROTATIONS, TransformationSet, anchors
+from rotax.transforms.views import random_flip
+
+WIDE_RESNET = {"network.name": "wide_resnet", "network.stages": 3, "network.initialiser": "he_fan_out"}
+RECIPES: Recipes = {
+    "paper": WIDE_RESNET
+    | {
+        "network.dropout": 0.3,
+        "train.epochs": 180,
+        "train.batch_size": 64,
+        "train.optimizer": "nesterov",
+        "train.weight_decay": 5e-4,
+    },
+    "paper/svhn": {"augment.flip": False},
+    "fast": {"train.epochs": 18},
+    "cpu": {"train.steps": 800, "train.batch_size": 32},
+    "cpu/digits": {"train.steps": 150},
+}
+RESNET_RECIPES = extend(RECIPES, paper={"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0})
+
+
+def by_factor(logits: Array, transformations: TransformationSet) -> list[Array]:
+    return jnp.split(logits, np.cumsum(transformations.sizes[:-1], dtype=int), axis=-1)
+
+
+def views(example: Example, transformations: TransformationSet, augment: Config) -> tuple[Array, Labels]:
+    """A flip that is not predicted, one shift, and all four rotations."""
+    flip_key, shift_key = jax.random.split(example.key)
+    chosen = 4 * jax.random.randint(shift_key, (), 0, len(transformations) // 4) + jnp.arange(4)
+    image, _ = random_flip(flip_key, example.input, augment)
+    return transformations.apply(image, chosen), {"factors": jnp.asarray(transformations.labels)[chosen]}
+
+
+def loss(outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet) -> Terms:
+    """The mean of the heads' cross-entropies."""
+    heads, factors = by_factor(outputs["logits"], transformations), labels["factors"]
+    entropies = jnp.stack([cross_entropy(logits, factors[..., i]) for i, logits in enumerate(heads)])
+    return {"loss": entropies.mean(), "rotation_accuracy": (heads[-1].argmax(axis=-1) == factors[..., -1]).mean()}
+
+
+def score(fitted: Fitted, features: Features, transformations: TransformationSet) -> Array:
+    """The sum, over transformations and heads, of the probability of the true label."""
+    heads, everyone = by_factor(features["logits"], transformations), np.arange(len(transformations))
+    truths = [jax.nn.softmax(head)[:, everyone, labels] for head, labels in zip(heads, transformations.labels.T, strict=True)]
+    return jnp.stack(truths).sum(axis=(0, 2))
+
+
+def scored_under(transformations: TransformationSet, phase: Phase, scorer: Scorer, output: str = "logits") -> Method:
+    """A method whose features are one output of the network under every transformation, [B, K, ...]."""
+
+    def turned(features: Features, quarters: int) -> Features:
+        return features | {output: features[output][:, transformations.order_after_turn(quarters)]}
+
+    extractor = Extractor(phase.network, lambda _, image: transformations.apply(image), lambda out: {output: out[output]})
+    return Method((phase,), extractor, dataclasses.replace(scorer, turned=turned))
+
+
+def classifier(
+    config: Config,
+    transformations: TransformationSet,
+    name: str = "mgt",
+    head: nn.Module | None = None,
+    objective: Callable[..., Terms] = loss,
+) -> Phase:
+    """The linear head has no bias, so that the same network serves GROC-IP."""
+    network = with_heads(build_encoder(config.network), logits=head or Head(sum(transformations.sizes), bias=False))
+    own_views = functools.partial(views, transformations=transformations, augment=config.augment)
+    return Phase(name, network, own_views, functools.partial(objective, transformations=transformations), config.train)
+
+
+def build(config: Config) -> Method:
+    transformations = anchors(config.augment.shifts)
+    scorer = Scorer(functools.partial(score, transformations=transformations))
+    return scored_under(transformations, classifier(config, transformations), scorer)
+
+
+def build_rotations_only(config: Config) -> Method:
+    scorer = Scorer(functools.partial(score, transformations=ROTATIONS))
+    return scored_under(ROTATIONS, classifier(config, ROTATIONS, "rot"), scorer)

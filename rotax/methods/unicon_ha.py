@@ -1,0 +1,83 @@
+"""UniCon-HA (Wang et al., 2023): UniCon at several depths, with milder views lower down and soft aggregation on top."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.config import Config
+from rotax.methods import rotated_views, unicon
+from rotax.methods.losses import contrastive_terms, log_contrast, same_group
+from rotax.methods.method import Method, extend
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head
+from rotax.networks.layers import Conv, Outputs, Training, batch_norm, pool_globally, unit
+from rotax.networks.resnet import ResNet
+from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+
+RECIPES = extend(unicon.RECIPES, cpu={"train.steps": 300}, smoke={"network.stages": 2})
+LEVELS = ((0.0, 1.0), (0.25, 0.75), (0.5, 0.5))  # From the last stage down: the least crop area, and the share of jitter.
+WEIGHT_TEMPERATURE = 0.5
+
+
+class Hierarchy(nn.Module):
+    """In training, an image's views are [level, 8], and those of a level leave the encoder that many stages early."""
+
+    encoder: ResNet
+
+    @nn.compact
+    def __call__(self, images: Array, training: Training | None = None) -> Outputs:
+        if training is None:
+            return self.encoder(images)
+        levels, projections = len(LEVELS[: self.encoder.stages]), []
+        by_level = images.reshape(-1, levels, 8, *images.shape[1:])
+        for level in reversed(range(levels)):
+            views = by_level[:, level].reshape(-1, *images.shape[1:])
+            maps = self.encoder.stage_maps(2 * views - 1, training, self.encoder.stages - level)[-1]
+            for step in range(level):
+                maps = Conv(2 * maps.shape[-1], 3, 2, name=f"reduce{level}_{step}")(maps)
+                maps = nn.relu(batch_norm(maps, training, f"reduce{level}_{step}_norm"))
+            projections.insert(0, Head(128, 1, name=f"projection{level}")(pool_globally(maps)).reshape(-1, 8, 128))
+        return {"projection": jnp.stack(projections, axis=1).reshape(len(images), -1)}
+
+
+def soft_terms(projections: Array, preserving: Array, temperature: float) -> Array:
+    """[A]: UniCon's terms, with an inlier's n w_a (-sum_b w_b log q(b | a) / sum_b w_b).
+
+    w_a is proportional to the sum over other inliers of exp(u_a . u_b / 0.5), so atypical views count less.
+    """
+    positives, inlier = same_group(unicon.groups(preserving)), preserving.ravel()
+    embeddings = jax.lax.stop_gradient(unit(projections.reshape(len(inlier), -1)))
+    closeness = (jnp.exp(embeddings @ embeddings.T / WEIGHT_TEMPERATURE) * positives).sum(axis=1)
+    weights = jnp.where(inlier, closeness / closeness.mean(where=inlier), 1)
+    pair_weights = positives * weights[None]
+    return -weights * (pair_weights * log_contrast(projections, temperature)).sum(axis=1) / pair_weights.sum(axis=1)
+
+
+def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Terms:
+    """A quarter of the sum over the levels."""
+    preserving = labels["preserving"]
+    top, *lower = outputs["projection"].reshape(*preserving.shape, -1).swapaxes(0, 1)
+    total = soft_terms(top, preserving[:, 0], temperature).mean()
+    for level, projections in enumerate(lower, 1):
+        total += contrastive_terms(projections, unicon.groups(preserving[:, level]), temperature).mean()
+    return {"loss": total / 4}
+
+
+def build(config: Config) -> Method:
+    def views(example: Example) -> tuple[Array, Labels]:
+        by_level = []
+        for level, (area, jitter) in enumerate(LEVELS[: config.network.stages]):
+            milder = {"min_area": max(area, config.augment.min_area), "jitter": jitter * config.augment.jitter}
+            own_draws = example._replace(key=jax.random.fold_in(example.key, level))
+            by_level.append(rotated_views.rotated_pairs(own_draws, Config(config.augment.to_dict() | milder)))
+        images, labels = jax.tree.map(lambda *levels: jnp.stack(levels), *by_level)
+        return images.reshape(-1, *example.input.shape), labels
+
+    encoder = build_encoder(config.network)
+    assert isinstance(encoder, ResNet)
+    network = Hierarchy(encoder)
+    phase = Phase("unicon_ha", network, views, functools.partial(loss, temperature=config.train.temperature), config.train)
+    return unicon.scored_by_encoder(phase, network, config)

@@ -1,0 +1,1 @@
+"""Flax modules: encoders, heads, and the layers they share."""

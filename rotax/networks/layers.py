@@ -1,0 +1,106 @@
+"""Layers with PyTorch's defaults, which the published recipes assume. Maps are [H, W, N, C]."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rotax.networks.convolution import convolve
+
+Outputs = dict[str, Array]
+Variables = dict[str, Any]
+
+INITIALISERS = {
+    "uniform": nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
+    "he_fan_in": nn.initializers.variance_scaling(2, "fan_in", "normal"),
+    "he_fan_out": nn.initializers.variance_scaling(2, "fan_out", "normal"),
+    "xavier": nn.initializers.xavier_uniform(),
+}
+
+
+class Training(NamedTuple):
+    """What a module needs in training mode. Inference passes None in its place, and is always float32."""
+
+    keys: Array  # One for each image, so that dropout does not depend on how the batch is split.
+    axis: str | None = None
+    dtype: DTypeLike = jnp.float32
+
+
+class Conv(nn.Module):
+    features: int
+    size: int = 3
+    stride: int = 1
+    initialiser: str = "uniform"
+
+    @nn.compact
+    def __call__(self, maps: Array) -> Array:
+        shape = (self.size, self.size, maps.shape[-1], self.features)
+        kernel = self.param("kernel", INITIALISERS[self.initialiser], shape)
+        return convolve(maps, kernel.astype(maps.dtype), self.stride)
+
+
+def linear(inputs: Array, features: int, name: str, bias: bool = True) -> Array:
+    """Biases start away from zero, which matters under LARS: its steps are proportional to a tensor's norm."""
+    bound = inputs.shape[-1] ** -0.5
+
+    def uniform(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return nn.Dense(features, use_bias=bias, kernel_init=uniform, bias_init=uniform, name=name)(inputs)
+
+
+def batch_norm(inputs: Array, training: Training | None, name: str, affine: bool = True, eps: float = 1e-5) -> Array:
+    return nn.BatchNorm(
+        use_running_average=training is None,
+        axis_name=training.axis if training else None,
+        momentum=0.9,
+        epsilon=eps,
+        use_scale=affine,
+        use_bias=affine,
+        dtype=inputs.dtype,
+        name=name,
+    )(inputs)
+
+
+def dropout(maps: Array, rate: float, training: Training | None, layer: int) -> Array:
+    if training is None or not rate:
+        return maps
+    shape = (*maps.shape[:2], maps.shape[3])
+    draw = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, layer), 1 - rate, shape), out_axes=2)
+    return jnp.where(draw(training.keys), maps / (1 - rate), 0)
+
+
+def to_maps(images: Array, training: Training | None) -> Array:
+    """[N, H, W, C] -> [H, W, N, C], in the dtype of the computation."""
+    return images.transpose(1, 2, 0, 3).astype(training.dtype if training else jnp.float32)
+
+
+def pool_globally(maps: Array) -> Array:
+    return maps.mean((0, 1), dtype=jnp.float32)
+
+
+def max_pool(maps: Array, size: int) -> Array:
+    pad = (size - 1) // 2
+    padding = ((pad, pad), (pad, pad), (0, 0), (0, 0))
+    return jax.lax.reduce_window(maps, -jnp.inf, jax.lax.max, (size, size, 1, 1), (2, 2, 1, 1), padding)
+
+
+def enlarge(maps: Array) -> Array:
+    return maps.repeat(2, axis=0).repeat(2, axis=1)
+
+
+def unit(vectors: Array) -> Array:
+    """Scales the last axis to length one. The small constant keeps the gradient finite at zero."""
+    return vectors * jax.lax.rsqrt((vectors**2).sum(-1, keepdims=True) + 1e-16)
+
+
+def run_on_views(
+    network: nn.Module, variables: Variables, views: Array, training: Training | None = None
+) -> tuple[Outputs, Variables]:
+    """Runs [B, V, ...] as one batch, so that batch norm sees every view; returns outputs [B, V, ...] and statistics."""
+    flat = views.reshape(-1, *views.shape[2:])
+    outputs, statistics = network.apply(variables, flat, training, mutable=["batch_stats"] if training else [])
+    return jax.tree.map(lambda output: output.reshape(len(views), -1, *output.shape[1:]), outputs), dict(statistics)

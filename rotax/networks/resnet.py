@@ -1,0 +1,90 @@
+"""ResNet (He et al., 2016) and Wide ResNet (Zagoruyko and Komodakis, 2016)."""
+
+import functools
+
+import flax.linen as nn
+import jax
+from jax import Array
+
+from rotax.networks.layers import Conv, Outputs, Training, batch_norm, dropout, max_pool, pool_globally, to_maps
+
+
+def _stem(maps: Array, kind: str, features: int, grid: int, initialiser: str) -> Array:
+    conv = functools.partial(Conv, features, initialiser=initialiser, name="stem")
+    if kind == "imagenet":
+        return conv(7, 2)(maps)
+    if kind == "cifar":
+        return conv(3, 1)(maps)
+    # The strided stem gives every image size the same cost.
+    if maps.shape[0] > 2 * grid:
+        maps = jax.image.resize(maps, (2 * grid, 2 * grid, *maps.shape[2:]), "linear")
+    return conv(4, 2)(maps)
+
+
+class ResNet(nn.Module):
+    """Basic blocks; the defaults are the CIFAR ResNet-18. `depth` counts the blocks of a stage."""
+
+    width: int = 64
+    depth: int = 2
+    stages: int = 4
+    stem: str = "cifar"
+    grid: int = 16
+    initialiser: str = "uniform"
+
+    def __call__(self, images: Array, training: Training | None = None) -> Outputs:
+        """Images [N, H, W, 3] in [0, 1] -> `features` [N, D]."""
+        return {"features": pool_globally(self.stage_maps(2 * images - 1, training, self.stages)[-1])}
+
+    @nn.compact
+    def stage_maps(self, pixels: Array, training: Training | None, stages: int) -> list[Array]:
+        """Standardised pixels [N, H, W, 3] -> the output [h, w, N, C] of each of the first `stages` stages."""
+
+        def conv_norm(maps: Array, features: int, size: int, stride: int, name: str) -> Array:
+            maps = Conv(features, size, stride, self.initialiser, name=name)(maps)
+            return batch_norm(maps, training, f"{name}_norm")
+
+        maps = _stem(to_maps(pixels, training), self.stem, self.width, self.grid, self.initialiser)
+        maps = nn.relu(batch_norm(maps, training, "stem_norm"))
+        if self.stem == "imagenet":
+            maps = max_pool(maps, 3)
+        outputs = []
+        for stage in range(stages):
+            for block in range(self.depth):
+                name, features = f"stage{stage + 1}_block{block}", self.width << stage
+                stride = 2 if stage and not block else 1
+                inner = nn.relu(conv_norm(maps, features, 3, stride, f"{name}_conv1"))
+                shortcut = conv_norm(maps, features, 1, stride, f"{name}_shortcut") if stride > 1 else maps
+                maps = nn.relu(conv_norm(inner, features, 3, 1, f"{name}_conv2") + shortcut)
+            outputs.append(maps)
+        return outputs
+
+
+class WideResNet(nn.Module):
+    """Pre-activation blocks; WRN-d-w has `width` 16 w and `depth` (d - 4) / 6. The defaults are WRN-16-4."""
+
+    width: int = 64
+    depth: int = 2
+    stages: int = 3
+    stem: str = "cifar"
+    grid: int = 16
+    initialiser: str = "he_fan_out"
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, images: Array, training: Training | None = None) -> Outputs:
+        """Images [N, H, W, 3] in [0, 1] -> `features` [N, D]."""
+        conv = functools.partial(Conv, initialiser=self.initialiser)
+        stem_features = 16 if self.stem == "cifar" else self.width
+        maps = _stem(to_maps(2 * images - 1, training), self.stem, stem_features, self.grid, self.initialiser)
+        for stage in range(self.stages):
+            for block in range(self.depth):
+                name, features = f"stage{stage + 1}_block{block}", self.width << stage
+                stride = 2 if stage and not block else 1
+                active = nn.relu(batch_norm(maps, training, f"{name}_norm1"))
+                inner = conv(features, 3, stride, name=f"{name}_conv1")(active)
+                inner = nn.relu(batch_norm(inner, training, f"{name}_norm2"))
+                inner = dropout(inner, self.dropout, training, stage * self.depth + block)
+                if maps.shape[-1] != features:
+                    maps = conv(features, 1, stride, name=f"{name}_shortcut")(active)
+                maps += conv(features, name=f"{name}_conv2")(inner)
+        return {"features": pool_globally(nn.relu(batch_norm(maps, training, "final_norm")))}

@@ -1,0 +1,77 @@
+"""The Vision Transformer (Dosovitskiy et al., 2021), with DINOv2's layer scale as an option."""
+
+import functools
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.networks.layers import Outputs, Training
+
+
+class Block(nn.Module):
+    heads: int
+    eps: float
+    layer_scale: bool
+
+    @nn.compact
+    def __call__(self, tokens: Array, kept: int) -> Array:
+        """[N, T, D] -> [N, kept, D]: the first `kept` tokens, having attended to all."""
+        batch, _, width = tokens.shape
+        norm = functools.partial(nn.LayerNorm, epsilon=self.eps, dtype=tokens.dtype)
+
+        def dense(inputs: Array, features: int, name: str) -> Array:
+            # XLA's CPU backend threads a plain matrix product, but not one with a batch axis.
+            flat = nn.Dense(features, dtype=tokens.dtype, name=name)(inputs.reshape(-1, inputs.shape[-1]))
+            return flat.reshape(batch, -1, features)
+
+        def by_head(inputs: Array, name: str) -> Array:
+            return dense(inputs, width, name).reshape(batch, -1, self.heads, width // self.heads).swapaxes(1, 2)
+
+        def scaled(branch: Array, name: str) -> Array:
+            if not self.layer_scale:
+                return branch
+            return branch * self.param(name, nn.initializers.ones, (width,))[None, None].astype(branch.dtype)
+
+        normed = norm(name="norm1")(tokens)
+        query, key, value = by_head(normed[:, :kept], "query"), by_head(normed, "key"), by_head(normed, "value")
+        weights = nn.softmax((query * query.shape[-1] ** -0.5) @ key.swapaxes(2, 3))
+        attended = (weights @ value).swapaxes(1, 2).reshape(batch, kept, width)
+        tokens = tokens[:, :kept] + scaled(dense(attended, width, "attended"), "scale1")
+        hidden = nn.gelu(dense(norm(name="norm2")(tokens), 4 * width, "hidden"), approximate=False)
+        return tokens + scaled(dense(hidden, width, "output"), "scale2")
+
+
+class ViT(nn.Module):
+    """The defaults are ViT-B/16. `depth` counts blocks."""
+
+    width: int = 768
+    depth: int = 12
+    patch: int = 16
+    eps: float = 1e-12
+    layer_scale: bool = False
+
+    def __call__(self, images: Array, training: Training | None = None) -> Outputs:
+        return self.encode(2 * images - 1, training)
+
+    @nn.compact
+    def encode(self, pixels: Array, training: Training | None = None) -> Outputs:
+        """Standardised pixels [N, S, S, 3] -> the class token `features` [N, D] and `patches` [N, h, h, D]."""
+        batch, grid = len(pixels), pixels.shape[1] // self.patch
+        dtype = training.dtype if training else jnp.float32
+        patches = pixels[:, : grid * self.patch, : grid * self.patch].reshape(batch, grid, self.patch, grid, -1)
+        patches = patches.swapaxes(2, 3).reshape(batch, grid * grid, -1)
+        start = nn.initializers.normal(0.02)
+        class_token = jnp.broadcast_to(self.param("class_token", start, (1, 1, self.width)), (batch, 1, self.width))
+        tokens = jnp.concatenate([class_token, nn.Dense(self.width, name="embedding")(patches)], axis=1)
+        tokens = (tokens + self.param("positions", start, (1, 1 + grid * grid, self.width))).astype(dtype)
+        heads = max(self.width // 64, 1)
+        *blocks, last = (Block(heads, self.eps, self.layer_scale, name=f"block{i}") for i in range(self.depth))
+        for block in blocks:
+            tokens = block(tokens, tokens.shape[1])
+        norm = nn.LayerNorm(epsilon=self.eps, name="norm")
+        # The compiler drops whichever of these goes unused, and the class token alone is much cheaper.
+        return {
+            "features": norm(last(tokens, 1))[:, 0],
+            "patches": norm(last(tokens, tokens.shape[1]))[:, 1:].reshape(batch, grid, grid, -1),
+        }

@@ -1,0 +1,114 @@
+"""Stages I and II as one step: from normal images to p(T x) and the preserving mask, for them and for others."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+import safetensors.numpy
+from scipy.special import softmax
+
+from rotax.config import Config, non_default
+from rotax.errors import UserError
+from rotax.estimation.estimator import Estimator, fit_estimator, preserving
+from rotax.estimation.tables import table_extractor
+from rotax.methods import pnda, supervised
+from rotax.methods.registry import build_method
+from rotax.networks.layers import Variables
+from rotax.pipeline.blocks import resized_blocks
+from rotax.pipeline.frozen import frozen_identity, frozen_variables
+from rotax.pipeline.recipe import stage_one_config
+from rotax.pipeline.stages import Stages, fingerprint, training_settings
+from rotax.scoring.extraction import extract
+from rotax.storage import write_bytes
+from rotax.training.phase import Examples
+
+
+class Estimate(NamedTuple):
+    probabilities: np.ndarray  # [N, K]
+    preserving: np.ndarray  # bool [N, K]
+
+    @property
+    def agnostic(self) -> np.ndarray:
+        return self.preserving[:, 1:].any(axis=1)
+
+    @classmethod
+    def all_or_nothing(cls, agnostic: np.ndarray, probabilities: np.ndarray | None = None) -> "Estimate":
+        """For sources that judge whole images: every rotation preserves an agnostic one."""
+        mask = agnostic[:, None] | (np.arange(4) == 0)
+        return cls(mask / mask.sum(axis=1, keepdims=True) if probabilities is None else probabilities, mask)
+
+
+class Encoder(NamedTuple):
+    """Stage I's result."""
+
+    network: nn.Module
+    variables: Variables
+    identity: object
+
+    def table(self, images: np.ndarray, config: Config, seed: int, description: str = "") -> np.ndarray:
+        """[N, K, J, D]: the features of each view of each transformation of uint8 images."""
+        extractor = table_extractor(self.network, config.stage2, config.stage1.augment)
+        blocks = resized_blocks(images, config.stage1.network.image_size, description)
+        return np.concatenate([extract(extractor, self.variables, seed, block)["table"] for block in blocks])
+
+
+def stage_one(config: Config, images: np.ndarray, stages: Stages, labelled: Examples | None = None) -> Encoder:
+    own = stage_one_config(config)
+    if config.stage1.method == "pretrained":
+        return Encoder(build_method(own).extractor.network, frozen_variables(own.network), frozen_identity(own.network))
+    if config.stage1.method == "supervised":
+        if labelled is None:
+            raise UserError("A supervised stage I needs a data set with class labels.")
+        phase, examples = supervised.classifier(own, int(labelled.labels.max()) + 1), labelled
+    else:
+        phase, examples = build_method(own).phases[0], Examples.of(images)
+    identity = [training_settings(own), fingerprint(*examples)]
+    return Encoder(phase.network, stages.train([phase], examples, identity, "stage I"), [phase.name, identity])
+
+
+def _by_matching(
+    config: Config, images: np.ndarray, stages: Stages, labelled: Examples | None
+) -> tuple[Estimate, Callable[[np.ndarray], Estimate]]:
+    encoder = stage_one(config, images, stages, labelled)
+    identity = [encoder.identity, non_default(config, "stage2.", "stage1.augment."), fingerprint(images)]
+    folder = stages.folder("stage II", identity)
+    stored = folder and folder / "estimate.safetensors"
+    # The file spares later runs the encoding. Several hosts do without it, since all must take the same path.
+    if stored and stored.exists() and jax.process_count() == 1:
+        arrays = safetensors.numpy.load_file(stored)
+    else:
+        table = encoder.table(images, config, stages.seed, "Encoding for stage II")
+        fitted = fit_estimator(table, config.stage2, lambda phase, rows: stages.train([phase], rows, identity))
+        arrays = {"weights": fitted.weights, "probabilities": fitted.probabilities(table)}
+        if stored:
+            write_bytes(stored, safetensors.numpy.save(arrays))
+
+    def estimate(others: np.ndarray) -> Estimate:
+        table = encoder.table(others, config, stages.seed, "Estimating transformations")
+        probabilities = Estimator(arrays["weights"]).probabilities(table)
+        return Estimate(probabilities, preserving(probabilities))
+
+    return Estimate(arrays["probabilities"], preserving(arrays["probabilities"])), estimate
+
+
+def _by_pnda(config: Config, images: np.ndarray, stages: Stages) -> tuple[Estimate, Callable[[np.ndarray], Estimate]]:
+    own = stage_one_config(config)
+    sampler = pnda.sampler(own)
+    variables = stages.train(sampler.phases, Examples.of(images), [training_settings(own), fingerprint(images)])
+
+    def estimate(others: np.ndarray) -> Estimate:
+        logits = extract(sampler.extractor, variables, stages.seed, others, "Sampling agnostic images")["logits"]
+        return Estimate.all_or_nothing(pnda.is_agnostic(logits), softmax(jax.nn.log_softmax(logits)[..., 0], axis=1))
+
+    return estimate(images), estimate
+
+
+def estimate_transformations(
+    config: Config, images: np.ndarray, stages: Stages, labelled: Examples | None = None
+) -> tuple[Estimate, Callable[[np.ndarray], Estimate]]:
+    """The estimate for the training images, and a function that gives it for others."""
+    if config.method.mask_source == "pnda":
+        return _by_pnda(config, images, stages)
+    return _by_matching(config, images, stages, labelled)

@@ -1,0 +1,64 @@
+"""From what the user chose to a whole config: shared defaults, then the recipe, then the choices in order."""
+
+from rotax.config import DEFAULTS, ENCODERS, Config, Settings, checked, flatten, freeze
+from rotax.methods import pnda, simclr, supervised
+from rotax.methods.budgets import recipe
+from rotax.methods.method import Recipes
+from rotax.methods.registry import entry
+from rotax.networks.pretrained import fitting_size
+from rotax.pipeline.consistency import check_consistent
+
+_LEARNING = ("network.", "augment.", "train.")
+_STAGE_ONE: dict[str, Recipes] = {
+    "simclr": simclr.RECIPES,
+    "supervised": supervised.RECIPES,
+    "pretrained": {
+        "paper": {"network.name": "resnet18"},
+        "cpu": {"network.image_size": 128},
+        "smoke": {"network.image_size": 56},
+    },
+}
+
+
+def _recipe_layers(chosen: Settings) -> list[Settings]:
+    budget, dataset = chosen["budget"], chosen["data.name"]
+    first = pnda.SAMPLER_RECIPES if chosen["method.mask_source"] == "pnda" else _STAGE_ONE[chosen["stage1.method"]]
+    stage_one = [
+        {f"stage1.{name}": value for name, value in layer.items() if name.startswith(_LEARNING)}
+        for layer in recipe(first, budget, dataset)
+    ]
+    if "flip" in chosen["stage2.transformations"]:
+        stage_one.append({"stage1.augment.flip": False})  # The transformation under study must not be learnt away.
+    return [*stage_one, *recipe(entry(chosen["method.name"]).recipes, budget, dataset)]
+
+
+def _with_fitting_sizes(config: Config) -> Config:
+    networks = {"network": config.network, "stage1.network": config.stage1.network}
+    sizes = {f"{at}.image_size": fitting_size(it.name, it.image_size) for at, it in networks.items() if it.name in ENCODERS}
+    return freeze(flatten(config), sizes)
+
+
+def resolve(*choices: Settings) -> Config:
+    """Later choices win. A combination that makes no sense is refused here, before any work."""
+    merged = {name: checked(name, value) for choice in choices for name, value in choice.items()}
+    implied = {"stage1.method": "pretrained"} if merged.get("stage1.network.name") in ENCODERS else {}
+    config = _with_fitting_sizes(freeze(*_recipe_layers(DEFAULTS | implied | merged), implied, *choices))
+    check_consistent(config)
+    return config
+
+
+def overrides(config: Config) -> Settings:
+    """How the config departs from its recipe, leaving out what only selects runs or hardware."""
+    settings = flatten(config)
+    plain = flatten(_with_fitting_sizes(freeze(*_recipe_layers(settings))))
+    selection = ("task", "budget", "seeds", "data.name", "data.dir", "data.classes", "data.rai_labels", "method.name",
+                 "method.rotation_aware", "stage2.transformations", "network.weights", "stage1.network.weights", "eval.",
+                 "system.")  # fmt: skip
+    return {name: value for name, value in settings.items() if value != plain[name] and not name.startswith(selection)}
+
+
+def stage_one_config(config: Config) -> Config:
+    """The `stage1` settings as a config of their own, so that stage I is built and stored like any method."""
+    own = {name: value for name, value in flatten(config.stage1).items() if name.startswith(_LEARNING)}
+    method = "knn" if config.stage1.method == "pretrained" else "simclr"
+    return freeze(own, {"method.name": method}, flatten(config.system, "system."))

@@ -1,0 +1,1 @@
+"""From images to features, and from features to normality and p-values."""

@@ -1,0 +1,22 @@
+"""A threshold from normal images alone, with a guaranteed false-alarm rate."""
+
+import math
+
+import numpy as np
+from jax import Array
+
+
+def p_values(calibration: np.ndarray | Array, normality: np.ndarray | Array) -> np.ndarray | Array:
+    """(1 + #{calibration <= normality}) / (n + 1), for ascending calibration scores."""
+    return (1 + calibration.searchsorted(normality, side="right")) / (len(calibration) + 1)  # type: ignore[arg-type]
+
+
+def images_needed(false_alarm_rate: float) -> int:
+    """The fewest calibration scores with which a p-value can be as low as the rate."""
+    return math.ceil(1 / false_alarm_rate - 1e-9) - 1
+
+
+def threshold(calibration: np.ndarray, false_alarm_rate: float) -> float:
+    """The normality below which, and only below which, the p-value is at most the rate."""
+    reachable = np.arange(1, len(calibration) + 1) / (len(calibration) + 1) <= false_alarm_rate
+    return float(calibration[max(reachable.sum() - 1, 0)])

@@ -1,0 +1,38 @@
+"""Maps of normality over an image: cutting patches, one score for the image, and a map at its resolution."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def grid_patches(images: Array, size: int, stride: int) -> Array:
+    """[B, S, S, C] -> [B, h, h, size, size, C]."""
+    pixels = np.arange(0, images.shape[1] - size + 1, stride)[:, None] + np.arange(size)
+    return images[:, pixels][:, :, :, pixels].swapaxes(2, 3)
+
+
+def random_patches(images: np.ndarray, size: int, count: int, seed: int) -> np.ndarray:
+    """[count, size, size, C], from every image in turn."""
+    corners = np.random.default_rng(seed).integers(images.shape[1] - size + 1, size=(count, 2))
+    return np.stack([images[i % len(images), y : y + size, x : x + size] for i, (y, x) in enumerate(corners)])
+
+
+def image_score(normality: Array) -> Array:
+    """[B] as it is; of maps [B, h, w], the mean of the worst hundredth, which one noisy patch does not decide."""
+    flat = normality.reshape(len(normality), -1)
+    return jnp.sort(flat, axis=1)[:, : math.ceil(flat.shape[1] / 100)].mean(axis=1)
+
+
+def to_pixels(maps: np.ndarray, side: int, window: float = 0) -> np.ndarray:
+    """[B, h, h] -> [B, side, side], as a Gaussian-weighted mean of the patches round each pixel.
+
+    The patches are `window` pixels wide and spread evenly from edge to edge; by default they tile the image.
+    """
+    window = window or side / maps.shape[1]
+    centres = np.linspace(window / 2, side - window / 2, maps.shape[1])
+    sigma = max(window / 3, side / maps.shape[1] / 2)
+    weights = np.exp(-0.5 * ((np.arange(side)[:, None] + 0.5 - centres) / sigma) ** 2).astype(np.float32)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights @ maps @ weights.T

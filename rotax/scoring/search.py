@@ -1,0 +1,49 @@
+"""Viewpoint search: score each turn of an image and keep the best. Over quarter turns it is exactly invariant."""
+
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.config import Config
+from rotax.scoring.extraction import Features
+from rotax.scoring.patch_maps import image_score
+from rotax.transforms.geometry import warp
+from rotax.transforms.views import to_bytes, to_float
+
+
+@jax.jit
+def tilt(images: Array, degrees: float) -> Array:
+    return to_bytes(jax.vmap(warp, (0, None))(to_float(images), degrees))
+
+
+def turned_features(
+    images: Array,
+    score: Config,
+    features_of: Callable[[Array], Features],
+    turned: Callable[[Features, int], Features] | None,
+) -> Iterator[tuple[float, Features]]:
+    """Each angle that `score.search` tries, with the features of the uint8 images turned by it."""
+    tilts = score.angles // 4 if score.search == "any-angle" else 1
+    for degrees in (90 * index / tilts for index in range(tilts)):
+        tilted = tilt(images, degrees) if degrees else images
+        features = features_of(tilted)
+        yield degrees, features
+        for quarters in range(1, 1 if score.search == "none" else 4):
+            again = turned(features, quarters) if turned else features_of(jnp.rot90(tilted, quarters, (1, 2)))
+            yield degrees + 90 * quarters, again
+
+
+@jax.jit
+def best_turn(angles: Array, normality: Array) -> tuple[Array, Array, Array]:
+    """From angles [A] and normality [A, B] or [A, B, h, w]: each image's best score, its angle, and its map.
+
+    A map is turned back, to lie on the image as it was given.
+    """
+    scores = jax.vmap(image_score)(normality)
+    best = scores.argmax(axis=0)
+    maps = normality[best, jnp.arange(len(best))]
+    if maps.ndim == 3:
+        maps = jax.vmap(warp)(maps[..., None], -angles[best])[..., 0]
+    return scores.max(axis=0), angles[best], maps

@@ -1,0 +1,170 @@
+"""The one training loop: the step mapped over the devices, many steps to a dispatch."""
+
+import contextlib
+import functools
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from clu import metrics
+from jax import Array
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from rotax.chunks import take_rows
+from rotax.config import Config
+from rotax.errors import RunError
+from rotax.networks.layers import Variables
+from rotax.progress import Progress, duration, say
+from rotax.training import devices
+from rotax.training.journal import Journal
+from rotax.training.phase import Examples, Phase
+from rotax.training.step import Feed, State, initial_state, train_step, views_of
+
+Averages = dict[str, metrics.Average]
+HISTORY_POINTS = 200
+SECONDS_PER_DISPATCH = 1.0
+LONG_SECONDS = 3600
+
+_initial_state = jax.jit(initial_state, static_argnums=0)
+
+
+def batch_size_for(train: Config, count: int) -> int:
+    """A set smaller than the batch is taken whole, or nearly: a multiple of 8 divides among most hardware."""
+    return train.batch_size if count >= train.batch_size else count // 8 * 8 or count
+
+
+def total_steps_for(train: Config, count: int) -> int:
+    return train.steps or math.ceil(train.epochs * count / batch_size_for(train, count))
+
+
+def snapshot_steps(train: Config, total: int) -> set[int]:
+    return {math.ceil(total * (index + 1) / train.snapshots) for index in range(train.snapshots)}
+
+
+@functools.lru_cache(maxsize=16)
+def mapped_steps(phase: Phase, batch_size: int, mesh: Mesh, dtype: DTypeLike) -> Callable[..., Any]:
+    """(state, feed, n) -> the state n steps on, the mean of each term over them, and whether all is finite."""
+    step = jax.jit(functools.partial(train_step, phase, batch_size, devices.AXIS, dtype))
+
+    def steps(state: State, feed: Feed, count: Array) -> tuple[State, Averages, Array]:
+        def advance(_: Array, carried: tuple[State, Averages]) -> tuple[State, Averages]:
+            state, terms = step(carried[0], feed)
+            return state, {name: mean.merge(mean.from_model_output(terms[name])) for name, mean in carried[1].items()}
+
+        empty = {name: metrics.Average.empty() for name in step.eval_shape(state, feed)[1]}
+        state, means = jax.lax.fori_loop(0, count, advance, (state, empty))
+        return state, means, jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((state, means))]).all()
+
+    return jax.jit(jax.shard_map(steps, mesh=mesh, in_specs=jax.P(), out_specs=jax.P()), donate_argnums=0)
+
+
+def make_feed(examples: Examples, total_steps: int, seed: int) -> Feed:
+    """Small sets are padded to a power of two, so that classes of unequal size share a compilation."""
+    count = len(examples.inputs)
+    if examples.inputs.nbytes < 2**27:
+        examples = take_rows(examples, np.arange(1 << (count - 1).bit_length()) % count)
+    return Feed(examples, np.int32(count), np.int32(total_steps), np.uint32(seed))  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def _deferred_stop() -> Iterator[list[int]]:
+    """Notes SIGTERM and SIGINT, so that the loop can save before it stops. A second one acts at once."""
+    received: list[int] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT) if in_main_thread}
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, handlers[signal.Signals(number)] or signal.SIG_DFL)
+
+    for number in handlers:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+    if received:
+        say("Stopped. The same command carries on from the last checkpoint.")
+        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
+
+
+def train(
+    phase: Phase, examples: Examples, seed: int, system: Config, journal: Journal, previous: Variables | None = None
+) -> Variables:
+    """Trains a phase to its end, from the journal's newest checkpoint if it has one, and returns its variables."""
+    batch_size = batch_size_for(phase.train, len(examples.inputs))
+    total = total_steps_for(phase.train, len(examples.inputs))
+    first_row = take_rows(examples, slice(1))
+    state = journal.resume(jax.device_get(_initial_state(phase, first_row, np.uint32(seed))))
+    if phase.start and state.step == 0:
+        state = state._replace(variables=phase.start(state.variables, previous or {}, examples))
+    state = devices.as_on_first_host(state)
+    if state.step == total:
+        return state.variables
+
+    mesh, key = devices.mesh_for(batch_size, system), jax.random.key(0)
+    views = batch_size * jax.eval_shape(functools.partial(views_of, phase), first_row, key[None], key)[0].shape[1]
+    say(f"{phase.name}: {total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s); compiling")
+    remedy = f"A step holds {views} views of {batch_size} images: lower train.batch_size (or stage1.train.batch_size)."
+    with devices.explain_out_of_memory(remedy):
+        steps = mapped_steps(phase, batch_size, mesh, devices.compute_dtype(system))
+        state, feed = devices.replicate((state, make_feed(examples, total, seed)), mesh)
+        return _run(phase, lambda state, count: steps(state, feed, np.int32(count)), state, total, system, journal)
+
+
+def _run(
+    phase: Phase, steps: Callable[[State, int], Any], state: State, total: int, system: Config, journal: Journal
+) -> Variables:
+    step = first_step = int(devices.to_host(state.step))
+    snapshots, interval = snapshot_steps(phase.train, total), max(total // HISTORY_POINTS, min(total // 20, 10), 1)
+    state = steps(state, 0)[0]  # Compiles, so that the estimates below time steps alone.
+    pending: Averages = {}
+    count, saved_at = 1, time.monotonic()
+    with _deferred_stop() as signals, Progress(phase.name, total, "steps", step) as progress:
+        while step < total:
+            count = min(count, interval - step % interval, *(later - step for later in snapshots if later > step))
+            started = time.monotonic()
+            state, *measured = steps(state, count)
+            means, finite = devices.to_host(measured)
+            if not finite:
+                raise RunError(
+                    f"{phase.name} diverged: the loss or a weight is not finite by step {step + count}. The last good "
+                    "checkpoint is kept. Lower train.learning_rate."
+                )
+            seconds_per_step = (time.monotonic() - started) / count
+            if step == first_step + 1:
+                _announce_estimate(phase.name, seconds_per_step * (total - step))
+            step += count
+            pending = {name: mean.merge(pending[name]) if pending else mean for name, mean in means.items()}
+            progress.advance(count, f"loss {float(pending['loss'].compute()):.3f}")
+            if step % interval == 0 or step == total:
+                journal.record(step, {name: float(mean.compute()) for name, mean in pending.items()})
+                pending = {}
+            # Only the size of a dispatch follows the clock. It changes no result, but the hosts must agree on it.
+            wish = np.array([max(SECONDS_PER_DISPATCH / seconds_per_step, 1), len(signals)], np.int32)
+            count, stopping = map(int, devices.as_on_first_host(wish))
+            if stopping or step in snapshots or time.monotonic() - saved_at >= system.checkpoint_seconds:
+                journal.save(devices.to_host(state), total, snapshots)
+                saved_at = time.monotonic()
+            if stopping:
+                signals.append(signal.SIGTERM)
+                break
+    return devices.to_host(state.variables)
+
+
+def _announce_estimate(name: str, seconds: float) -> None:
+    if seconds > LONG_SECONDS:
+        say(
+            f"{name}: about {duration(seconds)} at the measured speed, for each class and seed. The smaller budgets "
+            "are fast (one GPU), cpu (minutes on two cores) and smoke: add :cpu to the config's name."
+        )
+    elif seconds > 10:
+        say(f"{name}: about {duration(seconds)} at the measured speed.")

@@ -1,0 +1,62 @@
+"""What a method tells the loop: a phase of training, as pure functions."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import numpy as np
+from jax import Array
+
+from rotax.config import Config
+from rotax.networks.layers import Outputs, Variables
+
+Labels = dict[str, Array]
+Terms = dict[str, Array]  # Scalars to log. The one named "loss" is minimised.
+
+
+class Examples(NamedTuple):
+    """A training set, one row for each example."""
+
+    inputs: np.ndarray  # uint8 images [N, S, S, 3], or features.
+    preserving: np.ndarray  # bool [N, 4]: which rotations leave the image normal.
+    labels: np.ndarray  # int [N], for supervised phases.
+
+    @classmethod
+    def of(cls, inputs: np.ndarray, preserving: np.ndarray | None = None, labels: np.ndarray | None = None) -> "Examples":
+        """By default only the identity preserves an image, as the baselines assume."""
+        identity_only = np.tile(np.arange(4) == 0, (len(inputs), 1))
+        labels = np.zeros(len(inputs)) if labels is None else labels
+        return cls(inputs, identity_only if preserving is None else preserving, labels.astype(np.int32))
+
+
+class Example(NamedTuple):
+    """One row of `Examples` inside a step. An image is float, in [0, 1]."""
+
+    input: Array
+    preserving: Array
+    label: Array
+    key: Array
+    batch_key: Array  # For draws that the whole batch shares.
+
+
+class Moment(NamedTuple):
+    progress: Array  # From 0 at the first step towards 1.
+    key: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Phase:
+    """Phases of one name, with equal settings, data and seed, are the same training and are stored once.
+
+    `views` turns an example into network inputs [V, ...] and labels. `loss` gets the outputs [B, V, ...] and labels
+    [B, ...] of the whole batch, whatever the number of devices. `start` may change the freshly initialised variables,
+    given the previous phase's and the training set.
+    """
+
+    name: str
+    network: nn.Module
+    views: Callable[[Example], tuple[Array, Labels]]
+    loss: Callable[[Outputs, Labels, Moment], Terms]
+    train: Config
+    start: Callable[[Variables, Variables, Examples], Variables] | None = None

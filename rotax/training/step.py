@@ -1,0 +1,84 @@
+"""The train step: a pure function of one device's share of a batch. Every collective operation is here."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from rotax.networks.layers import Training, Variables, run_on_views
+from rotax.training.batches import batch_rows
+from rotax.training.optimizers import build_optimizer, learning_rate
+from rotax.training.phase import Example, Examples, Labels, Moment, Phase, Terms
+from rotax.transforms.views import to_float
+
+
+class State(NamedTuple):
+    step: Array
+    variables: Variables
+    optimizer: Any
+
+
+class Feed(NamedTuple):
+    """What differs between classes and seeds. All of it is traced, so they share one compilation."""
+
+    examples: Examples  # May be padded past `count`.
+    count: Array
+    total_steps: Array
+    seed: Array
+
+
+def views_of(phase: Phase, rows: Examples, keys: Array, batch_key: Array) -> tuple[Array, Labels]:
+    inputs = jnp.asarray(rows.inputs)
+    inputs = to_float(inputs) if inputs.dtype == jnp.uint8 else inputs.astype(jnp.float32)
+    return jax.vmap(lambda *row: phase.views(Example(*row, batch_key)))(inputs, rows.preserving, rows.labels, keys)
+
+
+def initial_state(phase: Phase, rows: Examples, seed: Array) -> State:
+    """Fresh variables for examples shaped like `rows`."""
+    key = jax.random.fold_in(jax.random.key(seed), 0)
+    views = views_of(phase, rows, jax.random.split(key, len(rows.inputs)), key)[0][0]
+    variables = phase.network.init(key, views, Training(jax.random.split(key, len(views))))
+    return State(jnp.int32(0), variables, build_optimizer(phase.train).init(variables["params"]))
+
+
+def step_keys(seed: Array, step: Array) -> tuple[Array, Array]:
+    """The key of the order of examples, and four for this step: views, dropout, the whole batch, and the loss."""
+    root = jax.random.key(seed)
+    return jax.random.fold_in(root, 1), jax.random.split(jax.random.fold_in(jax.random.fold_in(root, 2), step), 4)
+
+
+def train_step(
+    phase: Phase, batch_size: int, axis: str | None, dtype: DTypeLike, state: State, feed: Feed
+) -> tuple[State, Terms]:
+    """One update, given replicated arguments. Map it over `axis` with `shard_map` or `pmap`, or pass None."""
+
+    def mine(batch: Array) -> Array:
+        if axis is None:
+            return batch
+        return batch.reshape(lax.axis_size(axis), -1, *batch.shape[1:])[lax.axis_index(axis)]
+
+    order_key, (view_key, dropout_key, batch_key, loss_key) = step_keys(feed.seed, state.step)
+    rows = mine(batch_rows(order_key, state.step, batch_size, feed.count))
+    examples = jax.tree.map(lambda column: column[rows], feed.examples)
+    views, labels = views_of(phase, examples, mine(jax.random.split(view_key, batch_size)), batch_key)
+    training = Training(mine(jax.random.split(dropout_key, batch_size * views.shape[1])), axis, dtype)
+    progress = state.step / feed.total_steps
+
+    def objective(params: Variables) -> tuple[Array, tuple[Terms, Variables]]:
+        outputs, statistics = run_on_views(phase.network, state.variables | {"params": params}, views, training)
+        whole = (outputs, labels) if axis is None else lax.all_gather((outputs, labels), axis, tiled=True)
+        terms = phase.loss(*whole, Moment(progress, loss_key))
+        return terms["loss"], (terms, statistics)
+
+    params = state.variables["params"]
+    # Uncast, the gradient would be summed over the devices for us, and the mean below would leave it too large.
+    varying = params if axis is None else lax.pcast(params, axis, to="varying")
+    gradients, (terms, statistics) = jax.grad(objective, has_aux=True)(varying)
+    if axis is not None:
+        gradients, terms = lax.pmean((gradients, terms), axis)
+    updates, optimizer = build_optimizer(phase.train).update(gradients, state.optimizer, params)
+    params = optax.apply_updates(params, optax.tree.scale(learning_rate(phase.train, progress), updates))
+    return State(state.step + 1, state.variables | statistics | {"params": params}, optimizer), terms

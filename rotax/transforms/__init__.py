@@ -1,0 +1,1 @@
+"""Image transformations: random views, finite sets, and test viewpoints."""

@@ -1,0 +1,53 @@
+"""Random changes of colour. Each function maps one image [H, W, 3] in [0, 1] to another."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Plane = Array | float
+
+
+def luminance(image: Array) -> Array:
+    return 0.299 * image[..., :1] + 0.587 * image[..., 1:2] + 0.114 * image[..., 2:]
+
+
+def maybe_grey(key: Array, image: Array, probability: float) -> Array:
+    return jnp.where(jax.random.bernoulli(key, probability), luminance(image), image)
+
+
+def scale_contrast(image: Array, factor: Plane) -> Array:
+    """About each channel's own mean."""
+    mean = image.mean((0, 1), keepdims=True)
+    return mean + factor * (image - mean)
+
+
+def shift_hsv(image: Array, hue_turn: Plane, saturation_factor: Plane, value_factor: Plane) -> Array:
+    """CSI's HSV step, whose hue is the polar angle on the way in and the hexagon's on the way out."""
+    red, green, blue = image[..., 0], image[..., 1], image[..., 2]
+    value = jnp.maximum(red, jnp.maximum(green, blue))
+    saturation = (value - jnp.minimum(red, jnp.minimum(green, blue))) / jnp.maximum(value, 1e-8)
+    hue = jnp.arctan2(3**0.5 * (green - blue), 2 * red - green - blue) / (2 * jnp.pi) + hue_turn
+    saturation, value = (saturation * saturation_factor).clip(0, 1), (value * value_factor).clip(0, 1)
+
+    def channel(offset: int) -> Array:
+        turns = hue + offset / 6
+        sector = 6 * (turns - jnp.floor(turns))
+        return value - value * saturation * jnp.minimum(sector, 4 - sector).clip(0, 1)
+
+    return jnp.stack([channel(5), channel(3), channel(1)], axis=-1)
+
+
+def csi_jitter(key: Array, image: Array, strength: float, contrast_first: Array | bool) -> Array:
+    """With probability 0.8, a change of contrast and one in HSV. At strength 0.4 the hue moves up to 0.0708 turns."""
+    draws = jax.random.uniform(key, (5,), minval=-1, maxval=1)
+    contrast, saturation, value = 1 + strength * draws[:3]
+    jittered = scale_contrast(image, jnp.where(contrast_first, contrast, 1)).clip(0, 1)
+    jittered = shift_hsv(jittered, draws[3] * strength / 4 * 255 / 360, saturation, value)
+    jittered = scale_contrast(jittered, jnp.where(contrast_first, 1, contrast)).clip(0, 1)
+    return jnp.where(draws[4] < 0.6, jittered, image)
+
+
+def droc_jitter(key: Array, image: Array, strength: float) -> Array:
+    """Added brightness, then contrast, saturation and hue, each by up to `strength`."""
+    brightness, contrast, saturation, hue = jax.random.uniform(key, (4,), minval=-strength, maxval=strength)
+    return shift_hsv(scale_contrast(image + brightness, 1 + contrast).clip(0, 1), hue, 1 + saturation, 1.0)

@@ -1,0 +1,106 @@
+"""Finite sets of transformations: rotations, flips, shifts and their products. The identity is always first."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Move = Callable[[np.ndarray], np.ndarray]
+Factor = tuple[tuple[str, Move], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class TransformationSet:
+    """Every way to pick one move from each factor, applied from the first factor to the last."""
+
+    factors: tuple[Factor, ...]
+
+    def __mul__(self, other: "TransformationSet") -> "TransformationSet":
+        return TransformationSet(self.factors + other.factors)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(len(factor) for factor in self.factors)
+
+    @property
+    def names(self) -> list[str]:
+        return ["_".join(name for name, _ in moves) for moves in itertools.product(*self.factors)]
+
+    @property
+    def labels(self) -> np.ndarray:
+        """[K, factors]: which move of each factor a transformation makes."""
+        return np.array(list(np.ndindex(self.sizes)))
+
+    def sources(self, side: int) -> np.ndarray:
+        """[K, side, side]: the flat position in the original that each pixel comes from."""
+        positions = np.arange(side * side, dtype=np.int32).reshape(side, side)
+        products = itertools.product(*self.factors)
+        return np.stack([functools.reduce(lambda grid, move: move[1](grid), moves, positions) for moves in products])
+
+    def apply(self, image: Array, index: Array | slice = slice(None)) -> Array:
+        """[S, S, C] -> the transformations that `index` picks, by default all: [K, S, S, C]."""
+        return image.reshape(-1, image.shape[-1])[jnp.asarray(self.sources(len(image)))[index]]
+
+    def order_after_turn(self, quarter_turns: int) -> np.ndarray:
+        """`order` such that apply(rot90(x, quarter_turns)) equals apply(x)[order], for a set closed under turns."""
+        sources = self.sources(8)
+        turned = np.rot90(sources[0], quarter_turns).ravel()[sources]
+        index = {source.tobytes(): k for k, source in enumerate(sources)}
+        return np.array([index[source.tobytes()] for source in turned])
+
+
+def _shift(down: int, right: int, fill: str) -> Move:
+    """By a quarter of the side. numpy's "reflect" does not repeat the edge pixel; its "symmetric" does."""
+
+    def move(grid: np.ndarray) -> np.ndarray:
+        side, step = len(grid), len(grid) // 4
+        padded = np.pad(grid, step, "symmetric" if fill == "symmetric" else "reflect")
+        return padded[step * (1 - down) :, step * (1 - right) :][:side, :side]
+
+    return move
+
+
+def _single(**moves: Move) -> TransformationSet:
+    return TransformationSet(((("none", np.asarray), *moves.items()),))
+
+
+def _shift_grid(fill: str) -> TransformationSet:
+    horizontal = _single(left=_shift(0, -1, fill), right=_shift(0, 1, fill))
+    return horizontal * _single(up=_shift(-1, 0, fill), down=_shift(1, 0, fill))
+
+
+ROTATIONS = TransformationSet((tuple((str(90 * k), functools.partial(np.rot90, k=k)) for k in range(4)),))
+HORIZONTAL_FLIP = _single(hflip=np.fliplr)
+VERTICAL_FLIP = _single(vflip=np.flipud)
+FIVE_SHIFTS = _single(
+    up=_shift(-1, 0, "mirror"), down=_shift(1, 0, "mirror"), left=_shift(0, -1, "mirror"), right=_shift(0, 1, "mirror")
+)
+_ANCHORS_36 = _shift_grid("mirror") * ROTATIONS
+_ANCHORS_72 = HORIZONTAL_FLIP * _shift_grid("symmetric") * ROTATIONS
+
+SETS = {
+    "rotation": ROTATIONS,
+    "hflip": HORIZONTAL_FLIP,
+    "vflip": VERTICAL_FLIP,
+    "shift": FIVE_SHIFTS,
+    "rotation_vflip": ROTATIONS * VERTICAL_FLIP,
+    "shift_rotation": _ANCHORS_36,
+    "hflip_shift_rotation": _ANCHORS_72,
+}
+
+
+def anchors(shifts: bool) -> TransformationSet:
+    """MGT's and GROC's 36, or the four rotations where a shift would change the class."""
+    return _ANCHORS_36 if shifts else ROTATIONS
+
+
+def flipped_anchors(shifts: bool) -> TransformationSet:
+    """GEOM's 72, or its 8 without shifts."""
+    return _ANCHORS_72 if shifts else HORIZONTAL_FLIP * ROTATIONS

@@ -1,0 +1,70 @@
+"""The random views that contrastive methods train on and are tested with."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.config import Config
+from rotax.transforms import colour, geometry
+
+
+def random_flip(key: Array, image: Array, augment: Config) -> tuple[Array, Array]:
+    """The image, mirrored half of the time if the settings allow it, and whether it was."""
+    flipped = jax.random.bernoulli(key, 0.5 * augment.flip)
+    return geometry.flip_if(flipped, image), flipped
+
+
+def csi_view(
+    key: Array, image: Array, order_key: Array, areas: tuple[float, float], jitter: float, grey: float
+) -> Array:
+    """Colour jitter, greyscale and a resized crop, as in CSI. `order_key` decides which jitter step is first."""
+    jitter_key, grey_key, crop_key = jax.random.split(key, 3)
+    if jitter:
+        image = colour.csi_jitter(jitter_key, image, jitter, jax.random.bernoulli(order_key))
+    return geometry.resample(colour.maybe_grey(grey_key, image, grey), *geometry.draw_crop(crop_key, len(image), areas))
+
+
+def csi_views(key: Array, images: Array, batch_key: Array, augment: Config) -> Array:
+    """An independent training view of each of [V, S, S, 3]."""
+
+    def view(key: Array, image: Array) -> Array:
+        return csi_view(key, image, batch_key, (augment.min_area, 1.0), augment.jitter, augment.grey)
+
+    return jax.vmap(view)(jax.random.split(key, len(images)), images)
+
+
+def ensemble_views(key: Array, images: Array, count: int, area: float, augment: Config) -> Array:
+    """`count` test views of each of [K, S, S, 3], as [K, count, S, S, 3]; with a count of 0, the images themselves.
+
+    All K share the draws, so the views of a turned image are the original's in another order.
+    """
+    if not count:
+        return images[:, None]
+
+    def view(key: Array, image: Array) -> Array:
+        return csi_view(key, image, jax.random.fold_in(key, 3), (area, area), augment.jitter, augment.grey)
+
+    return jax.vmap(jax.vmap(view, (0, None)), (None, 0))(jax.random.split(key, count), images)
+
+
+def droc_view(key: Array, image: Array, augment: Config) -> Array:
+    crop_key, flip_key, jitter_key, grey_key = jax.random.split(key, 4)
+    image, _ = random_flip(flip_key, geometry.square_crop(crop_key, image, augment.min_area), augment)
+    return colour.maybe_grey(grey_key, colour.droc_jitter(jitter_key, image, augment.jitter), augment.grey)
+
+
+def droc_views(key: Array, image: Array, count: int, augment: Config) -> Array:
+    return jax.vmap(lambda key: droc_view(key, image, augment))(jax.random.split(key, count))
+
+
+def flipped_copies(key: Array, image: Array, augment: Config) -> tuple[Array, Array]:
+    """Two copies [2, S, S, 3], flipped independently, and which of them were."""
+    return jax.vmap(lambda key: random_flip(key, image, augment))(jax.random.split(key))
+
+
+def to_float(images: Array) -> Array:
+    return images.astype(jnp.float32) / 255
+
+
+def to_bytes(images: Array) -> Array:
+    return jnp.round(images.clip(0, 1) * 255).astype(jnp.uint8)
