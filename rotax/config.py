@@ -191,7 +191,9 @@ def changed(config: Config, **settings: Any) -> Config:
 
 def non_default(config: Config, *prefixes: str) -> Settings:
     """The settings under `prefixes` that differ from the defaults."""
-    return {name: value for name, value in flatten(config).items() if name.startswith(prefixes) and value != DEFAULTS[name]}
+    return {
+        name: value for name, value in flatten(config).items() if name.startswith(prefixes) and value != DEFAULTS[name]
+    }
 
 
 def digest(*parts: Any) -> str:

@@ -28,7 +28,9 @@ class Progress:
         self._done = self._done_at_start = done
         self._start = self._last_line = time.monotonic()
         hidden = not (description and sys.stderr.isatty())
-        self._bar = tqdm(desc=description, total=total, initial=done, unit=f" {unit}", disable=hidden, leave=False, delay=0.5)
+        self._bar = tqdm(
+            desc=description, total=total, initial=done, unit=f" {unit}", disable=hidden, leave=False, delay=0.5
+        )
 
     def advance(self, count: int = 1, note: str = "") -> None:
         self._done += count

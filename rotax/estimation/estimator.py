@@ -55,7 +55,10 @@ class Confidence(nn.Module):
         spread = self.variable("constants", "spread", jnp.ones, ()).value
         white = (features - mean[None]) @ matrix
         # MMD is taken at a median squared distance of one, so the loss needs no bandwidth of its own.
-        return {"scores": white @ self.param("weights", nn.initializers.zeros, (width,)), "points": unit(white) / spread}
+        return {
+            "scores": white @ self.param("weights", nn.initializers.zeros, (width,)),
+            "points": unit(white) / spread,
+        }
 
 
 def _set_constants(variables: Variables, _: Variables, examples: Examples) -> Variables:
@@ -81,7 +84,10 @@ def matching_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature:
     places = xy_shuffle(shuffle_key, pools, scores.shape[1])
     picks = gumbel_pick(gumbel_key, scores[places], temperature)
     picked = (picks[:, :, None] * points[places]).sum(axis=1)
-    return {"loss": mmd_squared(picked, points[pools:, 0], 1.0), "identity_share": (picks * (places[1] == 0)).sum() / pools}
+    return {
+        "loss": mmd_squared(picked, points[pools:, 0], 1.0),
+        "identity_share": (picks * (places[1] == 0)).sum() / pools,
+    }
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,31 +1,51 @@
 """The features that stage II trains on. The encoder is frozen, so each view is encoded once."""
 
 import functools
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rotax.config import Config
-from rotax.networks.layers import Outputs, unit
-from rotax.scoring.extraction import Extractor, Features
+from rotax.networks.layers import Variables
+from rotax.scoring.extraction import Extractor, FeatureCache, extract
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.sets import SETS
 from rotax.transforms.views import ensemble_views
 
 
+class Encoder(NamedTuple):
+    """Stage I's result. `identity` is whatever decided its variables."""
+
+    network: nn.Module
+    variables: Variables
+    seed: int
+    identity: object
+
+
 @functools.lru_cache(maxsize=8)
-def table_extractor(network: nn.Module, stage2: Config, augment: Config) -> Extractor:
-    """Gives `table` [B, K, J, D]. Augmenting comes after transforming, with the same draws for every transformation."""
-    transformations = SETS[stage2.transformations]
-
+def _extractor(network: nn.Module, count: int, crop_area: float, augment: Config) -> Extractor:
     def views(key: Array, image: Array) -> Array:
-        drawn = ensemble_views(key, transformations.apply(image), stage2.views, stage2.crop_area, augment)
-        each = [flip_if(augment.flip and j % 2 == 1, drawn[:, j]) for j in range(drawn.shape[1])]
-        return jnp.stack(each, axis=1).reshape(-1, *image.shape)
+        drawn = ensemble_views(key, image[None], count, crop_area, augment)[0]
+        return jnp.stack([flip_if(augment.flip and index % 2 == 1, view) for index, view in enumerate(drawn)])
 
-    def table(outputs: Outputs) -> Features:
-        features = unit(outputs["features"]).astype(jnp.float16)
-        return {"table": features.reshape(len(features), len(transformations), -1, features.shape[-1])}
+    return Extractor(network, views)
 
-    return Extractor(network, views, table)
+
+def feature_table(
+    encoder: Encoder, config: Config, images: np.ndarray, cache: FeatureCache | None = None
+) -> np.ndarray:
+    """Unit features [N, K, J, D] of J views of each of the K transformations of uint8 images.
+
+    Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
+    image is the original's, rolled.
+    """
+    extractor = _extractor(encoder.network, config.stage2.views, config.stage2.crop_area, config.stage1.augment)
+    transformed = SETS[config.stage2.transformations].each(images)
+    columns = [
+        extract(extractor, encoder.variables, encoder.seed, each, cache=cache)["features"] for each in transformed
+    ]
+    table = np.stack(columns, axis=1)
+    return (table / np.linalg.norm(table, axis=-1, keepdims=True).clip(1e-8)).astype(np.float16)

@@ -12,7 +12,7 @@ from rotax.storage import write_json
 FORMAT = 1
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
 # These choose which runs there are and what is measured on them, and change no figure.
-SELECTION_KEYS = ("data.classes", "seeds", "eval.viewpoints")
+SELECTION_KEYS = ("data.classes", "seeds", "eval.viewpoints", "data.rai_labels", "network.weights")
 ALL_CLASSES = -1  # The class index of a run that trains on all classes together.
 
 Run = dict[str, Any]
@@ -34,6 +34,14 @@ def read_runs(workdir: Path | str) -> list[Run]:
     if not runs:
         raise UserError(f"{workdir} holds no finished run. Run the experiment to its end, or give another workdir.")
     return runs
+
+
+def read_started_runs(workdir: Path) -> list[Run]:
+    """The finished runs and those under way, whose plan.json is a run.json with no results yet."""
+    if not workdir.is_dir():
+        raise UserError(f"{workdir} is not a folder. Give the --workdir of an experiment.")
+    paths = {path.parent: path for name in ("plan", "run") for path in workdir.glob(f"runs/*/{name}.json")}
+    return [_read(path) for _, path in sorted(paths.items())]
 
 
 def write_results(workdir: Path | str) -> None:

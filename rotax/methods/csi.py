@@ -32,7 +32,9 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -
     preserving = labels["preserving"]
     pairs = rotated_views.pair_numbers(len(preserving))
     rotation = pairs % 4
-    contrast = contrastive_terms(outputs["projection"], jnp.where(preserving, pairs - rotation, pairs), temperature).mean()
+    contrast = contrastive_terms(
+        outputs["projection"], jnp.where(preserving, pairs - rotation, pairs), temperature
+    ).mean()
     predicted = ~preserving | (rotation == 0)
     shift = cross_entropy(outputs["rotation"], rotation).mean(where=predicted)
     accuracy = (outputs["rotation"].argmax(axis=-1) == rotation).mean()
@@ -60,8 +62,11 @@ def score(fitted: Fitted, means: Features) -> Array:
 
 
 def build(config: Config) -> Method:
-    network = with_heads(build_encoder(config.network), projection=Head(128, config.network.head_layers), rotation=Head(4))
+    network = with_heads(
+        build_encoder(config.network), projection=Head(128, config.network.head_layers), rotation=Head(4)
+    )
     views = functools.partial(rotated_views.rotated_pairs, augment=config.augment)
     phase = Phase("csi", network, views, functools.partial(loss, temperature=config.train.temperature), config.train)
     extractor = Extractor(network, functools.partial(rotated_views.rotation_ensemble, config=config), features)
-    return Method((phase,), extractor, rotated_views.on_ensemble_means(Scorer(score, fit), config))
+    scorer = rotated_views.on_ensemble_means(Scorer(score, fit), config)
+    return Method((phase,), extractor, scorer, lambda features: features["rotation"].sum(axis=1))

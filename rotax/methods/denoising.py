@@ -36,7 +36,9 @@ def build(config: Config) -> Method:
     def views(example: Example) -> tuple[Array, Labels]:
         jitter_key, grey_key, noise_key = jax.random.split(example.key, 3)
         image = colour.droc_jitter(jitter_key, example.input, config.augment.jitter)
-        noisy = colour.maybe_grey(grey_key, image, config.augment.grey) + NOISE * jax.random.normal(noise_key, image.shape)
+        noisy = colour.maybe_grey(grey_key, image, config.augment.grey) + NOISE * jax.random.normal(
+            noise_key, image.shape
+        )
         return noisy[None], {"clean": example.input[None]}
 
     decoder = Decoder(max(config.network.width // 2, 1), config.network.stages - 1, kernel_size=3)

@@ -60,7 +60,9 @@ def build(config: Config, rotations: int = 4) -> Method:
     head = Head(128, config.network.head_layers, normalised=True, bias=False)
     network = with_heads(build_encoder(config.network), projection=head)
     objective = functools.partial(loss, temperature=config.train.temperature)
-    return with_detector(Phase("droc" if rotations > 1 else "contrastive", network, views, objective, config.train), config)
+    return with_detector(
+        Phase("droc" if rotations > 1 else "contrastive", network, views, objective, config.train), config
+    )
 
 
 def build_contrastive(config: Config) -> Method:

@@ -28,7 +28,9 @@ RECIPES: Recipes = {
     "cpu": _CPU | {"score.max_fit": 500},
     "cpu/digits": {"train.steps": 150},
 }
-GT_RECIPES = extend(mgt.RECIPES, paper={"train.epochs": 720, "train.batch_size": 256}, fast={"train.epochs": 72}, cpu=_CPU)
+GT_RECIPES = extend(
+    mgt.RECIPES, paper={"train.epochs": 720, "train.batch_size": 256}, fast={"train.epochs": 72}, cpu=_CPU
+)
 
 
 def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:

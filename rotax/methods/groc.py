@@ -46,7 +46,9 @@ class Gaussians(nn.Module):
         return jnp.stack([similarity, similarity + self.param("bias", nn.initializers.zeros, (1, self.labels))], axis=1)
 
 
-def likelihood_loss(outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet, nu: float) -> Terms:
+def likelihood_loss(
+    outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet, nu: float
+) -> Terms:
     """Minus nu times Equation (6): the cross-entropy less nu times the true label's similarity."""
     terms = mgt.loss({"logits": outputs["logits"][:, :, 1]}, labels, moment, transformations)
     heads = mgt.by_factor(outputs["logits"][:, :, 0], transformations)

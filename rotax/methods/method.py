@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+from jax import Array
+
 from rotax.config import Config, Settings
-from rotax.scoring.extraction import Extractor
+from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Phase
 
@@ -19,6 +21,8 @@ class Method(NamedTuple):
     phases: tuple[Phase, ...]
     extractor: Extractor
     scorer: Scorer
+    # For a method that predicts rotations: its features -> the logits [B, 4, 4] of each image's four rotations.
+    rotation_logits: Callable[[Features], Array] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -62,7 +62,9 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, transformations: Tran
 def score(fitted: Fitted, features: Features, transformations: TransformationSet) -> Array:
     """The sum, over transformations and heads, of the probability of the true label."""
     heads, everyone = by_factor(features["logits"], transformations), np.arange(len(transformations))
-    truths = [jax.nn.softmax(head)[:, everyone, labels] for head, labels in zip(heads, transformations.labels.T, strict=True)]
+    truths = [
+        jax.nn.softmax(head)[:, everyone, labels] for head, labels in zip(heads, transformations.labels.T, strict=True)
+    ]
     return jnp.stack(truths).sum(axis=(0, 2))
 
 
@@ -72,7 +74,9 @@ def scored_under(transformations: TransformationSet, phase: Phase, scorer: Score
     def turned(features: Features, quarters: int) -> Features:
         return features | {output: features[output][:, transformations.order_after_turn(quarters)]}
 
-    extractor = Extractor(phase.network, lambda _, image: transformations.apply(image), lambda out: {output: out[output]})
+    extractor = Extractor(
+        phase.network, lambda _, image: transformations.apply(image), lambda out: {output: out[output]}
+    )
     return Method((phase,), extractor, dataclasses.replace(scorer, turned=turned))
 
 
@@ -89,12 +93,15 @@ def classifier(
     return Phase(name, network, own_views, functools.partial(objective, transformations=transformations), config.train)
 
 
-def build(config: Config) -> Method:
-    transformations = anchors(config.augment.shifts)
+def _build(config: Config, transformations: TransformationSet, name: str) -> Method:
     scorer = Scorer(functools.partial(score, transformations=transformations))
-    return scored_under(transformations, classifier(config, transformations), scorer)
+    method = scored_under(transformations, classifier(config, transformations, name), scorer)
+    return method._replace(rotation_logits=lambda features: features["logits"][:, :4, -4:])
+
+
+def build(config: Config) -> Method:
+    return _build(config, anchors(config.augment.shifts), "mgt")
 
 
 def build_rotations_only(config: Config) -> Method:
-    scorer = Scorer(functools.partial(score, transformations=ROTATIONS))
-    return scored_under(ROTATIONS, classifier(config, ROTATIONS, "rot"), scorer)
+    return _build(config, ROTATIONS, "rot")

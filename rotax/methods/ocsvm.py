@@ -19,7 +19,10 @@ LARGEST_SIDE = 64
 class Pixels(nn.Module):
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         side = min(images.shape[1], LARGEST_SIDE)
-        return {"features": 2 * jax.image.resize(images, (len(images), side, side, 3), "linear").reshape(len(images), -1) - 1}
+        return {
+            "features": 2 * jax.image.resize(images, (len(images), side, side, 3), "linear").reshape(len(images), -1)
+            - 1
+        }
 
 
 def build(config: Config) -> Method:

@@ -97,7 +97,9 @@ def build(config: Config) -> Method:
         copies, _ = flipped_copies(flip_key, example.input, config.augment)
         turns = 1 + jax.random.permutation(jax.random.fold_in(example.batch_key, 1), 3)[:2]
         images = jnp.concatenate([copies, jax.vmap(ROTATIONS.apply)(copies, turns)])
-        return csi_views(view_key, images, example.batch_key, config.augment), {"agnostic": example.preserving[1:].any()}
+        return csi_views(view_key, images, example.batch_key, config.augment), {
+            "agnostic": example.preserving[1:].any()
+        }
 
     plain = simclr.build(config)
     loss = functools.partial(contrastive_loss, temperature=config.train.temperature)

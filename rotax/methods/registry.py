@@ -5,8 +5,24 @@ import functools
 from rotax.config import ENCODERS, Config
 from rotax.errors import unknown
 from rotax.methods import (
-    csi, cutpaste, denoising, droc, dsvdd, frozen, geom, goad, groc, idecode, mgt, ocsvm, pnda, rotnet, simclr,
-    simclr_anchor, unicon, unicon_ha,
+    csi,
+    cutpaste,
+    denoising,
+    droc,
+    dsvdd,
+    frozen,
+    geom,
+    goad,
+    groc,
+    idecode,
+    mgt,
+    ocsvm,
+    pnda,
+    rotnet,
+    simclr,
+    simclr_anchor,
+    unicon,
+    unicon_ha,
 )
 from rotax.methods.method import Entry, Method
 

@@ -55,4 +55,6 @@ def build(config: Config) -> Method:
 
     own = Scorer(norm_score, lambda features: {"bank": unit(features["projection"])})
     scorer = own if config.score.detector == "own" else feature_scorer(config.score, "knn")
-    return Method((Phase("simclr", network, views, loss, config.train),), Extractor(network, test_views, features), scorer)
+    return Method(
+        (Phase("simclr", network, views, loss, config.train),), Extractor(network, test_views, features), scorer
+    )

@@ -36,7 +36,9 @@ def classifier(config: Config, classes: int) -> Phase:
         image, _ = random_flip(flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), config.augment)
         return image[None], {"class": example.label}
 
-    return Phase("supervised", with_heads(build_encoder(config.network), logits=Head(classes)), views, loss, config.train)
+    return Phase(
+        "supervised", with_heads(build_encoder(config.network), logits=Head(classes)), views, loss, config.train
+    )
 
 
 class Probe(nn.Module):

@@ -18,7 +18,11 @@ from rotax.networks.resnet import ResNet
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 
 RECIPES = extend(unicon.RECIPES, cpu={"train.steps": 300}, smoke={"network.stages": 2})
-LEVELS = ((0.0, 1.0), (0.25, 0.75), (0.5, 0.5))  # From the last stage down: the least crop area, and the share of jitter.
+LEVELS = (
+    (0.0, 1.0),
+    (0.25, 0.75),
+    (0.5, 0.5),
+)  # From the last stage down: the least crop area, and the share of jitter.
 WEIGHT_TEMPERATURE = 0.5
 
 
@@ -79,5 +83,7 @@ def build(config: Config) -> Method:
     encoder = build_encoder(config.network)
     assert isinstance(encoder, ResNet)
     network = Hierarchy(encoder)
-    phase = Phase("unicon_ha", network, views, functools.partial(loss, temperature=config.train.temperature), config.train)
+    phase = Phase(
+        "unicon_ha", network, views, functools.partial(loss, temperature=config.train.temperature), config.train
+    )
     return unicon.scored_by_encoder(phase, network, config)

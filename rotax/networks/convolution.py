@@ -57,7 +57,9 @@ def _windows(maps: Array, size: int, stride: int, pad: int, rows: int, columns: 
     below, right = max(last_row + size - pad - height, 0), max(last_column + size - pad - width, 0)
     padded = jnp.pad(maps, ((pad, below), (pad, right), (0, 0), (0, 0)))
     return [
-        lax.slice(padded, (i, j, 0, 0), (i + last_row + 1, j + last_column + 1, batch, channels), (stride, stride, 1, 1))
+        lax.slice(
+            padded, (i, j, 0, 0), (i + last_row + 1, j + last_column + 1, batch, channels), (stride, stride, 1, 1)
+        )
         for i in range(size)
         for j in range(size)
     ]

@@ -1,5 +1,6 @@
 """Combinations of settings that make no sense, each refused with its reason."""
 
+import itertools
 from collections.abc import Iterator
 
 from rotax.config import ENCODERS, Config, parse_seeds, parse_viewpoints
@@ -27,16 +28,16 @@ def _method_conflicts(config: Config) -> Iterator[str]:
         yield f"{name} has a score of its own, so score.detector must be own. It can be chosen for {_able('takes_detector')}."
     if config.network.name not in entry.networks:
         yield f"{name} cannot use the network {config.network.name}. Choose from: {', '.join(entry.networks)}."
-    elif build_method(config).phases and not (config.train.epochs or config.train.steps):
+    if build_method(config).phases and not (config.train.epochs or config.train.steps):
         yield "train.epochs must be above 0 (or set train.steps)."
+    if config.eval.trajectory and (config.patches.size or not build_method(config).rotation_logits):
+        yield "eval.trajectory follows rotation accuracy on whole images. Choose rot, rot_trans, mgt or csi."
     if config.network.weights and config.network.name not in ENCODERS:
         yield f"Weights are for a pretrained encoder, and {name} trains its own network. Leave them out."
     if config.patches.size and config.network.name in ENCODERS:
         yield "patches.size is for methods that train. On a pretrained encoder, use method.name=patch."
     if config.score.angles % 4:
         yield f"score.angles must be a multiple of 4, so that quarter turns are among them; not {config.score.angles}."
-    if config.eval.trajectory and not build_method(config).phases:
-        yield f"eval.trajectory scores checkpoints, and {name} trains nothing. Set it to False."
 
 
 def _estimation_conflicts(config: Config) -> Iterator[str]:
@@ -59,7 +60,9 @@ def _estimation_conflicts(config: Config) -> Iterator[str]:
         yield "stage1.train.epochs must be above 0 (or set stage1.train.steps)."
     if config.data.no_up_share and not config.data.no_up_class:
         yield "data.no_up_share needs data.no_up_class, the class whose turned images have no up."
-    if config.patches.size and (config.eval.by_rai or source == "truth" or config.data.rai_labels or config.task != "one_class"):
+    if config.patches.size and (
+        config.eval.by_rai or source == "truth" or config.data.rai_labels or config.task != "one_class"
+    ):
         yield "Training on patches is for task=one_class, without eval.by_rai or labels of whole images."
     if config.task == "multi_class" and (config.data.no_up_class or config.eval.by_rai or config.eval.trajectory):
         yield "task=multi_class has no normal class, so data.no_up_class, eval.by_rai and eval.trajectory do not apply."
@@ -71,7 +74,7 @@ def check_consistent(config: Config) -> None:
     for prefix, train in (("train", config.train), ("stage1.train", config.stage1.train)):
         if train.epochs and train.steps:
             raise UserError(f"{prefix}.epochs and {prefix}.steps both give the length of training. Set one of them.")
-    for reason in (*_method_conflicts(config), *_estimation_conflicts(config)):
+    if reason := next(itertools.chain(_method_conflicts(config), _estimation_conflicts(config)), None):
         raise UserError(reason)
 
 
@@ -83,6 +86,8 @@ def check_image_size(config: Config, side: int) -> None:
     for network in (config.network, config.stage1.network) if estimates(config) else (config.network,):
         smallest = {"vit": network.patch, "lenet": 2**network.stages}.get(network.name, 8)
         if network.name not in ENCODERS and side < smallest:
-            raise UserError(f"Images of {side} pixels are too small for {network.name}, which needs {smallest}. Raise the image size.")
+            raise UserError(
+                f"Images of {side} pixels are too small for {network.name}, which needs {smallest}. Raise the image size."
+            )
         if network.name == "vit" and network.width % max(network.width // 64, 1):
             raise UserError(f"A vit's width must divide among its heads. Use a multiple of 64, not {network.width}.")

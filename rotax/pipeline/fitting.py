@@ -33,7 +33,9 @@ def training_inputs(config: Config, images: np.ndarray, seed: int) -> np.ndarray
     return random_patches(images, patches.size, patches.count, seed) if patches.size else images
 
 
-def train_network(config: Config, inputs: np.ndarray, stages: Stages, preserving: np.ndarray | None = None) -> Variables:
+def train_network(
+    config: Config, inputs: np.ndarray, stages: Stages, preserving: np.ndarray | None = None
+) -> Variables:
     """A rotation-aware config that is given no mask estimates its own."""
     phases = build_method(config).phases
     if not phases:

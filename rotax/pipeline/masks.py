@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import numpy as np
 import safetensors.numpy
@@ -12,10 +11,10 @@ from scipy.special import softmax
 from rotax.config import Config, non_default
 from rotax.errors import UserError
 from rotax.estimation.estimator import Estimator, fit_estimator, preserving
-from rotax.estimation.tables import table_extractor
+from rotax.estimation.tables import Encoder, feature_table
 from rotax.methods import pnda, supervised
 from rotax.methods.registry import build_method
-from rotax.networks.layers import Variables
+from rotax.networks.encoders import build_encoder
 from rotax.pipeline.blocks import resized_blocks
 from rotax.pipeline.frozen import frozen_identity, frozen_variables
 from rotax.pipeline.recipe import stage_one_config
@@ -40,24 +39,21 @@ class Estimate(NamedTuple):
         return cls(mask / mask.sum(axis=1, keepdims=True) if probabilities is None else probabilities, mask)
 
 
-class Encoder(NamedTuple):
-    """Stage I's result."""
+def stage_two_table(encoder: Encoder, config: Config, images: np.ndarray, description: str) -> np.ndarray:
+    """[N, K, J, D] for uint8 images of any size."""
+    blocks = resized_blocks(images, config.stage1.network.image_size, description)
+    return np.concatenate([feature_table(encoder, config, block) for block in blocks])
 
-    network: nn.Module
-    variables: Variables
-    identity: object
 
-    def table(self, images: np.ndarray, config: Config, seed: int, description: str = "") -> np.ndarray:
-        """[N, K, J, D]: the features of each view of each transformation of uint8 images."""
-        extractor = table_extractor(self.network, config.stage2, config.stage1.augment)
-        blocks = resized_blocks(images, config.stage1.network.image_size, description)
-        return np.concatenate([extract(extractor, self.variables, seed, block)["table"] for block in blocks])
+def pretrained_encoder(config: Config, seed: int) -> Encoder:
+    network = config.stage1.network
+    return Encoder(build_encoder(network), jax.device_put(frozen_variables(network)), seed, frozen_identity(network))
 
 
 def stage_one(config: Config, images: np.ndarray, stages: Stages, labelled: Examples | None = None) -> Encoder:
-    own = stage_one_config(config)
     if config.stage1.method == "pretrained":
-        return Encoder(build_method(own).extractor.network, frozen_variables(own.network), frozen_identity(own.network))
+        return pretrained_encoder(config, stages.seed)
+    own = stage_one_config(config)
     if config.stage1.method == "supervised":
         if labelled is None:
             raise UserError("A supervised stage I needs a data set with class labels.")
@@ -65,7 +61,9 @@ def stage_one(config: Config, images: np.ndarray, stages: Stages, labelled: Exam
     else:
         phase, examples = build_method(own).phases[0], Examples.of(images)
     identity = [training_settings(own), fingerprint(*examples)]
-    return Encoder(phase.network, stages.train([phase], examples, identity, "stage I"), [phase.name, identity])
+    return Encoder(
+        phase.network, stages.train([phase], examples, identity, "stage I"), stages.seed, [phase.name, identity]
+    )
 
 
 def _by_matching(
@@ -79,14 +77,14 @@ def _by_matching(
     if stored and stored.exists() and jax.process_count() == 1:
         arrays = safetensors.numpy.load_file(stored)
     else:
-        table = encoder.table(images, config, stages.seed, "Encoding for stage II")
+        table = stage_two_table(encoder, config, images, "Encoding for stage II")
         fitted = fit_estimator(table, config.stage2, lambda phase, rows: stages.train([phase], rows, identity))
         arrays = {"weights": fitted.weights, "probabilities": fitted.probabilities(table)}
         if stored:
             write_bytes(stored, safetensors.numpy.save(arrays))
 
     def estimate(others: np.ndarray) -> Estimate:
-        table = encoder.table(others, config, stages.seed, "Estimating transformations")
+        table = stage_two_table(encoder, config, others, "Estimating transformations")
         probabilities = Estimator(arrays["weights"]).probabilities(table)
         return Estimate(probabilities, preserving(probabilities))
 

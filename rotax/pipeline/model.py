@@ -16,6 +16,7 @@ from rotax.methods.method import Method
 from rotax.methods.registry import build_method
 from rotax.networks.layers import Variables
 from rotax.pipeline.blocks import resized_blocks
+from rotax.scoring import conformal
 from rotax.scoring.extraction import FeatureCache, Features, extract
 from rotax.scoring.patch_maps import grid_patches, to_pixels
 from rotax.scoring.scorer import Fitted, Scorer
@@ -57,6 +58,20 @@ class Model:
     def method(self) -> Method:
         return build_method(self.config)
 
+    @property
+    def threshold(self) -> float | None:
+        """The normality below which an image is anomalous."""
+        if self.calibration is None or self.false_alarm_rate is None:
+            return None
+        return conformal.threshold(self.calibration, self.false_alarm_rate)
+
+    def judge(self, normality: np.ndarray) -> tuple[list[float | None], list[str]]:
+        """Each score's p-value and verdict; None and "" where the model has no threshold."""
+        if self.calibration is None:
+            return [None] * len(normality), [""] * len(normality)
+        verdicts = np.where(normality < np.float32(self.threshold), "anomalous", "normal")
+        return conformal.p_values(self.calibration, normality).tolist(), verdicts.tolist()
+
     @functools.cached_property
     def _on_device(self) -> tuple[Variables, Fitted]:
         return jax.device_put((self.variables, self.fitted))
@@ -76,7 +91,9 @@ class Model:
             return map_chunks(functools.partial(_score, self.method.scorer, self._on_device[1]), features, size)
 
         parts = [
-            jax.device_get(self._search(jnp.asarray(block), lambda x: self.features(np.asarray(x), cache=cache), score_features))
+            jax.device_get(
+                self._search(jnp.asarray(block), lambda x: self.features(np.asarray(x), cache=cache), score_features)
+            )
             for block in resized_blocks(images, self.image_size, description)
         ]
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))

@@ -34,7 +34,9 @@ def _recipe_layers(chosen: Settings) -> list[Settings]:
 
 def _with_fitting_sizes(config: Config) -> Config:
     networks = {"network": config.network, "stage1.network": config.stage1.network}
-    sizes = {f"{at}.image_size": fitting_size(it.name, it.image_size) for at, it in networks.items() if it.name in ENCODERS}
+    sizes = {
+        f"{at}.image_size": fitting_size(it.name, it.image_size) for at, it in networks.items() if it.name in ENCODERS
+    }
     return freeze(flatten(config), sizes)
 
 
@@ -60,5 +62,4 @@ def overrides(config: Config) -> Settings:
 def stage_one_config(config: Config) -> Config:
     """The `stage1` settings as a config of their own, so that stage I is built and stored like any method."""
     own = {name: value for name, value in flatten(config.stage1).items() if name.startswith(_LEARNING)}
-    method = "knn" if config.stage1.method == "pretrained" else "simclr"
-    return freeze(own, {"method.name": method}, flatten(config.system, "system."))
+    return freeze(own, {"method.name": "simclr"}, flatten(config.system, "system."))

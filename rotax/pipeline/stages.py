@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 from rotax.config import Config, digest, non_default
 from rotax.networks.layers import Variables
 from rotax.progress import say
-from rotax.storage import write_json
 from rotax.training.journal import Journal
 from rotax.training.loop import train
 from rotax.training.phase import Examples, Phase
@@ -54,21 +53,20 @@ def exclusive(folder: Path | None) -> Iterator[None]:
 class Stages:
     """Trains the phases of one run under `workdir/stages`, or, with no workdir, in memory.
 
-    The stages that it has used are listed in `used`, and in the file `listing` as soon as they start.
+    It lists the stages in `used`, and calls `announce` as each begins.
     """
 
     system: Config
     seed: int
     workdir: Path | None = None
-    listing: Path | None = None
+    announce: Callable[[], None] = lambda: None
     used: list[dict[str, str]] = dataclasses.field(default_factory=list)
 
     def folder(self, name: str, identity: Any, role: str = "") -> Path | None:
         place = f"stages/{name.replace(' ', '_')}-{digest(name, identity, self.seed)}"
         if (stage := {"name": role or name, "dir": place}) not in self.used:
             self.used.append(stage)
-        if self.listing:
-            write_json(self.listing, self.used)
+        self.announce()
         return self.workdir and self.workdir / place
 
     def train(self, phases: Sequence[Phase], examples: Examples, identity: Any, role: str = "") -> Variables:

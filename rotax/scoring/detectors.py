@@ -84,5 +84,3 @@ def feature_scorer(score: Config, own: str) -> Scorer:
         return jax.lax.map(lambda pair: score_one(*pair), (fitted, unit(features["features"]).swapaxes(0, 1))).mean(0)
 
     return Scorer(mean_score, fit)
-
-

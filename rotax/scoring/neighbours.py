@@ -9,7 +9,9 @@ from jax import Array, lax
 BANK_BLOCK = 2048
 
 
-def fold_bank(combine: Callable[[Array, Array], Array], start: Array, queries: Array, bank: Array, offsets: Array) -> Array:
+def fold_bank(
+    combine: Callable[[Array, Array], Array], start: Array, queries: Array, bank: Array, offsets: Array
+) -> Array:
     """Folds `combine(so_far, products)` over blocks of `queries @ bank.T + offsets`, each [Q, block]."""
     block = min(BANK_BLOCK, len(bank))
 

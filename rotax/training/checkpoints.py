@@ -62,7 +62,9 @@ def read(stage: Path, step: int) -> tuple[Variables, list[np.ndarray], dict[str,
         notes = json.loads((folder / "notes" / "metadata").read_text())
         arrays = ocp.Checkpointer(handler, multiprocessing_options=_this_host_only()).restore(folder / "state")
     except Exception as error:  # Orbax raises a bare Exception for a damaged array.
-        raise UserError(f"The checkpoint {folder} is damaged. Delete that folder to fall back on an earlier one.") from error
+        raise UserError(
+            f"The checkpoint {folder} is damaged. Delete that folder to fall back on an earlier one."
+        ) from error
     if notes["format"] > FORMAT:
         raise UserError(f"The checkpoint {folder} is from a newer rotax. Upgrade rotax to read it.")
     return arrays["variables"], [leaf for _, leaf in sorted(arrays.get("optimizer", {}).items())], notes

@@ -95,7 +95,9 @@ def mesh_for(batch_size: int, system: Config) -> Mesh:
     most = min(jax.local_device_count(), (system.devices or jax.device_count()) // hosts)
     each = max((n for n in range(1, most + 1) if batch_size % (n * hosts) == 0), default=0)
     if not each:
-        raise UserError(f"{hosts} hosts cannot share a batch of {batch_size}. Make train.batch_size a multiple of that.")
+        raise UserError(
+            f"{hosts} hosts cannot share a batch of {batch_size}. Make train.batch_size a multiple of that."
+        )
     devices = [device for host in range(hosts) for device in jax.local_devices(process_index=host)[:each]]
     if len(devices) < most * hosts:
         say(f"Using {len(devices)} of {most * hosts} devices, the most that divide a batch of {batch_size}.")
@@ -126,7 +128,11 @@ def explain_out_of_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower():
+        if (
+            isinstance(error, MemoryError)
+            or "RESOURCE_EXHAUSTED" in str(error)
+            or "out of memory" in str(error).lower()
+        ):
             raise RunError(f"Out of memory. {remedy}") from error
         raise
 

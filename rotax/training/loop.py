@@ -112,7 +112,9 @@ def train(
 
     mesh, key = devices.mesh_for(batch_size, system), jax.random.key(0)
     views = batch_size * jax.eval_shape(functools.partial(views_of, phase), first_row, key[None], key)[0].shape[1]
-    say(f"{phase.name}: {total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s); compiling")
+    say(
+        f"{phase.name}: {total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s); compiling"
+    )
     remedy = f"A step holds {views} views of {batch_size} images: lower train.batch_size (or stage1.train.batch_size)."
     with devices.explain_out_of_memory(remedy):
         steps = mapped_steps(phase, batch_size, mesh, devices.compute_dtype(system))

@@ -23,7 +23,9 @@ class Examples(NamedTuple):
     labels: np.ndarray  # int [N], for supervised phases.
 
     @classmethod
-    def of(cls, inputs: np.ndarray, preserving: np.ndarray | None = None, labels: np.ndarray | None = None) -> "Examples":
+    def of(
+        cls, inputs: np.ndarray, preserving: np.ndarray | None = None, labels: np.ndarray | None = None
+    ) -> "Examples":
         """By default only the identity preserves an image, as the baselines assume."""
         identity_only = np.tile(np.arange(4) == 0, (len(inputs), 1))
         labels = np.zeros(len(inputs)) if labels is None else labels

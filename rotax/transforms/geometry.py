@@ -48,7 +48,9 @@ def padded_crop(key: Array, image: Array, pad: int) -> Array:
     return jax.lax.dynamic_slice(jnp.pad(image, ((pad, pad), (pad, pad), (0, 0))), (row, column, 0), image.shape)
 
 
-def warp(image: Array, degrees: ArrayLike, down: ArrayLike = 0.0, right: ArrayLike = 0.0, fill: float | None = None) -> Array:
+def warp(
+    image: Array, degrees: ArrayLike, down: ArrayLike = 0.0, right: ArrayLike = 0.0, fill: float | None = None
+) -> Array:
     """Shifts, then turns about the centre, bilinearly. The border is mirrored unless a `fill` value is given."""
     middle = (len(image) - 1) / 2
     y, x = jnp.mgrid[: len(image), : len(image)] - middle

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -47,6 +47,11 @@ class TransformationSet:
     def apply(self, image: Array, index: Array | slice = slice(None)) -> Array:
         """[S, S, C] -> the transformations that `index` picks, by default all: [K, S, S, C]."""
         return image.reshape(-1, image.shape[-1])[jnp.asarray(self.sources(len(image)))[index]]
+
+    def each(self, images: np.ndarray) -> Iterator[np.ndarray]:
+        """[N, S, S, C] under each transformation in turn, on the host."""
+        pixels = images.reshape(len(images), -1, images.shape[-1])
+        return (pixels.take(source, axis=1) for source in self.sources(images.shape[1]))
 
     def order_after_turn(self, quarter_turns: int) -> np.ndarray:
         """`order` such that apply(rot90(x, quarter_turns)) equals apply(x)[order], for a set closed under turns."""

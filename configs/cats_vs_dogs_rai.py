@@ -1,0 +1,12 @@
+""" "Rotation Has Two Sides", Table 1(c). Published mean AUROC: 91.3.
+
+python -m rotax.main --config=cats_vs_dogs_rai
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config(budget: str = "paper") -> ConfigDict:
+    return ConfigDict(
+        {"budget": budget, "data": {"name": "cats_vs_dogs"}, "method": {"name": "unicon", "rotation_aware": True}}
+    )

@@ -1,0 +1,14 @@
+""" "Rotation Has Two Sides", Table 1(a): stages I and II, then rotation-aware UniCon. Published mean AUROC: 95.4.
+
+    python -m rotax.main --config=cifar10_rai:cpu --config.data.classes=airplane
+
+The paper budget is about 300 PFLOP for each class and seed. docs/results.md has the cpu budget's figures.
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config(budget: str = "paper") -> ConfigDict:
+    return ConfigDict(
+        {"budget": budget, "data": {"name": "cifar10"}, "method": {"name": "unicon", "rotation_aware": True}}
+    )

@@ -1,0 +1,17 @@
+""" "Rotation Has Two Sides", Table D: rotation-aware SimCLR on all classes, then a linear probe. Published: 39.76.
+
+python -m rotax.main --config=tiny_imagenet_probe
+"""
+
+from ml_collections import ConfigDict
+
+
+def get_config(budget: str = "paper") -> ConfigDict:
+    return ConfigDict(
+        {
+            "budget": budget,
+            "task": "multi_class",
+            "data": {"name": "tiny_imagenet"},
+            "method": {"name": "simclr_pnda", "rotation_aware": True},
+        }
+    )

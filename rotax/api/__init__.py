@@ -1,0 +1,1 @@
+"""The scikit-learn estimators for your own images."""

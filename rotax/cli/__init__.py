@@ -1,0 +1,29 @@
+"""The `rotax` command. Each subcommand imports its machinery only when it runs, so that help is instant."""
+
+import argparse
+from collections.abc import Sequence
+
+from rotax.cli import audit, evaluate, export, fit, score, table
+from rotax.errors import exit_on_error
+from rotax.version import __version__
+
+COMMANDS = {"fit": fit, "score": score, "audit": audit, "export": export, "evaluate": evaluate, "table": table}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="rotax",
+        description="Learn from normal images alone, then say which new ones do not belong.",
+        epilog="To run an experiment from the papers: python -m rotax.main --config=digits_rai",
+    )
+    parser.add_argument("--version", action="version", version=f"rotax {__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        about = module.__doc__ or ""
+        formatter = argparse.RawDescriptionHelpFormatter
+        module.add_arguments(
+            commands.add_parser(name, help=about.split("\n")[0], description=about, formatter_class=formatter)
+        )
+    arguments = parser.parse_args(argv)
+    with exit_on_error():
+        COMMANDS[arguments.command].run(arguments)

@@ -1,0 +1,58 @@
+"""Find the turned images in a folder, and which rotations and flips are safe as augmentation.
+
+  rotax audit photos/ --out audit/
+
+It writes audit.csv and report.html, and never changes the pictures.
+"""
+
+import argparse
+import collections
+from pathlib import Path
+
+from rotax.cli.options import add_encoder_options, check_outputs
+from rotax.storage import check_writable, write_csv
+
+HEADER = ["path", "status", "verdict", "fix_degrees", "p_0", "p_90", "p_180", "p_270"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="FOLDER", help="the images to audit; subfolders are read too")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write to")
+    parser.add_argument("--reference", metavar="FOLDER", help="trusted upright images (default: the folder's majority)")
+    add_encoder_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from rotax.data.sources import ImageSource
+
+    source = ImageSource.of(arguments.folder)
+    reference = ImageSource.of(arguments.reference) if arguments.reference else None
+    check_writable(arguments.out, folder=True)
+    check_outputs([arguments.out / "audit.csv", arguments.out / "report.html"], [arguments.weights])
+
+    from rotax.api.audit import audit
+    from rotax.api.transformation_estimator import estimation_config
+    from rotax.cli.audit_page import headline, write_page
+
+    encoder = arguments.encoder or "dinov2-small"
+    config = estimation_config("rotation", encoder, arguments.image_size, arguments.weights, arguments.seed)
+    found = audit(config, source, reference)
+    results = zip(found.verdicts.tolist(), found.fix_degrees.tolist(), *found.rows.values.T.tolist(), strict=True)
+    pairs = zip(source.names, found.rows.status, strict=True)
+    write_csv(
+        arguments.out / "audit.csv",
+        HEADER,
+        ([name, status, *(next(results) if status == "ok" else [None] * 6)] for name, status in pairs),
+    )
+    facts = {
+        "Folder": arguments.folder,
+        "Reference": arguments.reference or "the folder's majority",
+        "Encoder": encoder,
+    }
+    write_page(arguments.out / "report.html", source, found, facts)
+    print(headline(found))
+    print(
+        ", ".join(f"{count} {verdict}" for verdict, count in collections.Counter(found.verdicts.tolist()).most_common())
+    )
+    for transformation, safe, evidence in found.advice:
+        print(f"{transformation}: {'safe' if safe else 'not safe'} as augmentation. {evidence}")

@@ -1,0 +1,24 @@
+"""Score an experiment's runs afresh from their Orbax checkpoints, and print them as JSON.
+
+  rotax evaluate runs/cifar10_rai-cpu --viewpoints fixed,anchor,random
+
+Each run is evaluated with the settings that it was trained with. Nothing in the workdir changes.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("workdir", type=Path, metavar="WORKDIR")
+    parser.add_argument("--step", type=int, metavar="N", help="the checkpoint's step (default: the newest)")
+    parser.add_argument("--viewpoints", metavar="LIST", help="such as fixed,anchor,random (default: the run's own)")
+    parser.add_argument("--data-dir", metavar="DIR", help="where the data set lies now, if it has moved")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from rotax.experiments.evaluation import evaluate
+
+    runs = evaluate(arguments.workdir, arguments.step, arguments.viewpoints, arguments.data_dir)
+    print(json.dumps({"runs": runs}, indent=1))

@@ -1,0 +1,31 @@
+"""Options and checks that several commands share."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+
+from rotax.errors import UserError
+from rotax.storage import check_writable
+
+
+def add_encoder_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoder", metavar="NAME", help="dinov2-small (default), resnet18 (quickest) or vit-base")
+    parser.add_argument(
+        "--image-size", type=int, metavar="N", help="the side that images are stretched to (default 224)"
+    )
+    parser.add_argument("--weights", metavar="PATH", help="the encoder's model.safetensors, in place of a download")
+    parser.add_argument("--seed", type=int, default=0, help="of every random draw (default 0)")
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Refuses outputs that cannot be written, or that would replace an input, a picture or each other."""
+    from rotax.data.folders import IMAGE_SUFFIXES
+
+    taken = {Path(name).resolve() for name in inputs if name}
+    for path in filter(None, outputs):
+        check_writable(path)
+        if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
+            raise UserError(f"{path} is a picture, and rotax never writes over one. Choose another name.")
+        if path.resolve() in taken:
+            raise UserError(f"{path} is already an input or an output of this command. Choose another name.")
+        taken.add(path.resolve())

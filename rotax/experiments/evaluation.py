@@ -1,0 +1,82 @@
+"""Scoring a workdir's runs afresh from their Orbax checkpoints. A run describes itself, and nothing is written."""
+
+import functools
+from pathlib import Path
+
+from rotax.config import Config, changed, freeze, parse_viewpoints
+from rotax.data.splits import Dataset
+from rotax.errors import UserError
+from rotax.experiments import records
+from rotax.experiments.one_class import model_at, ranking_metrics, score_viewpoint
+from rotax.experiments.problems import Problem, load_dataset, one_class_problem
+from rotax.experiments.results import Run, read_started_runs
+from rotax.methods.registry import build_method
+from rotax.pipeline.model_file import load_model
+from rotax.progress import say
+from rotax.training import checkpoints
+from rotax.training.devices import tune_process
+
+
+def _last_stage(workdir: Path, run: Run) -> Path | None:
+    phases = build_method(freeze(run["config"])).phases
+    stages = [workdir / stage["dir"] for stage in run["stages"] if phases and stage["name"] == phases[-1].name]
+    return stages[-1] if stages else None
+
+
+def _steps(workdir: Path, run: Run) -> list[int]:
+    """A finished method that trains nothing counts as being at step 0."""
+    if stage := _last_stage(workdir, run):
+        return checkpoints.saved_steps(stage)
+    return [0] if "metrics" in run else []
+
+
+@functools.lru_cache(maxsize=1)
+def _dataset(data: Config) -> Dataset:
+    return load_dataset(Config({"data": data}))
+
+
+def _problem(run: Run, config: Config) -> Problem:
+    dataset = _dataset(config.data)
+    if run["normal_class"] in dataset.classes:
+        problem = one_class_problem(config, dataset, dataset.classes.index(run["normal_class"]), run["seed"])
+        if problem.fingerprint == run["data_fingerprint"]:
+            return problem
+    raise UserError(
+        f"The {dataset.name} images are not those that {run['dir']} used. Point --data-dir at the same files."
+    )
+
+
+def _evaluate(workdir: Path, run: Run, step: int, viewpoints: str | None, data_dir: str | None) -> Run:
+    config = freeze(run["config"])
+    problem = _problem(run, changed(config, data={"dir": data_dir or config.data.dir}))
+    if stage := _last_stage(workdir, run):
+        model = model_at(config, problem, stage, step)
+    else:
+        model = load_model(workdir / run["dir"] / "model.safetensors")
+    scores = {
+        name: score_viewpoint(model, problem, name) for name in parse_viewpoints(viewpoints or config.eval.viewpoints)
+    }
+    described = {name: value for name, value in run.items() if name not in ("config", "seconds", "warnings")}
+    return described | {"step": step, "metrics": ranking_metrics(model, problem, scores)} | records.environment()
+
+
+def evaluate(
+    workdir: Path, step: int | None = None, viewpoints: str | None = None, data_dir: str | None = None
+) -> list[Run]:
+    """A record for each one-class run that has a checkpoint at `step`, by default its newest."""
+    if viewpoints is not None:
+        parse_viewpoints(viewpoints)
+    found = [(run, _steps(workdir, run)) for run in read_started_runs(workdir) if run["task"] == "one_class"]
+    kept = sorted({saved for _, steps in found for saved in steps})
+    if not kept:
+        raise UserError(f"{workdir} holds no checkpoint of a one-class method. Run an experiment into it first.")
+    if step is not None and step not in kept:
+        raise UserError(f"No run has a checkpoint at step {step}. Choose from: {', '.join(map(str, kept))}.")
+    tune_process()
+    evaluated = []
+    for run, steps in found:
+        if steps and step in (None, *steps):
+            evaluated.append(_evaluate(workdir, run, steps[-1] if step is None else step, viewpoints, data_dir))
+        else:
+            say(f"Passing over {run['dir']}, which has no such checkpoint.")
+    return evaluated
