@@ -111,6 +111,7 @@ KEYS = {
     "stage2.min_steps": Key(500, low=1),
     "stage2.pools": Key(256, low=8),
     "stage2.learning_rate": Key(0.1, low=1e-12),
+    "stage2.shrinkage": _share(0.0),
     "stage2.temperature": Key(1.0, low=1e-3),
     "eval.viewpoints": Key("fixed"),
     "eval.by_rai": Key(False),

@@ -61,10 +61,10 @@ class Confidence(nn.Module):
         }
 
 
-def _set_constants(variables: Variables, _: Variables, examples: Examples) -> Variables:
+def _set_constants(variables: Variables, _: Variables, examples: Examples, shrinkage: float) -> Variables:
     table = examples.inputs
     sample = table[:: -(-len(table) // 5000), :, : 1 + 20_000 // table[:, :, 0, 0].size].astype(np.float32)
-    mean, matrix = whitening(sample.reshape(-1, sample.shape[-1]))
+    mean, matrix = whitening(sample.reshape(-1, sample.shape[-1]), shrinkage)
     reference = np.asarray(unit((sample[:, 0].reshape(-1, len(mean)) - mean) @ matrix))
     spread = np.float32(median_squared_distance(reference) ** 0.5)
     return variables | {"constants": {"mean": mean, "whitening": matrix, "spread": spread}}
@@ -91,9 +91,9 @@ def matching_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature:
 
 
 @functools.lru_cache(maxsize=16)
-def _phase(train: Config, temperature: float) -> Phase:
+def _phase(train: Config, temperature: float, shrinkage: float) -> Phase:
     loss = functools.partial(matching_loss, temperature=temperature)
-    return Phase("stage II", Confidence(), _one_view_of_each, loss, train, _set_constants)
+    return Phase("stage II", Confidence(), _one_view_of_each, loss, train, functools.partial(_set_constants, shrinkage=shrinkage))
 
 
 def fit_estimator(table: np.ndarray, stage2: Config, train: Callable[[Phase, Examples], Variables]) -> Estimator:
@@ -104,5 +104,5 @@ def fit_estimator(table: np.ndarray, stage2: Config, train: Callable[[Phase, Exa
     steps = max(round(stage2.epochs * len(table) / pools), stage2.min_steps)
     settings = {"steps": steps, "batch_size": 2 * pools, "learning_rate": stage2.learning_rate, "snapshots": 1}
     schedule = freeze({f"train.{name}": value for name, value in settings.items()}).train
-    variables = train(_phase(schedule, stage2.temperature), Examples.of(table))
+    variables = train(_phase(schedule, stage2.temperature, stage2.shrinkage), Examples.of(table))
     return Estimator(variables["constants"]["whitening"] @ variables["params"]["weights"])

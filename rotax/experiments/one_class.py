@@ -123,7 +123,7 @@ def run_one_class(work: Work, cache: FeatureCache | None) -> None:
         work.metrics["rotation_accuracy"] = float(accuracy.mean())
     if "fixed" in scores:
         work.examples |= _heat_examples(model, problem, scores["fixed"])
-        if "test" in found:
+        if config.eval.by_rai and "test" in found:
             work.metrics |= _apart(scores["fixed"].normality, accuracy, problem.is_normal, found["test"].agnostic)
     if not (work.folder and work.stages.workdir):
         return

@@ -27,6 +27,9 @@ def _recipe_layers(chosen: Settings) -> list[Settings]:
         {f"stage1.{name}": value for name, value in layer.items() if name.startswith(_LEARNING)}
         for layer in recipe(first, budget, dataset)
     ]
+    if chosen["stage1.method"] == "pretrained":
+        # Most directions of such features are about the subject, and whitening them fully amplifies noise.
+        stage_one.append({"stage2.shrinkage": 0.8})
     if "flip" in chosen["stage2.transformations"]:
         stage_one.append({"stage1.augment.flip": False})  # The transformation under study must not be learnt away.
     return [*stage_one, *recipe(entry(chosen["method.name"]).recipes, budget, dataset)]

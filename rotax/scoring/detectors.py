@@ -28,11 +28,15 @@ def score_kde(fitted: Fitted, vectors: Array) -> Array:
     return log_sum_exp(2 * gamma * vectors, bank, jnp.zeros(len(bank))) / gamma
 
 
-def whitening(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and W such that (x - mean) @ W has unit covariance under Ledoit and Wolf's shrunk estimate."""
+def whitening(vectors: np.ndarray, shrinkage: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and W such that (x - mean) @ W has unit covariance under Ledoit and Wolf's shrunk estimate.
+
+    `shrinkage` moves that estimate further towards a sphere.
+    """
     from sklearn.covariance import ledoit_wolf
 
     variances, axes = np.linalg.eigh(ledoit_wolf(vectors.astype(np.float64))[0])
+    variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
     scales = np.maximum(variances, 1e-6 * variances.max() + 1e-12) ** -0.5
     return vectors.mean(axis=0, dtype=np.float32), ((axes * scales) @ axes.T).astype(np.float32)
 

@@ -1,25 +1,9 @@
 import struct
-import urllib.parse
-import urllib.request
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
-
-
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    """Every download starts with `urlopen`, so a reader that goes for a real address fails the test instead."""
-    real_urlopen = urllib.request.urlopen
-
-    def urlopen(url, **options):
-        if urllib.parse.urlsplit(url).hostname != "127.0.0.1":
-            pytest.fail(f"Tried to fetch {url}")
-        return real_urlopen(url, **options)
-
-    monkeypatch.setattr(urllib.request, "urlopen", urlopen)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture

@@ -1,0 +1,169 @@
+import csv
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.export
+import numpy as np
+import pytest
+
+import rotax
+from rotax.cli import main
+from rotax.pipeline.model import Model
+from tests.pictures import landscapes, stripes, textures, write_folder
+
+
+def run(*words):
+    main([str(word) for word in words])
+
+
+def rows(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def encoder(resnet_weights):
+    return ["--encoder", "resnet18", "--weights", resnet_weights, "--image-size", 32]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory, encoder):
+    home = tmp_path_factory.mktemp("fit")
+    run("fit", write_folder(home / "good", landscapes(40)), "--out", home / "model", *encoder)
+    return home / "model"
+
+
+def test_every_file_gets_a_row_and_names_stay_text(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_folder(tmp_path / "new", [*landscapes(2, seed=1), *stripes(1)]))
+    names = ["=1+1.png", 'a,"b".png', "<script>.png"]
+    for index, name in enumerate(names):
+        Path(f"{index:03}.png").rename(name)
+    Path("empty.jpg").touch()
+    before = contents(Path())
+    run("score", model, names[0], "empty.jpg", *names[1:], "--out", "../s.csv", "--report", "../r.html")
+    scored = rows(tmp_path / "s.csv")
+    assert [row["path"] for row in scored] == ["'=1+1.png", "empty.jpg", *names[1:]]
+    assert [row["verdict"] for row in scored] == ["normal", "", "normal", "anomalous"] and scored[1]["status"] != "ok"
+    np.testing.assert_allclose([float(scored[i]["p_value"]) for i in (0, 2, 3)], rotax.load(model).p_values(names))
+    page = (tmp_path / "r.html").read_text()
+    assert "&lt;script&gt;.png" in page and "<script>" not in page and contents(Path()) == before
+
+
+def test_a_folder_of_broken_files_still_gets_its_rows(model, tmp_path, capsys):
+    (tmp_path / "a.png").touch()
+    run("score", model, tmp_path, "--report", tmp_path / "r.html")
+    assert len(capsys.readouterr().out.splitlines()) == 2
+
+
+def test_patch_maps_show_the_defect_wherever_the_image_is_turned(tmp_path, encoder):
+    good = write_folder(tmp_path / "good", landscapes(20, side=64))
+    run(
+        "fit",
+        good,
+        "--out",
+        tmp_path / "m",
+        *encoder[:4],
+        "--image-size",
+        64,
+        "--method",
+        "patch",
+        "--invariance",
+        "quarter-turns",
+    )
+    flawed = landscapes(1, seed=1, side=64)
+    flawed[:, 8:20, 44:56] = stripes(1, side=12)
+    turned, fitted = np.rot90(flawed, 1, (1, 2)), rotax.load(tmp_path / "m").model_
+    row, column = np.unravel_index(fitted.heat_maps(fitted.score(turned), 64).argmax(), (64, 64))
+    assert row < 28 and column < 28
+    run(
+        "score",
+        tmp_path / "m",
+        write_folder(tmp_path / "new", turned),
+        "--out",
+        tmp_path / "s.csv",
+        "--report",
+        tmp_path / "r.html",
+    )
+    assert rows(tmp_path / "s.csv")[0]["verdict"] == "anomalous"
+
+
+def test_the_export_runs_as_the_manual_says_and_agrees_with_the_model(model, tmp_path, request, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("export", model, "--out", "parts.jaxexport")
+    exported, detector = jax.export.deserialize(bytearray(Path("parts.jaxexport").read_bytes())), rotax.load(model)
+    for images in (stripes(1), landscapes(5, seed=1)):
+        normality, p_values = exported.call(images)
+        np.testing.assert_allclose(normality, detector.score_samples(images), atol=1e-5)
+        np.testing.assert_allclose(p_values, detector.p_values(images), atol=1e-6)
+    shutil.copy(write_folder(tmp_path / "new", stripes(1)) / "000.png", "photo.jpg")
+    page = (request.config.rootpath / "docs" / "detector.md").read_text()
+    (example,) = (code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "deserialize" in code)
+    exec(example, namespace := {})
+    assert "import rotax" not in example and namespace["p_value"][0] <= 0.05
+
+
+def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(Model, "pure_normality", lambda _, images: images[:, 0, 0, 0] * 0.0)
+    with pytest.raises(SystemExit, match="1"):
+        run("export", model, "--out", tmp_path / "wrong")
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_audit_names_the_fixing_turn(tmp_path, encoder, capsys):
+    turns = [1, 2, 3, 1, 2, 3] + [0] * 54
+    folder = write_folder(tmp_path / "photos", [np.rot90(*pair) for pair in zip(landscapes(60), turns, strict=True)])
+    (folder / "zz.png").touch()
+    before = contents(folder)
+    run("audit", folder, "--out", tmp_path / "out", *encoder)
+    *audited, broken = rows(tmp_path / "out" / "audit.csv")
+    assert [int(row["fix_degrees"]) for row in audited] == [-90 * turn % 360 for turn in turns]
+    assert [row["verdict"] == "turned" for row in audited] == [turn > 0 for turn in turns] and broken["verdict"] == ""
+    advice = capsys.readouterr().out
+    assert (
+        "180 degrees: not safe" in advice and "Horizontal flip: safe" in advice and "Vertical flip: not safe" in advice
+    )
+    assert "turned by 270" in (tmp_path / "out" / "report.html").read_text() and contents(folder) == before
+
+    sideways = write_folder(tmp_path / "sideways", np.rot90(landscapes(3, seed=1), 1, (1, 2)))
+    run("audit", sideways, "--out", tmp_path / "out", "--reference", folder, *encoder)
+    assert [row["fix_degrees"] for row in rows(tmp_path / "out" / "audit.csv")] == ["270"] * 3
+
+
+def test_the_audit_calls_rotations_safe_where_there_is_no_up(tmp_path, encoder, capsys):
+    run("audit", write_folder(tmp_path / "photos", textures(60)), "--out", tmp_path / "out", *encoder)
+    assert "turned" not in {row["verdict"] for row in rows(tmp_path / "out" / "audit.csv")}
+    assert "270 degrees: safe" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["fit", "nowhere", "--out", "m"], "no file or folder"),
+        (["fit", "good", "--out", "good"], "is a folder"),
+        (["fit", "good", "--out", "good/000.png"], "never writes over"),
+        (["fit", "good", "--out", "m", "--method", "csi", "--encoder", "resnet18"], "its own network"),
+        (["fit", "good", "--out", "m", "--weights", "nothing"], "no weights file"),
+        (["score", "model", "good", "--out", "model"], "already an input"),
+        (["score", "good/000.png", "good"], "not a rotax model"),
+        (["audit", "good/000.png", "--out", "o"], "at least 20"),
+        (["evaluate", "good"], "no checkpoint"),
+        (["table", "nowhere"], "not a folder"),
+    ],
+)
+def test_mistakes_end_with_status_two(model, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(model.parent)
+    with pytest.raises(SystemExit, match="2"):
+        run(*words)
+    assert message in capsys.readouterr().err
+
+
+def test_help_imports_nothing_slow():
+    script = "import sys, rotax.cli; print({'jax', 'numpy', 'sklearn', 'matplotlib'} & set(sys.modules)); rotax.cli.main(['--version'])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"set()\nrotax {rotax.__version__}\n"

@@ -1,0 +1,203 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import rotax
+from rotax.cli import main
+from rotax.config import freeze
+from rotax.data import benchmarks
+from rotax.errors import UserError
+from rotax.experiments.problems import load_dataset, one_class_problem
+from rotax.pipeline.model import Model
+from rotax.scoring import extraction
+from tests.pictures import landscapes, stripes, write_folder
+
+ONE = {"data.classes": "4", "system.devices": 1}
+RAI = {"data.classes": "4", "system.devices": 4, "eval.viewpoints": "fixed,anchor"}
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def snapshot(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    """Drawing the page is slow, and `finished` covers it."""
+    monkeypatch.setattr("rotax.experiments.runner.write_report", lambda _: None)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """Trained on four devices into a relative path with spaces, and then moved."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(home)
+        (run,) = rotax.run_experiment("digits_rai:smoke", "my runs/a", RAI)
+    return shutil.move(home / "my runs" / "a", home / "moved here"), run
+
+
+def test_a_run_leaves_what_the_contract_says(finished):
+    workdir, run = finished
+    assert json.loads((workdir / "results.json").read_text()) == {"format": 1, "runs": [run]}
+    assert (run["task"], run["method"], run["normal_class"], run["rotation_aware"]) == (
+        "one_class",
+        "unicon",
+        "4",
+        True,
+    )
+    assert run["counts"] == {"train": 32, "test": 60} and run["subset"] and run["overrides"] == {}
+    assert [stage["name"] for stage in run["stages"]] == ["stage I", "stage II", "unicon"]
+
+    fixed = [row for row in rows(workdir / run["dir"] / "test_scores.csv") if row["viewpoint"] == "fixed"]
+    normality = [float(row["normality"]) for row in fixed]
+    assert roc_auc_score([int(row["is_normal"]) for row in fixed], normality) == run["metrics"]["auroc_fixed"]
+    detector = rotax.load(workdir / run["dir"] / "model.safetensors")
+    images = benchmarks.load("digits").test.images[[int(row["id"]) for row in fixed]]
+    np.testing.assert_allclose(detector.score_samples(images), normality, atol=1e-6)
+    with pytest.raises(UserError, match="no threshold"):
+        detector.predict(images)
+
+    train = [row for row in rows(workdir / run["dir"] / "transformations.csv") if row["split"] == "train"]
+    p = np.array([[float(row[f"p_{degrees}"]) for degrees in (0, 90, 180, 270)] for row in train])
+    assert [int(row["rai"]) for row in train] == list((p[:, 1:] >= p[:, :1]).any(axis=1))
+    assert np.mean([int(row["rai"]) for row in train]) == run["metrics"]["rai_fraction_train"]
+    assert "unicon + mask" in (workdir / "report.html").read_text()
+
+
+def test_evaluate_needs_no_settings_and_changes_nothing(finished, capsys):
+    workdir, run = finished
+    before = snapshot(workdir)
+    main(["evaluate", str(workdir), "--viewpoints", "fixed,random"])
+    (latest,) = json.loads(capsys.readouterr().out)["runs"]
+    assert latest["metrics"]["auroc_fixed"] == run["metrics"]["auroc_fixed"] and "auroc_random" in latest["metrics"]
+    main(["evaluate", str(workdir), "--step", "2"])
+    assert (latest["step"], json.loads(capsys.readouterr().out)["runs"][0]["step"]) == (4, 2)
+    with pytest.raises(SystemExit, match="2"):
+        main(["evaluate", str(workdir), "--step", "3"])
+    assert "Choose from: 2, 4" in capsys.readouterr().err and snapshot(workdir) == before
+    main(["table", str(workdir)])
+    assert f"{100 * run['metrics']['auroc_anchor']:.1f}" in capsys.readouterr().out
+
+
+def test_finished_work_is_skipped_stages_are_shared_and_nothing_is_overwritten(finished, tmp_path):
+    workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
+    before = snapshot(workdir / "stages") | snapshot(workdir / "runs")
+    assert rotax.run_experiment("digits_rai:smoke", workdir, RAI | {"system.devices": 2}) == [run]
+    (longer,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI | {"train.steps": 5})
+    assert longer["stages"][:2] == run["stages"][:2] and longer["stages"][2] != run["stages"][2]
+    assert longer["dir"] != run["dir"] and longer["overrides"] == {"train.steps": 5}
+    assert before.items() <= snapshot(workdir).items()
+
+
+def test_methods_that_differ_in_their_score_share_a_network(tmp_path):
+    (mgt,), (groc,) = (
+        rotax.run_experiment("digits_rai:smoke", tmp_path, ONE | {"method.name": name}) for name in ("mgt", "groc_ip")
+    )
+    assert mgt["stages"] == groc["stages"] and len(list((tmp_path / "stages").iterdir())) == 1
+
+
+def test_constant_scores_are_flagged(tmp_path, monkeypatch):
+    real = Model.score
+    monkeypatch.setattr(Model, "score", lambda *given: (it := real(*given))._replace(normality=0 * it.normality + 1))
+    (run,) = rotax.run_experiment("digits_rai:smoke", tmp_path, ONE | {"method.name": "ocsvm"})
+    assert "constant" in run["warnings"][0]
+
+
+def test_a_frozen_encoder_sees_each_image_once_for_all_classes(tmp_path, resnet_weights, monkeypatch):
+    for split, seed in (("train", 0), ("test", 1)):
+        write_folder(tmp_path / split / "fields", landscapes(10, seed))
+        write_folder(tmp_path / split / "stripes", stripes(10, seed))
+    encoded, real = [], extraction.map_chunks
+    monkeypatch.setattr(
+        extraction, "map_chunks", lambda run, images, *rest: encoded.append(len(images)) or real(run, images, *rest)
+    )
+    network = {"name": "resnet18", "weights": resnet_weights, "image_size": 32}
+    runs = rotax.run_experiment(
+        "cifar10_knn", tmp_path / "work", {"data": {"name": "folder", "dir": tmp_path}, "network": network}
+    )
+    assert sum(encoded) == 40 and all(run["outside_data"] and run["metrics"]["auroc_fixed"] > 0.95 for run in runs)
+
+
+def test_a_bad_class_is_refused_before_any_training(tmp_path):
+    with pytest.raises(UserError, match="Unknown class 'four'"):
+        rotax.run_experiment("digits_rai", tmp_path / "work", {"data.classes": "2,four"})
+    assert not (tmp_path / "work").exists()
+
+
+def test_holdout_never_touches_the_test_split():
+    whole, tuning = (load_dataset(freeze({"data.name": "digits", "data.holdout": flag})) for flag in (False, True))
+    assert sorted([*tuning.train.ids, *tuning.test.ids]) == list(whole.train.ids)
+    np.testing.assert_array_equal(tuning.test.images, whole.train.images[tuning.test.ids])
+
+
+def test_planted_images_are_turned_donors_and_the_truth_names_them():
+    dataset, config = benchmarks.load("digits"), freeze({"data.no_up_class": "7", "data.no_up_share": 0.25})
+    problem = one_class_problem(config, dataset, 4, 0)
+    assert problem.agnostic_train.mean() == pytest.approx(0.25, abs=0.01) and 7 not in problem.test.labels
+    assert problem.agnostic_test[problem.is_normal].mean() == pytest.approx(0.25, abs=0.01)
+    turns = set()
+    for image, image_id, planted in zip(problem.train.images, problem.train.ids, problem.agnostic_train, strict=True):
+        assert dataset.train.labels[image_id] == (7 if planted else 4)
+        turns.add(
+            (planted, [(np.rot90(dataset.train.images[image_id], k) == image).all() for k in range(4)].index(True))
+        )
+    assert turns == {(0, 0), (1, 0), (1, 1), (1, 2), (1, 3)}
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "metrics"),
+    [
+        (
+            "cifar10_correlation",
+            {"train.snapshots": 3, "eval.by_rai": True},
+            {"rotation_accuracy", "rai_fraction_test"},
+        ),
+        ("svhn_transformations", {}, {"rai_fraction_train", "rai_fraction_test"}),
+        ("tiny_imagenet_probe", {"data.classes": "all", "method.mask_source": "pnda"}, {"probe_accuracy"}),
+        (
+            "cifar10_planted",
+            {"seeds": 0, "data.no_up_class": "7", "method.mask_source": "truth"},
+            {"rai_precision", "rai_recall"},
+        ),
+    ],
+)
+def test_the_studies_run(tmp_path, config, settings, metrics):
+    (run,) = rotax.run_experiment(f"{config}:smoke", tmp_path, ONE | {"data.name": "digits"} | settings)
+    assert all(0 <= run["metrics"][name] <= 1 for name in metrics)
+    if config == "cifar10_correlation":
+        last = rows(tmp_path / run["dir"] / "trajectory.csv")[-1]
+        assert (last["step"], float(last["auroc"])) == ("4", run["metrics"]["auroc_fixed"])
+    if config == "svhn_transformations":
+        assert list(rows(tmp_path / run["dir"] / "transformations.csv")[0]) == [
+            "id",
+            "split",
+            "rai",
+            "p_none",
+            "p_vflip",
+        ]
+
+
+def test_training_on_patches_finds_a_defect(tmp_path):
+    good, flawed, masks = landscapes(12), landscapes(4, seed=1), np.zeros((4, 32, 32), np.uint8)
+    flawed[:, 4:12, 20:28], masks[:, 4:12, 20:28] = stripes(4, side=8), 255
+    for name, images in {"train/good": good[:8], "test/good": good[8:], "test/flaw": flawed}.items():
+        write_folder(tmp_path / "mvtec" / "tile" / name, images)
+    write_folder(tmp_path / "mvtec" / "tile" / "ground_truth" / "flaw", masks, "_mask.png")
+    settings = {
+        "data.dir": tmp_path,
+        "data.image_size": 32,
+        "patches.size": 8,
+        "patches.stride": 4,
+        "system.devices": 1,
+    }
+    (run,) = rotax.run_experiment("mvtec_rai:smoke", tmp_path / "work", settings | {"method.name": "rotnet"})
+    assert run["metrics"]["pixel_auroc"] > 0.9

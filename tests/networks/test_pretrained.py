@@ -1,0 +1,79 @@
+import huggingface_hub
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from rotax.errors import UserError
+from rotax.networks.pretrained import PRETRAINED, PretrainedEncoder, fitting_size, load_variables, weights_file
+
+
+def torch_resnet(torch, path, pixels):
+    functional = torch.nn.functional
+    tensors = {name: torch.tensor(value) for name, value in safetensors.numpy.load_file(path).items()}
+
+    def layer(x, conv, norm, stride):
+        kernel = tensors[f"{conv}.weight"]
+        statistics = (tensors[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias"))
+        return functional.batch_norm(functional.conv2d(x, kernel, None, stride, kernel.shape[2] // 2), *statistics)
+
+    x = functional.max_pool2d(layer(pixels, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for name in (f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)):
+        stride = 2 if f"{name}.downsample.0.weight" in tensors else 1
+        inner = layer(layer(x, f"{name}.conv1", f"{name}.bn1", stride).relu(), f"{name}.conv2", f"{name}.bn2", 1)
+        x = (inner + (layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride == 2 else x)).relu()
+    return {"features": x.mean((2, 3))}
+
+
+def torch_transformer(name, pixels):
+    model = pytest.importorskip("transformers").AutoModel.from_pretrained(PRETRAINED[name].repository)
+    tokens = model(pixels, **({"interpolate_pos_encoding": True} if name == "vit-base" else {})).last_hidden_state
+    return {"features": tokens[:, 0], "patches": tokens[:, 1:]}
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("resnet18", 128),
+        ("resnet18", 50),
+        ("dinov2-small", 224),
+        ("dinov2-small", 70),
+        ("vit-base", 224),
+        ("vit-base", 64),
+    ],
+)
+def test_features_match_pytorch(rng, name, size):
+    torch = pytest.importorskip("torch")
+    try:
+        path = weights_file(name)
+    except UserError:
+        pytest.skip(f"The weights of {name} are neither cached nor within reach.")
+    images, source = rng.random((1, size, size, 3), np.float32), PRETRAINED[name]
+    pixels = torch.tensor((images - source.mean) / source.std).float().permute(0, 3, 1, 2)
+    with torch.no_grad():
+        expected = torch_resnet(torch, path, pixels) if name == "resnet18" else torch_transformer(name, pixels)
+    ours = jax.jit(PretrainedEncoder(name).apply)(load_variables(name, size), images)
+    for output, reference in expected.items():
+        difference = np.ravel(ours[output]) - reference.numpy().ravel()
+        assert np.linalg.norm(difference) < 1e-3 * np.linalg.norm(reference.numpy())
+
+
+def test_with_no_network_the_message_says_what_to_fetch(monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(UserError, match=r"facebook/dinov2-small/resolve/main/model.safetensors.*--weights"):
+        weights_file("dinov2-small")
+
+
+def test_wrong_weights_are_refused(resnet_weights, tmp_path):
+    (tmp_path / "cut").write_bytes(resnet_weights.read_bytes()[:99_999])
+    for name, path in (("dinov2-small", resnet_weights), ("resnet18", tmp_path / "cut")):
+        with pytest.raises(UserError, match="does not hold the weights"):
+            load_variables(name, 56, str(path))
+
+
+def test_sizes_fit_the_patches():
+    assert [fitting_size("dinov2-small", size) for size in (0, 128, 8)] == [224, 126, 14]

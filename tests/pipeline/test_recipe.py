@@ -1,0 +1,82 @@
+import pytest
+
+from rotax.config import KEYS
+from rotax.errors import UserError
+from rotax.experiments.config_files import shipped_configs
+from rotax.experiments.runner import configure
+from rotax.main import parse_overrides
+from rotax.pipeline.recipe import overrides, resolve
+
+
+def test_a_method_brings_its_whole_recipe_under_the_flags():
+    _, unicon = configure("cifar10_rai", {})
+    _, csi = configure("configs/cifar10_rai.py", {"method.name": "csi", "train.batch_size": "64"})
+    assert (unicon.train.optimizer, unicon.train.epochs, unicon.train.learning_rate) == ("sgd", 2048, 0.01)
+    assert (csi.train.optimizer, csi.train.epochs, csi.train.learning_rate, csi.train.batch_size) == (
+        "lars",
+        1000,
+        1,
+        64,
+    )
+    assert csi.method.rotation_aware and csi.stage1 == unicon.stage1
+    assert overrides(unicon) == {} and overrides(csi) == {"train.batch_size": 64}
+
+
+def test_epochs_replace_a_budget_s_steps():
+    train = resolve({"budget": "cpu", "train.epochs": 3}).train
+    assert (train.epochs, train.steps) == (3, 0)
+
+
+def test_a_file_s_mask_gives_way_to_a_method_that_has_none():
+    assert not configure("cifar10_rai", {"method.name": "ocsvm"})[1].method.rotation_aware
+
+
+def test_a_flip_under_study_is_left_out_of_the_augmentations():
+    assert not resolve({"task": "transformations", "stage2.transformations": "hflip"}).stage1.augment.flip
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_shipped_configs_resolve(name):
+    assert configure(f"{name}:cpu", {})[1].budget == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"train.epoch": 3}, "Did you mean 'train.epochs'"),
+        ({"method.name": "cis"}, "Unknown method"),
+        ({"data.name": "cifar"}, "Unknown data set"),
+        ({"train.batch_size": "0"}, "at least 2"),
+        ({"train.batch_size": "2.5"}, "whole number"),
+        ({"train.epochs": "nan"}, "must be a number"),
+        ({"train.epochs": 0}, "above 0"),
+        ({"train.epochs": 1, "train.steps": 1}, "Set one"),
+        ({"seeds": "0,x"}, "seeds must be"),
+        ({"eval.viewpoints": "fixed,side"}, "Unknown viewpoint"),
+        ({"method.rotation_aware": "maybe"}, "True or False"),
+        ({"method.name": "ocsvm", "method.rotation_aware": True}, "no loss that could use"),
+        ({"method.name": "mgt", "score.detector": "kde"}, "score of its own"),
+        ({"method.name": "knn", "network.name": "resnet"}, "cannot use the network"),
+        ({"stage2.transformations": "vflip"}, "about rotations"),
+        ({"method.mask_source": "truth"}, "known labels"),
+    ],
+)
+def test_bad_settings_are_refused_with_the_reason(settings, message):
+    with pytest.raises(UserError, match=message):
+        configure("cifar10_rai", settings)
+
+
+def test_a_typo_in_a_config_file_is_refused(tmp_path):
+    (tmp_path / "mine.py").write_text("def get_config():\n    return {'train': {'epocs': 3}}")
+    with pytest.raises(UserError, match="epocs"):
+        configure(f"{tmp_path}/mine.py:cpu", {})
+
+
+def test_flags_keep_the_syntax_of_ml_collections():
+    words = ["--config.seeds=0,1", "--config.a.b", "3", "--config.c", "--noconfig.d"]
+    assert parse_overrides(words) == {"seeds": "0,1", "a.b": "3", "c": "True", "d": "False"}
+
+
+def test_the_manual_names_every_key(request):
+    page = (request.config.rootpath / "docs" / "configuration.md").read_text()
+    assert [name for name in KEYS if f"`{name.removeprefix('stage1.')}`" not in page and f"`{name}`" not in page] == []

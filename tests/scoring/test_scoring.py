@@ -1,0 +1,120 @@
+import io
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.special import logsumexp
+from sklearn.covariance import LedoitWolf
+from sklearn.svm import OneClassSVM
+
+from rotax.config import freeze
+from rotax.scoring import conformal, neighbours, patch_maps
+from rotax.scoring.detectors import feature_scorer
+from rotax.scoring.dirichlet import fit_dirichlet
+from rotax.scoring.duplicates import duplicate_groups, group_folds, thumbnail_vectors
+from tests.pictures import landscapes
+
+
+def unit_vectors(rng, *shape):
+    vectors = rng.standard_normal(shape, np.float32) + 0.5
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_chunked_search_equals_unchunked(rng, monkeypatch, count):
+    monkeypatch.setattr(neighbours, "BANK_BLOCK", 8)
+    queries, bank, offsets = unit_vectors(rng, 9, 5), unit_vectors(rng, 21, 5), rng.standard_normal(21, np.float32)
+    products = queries @ bank.T
+    np.testing.assert_allclose(
+        neighbours.nearest(queries, bank, count), np.sort(products)[:, -count:].mean(1), atol=1e-6
+    )
+    np.testing.assert_allclose(
+        neighbours.log_sum_exp(queries, bank, offsets), logsumexp(products + offsets, 1), atol=1e-5
+    )
+
+
+def test_search_memory_does_not_grow_with_the_bank():
+    def scratch_bytes(rows):
+        shapes = (jax.ShapeDtypeStruct((size, 128), np.float32) for size in (64, rows))
+        return (
+            jax.jit(lambda q, b: neighbours.nearest(q, b, 2))
+            .lower(*shapes)
+            .compile()
+            .memory_analysis()
+            .temp_size_in_bytes
+        )
+
+    assert scratch_bytes(50_000) < 1.2 * scratch_bytes(5000) < 2**23
+
+
+def naive_score(name, bank, queries):
+    gamma = 10 / (bank.shape[1] * bank.var())
+    if name == "knn":
+        return np.sort(queries @ bank.T)[:, -2:].mean(axis=1)
+    if name == "kde":
+        return np.log(np.exp(2 * gamma * queries.astype(float) @ bank.T).sum(axis=1)) / gamma
+    if name == "gaussian":
+        return -LedoitWolf().fit(bank).mahalanobis(queries)
+    return np.log(OneClassSVM(gamma=float(gamma)).fit(bank).score_samples(queries))
+
+
+@pytest.mark.parametrize("name", ["knn", "kde", "gaussian", "ocsvm"])
+def test_detectors_match_their_formulas_with_a_bank_for_each_view(rng, name):
+    bank, queries = unit_vectors(rng, 60, 2, 4), unit_vectors(rng, 7, 2, 4)
+    scorer = feature_scorer(freeze({"score.detector": name, "score.neighbours": 2}).score, "knn")
+    expected = np.mean([naive_score(name, bank[:, view], queries[:, view]) for view in range(2)], axis=0)
+    np.testing.assert_allclose(
+        scorer.score(scorer.fit({"features": 2 * bank}), {"features": 3 * queries}), expected, rtol=2e-3, atol=2e-3
+    )
+
+
+def test_the_dirichlet_fit_recovers_alpha(rng):
+    alpha = np.array([[5.0, 1.0, 0.3], [0.5, 2.0, 2.0]])
+    samples = np.stack([rng.dirichlet(row, 5000) for row in alpha], axis=1)
+    np.testing.assert_allclose(fit_dirichlet(np.log(samples)), alpha, rtol=0.06)
+
+
+@pytest.mark.parametrize(("count", "rate"), [(19, 0.05), (50, 0.05), (99, 0.01), (29, 0.1)])
+def test_the_threshold_agrees_with_the_p_values_and_keeps_the_rate(rng, count, rate):
+    assert conformal.images_needed(rate) <= count
+    rates = []
+    for _ in range(500):
+        calibration, fresh = np.sort(rng.integers(1000, size=count)), rng.integers(1000, size=200)
+        p_values = conformal.p_values(calibration, fresh)
+        np.testing.assert_allclose(p_values, (1 + (calibration <= fresh[:, None]).sum(axis=1)) / (count + 1))
+        np.testing.assert_array_equal(p_values <= rate, fresh < conformal.threshold(calibration, rate))
+        rates.append((p_values <= rate).mean())
+    assert 0.6 * rate < np.mean(rates) < 1.1 * rate
+
+
+def test_five_per_cent_needs_nineteen_images():
+    assert conformal.images_needed(0.05) == 19
+
+
+def resaved(image):
+    Image.fromarray(image).save(buffer := io.BytesIO(), "JPEG", quality=80)
+    return np.asarray(Image.open(buffer))
+
+
+def test_copies_are_grouped_and_look_alikes_are_not():
+    images = landscapes(40)
+    copies = [images[0], resaved(images[1]), np.roll(images[2], 1, axis=1), np.rot90(images[3])]
+    groups = duplicate_groups(thumbnail_vectors(np.concatenate([images, copies]), turns=4))
+    assert len(set(groups[:40])) == 40 and list(groups[40:]) == list(groups[:4])
+    folds = group_folds(groups, 5, 0)
+    assert (np.sum(folds, axis=0) == 1).all() and all((fold[40:] == fold[:4]).all() for fold in folds)
+    faint = (128 + (images - 128.0) / 10).astype(np.uint8)
+    assert duplicate_groups(thumbnail_vectors(faint)).max() == 39
+
+
+def test_patches_and_their_map_lie_where_they_were_cut(rng):
+    images = rng.random((2, 16, 16, 3), np.float32)
+    np.testing.assert_array_equal(patch_maps.grid_patches(images, 8, 4)[1, 2, 1], images[1, 8:, 4:12])
+    maps = np.zeros((1, 3, 3), np.float32)
+    maps[0, 2, 0] = 1
+    pixels = patch_maps.to_pixels(maps, 16, 8)[0]
+    assert pixels[12, 3] > 0.5 > 0.05 > pixels[3, 12]
+    np.testing.assert_allclose(patch_maps.to_pixels(np.ones((1, 3, 3)), 16), 1, rtol=1e-5)
+    assert patch_maps.image_score(jnp.arange(400.0).reshape(1, 20, 20)) == 1.5

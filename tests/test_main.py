@@ -1,0 +1,106 @@
+"""The command as a user runs it, in processes of its own."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import zipfile
+
+import numpy as np
+import pytest
+
+from rotax.pipeline.model_file import load_model
+
+COMMAND = [sys.executable, "-m", "rotax.main"]
+LONG_RUN = [
+    "--config=digits_rai:smoke",
+    "--config.data.classes=4",
+    "--config.method.name=rot",
+    "--config.train.steps=60",
+    "--config.train.optimizer=sgd",
+    "--config.train.snapshots=1",
+]
+SAVING_OFTEN = "--config.system.checkpoint_seconds=0"
+
+
+def start(workdir, *flags, devices=1):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "no_proxy": "127.0.0.1"}
+    command = [*COMMAND, *LONG_RUN, f"--workdir={workdir}", *flags]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment)
+
+
+def finish(process):
+    output, log = process.communicate(timeout=240)
+    assert process.returncode == 0, log
+    return output, log
+
+
+def wait_for(process, workdir, pattern):
+    while not any(workdir.glob(f"stages/*/checkpoints/{pattern}")):
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.002)
+
+
+def weights(workdir):
+    (run,) = json.loads((workdir / "results.json").read_text())["runs"]
+    return load_model(workdir / run["dir"] / "model.safetensors").variables["params"]["encoder"]["stem"]["kernel"]
+
+
+def two_hosts(workdir, *flags):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        cluster = ["--config.system.hosts=2", f"--config.system.coordinator=127.0.0.1:{probe.getsockname()[1]}"]
+    folders = (workdir, workdir.with_name("second"))
+    return [start(folders[index], *cluster, f"--config.system.host_index={index}", *flags) for index in range(2)]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("unbroken")
+    output, log = finish(start(workdir))
+    assert "AUROC, fixed viewpoint" in output and "| rot " in output and "60 steps" in log
+    return weights(workdir)
+
+
+def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, unbroken):
+    process = start(tmp_path, SAVING_OFTEN)
+    wait_for(process, tmp_path, "[0-9]*[0-9]")
+    process.send_signal(signal.SIGTERM)
+    assert "same command" in process.communicate()[1] and process.returncode == 128 + signal.SIGTERM
+
+    process = start(tmp_path, SAVING_OFTEN)
+    wait_for(process, tmp_path, "*tmp*")
+    process.kill()
+    process.communicate()
+
+    assert "Resuming" in finish(start(tmp_path))[1]
+    np.testing.assert_array_equal(weights(tmp_path), unbroken)
+
+
+def test_two_hosts_give_one_host_s_result_and_the_first_writes_it(tmp_path, unbroken):
+    first, second = map(finish, two_hosts(tmp_path / "first"))
+    assert "on 2 device(s)" in first[1] and "AUROC" in first[0] and "AUROC" not in second[0]
+    assert not (tmp_path / "second").exists()
+    np.testing.assert_allclose(weights(tmp_path / "first"), unbroken, atol=1e-4)
+
+
+def test_one_host_resumes_after_the_other_is_killed(tmp_path, unbroken):
+    first, second = two_hosts(workdir := tmp_path / "first", SAVING_OFTEN)
+    wait_for(first, workdir, "[0-9]*[0-9]")
+    for process in (second, first):
+        process.kill()
+        process.communicate()
+    assert "Resuming" in finish(start(workdir))[1]
+    np.testing.assert_allclose(weights(workdir), unbroken, atol=1e-4)
+
+
+def test_the_wheel_ships_its_configs_and_mistakes_end_with_status_two(tmp_path, request):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", str(tmp_path)]
+    subprocess.run(build, cwd=request.config.rootpath, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
+    assert {"page.html", "page.css", "published.csv", "digits_rai.py"} <= {path.name for path in tmp_path.rglob("*")}
+    command = [*COMMAND, "--config=digits_rai", "--config.train.epoch=1"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 2 and "train.epochs" in result.stderr and "Traceback" not in result.stderr

@@ -1,0 +1,106 @@
+import dataclasses
+import errno
+import json
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+
+from rotax import progress
+from rotax.config import freeze
+from rotax.errors import RunError, UserError
+from rotax.training import checkpoints, devices, loop
+from rotax.training.journal import Journal
+from rotax.training.phase import Examples, Phase
+
+
+class Line(nn.Module):
+    @nn.compact
+    def __call__(self, inputs, training):
+        return {"y": nn.Dense(1)(inputs)}
+
+
+EXAMPLES = Examples.of(np.random.default_rng(0).standard_normal((16, 1, 3), np.float32))
+TRAIN = freeze({"train.steps": 12, "train.batch_size": 4, "train.snapshots": 3}).train
+PHASE = Phase(
+    "line", Line(), lambda row: (row.input, {}), lambda out, *_: {"loss": ((out["y"] - 1) ** 2).mean()}, TRAIN
+)
+
+
+def train(folder, phase=PHASE, count=1):
+    return loop.train(phase, EXAMPLES, 0, freeze({"system.devices": count}).system, Journal(folder, {"phase": "line"}))
+
+
+def test_a_stage_holds_checkpoints_events_and_a_falling_loss(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(loop, "LONG_SECONDS", 0)
+    train(tmp_path)
+    history = json.loads((tmp_path / "history.json").read_text())
+    assert history[-1]["step"] == 12 and history[-1]["loss"] < history[0]["loss"] / 2
+    assert checkpoints.saved_steps(tmp_path) == [4, 8, 12]
+    assert any(b"loss" in path.read_bytes() for path in (tmp_path / "events").iterdir())
+    log = capsys.readouterr().err
+    assert "4 source images (4 views)" in log and "compiling" in log and "6/12 steps" in log and "\r" not in log
+    assert "add :cpu" in log
+
+
+def test_a_failed_save_keeps_earlier_checkpoints_and_the_run_resumes_on_other_devices(tmp_path, monkeypatch):
+    real_save = ocp.CheckpointManager.save
+
+    def fills_up(manager, step, **options):
+        if step > 4:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real_save(manager, step, **options)
+
+    with monkeypatch.context() as patched, pytest.raises(RunError, match="No space left"):
+        patched.setattr(ocp.CheckpointManager, "save", fills_up)
+        train(tmp_path, count=4)
+    assert checkpoints.saved_steps(tmp_path) == [4]
+    # What a kill in mid-save leaves behind.
+    (tmp_path / "checkpoints" / "8.orbax-checkpoint-tmp" / "state").mkdir(parents=True)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), train(tmp_path, count=2), train(None))
+    assert [row["step"] for row in json.loads((tmp_path / "history.json").read_text())] == list(range(1, 13))
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    def breaks_halfway(outputs, labels, moment):
+        return {"loss": outputs["y"].mean() * jnp.where(moment.progress > 0.5, jnp.nan, 1)}
+
+    with pytest.raises(RunError, match=r"not finite.*train.learning_rate"):
+        train(tmp_path, dataclasses.replace(PHASE, loss=breaks_halfway))
+    assert checkpoints.saved_steps(tmp_path) == [4]
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(checkpoints.read(tmp_path, 4)[0]))
+
+
+def test_running_out_of_memory_names_the_setting(monkeypatch):
+    def exhausted(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+
+    monkeypatch.setattr(loop, "mapped_steps", lambda *_: exhausted)
+    with pytest.raises(RunError, match=r"lower train.batch_size"):
+        train(None)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    train(tmp_path)
+    (tmp_path / "checkpoints" / "12" / "state" / "manifest.ocdbt").write_bytes(b"")
+    with pytest.raises(UserError, match="12 is damaged"):
+        train(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"system.platform": "tpu"}, "running on a cpu"),
+        ({"system.platform": "gpu"}, "running on a cpu"),
+        ({"system.devices": 5}, "sees 4"),
+        ({"system.hosts": 2}, "system.coordinator"),
+        ({"system.hosts": 2, "system.coordinator": "127.0.0.1:0", "system.host_timeout": 1}, "did not all meet"),
+    ],
+)
+def test_missing_hardware_is_an_error(settings, message):
+    with pytest.raises(UserError, match=message):
+        devices.prepare(freeze(settings).system)

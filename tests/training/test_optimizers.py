@@ -1,0 +1,44 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from rotax.pipeline.recipe import resolve
+from rotax.training.batches import batch_rows
+from rotax.training.optimizers import build_optimizer, learning_rate
+
+
+def lars_direction(g, w, decay):
+    trust = 0.001 * np.linalg.norm(w) / (np.linalg.norm(g) + decay * np.linalg.norm(w) + 1e-8) if w.any() else 1
+    return trust * (g + decay * w)
+
+
+@pytest.mark.parametrize(("name", "direction"), [("lars", lars_direction), ("sgd", lambda g, w, decay: g + decay * w)])
+@pytest.mark.parametrize("scale", [0, 1])
+def test_updates_match_the_formula(rng, name, direction, scale):
+    optimizer = build_optimizer(resolve({"train.optimizer": name, "train.weight_decay": 0.1}).train)
+    weights, momentum = scale * rng.standard_normal((3, 2), np.float32), 0
+    state = optimizer.init(weights)
+    for gradient in rng.standard_normal((3, 3, 2), np.float32):
+        momentum = 0.9 * momentum + direction(gradient, weights, 0.1)
+        update, state = optimizer.update(gradient, state, weights)
+        np.testing.assert_allclose(update, -momentum, rtol=1e-4)
+        weights = weights - 0.3 * momentum
+
+
+@pytest.mark.parametrize("epoch", [0, 5, 10, 400, 1000])
+def test_csi_s_rate_follows_its_published_schedule(epoch):
+    expected = 0.1 + 0.09 * epoch if epoch <= 10 else 0.5 * (1 + np.cos(np.pi * (epoch - 10) / 1000))
+    assert learning_rate(resolve({"method.name": "csi"}).train, jnp.float32(epoch / 1000)) == pytest.approx(
+        expected, rel=1e-3
+    )
+
+
+def test_batches_are_cut_from_fresh_permutations():
+    rows = jax.jit(jax.vmap(lambda step, count: batch_rows(jax.random.key(0), step, 4, count), (0, None)))
+    for count in (4, 8, 20, 64, 68, 100):
+        first, second = np.asarray(rows(jnp.arange(50), jnp.int32(count)))[: count // 2].reshape(2, count)
+        assert sorted(first) == sorted(second) == list(range(count))
+        assert count == 4 or list(first) != list(second)
+    times_taken = np.bincount(np.asarray(rows(jnp.arange(3500), jnp.int32(7))).ravel())
+    assert np.abs(times_taken - 2000).max() < 150

@@ -1,0 +1,108 @@
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from rotax.methods.registry import build_method
+from rotax.networks.layers import Training, run_on_views
+from rotax.pipeline.recipe import resolve
+from rotax.training import devices
+from rotax.training.batches import batch_rows
+from rotax.training.loop import make_feed, mapped_steps
+from rotax.training.phase import Examples, Moment
+from rotax.training.step import initial_state, step_keys, train_step, views_of
+from tests.pictures import landscapes
+
+BATCH = 4
+# Plain SGD, since LARS and Adam would hide a gradient of the wrong scale. The network has dropout and a Winograd layer.
+CONFIG = resolve(
+    {"budget": "smoke", "method.name": "csi", "network.name": "wide_resnet", "network.dropout": 0.3},
+    {"network.width": 16, "network.stem": "cifar", "train.optimizer": "sgd", "train.momentum": 0},
+    {"train.weight_decay": 0, "train.schedule": "constant", "train.warmup": 0, "train.learning_rate": 0.5},
+)
+PHASE = build_method(CONFIG).phases[0]
+MASK = (np.random.default_rng(0).random((10, 4)) < 0.4) | (np.arange(4) == 0)
+FEED = make_feed(Examples.of(landscapes(10, side=12), MASK), total_steps=5, seed=3)
+
+
+@pytest.fixture(scope="module")
+def start():
+    return jax.device_get(jax.jit(initial_state, static_argnums=0)(PHASE, FEED.examples, FEED.seed))
+
+
+@pytest.fixture(scope="module")
+def reference(start):
+    """The step written out for one device, with no mapping and no collective."""
+
+    @jax.jit
+    def step(variables):
+        order_key, (view_key, dropout_key, batch_key, loss_key) = step_keys(FEED.seed, 0)
+        rows = batch_rows(order_key, jnp.int32(0), BATCH, jnp.int32(10))
+        examples = jax.tree.map(lambda column: jnp.asarray(column)[rows], FEED.examples)
+        views, labels = views_of(PHASE, examples, jax.random.split(view_key, BATCH), batch_key)
+
+        def loss(params):
+            training = Training(jax.random.split(dropout_key, BATCH * 8))
+            outputs, statistics = run_on_views(PHASE.network, variables | {"params": params}, views, training)
+            return PHASE.loss(outputs, labels, Moment(0.0, loss_key))["loss"], statistics
+
+        (value, statistics), gradients = jax.value_and_grad(loss, has_aux=True)(variables["params"])
+        return value, statistics | {"params": optax.tree.add_scale(variables["params"], -0.5, gradients)}
+
+    return jax.device_get(step(start.variables))
+
+
+def assert_same(loss, variables, reference):
+    np.testing.assert_allclose(loss, reference[0], rtol=1e-5)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), variables, reference[1])
+
+
+def test_the_reference_moves_the_weights_far_beyond_the_tolerance(start, reference):
+    assert (
+        np.abs(
+            reference[1]["params"]["encoder"]["stem"]["kernel"] - start.variables["params"]["encoder"]["stem"]["kernel"]
+        ).max()
+        > 3e-3
+    )
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_shard_map_matches_the_reference(start, reference, count):
+    mesh = devices.mesh_for(BATCH, resolve({"system.devices": count}).system)
+    state, means, _ = mapped_steps(PHASE, BATCH, mesh, jnp.float32)(
+        *devices.replicate((start, FEED), mesh), np.int32(1)
+    )
+    assert mesh.size == count
+    assert_same(means["loss"].compute(), state.variables, reference)
+
+
+def test_pmap_matches_the_reference(start, reference):
+    step = jax.pmap(functools.partial(train_step, PHASE, BATCH, "i", jnp.float32), "i")
+    state, terms = jax.device_get(step(*jax.tree.map(lambda leaf: np.stack([leaf] * 4), (start, FEED))))
+    assert_same(terms["loss"][3], jax.tree.map(lambda leaf: leaf[3], state.variables), reference)
+
+
+def test_bfloat16_keeps_parameters_and_losses_in_float32(start, reference):
+    state, terms = jax.jit(functools.partial(train_step, PHASE, BATCH, None, jnp.bfloat16))(start, FEED)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((state.variables, terms))} == {"float32"}
+    assert 0 < abs(terms["loss"] - reference[0]) < 0.05
+
+
+def test_classes_and_seeds_share_a_compilation_and_steps_move_no_data(start):
+    mesh = devices.mesh_for(BATCH, resolve({"system.devices": 1}).system)
+    steps = mapped_steps(dataclasses.replace(PHASE), BATCH, mesh, jnp.float32)
+    for feed in (FEED, make_feed(Examples.of(landscapes(13, side=12)), total_steps=9, seed=4)):
+        arguments = devices.replicate((start, feed, np.int32(2)), mesh)
+        with jax.transfer_guard("disallow"):
+            state = steps(*arguments)[0]
+        assert state.step == 2
+    assert steps._cache_size() == 1
+
+
+def test_the_most_devices_that_divide_the_batch_are_used(capsys):
+    assert devices.mesh_for(6, CONFIG.system).size == 3
+    assert "3 of 4 devices" in capsys.readouterr().err
