@@ -9,13 +9,13 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from rotax.errors import UserError, unknown
 
-Config = FrozenConfigDict
+Config: TypeAlias = FrozenConfigDict
 Settings = dict[str, Any]  # Dotted keys, such as {"train.epochs": 10}.
 
 BUDGETS = ("paper", "fast", "cpu", "smoke")
@@ -52,6 +52,7 @@ _LEARNING = {
     "network.initialiser": _one_of("uniform", "he_fan_in", "he_fan_out"),
     "network.dropout": Key(0.0, high=0.99),
     "network.head_layers": Key(1),
+    "network.latent": Key(0),
     "network.image_size": Key(0, high=1024),
     "network.weights": Key(""),
     "augment.flip": Key(True),

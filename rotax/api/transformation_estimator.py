@@ -105,7 +105,9 @@ def fit_source(
     check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
 
     def fit(table: np.ndarray) -> Estimator:
-        return fit_estimator(table, config.stage2, lambda *task: train(*task, seed, config.system, Journal(None, {})))
+        return fit_estimator(
+            table, config.stage2, lambda phase, rows: train(phase, rows, seed, config.system, Journal(None, {}))
+        )
 
     return rows, cross_fit(rows.values, fit, seed)
 

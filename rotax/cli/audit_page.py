@@ -17,7 +17,7 @@ SIDE = 104
 def headline(found: Audit) -> str:
     turned = f"{(found.verdicts == 'turned').sum():,} of {len(found.verdicts):,} images look turned."
     if all(advice.safe for advice in found.advice[:2]):
-        return f'{turned} The set has no consistent "up": it already contains its rotations, so they are safe as augmentation.'
+        return f'{turned} The set has no consistent "up": rotations are safe as augmentation.'
     return turned
 
 

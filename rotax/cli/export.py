@@ -30,6 +30,4 @@ def run(arguments: argparse.Namespace) -> None:
     difference = export.check(content, model)
     write_bytes(arguments.out, content)
     size = model.image_size
-    print(
-        f"{arguments.out}: uint8 [batch, {size}, {size}, 3] -> (normality, p_value), within {difference:.1g} of the model"
-    )
+    print(f"{arguments.out}: uint8 [batch, {size}, {size}, 3] -> (normality, p_value), off by {difference:.1g}")

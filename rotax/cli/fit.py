@@ -56,5 +56,6 @@ def run(arguments: argparse.Namespace) -> None:
     detector.save(arguments.out)
     print(
         f"{arguments.out}: {arguments.method}, {len(source) - len(detector.skipped_)} images used, "
-        f"{len(detector.skipped_)} skipped, threshold {detector.threshold_:.4g} for {100 * detector.false_alarm_rate:g}% false alarms"
+        f"{len(detector.skipped_)} skipped, threshold {detector.threshold_:.4g} "
+        f"for {100 * detector.false_alarm_rate:g}% false alarms"
     )

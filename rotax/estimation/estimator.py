@@ -93,7 +93,9 @@ def matching_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature:
 @functools.lru_cache(maxsize=16)
 def _phase(train: Config, temperature: float, shrinkage: float) -> Phase:
     loss = functools.partial(matching_loss, temperature=temperature)
-    return Phase("stage II", Confidence(), _one_view_of_each, loss, train, functools.partial(_set_constants, shrinkage=shrinkage))
+    return Phase(
+        "stage II", Confidence(), _one_view_of_each, loss, train, functools.partial(_set_constants, shrinkage=shrinkage)
+    )
 
 
 def fit_estimator(table: np.ndarray, stage2: Config, train: Callable[[Phase, Examples], Variables]) -> Estimator:

@@ -83,7 +83,7 @@ def _trajectory(work: Work, folder: Path, workdir: Path) -> None:
     stage, problem, rows = workdir / work.stages.used[-1]["dir"], work.problem, []
     for step in sorted(snapshot_steps(work.config.train, checkpoints.saved_steps(stage)[-1])):
         model = model_at(work.config, problem, stage, step)
-        accuracy = float(np.mean(_rotation_accuracy(model, problem)))
+        accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
         rows.append((step, accuracy, auroc(problem.is_normal, score_viewpoint(model, problem, "fixed").normality)))
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], rows)
     if (columns := np.array(rows)[:, 1:].T).std(axis=1).all():

@@ -15,7 +15,7 @@ def _estimates(work: Work, inputs: np.ndarray) -> dict[str, Estimate]:
     """For the training inputs and, where they are images like them, the normal test images."""
     config, problem = work.config, work.problem
     if config.method.mask_source == "truth":
-        estimates = {"train": Estimate.all_or_nothing(problem.agnostic_train == 1)}
+        estimates = {"train": Estimate.all_or_nothing(np.asarray(problem.agnostic_train) == 1)}
         if problem.agnostic_test is not None:
             estimates["test"] = Estimate.all_or_nothing(problem.agnostic_test[problem.is_normal] == 1)
         return estimates

@@ -69,7 +69,7 @@ def _planted(split: Split, normal: int, donor: int, share: float, seed: int) -> 
         raise UserError(f"data.no_up_class has {len(donors)} images, and {count} are needed. Lower data.no_up_share.")
     images, labels = split.images.copy(), split.labels.copy()
     for row in donors[:count]:
-        images[row], labels[row] = np.rot90(split.images[row], rng.integers(4)), normal
+        images[row], labels[row] = np.rot90(split.images[row], int(rng.integers(4))), normal
     kept = ~np.isin(np.arange(len(split)), np.concatenate([own[:count], donors[count:]]))
     return dataclasses.replace(split, images=images, labels=labels).take(kept)
 

@@ -37,13 +37,9 @@ def configure(spec: str, overrides: Mapping[str, Any]) -> tuple[str, Config]:
     name, from_file = read_config(spec)
     flags: Settings = {key: checked(key, value) for key, value in flatten(overrides).items()}
     # The file's mask belongs to the file's method. One that is asked for by a flag is refused instead.
-    if (
-        "method.name" in flags
-        and not entry(flags["method.name"]).takes_mask
-        and from_file.pop("method.rotation_aware", 0)
-    ):
-        if "method.rotation_aware" not in flags:
-            say(f"{flags['method.name']} has no use for the rotation mask of {name}, and runs without it.")
+    maskless = "method.name" in flags and not entry(flags["method.name"]).takes_mask
+    if maskless and "method.rotation_aware" not in flags and from_file.pop("method.rotation_aware", False):
+        say(f"{flags['method.name']} has no use for the rotation mask of {name}, and runs without it.")
     chosen = from_file | flags
     benchmarks.check_name(chosen.get("data.name", "cifar10"))
     paths = {key: str(Path(chosen[key]).expanduser().absolute()) for key in _PATHS if chosen.get(key)}

@@ -8,7 +8,7 @@ _SHORT_TRAINING: Settings = {
     "network.initialiser": "uniform",
     "network.head_layers": 1,
     "train.optimizer": "muon",
-    "train.learning_rate": 0.01,
+    "train.learning_rate": 0.02,
     "train.momentum": 0.9,
     "train.weight_decay": 0.1,
     "train.schedule": "linear",
@@ -27,7 +27,8 @@ SHARED: Recipes = {
     | {
         "data.max_test": 2000,
         "augment.min_area": 0.4,
-        "score.views": 0,
+        "score.views": 2,
+        "score.crop_area": 0.8,
         "stage2.views": 0,
         "patches.count": 8192,
         "patches.stride": 8,

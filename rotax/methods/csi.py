@@ -21,8 +21,8 @@ from rotax.training.phase import Labels, Moment, Phase, Terms
 RECIPES: Recipes = {
     "paper": simclr.LARS | {"train.batch_size": 128},
     "fast": {"train.epochs": 100, "train.batch_size": 64},
-    "cpu": {"train.steps": 800, "train.batch_size": 16},
-    "cpu/digits": {"train.steps": 150},
+    "cpu": {"train.steps": 800, "train.batch_size": 16, "train.temperature": 0.2},
+    "cpu/digits": {"train.steps": 100},
 }
 SMALLEST_LOGIT_SCALE = 0.1  # A barely trained network's mean logit can be zero or negative.
 

@@ -17,7 +17,7 @@ from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 from rotax.transforms.sets import flipped_anchors
 
-_CPU = {"train.steps": 600, "train.batch_size": 128}
+_CPU = {"train.steps": 500, "train.batch_size": 128}
 ADAM = {"network.depth": 1, "train.optimizer": "adam", "train.learning_rate": 1e-3, "train.schedule": "constant"}
 RECIPES: Recipes = {
     "paper": mgt.WIDE_RESNET
@@ -25,7 +25,7 @@ RECIPES: Recipes = {
     | {"network.initialiser": "he_fan_in", "train.epochs": 216, "train.weight_decay": 5e-4},
     "paper/cats_vs_dogs": {"network.width": 128, "network.depth": 2},
     "fast": {"train.epochs": 22},
-    "cpu": _CPU | {"score.max_fit": 500},
+    "cpu": _CPU | {"score.max_fit": 300},
     "cpu/digits": {"train.steps": 150},
 }
 GT_RECIPES = extend(

@@ -10,13 +10,15 @@ from rotax.config import Config
 from rotax.methods import mgt
 from rotax.methods.losses import squared_distances
 from rotax.methods.method import Method, extend
-from rotax.networks.layers import Outputs, Training
+from rotax.networks.layers import Outputs, Training, linear
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Labels, Moment, Terms
 from rotax.transforms.sets import TransformationSet, anchors
 
-LIKELIHOOD_RECIPES = extend(mgt.RECIPES, cpu={"train.likelihood_weight": 0.01})
+# A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
+_SHORT = {"network.latent": 10, "train.likelihood_weight": 0.003}
+LIKELIHOOD_RECIPES = extend(mgt.RECIPES, fast=_SHORT, cpu=_SHORT)
 
 
 def conformity(similarities: Array, transformations: TransformationSet) -> Array:
@@ -35,11 +37,14 @@ class Gaussians(nn.Module):
     """Features [N, D] -> [N, 2, labels]: Equation (5)'s log-likelihood, without and with the bias b."""
 
     labels: int
+    latent: int = 0  # If not 0, the Gaussians live in a linear image of the features, of this many dimensions.
 
     @nn.compact
     def __call__(self, features: Array, training: Training | None = None) -> Array:
+        features = linear(features, self.latent, "latent") if self.latent else features
         width = features.shape[-1]
-        means = self.param("means", nn.initializers.normal(width**-0.5), (self.labels, width))
+        # Means close together would make confident features overshoot them, and so score as less normal.
+        means = self.param("means", nn.initializers.orthogonal(8), (self.labels, width))
         # log sigma enters the logit D times over, and would diverge at a rate that suits the other parameters.
         log_sigma = self.param("scaled_log_sigma", nn.initializers.zeros, (1, self.labels)) * 4 / width
         similarity = -squared_distances(features, means) / (2 * jnp.exp(2 * log_sigma)) - width * log_sigma
@@ -63,5 +68,7 @@ def build_likelihood(config: Config) -> Method:
         return conformity(features["logits"][:, :, 0], transformations)
 
     loss = functools.partial(likelihood_loss, nu=config.train.likelihood_weight)
-    phase = mgt.classifier(config, transformations, "groc_cl", Gaussians(sum(transformations.sizes)), loss)
+    phase = mgt.classifier(
+        config, transformations, "groc_cl", Gaussians(sum(transformations.sizes), config.network.latent), loss
+    )
     return mgt.scored_under(transformations, phase, Scorer(score))

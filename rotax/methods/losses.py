@@ -10,7 +10,7 @@ from rotax.training.phase import Terms
 
 
 def log_contrast(projections: Array, temperature: float) -> Array:
-    """[A, A]: log q(b | a) = log softmax over b != a of u_a . u_b / tau, for projections [..., D]. Its diagonal is 0."""
+    """[A, A]: log q(b | a) = log softmax over b != a of u_a . u_b / tau, for projections [..., D]; 0 at b = a."""
     embeddings = unit(projections.reshape(-1, projections.shape[-1]))
     others = ~jnp.eye(len(embeddings), dtype=bool)
     logits = embeddings @ embeddings.T / temperature

@@ -27,7 +27,7 @@ RECIPES: Recipes = {
     "paper": LARS | {"train.batch_size": 512},
     "fast": {"train.epochs": 100, "train.batch_size": 256},
     "cpu": {"train.steps": 400, "train.batch_size": 64, "train.temperature": 0.2},
-    "cpu/digits": {"train.steps": 100, "train.batch_size": 32},
+    "cpu/digits": {"train.steps": 60, "train.batch_size": 32},
 }
 
 

@@ -20,8 +20,14 @@ from rotax.training.phase import Labels, Moment, Phase, Terms
 RECIPES: Recipes = {
     "paper": {"train.epochs": 2048, "train.batch_size": 32, "train.learning_rate": 0.01, "train.weight_decay": 3e-4},
     "fast": {"train.epochs": 200, "train.batch_size": 64},
-    "cpu": {"train.steps": 800, "train.batch_size": 16},
-    "cpu/digits": {"train.steps": 150},
+    "cpu": {
+        "train.steps": 800,
+        "train.batch_size": 16,
+        "train.temperature": 0.2,
+        "score.views": 4,
+        "score.neighbours": 5,
+    },
+    "cpu/digits": {"train.steps": 100, "score.views": 2},
 }
 
 

@@ -17,7 +17,7 @@ from rotax.networks.layers import Conv, Outputs, Training, batch_norm, pool_glob
 from rotax.networks.resnet import ResNet
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 
-RECIPES = extend(unicon.RECIPES, cpu={"train.steps": 300}, smoke={"network.stages": 2})
+RECIPES = extend(unicon.RECIPES, cpu={"train.steps": 200}, smoke={"network.stages": 2})
 LEVELS = (
     (0.0, 1.0),
     (0.25, 0.75),
@@ -35,7 +35,8 @@ class Hierarchy(nn.Module):
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         if training is None:
             return self.encoder(images)
-        levels, projections = len(LEVELS[: self.encoder.stages]), []
+        levels = len(LEVELS[: self.encoder.stages])
+        projections: list[Array] = []
         by_level = images.reshape(-1, levels, 8, *images.shape[1:])
         for level in reversed(range(levels)):
             views = by_level[:, level].reshape(-1, *images.shape[1:])

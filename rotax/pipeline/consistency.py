@@ -25,7 +25,7 @@ def _method_conflicts(config: Config) -> Iterator[str]:
             f"{_able('takes_mask')}."
         )
     if config.score.detector != "own" and not entry.takes_detector:
-        yield f"{name} has a score of its own, so score.detector must be own. It can be chosen for {_able('takes_detector')}."
+        yield f"{name} has a score of its own. score.detector is for {_able('takes_detector')}."
     if config.network.name not in entry.networks:
         yield f"{name} cannot use the network {config.network.name}. Choose from: {', '.join(entry.networks)}."
     if build_method(config).phases and not (config.train.epochs or config.train.steps):
@@ -86,8 +86,6 @@ def check_image_size(config: Config, side: int) -> None:
     for network in (config.network, config.stage1.network) if estimates(config) else (config.network,):
         smallest = {"vit": network.patch, "lenet": 2**network.stages}.get(network.name, 8)
         if network.name not in ENCODERS and side < smallest:
-            raise UserError(
-                f"Images of {side} pixels are too small for {network.name}, which needs {smallest}. Raise the image size."
-            )
+            raise UserError(f"{network.name} needs images of {smallest} pixels, not {side}. Raise the image size.")
         if network.name == "vit" and network.width % max(network.width // 64, 1):
             raise UserError(f"A vit's width must divide among its heads. Use a multiple of 64, not {network.width}.")

@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
 
     @property
     def agnostic(self) -> np.ndarray:
-        return self.preserving[:, 1:].any(axis=1)
+        return self.preserving.sum(axis=1) > 1
 
     @classmethod
     def all_or_nothing(cls, agnostic: np.ndarray, probabilities: np.ndarray | None = None) -> "Estimate":

@@ -9,6 +9,10 @@ from rotax.networks.pretrained import fitting_size
 from rotax.pipeline.consistency import check_consistent
 
 _LEARNING = ("network.", "augment.", "train.")
+_SELECTION = (
+    *("task", "budget", "seeds", "data.name", "data.dir", "data.classes", "data.rai_labels", "eval.", "system."),
+    *("method.name", "method.rotation_aware", "stage2.transformations", "network.weights", "stage1.network.weights"),
+)
 _STAGE_ONE: dict[str, Recipes] = {
     "simclr": simclr.RECIPES,
     "supervised": supervised.RECIPES,
@@ -56,10 +60,7 @@ def overrides(config: Config) -> Settings:
     """How the config departs from its recipe, leaving out what only selects runs or hardware."""
     settings = flatten(config)
     plain = flatten(_with_fitting_sizes(freeze(*_recipe_layers(settings))))
-    selection = ("task", "budget", "seeds", "data.name", "data.dir", "data.classes", "data.rai_labels", "method.name",
-                 "method.rotation_aware", "stage2.transformations", "network.weights", "stage1.network.weights", "eval.",
-                 "system.")  # fmt: skip
-    return {name: value for name, value in settings.items() if value != plain[name] and not name.startswith(selection)}
+    return {name: value for name, value in settings.items() if value != plain[name] and not name.startswith(_SELECTION)}
 
 
 def stage_one_config(config: Config) -> Config:

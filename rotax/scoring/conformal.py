@@ -8,7 +8,7 @@ from jax import Array
 
 def p_values(calibration: np.ndarray | Array, normality: np.ndarray | Array) -> np.ndarray | Array:
     """(1 + #{calibration <= normality}) / (n + 1), for ascending calibration scores."""
-    return (1 + calibration.searchsorted(normality, side="right")) / (len(calibration) + 1)  # type: ignore[arg-type]
+    return (1 + calibration.searchsorted(normality, side="right")) / (len(calibration) + 1)
 
 
 def images_needed(false_alarm_rate: float) -> int:

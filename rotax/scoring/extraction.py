@@ -36,7 +36,6 @@ class Extractor:
     views: Callable[[Array, Array], Array] = single_view
     features: Callable[[Outputs], Features] = pooled_features
 
-    @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, variables: Variables, seed: Array, images: Array) -> Features:
         """uint8 [B, S, S, 3] -> features. Every image gets the same draws, so none depends on its batch.
 
@@ -45,6 +44,9 @@ class Extractor:
         views = jax.vmap(self.views, (None, 0))(jax.random.key(seed), to_float(images))
         outputs, _ = run_on_views(self.network, variables, views)
         return self.features(outputs) | {"descriptor": unit(outputs["features"][:, 0])}
+
+
+_compiled = jax.jit(Extractor.__call__, static_argnums=0)
 
 
 @functools.lru_cache(maxsize=64)
@@ -65,7 +67,7 @@ def extract(
     cache: FeatureCache | None = None,
 ) -> Features:
     """The features of any number of uint8 images. A cache is keyed by content, and serves one network and seed."""
-    run = functools.partial(extractor, jax.device_put(variables), np.uint32(seed))
+    run = functools.partial(_compiled, extractor, jax.device_put(variables), np.uint32(seed))
     size = _chunk_size(extractor, images.shape[1])
     if cache is None:
         return map_chunks(run, images, size, description)

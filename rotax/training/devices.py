@@ -15,7 +15,6 @@ import numpy as np
 import platformdirs
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
-from jax.typing import DTypeLike
 
 from rotax.config import Config
 from rotax.errors import RunError, UserError
@@ -117,10 +116,10 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)), tree)
 
 
-def compute_dtype(system: Config) -> DTypeLike:
+def compute_dtype(system: Config) -> type:
     if system.precision == "auto":
         return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
-    return jnp.dtype(system.precision).type
+    return {"float32": jnp.float32, "bfloat16": jnp.bfloat16}[system.precision]
 
 
 @contextlib.contextmanager

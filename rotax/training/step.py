@@ -24,8 +24,8 @@ class State(NamedTuple):
 class Feed(NamedTuple):
     """What differs between classes and seeds. All of it is traced, so they share one compilation."""
 
-    examples: Examples  # May be padded past `count`.
-    count: Array
+    examples: Examples  # May be padded past `size`.
+    size: Array
     total_steps: Array
     seed: Array
 
@@ -33,14 +33,15 @@ class Feed(NamedTuple):
 def views_of(phase: Phase, rows: Examples, keys: Array, batch_key: Array) -> tuple[Array, Labels]:
     inputs = jnp.asarray(rows.inputs)
     inputs = to_float(inputs) if inputs.dtype == jnp.uint8 else inputs.astype(jnp.float32)
-    return jax.vmap(lambda *row: phase.views(Example(*row, batch_key)))(inputs, rows.preserving, rows.labels, keys)
+    each = Example(inputs, jnp.asarray(rows.preserving), jnp.asarray(rows.labels), keys, batch_key)
+    return jax.vmap(phase.views, [Example(0, 0, 0, 0, None)])(each)  # type: ignore[arg-type]
 
 
 def initial_state(phase: Phase, rows: Examples, seed: Array) -> State:
     """Fresh variables for examples shaped like `rows`."""
     key = jax.random.fold_in(jax.random.key(seed), 0)
     views = views_of(phase, rows, jax.random.split(key, len(rows.inputs)), key)[0][0]
-    variables = phase.network.init(key, views, Training(jax.random.split(key, len(views))))
+    variables = dict(phase.network.init(key, views, Training(jax.random.split(key, len(views)))))
     return State(jnp.int32(0), variables, build_optimizer(phase.train).init(variables["params"]))
 
 
@@ -60,8 +61,11 @@ def train_step(
             return batch
         return batch.reshape(lax.axis_size(axis), -1, *batch.shape[1:])[lax.axis_index(axis)]
 
+    def whole(share: Any) -> Any:
+        return share if axis is None else lax.all_gather(share, axis, tiled=True)
+
     order_key, (view_key, dropout_key, batch_key, loss_key) = step_keys(feed.seed, state.step)
-    rows = mine(batch_rows(order_key, state.step, batch_size, feed.count))
+    rows = mine(batch_rows(order_key, state.step, batch_size, feed.size))
     examples = jax.tree.map(lambda column: column[rows], feed.examples)
     views, labels = views_of(phase, examples, mine(jax.random.split(view_key, batch_size)), batch_key)
     training = Training(mine(jax.random.split(dropout_key, batch_size * views.shape[1])), axis, dtype)
@@ -69,8 +73,7 @@ def train_step(
 
     def objective(params: Variables) -> tuple[Array, tuple[Terms, Variables]]:
         outputs, statistics = run_on_views(phase.network, state.variables | {"params": params}, views, training)
-        whole = (outputs, labels) if axis is None else lax.all_gather((outputs, labels), axis, tiled=True)
-        terms = phase.loss(*whole, Moment(progress, loss_key))
+        terms = phase.loss(whole(outputs), whole(labels), Moment(progress, loss_key))
         return terms["loss"], (terms, statistics)
 
     params = state.variables["params"]

@@ -1,0 +1,86 @@
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rotax.config import changed
+from rotax.errors import UserError
+from rotax.transforms import colour, geometry
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def config(benchmark_module):
+    """Two stages bring in a strided block, a shortcut, and enough channels for Winograd's method."""
+    return changed(benchmark_module("rotax_csi").csi_config("tiny", 2, "cpu"), network={"stages": 2, "grid": 8})
+
+
+def test_rotax_and_pytorch_agree_on_loss_gradients_and_update(torch, benchmark_module, config):
+    errors = benchmark_module("agreement").errors(changed(config, train={"weight_decay": 0.1}))
+    assert errors["loss_error"] < 1e-5
+    assert errors["gradient_error"] < 2e-3
+    assert errors["update_error"] < 2e-3
+
+
+def test_rotax_and_pytorch_agree_on_augmentation(torch, benchmark_module, rng):
+    theirs, image = benchmark_module("pytorch_csi"), rng.random((8, 8, 3), np.float32)
+    size, offset = np.float32([5, 6]), np.float32([1.5, -1])
+    expected = geometry.resample(
+        colour.shift_hsv(colour.scale_contrast(image, 1.3).clip(0, 1), -0.05, 1.2, 0.8), size, offset
+    )
+    batch = theirs.change_contrast(torch.tensor(image).permute(2, 0, 1)[None], torch.tensor(1.3))
+    batch = theirs.change_hsv(batch, *torch.tensor([-0.05, 1.2, 0.8]))
+    batch = theirs.crop(batch, *(torch.tensor(pair).flip(0)[None] for pair in (size, offset)))
+    np.testing.assert_allclose(batch[0].permute(1, 2, 0), expected, atol=1e-5)
+
+
+def test_the_pytorch_step_learns(torch, benchmark_module, config):
+    images = benchmark_module("rotax_csi").generated_images(2)
+    workload = benchmark_module("pytorch_csi").workload(changed(config, train={"learning_rate": 20}), images, "cpu")
+    assert workload.repeat(1) > workload.repeat(40) + 0.5
+
+
+def test_operations_are_counted_as_for_the_published_resnet(benchmark_module):
+    csi = benchmark_module("rotax_csi")
+    assert csi.operations_per_view(csi.csi_config("resnet18", None, "cpu")) == pytest.approx(6 * 0.555e9, rel=0.005)
+
+
+def test_speeds_are_compared_round_by_round(benchmark_module):
+    timing = benchmark_module("timing")
+    sides = {"rotax": [1, 2, 9], "pytorch": [3, 6, 4]}
+    figures = timing.compared({name: timing.Timing(it, 0, 0, None) for name, it in sides.items()}, "views", 8)
+    assert (figures["rotax_views_per_second"], figures["pytorch_views_per_second"]) == (4, 2)
+    assert figures["rotax_over_pytorch"] == 3
+
+
+@pytest.mark.parametrize("name", ["train_step", "encoding"])
+def test_missing_pytorch_is_explained(benchmark_module, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr(sys, "argv", [name])
+    with pytest.raises(UserError, match=r"needs torch.*--no-pytorch"):
+        benchmark_module(name).main()
+
+
+@pytest.mark.parametrize("name", ["precision", "scaling", "stage_two"])
+def test_the_other_scripts_import_and_offer_json(benchmark_module, monkeypatch, capsys, name):
+    monkeypatch.setattr(sys, "argv", [name, "--help"])
+    with pytest.raises(SystemExit):
+        benchmark_module(name).main()
+    assert "--json" in capsys.readouterr().out
+
+
+def test_pytorch_never_runs_on_other_hardware_than_jax(torch, benchmark_module):
+    with pytest.raises(UserError, match="JAX is on a tpu"):
+        benchmark_module("pytorch_networks").describe("tpu")

@@ -1,0 +1,138 @@
+"""Slurm's and Google Cloud's commands are stand-ins here, which log their arguments."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rotax.config import checked
+from rotax.experiments.results import read_runs
+from rotax.experiments.tables import render
+from rotax.main import parse_overrides
+
+LAUNCH = Path(__file__).parents[1] / "launch"
+JOB = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "13", "SLURM_JOB_NODELIST": "node[1-2]",
+       "SLURM_JOB_NUM_NODES": "2"}  # fmt: skip
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "bin").mkdir()
+        self.fake("srun", 'exec "$@"')
+        self.fake("scontrol", "printf 'node1\\nnode2\\n'")
+        self.fake("python", "")
+
+    def fake(self, name, body):
+        path = self.folder / "bin" / name
+        path.write_text(f'#!/usr/bin/env bash\necho "$*" >>"{self.folder}/{name}.log"\n{body}\n')
+        path.chmod(0o755)
+
+    def calls(self, name, containing=""):
+        log = self.folder / f"{name}.log"
+        return [line for line in log.read_text().splitlines() if containing in line] if log.exists() else []
+
+    def start(self, script, *arguments, **variables):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+        own = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "PYTHON": "", "CLASSES": "", "BUDGET": "", "PORT": ""}
+        return subprocess.Popen([LAUNCH / script, *arguments], cwd=self.folder, env=inherited | own | variables)
+
+    def run(self, script, *arguments, **variables):
+        return self.start(script, *arguments, **variables).wait(60)
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def settings(call):
+    """As rotax would read them, so that a wrong key or value fails."""
+    flags = parse_overrides([word for word in call.split() if word.startswith("--config.")])
+    return {key: checked(key, value) for key, value in flags.items()}
+
+
+def test_shellcheck():
+    shellcheck = shutil.which("shellcheck", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    subprocess.run([shellcheck, *LAUNCH.glob("*.sh")], check=True)
+
+
+@pytest.mark.parametrize("script", sorted(path.name for path in LAUNCH.glob("*.sh")))
+def test_no_arguments_give_the_usage(site, script, capfd):
+    assert site.run(script) == 2
+    assert "Usage:" in capfd.readouterr().err
+
+
+def test_concurrent_tasks_give_one_complete_table(site, tmp_path):
+    flags = ["--config.system.platform=cpu", "--config.system.devices=1", "--config.method.rotation_aware=False"]
+    job = JOB | {"PYTHON": sys.executable, "CLASSES": "2 7"}
+    tasks = [
+        site.start("slurm_array.sh", "digits_rai:smoke", "work", *flags, **job | {"SLURM_ARRAY_TASK_ID": task})
+        for task in "01"
+    ]
+    assert [task.wait(600) for task in tasks] == [0, 0]
+    runs = json.loads((tmp_path / "work" / "results.json").read_text())["runs"]
+    assert [(run["normal_class"], run["seed"]) for run in runs] == [("2", 0), ("7", 0)]
+    assert runs == read_runs(tmp_path / "work")
+    (row,) = [line for line in render(runs).splitlines() if line.startswith("| unicon")]
+    assert all(f"{100 * run['metrics']['auroc_fixed']:.1f}" in row for run in runs)
+
+
+def test_a_task_number_gives_the_class_and_seed(site):
+    assert site.run("slurm_array.sh", "cifar10_rai", "work", **JOB) == 0
+    assert settings(*site.calls("python")) == {"system.platform": "gpu", "data.classes": "3", "seeds": "1"}
+
+
+@pytest.mark.parametrize(("script", "job"), [("slurm_array.sh", "7_13"), ("slurm_multi_node.sh", "7")])
+@pytest.mark.parametrize(
+    ("ending", "status", "requeued"),
+    [("exit 143", 143, True), ("kill -TERM $PPID; exit 143", 143, False), ("exit 1", 1, False), ("", 0, False)],
+    ids=["warned", "cancelled", "failed", "finished"],
+)
+def test_only_a_warned_job_requeues_itself(site, script, job, ending, status, requeued):
+    site.fake("python", ending)
+    assert site.run(script, "cifar10_rai", "work", **JOB) == status
+    assert site.calls("scontrol", "requeue") == [f"requeue {job}"] * requeued
+
+
+def hosts(calls):
+    return [tuple(settings(it)[f"system.{key}"] for key in ("hosts", "host_index", "coordinator")) for it in calls]
+
+
+def test_each_node_gets_its_own_index(site):
+    site.fake("srun", 'for node in 0 1; do SLURM_PROCID=$node "$@"; done')
+    assert site.run("slurm_multi_node.sh", "cifar10_rai", "work", **JOB) == 0
+    assert hosts(site.calls("python")) == [(2, 0, "node1:20007"), (2, 1, "node1:20007")]
+
+
+def test_each_tpu_worker_gets_its_own_index(site):
+    site.fake("git", "")
+    site.fake("gcloud", '[[ $4 != describe ]] || echo "worker0;worker1"')
+    assert site.run("tpu_vm.sh", "name", "zone", "cifar10_rai", PORT="9") == 0
+    assert hosts(site.calls("gcloud", "rotax.main")) == [(2, 0, "worker0:9"), (2, 1, "worker0:9")]
+
+
+def test_measuring_refuses_a_cpu(site, tmp_path, capfd):
+    assert site.run("measure_accelerator.sh", "out", PYTHON=sys.executable) == 2
+    assert "no accelerator" in capfd.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("platform", "flags", "budget"), [("tpu", [], "fast"), ("cpu", ["--allow-cpu"], "cpu")])
+def test_measuring_stops_at_a_failure_and_resumes(site, tmp_path, platform, flags, budget):
+    site.fake("python", f"[[ $1 != *encoding.py ]] && echo {platform}")
+    assert site.run("measure_accelerator.sh", *flags, "out", CLASSES="ship") == 1
+    assert not site.calls("python", "rotax.main")
+    site.fake("python", f"echo {platform}")
+    assert site.run("measure_accelerator.sh", *flags, "out", CLASSES="ship") == 0
+    assert [len(site.calls("python", f"{name}.py")) for name in ("precision", "encoding")] == [1, 2]
+    assert all(Path(call.split()[0]).is_file() for call in site.calls("python", "--json"))
+    assert bool(site.calls("python", "--no-pytorch")) == (platform == "tpu")
+    assert [settings(call) for call in site.calls("python", f"cifar10_rai:{budget}")] == [
+        {"system.platform": platform, "data.classes": "ship", "method.rotation_aware": mask} for mask in (True, False)
+    ]
+    assert (tmp_path / "out" / "table.md").is_file()

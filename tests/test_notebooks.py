@@ -1,0 +1,58 @@
+import json
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    """Runs a notebook offline with `tmp_path / "work"` as its workdir, and returns what it printed and drew."""
+
+    def execute(name, devices=1, **parameters):
+        common = {"platform": "cpu", "dataset": "digits", "class": "4", "budget": "smoke", "workdir": tmp_path / "work"}
+        for key, value in (common | parameters).items():
+            monkeypatch.setenv(f"ROTAX_{key.upper()}", str(value))
+        monkeypatch.setenv("JAX_NUM_CPU_DEVICES", str(devices))
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+        monkeypatch.delenv("MPLBACKEND", raising=False)
+        notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+        nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+        nbformat.write(notebook, tmp_path / "executed.ipynb")
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        return "".join(it.get("text", "") for it in outputs), sum("image/png" in it.get("data", {}) for it in outputs)
+
+    return execute
+
+
+def test_notebooks_have_no_outputs_and_one_way_to_install():
+    notebooks = [nbformat.read(path, as_version=4) for path in NOTEBOOKS.glob("*.ipynb")]
+    code = [[cell for cell in notebook.cells if cell.cell_type == "code"] for notebook in notebooks]
+    assert not any(cell.outputs or cell.execution_count for cells in code for cell in cells)
+    assert len({cells[0].source for cells in code}) == 1
+
+
+def test_two_stage_method_on_eight_devices(execute, tmp_path):
+    printed, figures = execute("two_stage_method", devices=8)
+    assert "on 8 device(s)" in printed
+    assert printed.count("simclr: ") == 1, "Stage I is trained once, and then read from the workdir."
+    assert figures == 5
+    runs = json.loads((tmp_path / "work" / "results.json").read_text())["runs"]
+    assert sorted(run["rotation_aware"] for run in runs if "auroc_fixed" in run["metrics"]) == [False, True]
+
+
+def test_evaluate_checkpoint(execute):
+    printed, figures = execute("evaluate_checkpoint")
+    assert "/checkpoints/" in printed
+    assert figures == 2
+
+
+def test_your_own_images(execute, tmp_path, resnet_weights):
+    printed, figures = execute("your_own_images", encoder="resnet18", image_size=32, weights=resnet_weights)
+    assert "Scored 30 of 30 images" in printed
+    assert figures == 3
+    assert (tmp_path / "work" / "detector.rotax").is_file()
