@@ -68,7 +68,8 @@ def test_no_arguments_give_the_usage(site, script, capfd):
 
 
 def test_concurrent_tasks_give_one_complete_table(site, tmp_path):
-    flags = ["--config.system.platform=cpu", "--config.system.devices=1", "--config.method.rotation_aware=False"]
+    """With the method that compiles least, since tasks meet only in the files that they derive from all runs."""
+    flags = ["--config.system.platform=cpu", "--config.system.devices=1", "--config.method.name=ocsvm"]
     job = JOB | {"PYTHON": sys.executable, "CLASSES": "2 7"}
     tasks = [
         site.start("slurm_array.sh", "digits_rai:smoke", "work", *flags, **job | {"SLURM_ARRAY_TASK_ID": task})
@@ -78,7 +79,7 @@ def test_concurrent_tasks_give_one_complete_table(site, tmp_path):
     runs = json.loads((tmp_path / "work" / "results.json").read_text())["runs"]
     assert [(run["normal_class"], run["seed"]) for run in runs] == [("2", 0), ("7", 0)]
     assert runs == read_runs(tmp_path / "work")
-    (row,) = [line for line in render(runs).splitlines() if line.startswith("| unicon")]
+    (row,) = [line for line in render(runs).splitlines() if line.startswith("| ocsvm")]
     assert all(f"{100 * run['metrics']['auroc_fixed']:.1f}" in row for run in runs)
 
 

@@ -1,0 +1,61 @@
+"""Times a pretrained encoder in rotax and in PyTorch, from uint8 images on the host to features on the host.
+
+    python benchmarks/encoding.py [--encoder resnet18] [--json]
+
+Both use float32 and the same weights. The exit status is 1 if their features differ.
+"""
+
+import functools
+
+import jax
+import numpy as np
+import timing
+
+from rotax.config import ENCODERS
+from rotax.errors import RunError, exit_on_error
+from rotax.networks.pretrained import PRETRAINED, PretrainedEncoder, load_variables, weights_file
+from rotax.scoring.extraction import Extractor, extract
+
+TOLERANCES = {"cpu": 1e-3, "gpu": 2e-2}  # A GPU rounds the inputs of a float32 product to ten bits.
+
+
+def workload(name: str, images: np.ndarray) -> timing.Workload:
+    extractor, variables = Extractor(PretrainedEncoder(name)), jax.device_put(load_variables(name, images.shape[1]))
+    return timing.Workload(
+        lambda count: [extract(extractor, variables, 0, images) for _ in range(count)][-1]["features"]
+    )
+
+
+def main() -> None:
+    parser = timing.parser_for(__doc__, rounds=5, pytorch=True)
+    parser.add_argument("--encoder", choices=ENCODERS, default=ENCODERS[0])
+    parser.add_argument("--images", type=timing.positive, help="in each repetition (default: 32 on a CPU, else 1024)")
+    arguments = parser.parse_args()
+    if arguments.pytorch:
+        timing.require("torch", "transformers")
+    name, side = arguments.encoder, PRETRAINED[arguments.encoder].image_size
+    weights_file(name)  # Any download happens here, and not in a timed process.
+    figures = timing.in_fresh_process(timing.machine)
+    count = arguments.images or (32 if figures["platform"] == "cpu" else 1024)
+    figures |= {"encoder": name, "image_size": side, "images": count}
+    images = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
+    sides = {"rotax": functools.partial(workload, name, images)}
+    if arguments.pytorch:
+        import pytorch_encoders
+        import pytorch_networks
+
+        figures |= pytorch_networks.describe(figures["platform"])
+        sides["pytorch"] = functools.partial(pytorch_encoders.workload, name, images, figures["pytorch_device"])
+    timings = timing.alternate(sides, arguments.rounds)
+    figures |= timing.compared(timings, "images", count)
+    if arguments.pytorch:
+        error = timing.relative_error(timings["rotax"].result, timings["pytorch"].result)
+        figures |= {"feature_error": error, "agree": error <= TOLERANCES[figures["platform"]]}
+    timing.report(figures, arguments.json)
+    if not figures.get("agree", True):
+        raise RunError("rotax and PyTorch computed different features, so their speeds cannot be compared.")
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

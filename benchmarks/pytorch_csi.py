@@ -1,0 +1,134 @@
+"""A CSI step in PyTorch, which shares no arithmetic with rotax.
+
+The images stay on the device and are augmented there in batches. Convolutions are channels-last, the optimiser uses
+multi-tensor operations, and nothing waits for the device between steps.
+"""
+
+import math
+import types
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pytorch_networks import ResNet, device_peak, head
+from timing import Workload
+from torch import Tensor, nn
+
+from rotax.config import Config
+
+CROP_ATTEMPTS = 10
+
+
+def _uniform(low: float, high: float, *shape: int, like: Tensor) -> Tensor:
+    return low + (high - low) * torch.rand(shape, device=like.device)
+
+
+def _coins(probability: float, images: Tensor) -> Tensor:
+    return torch.rand((len(images), 1, 1, 1), device=images.device) < probability
+
+
+def change_contrast(images: Tensor, factor: Tensor) -> Tensor:
+    return torch.lerp(images.mean((2, 3), keepdim=True), images, factor).clamp_(0, 1)
+
+
+def change_hsv(images: Tensor, hue_turn: Tensor, saturation_factor: Tensor, value_factor: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    value = images.amax(1, keepdim=True)
+    saturation = (value - images.amin(1, keepdim=True)) / value.clamp_min(1e-8)
+    hue = torch.atan2(math.sqrt(3) * (green - blue), 2 * red - green - blue) / math.tau + hue_turn
+    saturation, value = (saturation * saturation_factor).clamp_(0, 1), (value * value_factor).clamp_(0, 1)
+    sector = (torch.arange(5, 0, -2, device=images.device).view(1, 3, 1, 1) + 6 * hue) % 6
+    return value - value * saturation * torch.minimum(sector, 4 - sector).clamp_(0, 1)
+
+
+def _jitter(images: Tensor, strength: float) -> Tensor:
+    """Contrast, then HSV. CSI draws their order for each batch, which costs the same and would compile twice."""
+    contrast, saturation, value, hue = _uniform(-strength, strength, 4, len(images), 1, 1, 1, like=images)
+    return change_hsv(change_contrast(images, 1 + contrast), hue / 4 * 255 / 360, 1 + saturation, 1 + value)
+
+
+def crop(images: Tensor, size: Tensor, offset: Tensor) -> Tensor:
+    """Stretches windows over the whole image. `size` and `offset` are [N, 2] pixels, in the order x, y."""
+    side = images.shape[2]
+    affine = torch.cat([torch.diag_embed(size / side), (2 * offset / side)[:, :, None]], dim=2)
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _random_crop(images: Tensor, min_area: float) -> Tensor:
+    count, side = len(images), images.shape[2]
+    area = _uniform(min_area, 1, count, CROP_ATTEMPTS, like=images)
+    ratio = _uniform(math.log(3 / 4), math.log(4 / 3), count, CROP_ATTEMPTS, like=images).exp()
+    sizes = (side * torch.stack([area * ratio, area / ratio], dim=2).sqrt()).round()
+    found, first = (sizes <= side).all(2).max(1)
+    size = torch.where(found[:, None], sizes.take_along_dim(first[:, None, None], dim=1)[:, 0], side)
+    slack = side - size
+    return crop(images, size, ((torch.rand_like(size) * (2 * slack + 1)).floor() - slack) / 2)
+
+
+def augment(images: Tensor, settings: Config) -> Tensor:
+    """[B, 3, S, S] in [0, 1] -> [B x 2 x 4, 3, S, S]: for each image, two copies at four rotations."""
+    copies = images.repeat_interleave(2, dim=0)
+    copies = torch.where(_coins(0.5 * settings.flip, copies), copies.flip(3), copies)
+    views = torch.stack([copies.rot90(quarters, (2, 3)) for quarters in range(4)], dim=1).flatten(0, 1)
+    views = torch.where(_coins(0.8, views), _jitter(views, settings.jitter), views)
+    grey = 0.299 * views[:, :1] + 0.587 * views[:, 1:2] + 0.114 * views[:, 2:]
+    return _random_crop(torch.where(_coins(settings.grey, views), grey, views), settings.min_area)
+
+
+class CSI(nn.Module):
+    """Views as `augment` orders them -> the loss."""
+
+    def __init__(self, config: Config, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.encoder, self.temperature, self.dtype = ResNet(config.network), config.train.temperature, dtype
+        self.projection = head(self.encoder.features, 128, config.network.head_layers)
+        self.rotation = head(self.encoder.features, 4, 0)
+
+    def forward(self, views: Tensor) -> Tensor:
+        with torch.autocast(views.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+            features = self.encoder(2 * views - 1).float()
+        embeddings, index = F.normalize(self.projection(features)), torch.arange(len(views), device=views.device)
+        logits = (embeddings @ embeddings.T / self.temperature).masked_fill(index[:, None] == index, -math.inf)
+        other_copy = index ^ 4
+        return F.cross_entropy(logits, other_copy) + F.cross_entropy(self.rotation(features), index % 4)
+
+
+class LARS:
+    def __init__(self, weights: Iterable[Tensor], train: Config) -> None:
+        self.weights, self.momentum, self.decay = list(weights), train.momentum, train.weight_decay
+        self.velocities = [torch.zeros_like(weight) for weight in self.weights]
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor], rate: float) -> None:
+        weight_norms, norms = (torch.stack(torch._foreach_norm(each)) for each in (self.weights, gradients))
+        trust = 0.001 * weight_norms / (norms + self.decay * weight_norms + 1e-8)
+        updates = torch._foreach_add(gradients, self.weights, alpha=self.decay)
+        torch._foreach_mul_(updates, torch.where((weight_norms > 0) & (norms > 0), trust, 1).unbind())
+        torch._foreach_mul_(self.velocities, self.momentum)
+        torch._foreach_add_(self.velocities, updates)
+        torch._foreach_add_(self.weights, self.velocities, alpha=-rate)
+
+
+def workload(config: Config, images: np.ndarray, device: str, compiled: bool = False) -> Workload:
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")  # As JAX does by default.
+    model = CSI(config, torch.bfloat16 if device == "cuda" else torch.float32)
+    model.to(device, memory_format=torch.channels_last)
+    optimizer = LARS(model.parameters(), config.train)
+    data = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous()
+    views_of, loss_of = (torch.compile(it) if compiled else it for it in (augment, model))
+    settings = types.SimpleNamespace(**config.augment)  # The compiler cannot trace through a ConfigDict.
+
+    def repeat(count: int) -> float:
+        for _ in range(count):
+            rows = torch.randperm(len(data), device=device)[: config.train.batch_size]
+            loss = loss_of(views_of(data[rows] / 255, settings))
+            # The warm-up's first rate, which rotax has hardly left when the benchmark ends.
+            optimizer.step(list(torch.autograd.grad(loss, optimizer.weights)), 0.1 * config.train.learning_rate)
+        return loss.item()
+
+    return Workload(repeat, device_peak)

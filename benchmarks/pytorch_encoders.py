@@ -1,0 +1,50 @@
+"""The pretrained encoders in PyTorch: the ViTs as transformers runs them, and ResNet-18 with its batch norms folded."""
+
+from collections.abc import Callable
+
+import numpy as np
+import safetensors.numpy
+import torch
+from pytorch_networks import ResNet, device_peak, from_flax
+from timing import Workload
+from torch import Tensor
+from transformers import Dinov2Config, Dinov2Model, ViTConfig, ViTModel
+
+from rotax.config import freeze
+from rotax.networks import conversion
+from rotax.networks.pretrained import PRETRAINED, weights_file
+
+BATCH_SIZES = {"cpu": 8, "cuda": 128}
+
+
+def _encoder(name: str, device: str) -> Callable[[Tensor], Tensor]:
+    path = weights_file(name)
+    if name == "resnet18":
+        resnet = ResNet(freeze({"network.stem": "imagenet"}).network).eval()
+        resnet.load_state_dict(from_flax(*conversion.resnet(safetensors.numpy.load_file(path), 0).values()))
+        resnet.fold_batch_norms()
+        return resnet.to(device, memory_format=torch.channels_last)
+    # rotax downloads the weights alone, so the shapes are given here.
+    if name == "dinov2-small":
+        shapes = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+        dinov2 = Dinov2Model.from_pretrained(path.parent, config=shapes).to(device)
+        return lambda pixels: dinov2(pixels).last_hidden_state[:, 0]
+    vit = ViTModel.from_pretrained(path.parent, config=ViTConfig(), add_pooling_layer=False).to(device)
+    return lambda pixels: vit(pixels).last_hidden_state[:, 0]
+
+
+def workload(name: str, images: np.ndarray, device: str) -> Workload:
+    torch.backends.cudnn.benchmark = True
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")  # As JAX does by default.
+    encode, source = _encoder(name, device), PRETRAINED[name]
+    mean, std = (torch.tensor(values, device=device).view(1, 3, 1, 1) for values in (source.mean, source.std))
+    batches = torch.from_numpy(images).permute(0, 3, 1, 2).split(BATCH_SIZES[device])
+
+    @torch.inference_mode()
+    def repeat(count: int) -> np.ndarray:
+        for _ in range(count):
+            features = torch.cat([encode((batch.to(device) / 255 - mean) / std) for batch in batches]).cpu()
+        return features.numpy()
+
+    return Workload(repeat, device_peak)

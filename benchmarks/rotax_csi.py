@@ -1,0 +1,94 @@
+"""rotax's CSI step on generated images, set up as the training loop sets it up."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from timing import Workload, positive
+
+from rotax.config import Config, flatten
+from rotax.methods.registry import build_method
+from rotax.networks.layers import Conv
+from rotax.pipeline.recipe import resolve
+from rotax.training import devices
+from rotax.training.loop import make_feed, mapped_steps
+from rotax.training.phase import Examples
+from rotax.training.step import State, initial_state
+
+SIDE, IMAGES, VIEWS = 32, 1024, 8
+TOTAL_STEPS = 40_000  # The published run on CIFAR-10. Only the learning rate depends on it.
+NETWORK_BUDGETS = {"resnet18": "paper", "narrow": "cpu", "tiny": "smoke"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--network",
+        choices=NETWORK_BUDGETS,
+        default="resnet18",
+        help="that of the paper (default), cpu or smoke budget",
+    )
+    parser.add_argument(
+        "--batch-size", type=positive, help="source images, of 8 views each (default: 16 on a CPU, else 128)"
+    )
+
+
+def csi_config(network: str, batch_size: int | None, platform: str) -> Config:
+    """The published recipe, LARS included, on the named network. Of several accelerators it takes one."""
+    shape = flatten(resolve({"method.name": "csi", "budget": NETWORK_BUDGETS[network]}).network, "network.")
+    batch_size = batch_size or (16 if platform == "cpu" else 128)
+    return resolve(
+        shape, {"method.name": "csi", "train.batch_size": batch_size, "system.devices": int(platform != "cpu")}
+    )
+
+
+def generated_images(count: int) -> np.ndarray:
+    """uint8 [count, 32, 32, 3]: coarse noise that is brighter at the top, so that the rotation can be learnt."""
+    rng = np.random.default_rng(0)
+    coarse = rng.integers(0, 128, (count, 4, 4, 3)).repeat(SIDE // 4, axis=1).repeat(SIDE // 4, axis=2)
+    return (coarse + rng.integers(0, 32, coarse.shape) + np.linspace(96, 0, SIDE)[:, None, None]).astype(np.uint8)
+
+
+def fresh_state(config: Config) -> State:
+    initialise = jax.jit(initial_state, static_argnums=0)
+    return jax.device_get(initialise(build_method(config).phases[0], Examples.of(generated_images(1)), np.uint32(0)))
+
+
+def trainer(config: Config) -> Callable[[int], tuple[State, float]]:
+    """A function that trains n steps further in one dispatch, and returns the state and their mean loss."""
+    devices.prepare(config.system)
+    batch_size = config.train.batch_size
+    mesh = devices.mesh_for(batch_size, config.system)
+    steps = mapped_steps(build_method(config).phases[0], batch_size, mesh, devices.compute_dtype(config.system))
+    examples = Examples.of(generated_images(max(IMAGES, batch_size)))
+    state, feed = devices.replicate((fresh_state(config), make_feed(examples, TOTAL_STEPS, 0)), mesh)
+
+    def advance(count: int) -> tuple[State, float]:
+        nonlocal state
+        state, means, _ = steps(state, feed, np.int32(count))
+        return state, float(devices.to_host(means)["loss"].compute())
+
+    return advance
+
+
+def workload(config: Config) -> Workload:
+    advance = trainer(config)
+    return Workload(lambda count: advance(count)[1])
+
+
+def operations_per_view(config: Config) -> int:
+    """Of direct convolutions and linear layers: a multiplication and an addition, once forward and twice backward."""
+    products = []
+
+    def count(call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
+        output = call(*arguments, **keywords)
+        if isinstance(context.module, Conv | nn.Dense) and context.method_name == "__call__":
+            products.append(output.size * context.module.variables["params"]["kernel"][..., 0].size)
+        return output
+
+    with nn.intercept_methods(count):
+        network = build_method(config).phases[0].network
+        jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, SIDE, SIDE, 3), np.float32))
+    return 6 * sum(products)

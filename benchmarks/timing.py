@@ -1,0 +1,185 @@
+"""How the benchmarks measure: each side in a process of its own, taking turns, so that noise falls on all alike."""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import multiprocessing
+import os
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rotax.errors import UserError
+from rotax.progress import say
+from rotax.training.devices import describe_hardware, tune_process
+
+Figures = dict[str, Any]
+SECONDS_PER_TURN = 2.0
+
+# The workers inherit these. They may share a GPU, and a cache on disk would hide the time that compiling takes.
+_WORKER_ENVIRONMENT = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "JAX_ENABLE_COMPILATION_CACHE": "false",
+    "TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1",
+}
+
+
+def jax_device_peak() -> int:
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+
+
+class Workload(NamedTuple):
+    repeat: Callable[[int], Any]  # Does the work that many times, waits for the device, and returns the last result.
+    device_peak: Callable[[], int] = jax_device_peak  # Bytes on an accelerator; 0 on a CPU.
+
+
+class Timing(NamedTuple):
+    seconds: list[float]  # Of one repetition, in each round.
+    compile_seconds: float  # How much longer the first repetition took.
+    peak_megabytes: float  # On the accelerator, or else what the process grew by after its imports, compiling included.
+    result: Any
+
+    def figures(self, name: str, unit: str, amount: float) -> Figures:
+        return {
+            f"{name}_{unit}_per_second": amount / statistics.median(self.seconds),
+            f"{name}_slowest_and_fastest": [amount / max(self.seconds), amount / min(self.seconds)],
+            f"{name}_compile_seconds": self.compile_seconds,
+            f"{name}_peak_megabytes": self.peak_megabytes,
+        }
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def parser_for(description: str | None, rounds: int = 0, pytorch: bool = False) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    if rounds:
+        parser.add_argument("--rounds", type=positive, default=rounds, help=f"timed turns (default {rounds})")
+    if pytorch:
+        parser.add_argument("--no-pytorch", dest="pytorch", action="store_false", help="measure rotax alone")
+    return parser
+
+
+def report(figures: Figures, as_json: bool) -> None:
+    def shown(value: Any) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(shown, value))
+        return format(value, ",.0f" if value >= 100 else ".3g") if isinstance(value, float) else str(value)
+
+    width = max(map(len, figures))
+    lines = (f"{name.replace('_', ' '):{width}}  {shown(value)}" for name, value in figures.items())
+    print(json.dumps(figures, indent=1) if as_json else "\n".join(lines))
+
+
+def require(*packages: str) -> None:
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        raise UserError(
+            f"The comparison needs {' and '.join(missing)}. "
+            'Run pip install ".[torch]" in the clone, or pass --no-pytorch.'
+        )
+
+
+def seconds_of(function: Callable[..., Any], *arguments: Any) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def relative_error(found: Any, reference: Any) -> float:
+    return float(np.linalg.norm(np.subtract(found, reference)) / np.linalg.norm(reference))
+
+
+def process_peak() -> int:
+    """Bytes. On Linux `ru_maxrss` starts from the parent's peak, and would hide a smaller child's."""
+    if (status := Path("/proc/self/status")).exists():
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _worker() -> ProcessPoolExecutor:
+    os.environ.update(_WORKER_ENVIRONMENT | dict(os.environ))
+    # PyTorch gets rotax's allocator settings too, since on a CPU they help any library.
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=tune_process)
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A TPU serves one process at a time, so the parent leaves all work on a device to its children."""
+    with _worker() as worker:
+        return worker.submit(function, *arguments).result()
+
+
+def machine() -> Figures:
+    return {"platform": jax.default_backend(), "hardware": describe_hardware(), "jax_version": jax.__version__}
+
+
+_workload: Workload  # A worker's own, like the next.
+_idle_bytes: int
+
+
+def _start(build: Callable[[], Workload]) -> None:
+    global _workload, _idle_bytes
+    _idle_bytes = process_peak()
+    _workload = build()
+
+
+def _turn(count: int) -> float:
+    return seconds_of(_workload.repeat, count) / count
+
+
+def _first_turn() -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = _workload.repeat(1)
+    return time.perf_counter() - started, result
+
+
+def _peak_megabytes() -> float:
+    return (_workload.device_peak() or process_peak() - _idle_bytes) / 1e6
+
+
+def alternate(sides: dict[str, Callable[[], Workload]], rounds: int) -> dict[str, Timing]:
+    """Times each side's workload. Only one works at any moment."""
+    with contextlib.ExitStack() as stack:
+        workers = {name: stack.enter_context(_worker()) for name in sides}
+
+        def ask(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+            return workers[name].submit(function, *arguments).result()
+
+        first, counts = {}, {}
+        for name, build in sides.items():
+            say(f"Warming up {name}.")
+            ask(name, _start, build)
+            first[name] = ask(name, _first_turn)
+            counts[name] = max(round(SECONDS_PER_TURN / ask(name, _turn, 1)), 1)
+        seconds: dict[str, list[float]] = {name: [] for name in sides}
+        for index in range(rounds):
+            say(f"Round {index + 1} of {rounds}.")
+            for name in sides:
+                seconds[name].append(ask(name, _turn, counts[name]))
+        return {
+            name: Timing(
+                seconds[name], max(took - statistics.median(seconds[name]), 0.0), ask(name, _peak_megabytes), result
+            )
+            for name, (took, result) in first.items()
+        }
+
+
+def compared(timings: dict[str, Timing], unit: str, amount: float) -> Figures:
+    """Each side's figures for `amount` units a repetition, and rotax's speed over the others', round by round."""
+    figures: Figures = {}
+    for name, timing in timings.items():
+        figures |= timing.figures(name, unit, amount)
+        if name != "rotax":
+            figures[f"rotax_over_{name}"] = float(np.median(np.divide(timing.seconds, timings["rotax"].seconds)))
+    return figures

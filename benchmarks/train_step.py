@@ -1,0 +1,82 @@
+"""Times a whole CSI step (augmentation, network, loss, LARS) in rotax and in PyTorch, on the device that JAX finds.
+
+    python benchmarks/train_step.py [--network narrow] [--json]
+
+Both use float32 on a CPU and bfloat16 on a GPU, where PyTorch also runs under torch.compile. The ceiling is the speed
+of a large matrix product. Shares of it count the operations of direct convolution; Winograd's method needs fewer, so
+a share can pass 1. The exit status is 1 if the two disagree on the loss, the gradients or the update.
+"""
+
+import argparse
+import functools
+
+import jax
+import numpy as np
+import rotax_csi
+import timing
+
+from rotax.config import Config
+from rotax.errors import RunError, exit_on_error
+from rotax.progress import say
+from rotax.training.devices import compute_dtype
+
+
+def ceiling(config: Config) -> float:
+    """Operations per second of the fastest of a few products. On a CPU numpy's BLAS competes too."""
+    on_cpu = jax.default_backend() == "cpu"
+    side = 2048 if on_cpu else 8192
+    matrix = np.random.default_rng(0).random((side, side), np.float32)
+    operands = [jax.device_put(matrix).astype(compute_dtype(config.system)), *([matrix] if on_cpu else [])]
+    seconds = [timing.seconds_of(lambda it: jax.block_until_ready(it @ it), it) for it in operands for _ in range(6)]
+    return 2 * side**3 / min(seconds)
+
+
+def survey(arguments: argparse.Namespace) -> tuple[Config, timing.Figures]:
+    """All that is measured before the sides take turns."""
+    figures = timing.machine()
+    config = rotax_csi.csi_config(arguments.network, arguments.batch_size, figures["platform"])
+    figures |= {
+        "network": arguments.network,
+        "width_depth_stages": [config.network.width, config.network.depth, config.network.stages],
+        "precision": np.dtype(compute_dtype(config.system)).name,
+        "views_per_step": config.train.batch_size * rotax_csi.VIEWS,
+        "gigaflop_per_view": rotax_csi.operations_per_view(config) / 1e9,
+        "ceiling_gigaflop_per_second": ceiling(config) / 1e9,
+    }
+    if arguments.pytorch:
+        import agreement
+        import pytorch_networks
+
+        figures |= pytorch_networks.describe(figures["platform"])
+        say("Comparing the loss, the gradients and the update.")
+        errors = agreement.errors(config)
+        figures |= errors | {"agree": all(errors[name] <= most for name, most in agreement.TOLERANCES.items())}
+    return config, figures
+
+
+def main() -> None:
+    parser = timing.parser_for(__doc__, rounds=5, pytorch=True)
+    rotax_csi.add_arguments(parser)
+    arguments = parser.parse_args()
+    if arguments.pytorch:
+        timing.require("torch")
+    config, figures = timing.in_fresh_process(survey, arguments)
+    sides = {"rotax": functools.partial(rotax_csi.workload, config)}
+    if arguments.pytorch:
+        import pytorch_csi
+
+        images = rotax_csi.generated_images(max(rotax_csi.IMAGES, config.train.batch_size))
+        sides["pytorch"] = functools.partial(pytorch_csi.workload, config, images, figures["pytorch_device"])
+        if figures["pytorch_device"] == "cuda":
+            sides["pytorch_compiled"] = functools.partial(sides["pytorch"], compiled=True)
+    figures |= timing.compared(timing.alternate(sides, arguments.rounds), "views", figures["views_per_step"])
+    most_views = figures["ceiling_gigaflop_per_second"] / figures["gigaflop_per_view"]
+    figures |= {f"{name}_share_of_ceiling": figures[f"{name}_views_per_second"] / most_views for name in sides}
+    timing.report(figures, arguments.json)
+    if not figures.get("agree", True):
+        raise RunError("rotax and PyTorch computed different steps, so their speeds cannot be compared.")
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Installs this clone's last commit on every worker of an existing Cloud TPU VM, and starts an experiment there.
+#
+#   launch/tpu_vm.sh NAME ZONE cifar10_rai [--config.KEY=VALUE ...]
+#
+# Run it where gcloud is signed in. The experiment outlives the connection, and the same command resumes it.
+set -euo pipefail
+
+if (($# < 3)); then
+  echo "Usage: launch/tpu_vm.sh NAME ZONE CONFIG[:BUDGET] [--config.KEY=VALUE ...]" >&2
+  exit 2
+fi
+name=$1 zone=$2 config=$3
+shift 3
+
+tpu() { gcloud compute tpus tpu-vm "$@" --zone="$zone"; }
+
+endpoints=$(tpu describe "$name" --format='value(networkEndpoints[].ipAddress)')
+IFS=';' read -ra addresses <<<"$endpoints"
+if ((${#addresses[@]} == 0)); then
+  echo "$name has no running worker. Start it with: gcloud compute tpus tpu-vm start $name --zone=$zone" >&2
+  exit 2
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+git -C "$(dirname "$0")/.." archive --prefix=rotax/ --output="$scratch/rotax.tar.gz" HEAD
+tpu scp "$scratch/rotax.tar.gz" "$name:" --worker=all
+# uv brings a Python of its own, since the image's may be older than 3.11.
+tpu ssh "$name" --worker=all --command='set -e
+  tar -xzf rotax.tar.gz && cd rotax
+  python3 -m pip install --quiet --upgrade --target=.uv uv
+  [ -d .venv ] || .uv/bin/uv venv --python=3.12
+  .uv/bin/uv pip install --quiet --editable . "jax[tpu]"'
+
+for worker in "${!addresses[@]}"; do
+  flags=$(printf ' %q' --config="$config" --config.system.platform=tpu "$@" --config.system.hosts="${#addresses[@]}" \
+    --config.system.host_index="$worker" --config.system.coordinator="${addresses[0]}:${PORT:-29400}")
+  tpu ssh "$name" --worker="$worker" \
+    --command="cd rotax; nohup .venv/bin/python -m rotax.main$flags >>rotax.log 2>&1 </dev/null &"
+done
+echo "Started. Results go to rotax/runs on one of the workers. To follow the log:"
+echo "  gcloud compute tpus tpu-vm ssh $name --zone=$zone --worker=all --command='tail -f rotax/rotax.log'"
