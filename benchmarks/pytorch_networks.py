@@ -13,7 +13,6 @@ from rotax.errors import UserError
 
 _STEM_SIZE_AND_STRIDE = {"cifar": (3, 1), "strided": (4, 2), "imagenet": (7, 2)}
 _PYTORCH_NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
-_HEADS = {"heads_0_1": "projection", "heads_1_1": "rotation"}  # Flax names these by their place in a tuple.
 
 
 def describe(platform: str) -> dict[str, str]:
@@ -91,7 +90,7 @@ def from_flax(*collections: Mapping[str, Any]) -> dict[str, Tensor]:
     for collection in collections:
         for path, array in flatten(collection).items():
             *modules, leaf = path.split(".")
-            name = ".".join([*(_HEADS.get(module, module) for module in modules), _PYTORCH_NAMES[leaf]])
+            name = ".".join([*modules, _PYTORCH_NAMES[leaf]])
             array = np.transpose(array, (3, 2, 0, 1) if array.ndim == 4 else None)
             tensors[name] = torch.tensor(np.ascontiguousarray(array))
     return tensors

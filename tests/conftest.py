@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import shutil
 import tempfile
@@ -10,6 +11,8 @@ import safetensors.numpy
 
 # Set before JAX is imported, and inherited by subprocesses. The tests are bound by compiling, not by running.
 os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"  # The older emitters compile twice as fast.
 
 
 def pytest_configure(config):
@@ -20,7 +23,10 @@ def pytest_configure(config):
 
     import jax
 
+    from rotax.scoring import extraction
+
     jax.config.update("jax_numpy_rank_promotion", "raise")
+    extraction.PIXELS_PER_CHUNK = 2**13  # Most tests score a few images, and a chunk is padded to its full size.
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +67,8 @@ def resnet_weights(tmp_path_factory):
             layer(f"{name}.conv2", f"{name}.bn2", width, width, 3)
             if inputs != width:
                 layer(f"{name}.downsample.0", f"{name}.downsample.1", inputs, width, 1)
+    # The stem's first filters pass each colour on, so that the features are not mere noise.
+    tensors["conv1.weight"][:6] = np.concatenate([np.eye(3), -np.eye(3)])[:, :, None, None] / 4
     path = tmp_path_factory.mktemp("weights") / "model.safetensors"
     safetensors.numpy.save_file(tensors, path)
     return path

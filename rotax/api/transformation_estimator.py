@@ -1,5 +1,6 @@
 """Stage II on your own images: how well does each transformation of an image fit the set?"""
 
+import functools
 import os
 from typing import Any, Self
 
@@ -13,9 +14,10 @@ from rotax.data.sources import ImageSource
 from rotax.errors import UserError, unknown
 from rotax.estimation.estimator import Estimator, fit_estimator
 from rotax.estimation.tables import feature_table
-from rotax.estimation.verdicts import MIN_IMAGES, Calibrated, cross_fit
+from rotax.estimation.verdicts import FOLDS, MIN_IMAGES, Calibrated, cross_fit
 from rotax.pipeline.masks import pretrained_encoder
 from rotax.pipeline.recipe import resolve
+from rotax.progress import say
 from rotax.scoring.extraction import FeatureCache
 from rotax.training.devices import tune_process
 from rotax.training.journal import Journal
@@ -80,7 +82,7 @@ def estimation_config(transformations: str, encoder: str, image_size: int | None
     network = {"name": encoder, "image_size": image_size or 0, "weights": os.fspath(weights or "")}
     stage2 = {"transformations": transformations, "views": 0, "epochs": 0, "min_steps": 300, "pools": 128}
     return resolve(
-        {"task": "transformations", "seeds": seed},
+        {"task": "transformations", "seeds": seed, "system.devices": 1},
         {f"stage1.network.{name}": value for name, value in network.items()},
         {f"stage2.{name}": value for name, value in stage2.items()},
     )
@@ -104,10 +106,11 @@ def fit_source(
     rows, seed = _encode(config, source, value_range, cache), parse_seeds(config.seeds)[0]
     check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
 
+    say(f"Fitting the estimator ({config.stage2.transformations}) on each of {FOLDS} folds.")
+    in_memory = functools.partial(train, seed=seed, system=config.system, journal=Journal(None, {}), quiet=True)
+
     def fit(table: np.ndarray) -> Estimator:
-        return fit_estimator(
-            table, config.stage2, lambda phase, rows: train(phase, rows, seed, config.system, Journal(None, {}))
-        )
+        return fit_estimator(table, config.stage2, in_memory)
 
     return rows, cross_fit(rows.values, fit, seed)
 

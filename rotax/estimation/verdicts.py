@@ -19,6 +19,7 @@ MIN_IMAGES = 20
 # The usual pose must be the majority's, or a sharp but meaningless score would explain a set with no "up" as well.
 MISPLACED_SHARES = (0.01, 0.45)
 CONFIDENT, FLAT = 0.6, 0.45
+MISS_COST = 1.5  # Overlooking a turned image is worse than showing the curator an upright one.
 SAFE_SHARE = 0.35
 
 
@@ -64,7 +65,7 @@ def judge(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     priors = np.exp([_log_prior(share, 4) for share in shares])
     prior = priors[np.log(probabilities @ priors.T).sum(axis=0).argmax()]
     best, top = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    turned = (best > 0) & (top >= CONFIDENT) & (top * prior[best] > probabilities[:, 0] * prior[0])
+    turned = (best > 0) & (top >= CONFIDENT) & (MISS_COST * top * prior[best] > probabilities[:, 0] * prior[0])
     upright = (best == 0) & (top >= CONFIDENT)
     verdicts = np.select([turned, upright, top < FLAT], ["turned", "upright", "orientation-free"], "unsure")
     return verdicts, best * turned

@@ -19,7 +19,7 @@ _NARROW: Settings = {"network.width": 32, "network.depth": 1, "network.stages": 
 
 SHARED: Recipes = {
     "paper/svhn": {"augment.shifts": False},
-    "paper/digits": {"augment.flip": False, "augment.shifts": False, "augment.min_area": 0.5, "score.crop_area": 0.8},
+    "paper/digits": {"augment.flip": False, "augment.min_area": 0.5, "score.crop_area": 0.8},
     "paper/tiny_imagenet": {"stage2.views": 4},
     "fast": _SHORT_TRAINING | {"train.learning_rate": 0.004, "stage2.views": 8},
     "cpu": _SHORT_TRAINING

@@ -13,7 +13,7 @@ from rotax.networks.lenet import Decoder
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 from rotax.transforms import colour
 
-RECIPES = extend(droc.CONTRASTIVE_RECIPES, cpu={"train.steps": 300, "train.batch_size": 64})
+RECIPES = extend(droc.CONTRASTIVE_RECIPES, cpu={"train.steps": 200, "train.batch_size": 64})
 NOISE = 0.1
 
 

@@ -33,7 +33,7 @@ CONTRASTIVE_RECIPES: Recipes = {
         "train.temperature": 0.2,
     },
     "fast": {"train.epochs": 200, "network.head_layers": 8},
-    "cpu": {"train.steps": 800, "network.head_layers": 2},
+    "cpu": {"train.steps": 600, "network.head_layers": 2},
     "cpu/digits": {"train.steps": 150},
 }
 # DROC's epoch holds all four rotations of every image, and so is four of ours.

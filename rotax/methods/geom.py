@@ -17,7 +17,7 @@ from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 from rotax.transforms.sets import flipped_anchors
 
-_CPU = {"train.steps": 500, "train.batch_size": 128}
+_CPU = {"train.steps": 400, "train.batch_size": 128}
 ADAM = {"network.depth": 1, "train.optimizer": "adam", "train.learning_rate": 1e-3, "train.schedule": "constant"}
 RECIPES: Recipes = {
     "paper": mgt.WIDE_RESNET

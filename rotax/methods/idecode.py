@@ -30,7 +30,7 @@ RECIPES: Recipes = {
         "score.views": 5,
     },
     "fast": {"train.epochs": 20},
-    "cpu": {"train.steps": 450, "train.batch_size": 24, "score.views": 2},
+    "cpu": {"train.steps": 350, "train.batch_size": 24, "score.views": 2},
     "cpu/digits": {"train.steps": 150},
 }
 

@@ -18,7 +18,7 @@ from rotax.transforms.views import droc_views
 RECIPES = extend(
     droc.CONTRASTIVE_RECIPES,
     paper={"train.batch_size": 64, "network.head_layers": 7},
-    cpu={"train.steps": 400, "train.batch_size": 32},
+    cpu={"train.steps": 300, "train.batch_size": 32},
 )
 
 

@@ -15,7 +15,7 @@ from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 from rotax.transforms.sets import anchors
 
-RECIPES = extend(simclr.RECIPES, cpu={"train.temperature": 0.5})
+RECIPES = extend(simclr.RECIPES, cpu={"train.steps": 200, "train.temperature": 0.5})
 
 
 def score(fitted: Fitted, features: Features) -> Array:

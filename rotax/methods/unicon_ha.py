@@ -17,7 +17,7 @@ from rotax.networks.layers import Conv, Outputs, Training, batch_norm, pool_glob
 from rotax.networks.resnet import ResNet
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 
-RECIPES = extend(unicon.RECIPES, cpu={"train.steps": 200}, smoke={"network.stages": 2})
+RECIPES = extend(unicon.RECIPES, cpu={"train.steps": 200, "score.views": 2}, smoke={"network.stages": 2})
 LEVELS = (
     (0.0, 1.0),
     (0.25, 0.75),

@@ -31,8 +31,9 @@ class WithHeads(nn.Module):
     @nn.compact
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         outputs = self.encoder(images, training)
-        return outputs | {name: head(outputs["features"], training) for name, head in self.heads}
+        # Flax would name a module in a tuple by its position, and the stored keys should not depend on that.
+        return outputs | {name: head.copy(name=name)(outputs["features"], training) for name, head in self.heads}
 
 
 def with_heads(encoder: nn.Module, **heads: nn.Module) -> WithHeads:
-    return WithHeads(encoder, tuple((name, head.clone(name=name)) for name, head in heads.items()))
+    return WithHeads(encoder, tuple(heads.items()))

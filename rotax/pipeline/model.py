@@ -100,7 +100,7 @@ class Model:
 
     def pure_normality(self, images: Array) -> Array:
         """`score(images).normality` as a pure function of uint8 [B, image_size, image_size, 3], for export."""
-        variables, fitted = self._on_device
+        variables, fitted = jax.tree.map(jnp.asarray, (self.variables, self.fitted))
         features_of = functools.partial(self.method.extractor, variables, jnp.uint32(self.seed))
         return self._search(images, features_of, functools.partial(self.method.scorer.score, fitted))[0]
 

@@ -69,6 +69,7 @@ def _join_hosts(system: Config) -> None:
     from rotax.training.rendezvous import wait_for_hosts
 
     wait_for_hosts(system)
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM, which the loop handles.
     jax.distributed.initialize(
         system.coordinator,
         system.hosts,

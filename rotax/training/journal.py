@@ -5,16 +5,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from rotax.progress import say
 from rotax.storage import write_json
-from rotax.training import checkpoints
 from rotax.training.step import State
 
 
 class Journal:
-    """With no folder it keeps nothing, as on every host but the first."""
+    """With no folder it keeps nothing, and spares `rotax fit` and `rotax score` the seconds of importing Orbax."""
 
     def __init__(self, stage: Path | None, description: dict[str, Any]) -> None:
         self._stage, self._description = stage, description
@@ -23,7 +21,11 @@ class Journal:
 
     def resume(self, fresh: State) -> State:
         """The newest checkpoint, or `fresh` if there is none."""
-        if self._stage is None or not (steps := checkpoints.saved_steps(self._stage)):
+        if self._stage is None:
+            return fresh
+        from rotax.training import checkpoints
+
+        if not (steps := checkpoints.saved_steps(self._stage)):
             return fresh
         variables, leaves, notes = checkpoints.read(self._stage, steps[-1])
         self._history, self._logged = notes["history"], len(notes["history"])
@@ -38,6 +40,10 @@ class Journal:
     def save(self, state: State, total_steps: int, kept_steps: set[int]) -> None:
         if self._stage is None:
             return
+        from tensorboardX import SummaryWriter
+
+        from rotax.training import checkpoints
+
         # The history goes first: a stage counts as finished once its last checkpoint is there.
         write_json(self._stage / "history.json", self._history)
         with SummaryWriter(str((self._stage / "events").absolute()), filename_suffix=f".{state.step}") as events:

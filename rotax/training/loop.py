@@ -97,7 +97,13 @@ def _deferred_stop() -> Iterator[list[int]]:
 
 
 def train(
-    phase: Phase, examples: Examples, seed: int, system: Config, journal: Journal, previous: Variables | None = None
+    phase: Phase,
+    examples: Examples,
+    seed: int,
+    system: Config,
+    journal: Journal,
+    previous: Variables | None = None,
+    quiet: bool = False,
 ) -> Variables:
     """Trains a phase to its end, from the journal's newest checkpoint if it has one, and returns its variables."""
     batch_size = batch_size_for(phase.train, len(examples.inputs))
@@ -112,9 +118,9 @@ def train(
 
     mesh, key = devices.mesh_for(batch_size, system), jax.random.key(0)
     views = batch_size * jax.eval_shape(functools.partial(views_of, phase), first_row, key[None], key)[0].shape[1]
-    say(
-        f"{phase.name}: {total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s); compiling"
-    )
+    if not quiet:
+        plan = f"{total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s)"
+        say(f"{phase.name}: {plan}; compiling")
     remedy = f"A step holds {views} views of {batch_size} images: lower train.batch_size (or stage1.train.batch_size)."
     with devices.explain_out_of_memory(remedy):
         steps = mapped_steps(phase, batch_size, mesh, devices.compute_dtype(system))

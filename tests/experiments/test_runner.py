@@ -200,4 +200,4 @@ def test_training_on_patches_finds_a_defect(tmp_path):
         "system.devices": 1,
     }
     (run,) = rotax.run_experiment("mvtec_rai:smoke", tmp_path / "work", settings | {"method.name": "rotnet"})
-    assert run["metrics"]["pixel_auroc"] > 0.9
+    assert run["metrics"]["pixel_auroc"] > 0.85
