@@ -18,6 +18,7 @@ def replacing(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         yield path  # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
         return
+    path = Path(os.path.realpath(path))  # A link stays a link, and its target gets the content.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
@@ -35,6 +36,8 @@ def check_writable(path: Path, *, folder: bool = False) -> None:
         found, wanted = ("file", "folder") if folder else ("folder", "file")
         raise UserError(f"{path} is a {found}. Give the name of a {wanted} to write.")
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if existing == path and path.is_file():
+        existing = Path(os.path.realpath(path)).parent
     if (existing != path and not existing.is_dir()) or not os.access(existing, os.W_OK):
         raise UserError(f"Cannot write {path}: {existing} is not writable as a folder. Choose another place.")
 

@@ -11,6 +11,7 @@ import safetensors.numpy
 
 # Set before JAX is imported, and inherited by subprocesses. The tests are bound by compiling, not by running.
 os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The threads of several workers would only wait for each other.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"  # The older emitters compile twice as fast.
 

@@ -160,7 +160,7 @@ class Detector(OutlierMixin, BaseEstimator):
         """[N]: about the share of normal images that score no higher."""
         self._check_threshold()
         rows = score_source(self.model_, ImageSource.of(images))
-        return rows.spread(np.asarray(conformal.p_values(np.asarray(self.model_.calibration), rows.values)))
+        return rows.spread(conformal.p_values(np.asarray(self.model_.calibration), rows.values))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which is all that `rotax.load` needs."""

@@ -1,6 +1,8 @@
 """The `rotax` command. Each subcommand imports its machinery only when it runs, so that help is instant."""
 
 import argparse
+import io
+import sys
 from collections.abc import Sequence
 
 from rotax.cli import audit, evaluate, export, fit, score, table
@@ -25,5 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             commands.add_parser(name, help=about.split("\n")[0], description=about, formatter_class=formatter)
         )
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be valid text.
     with exit_on_error():
         COMMANDS[arguments.command].run(arguments)

@@ -1,6 +1,7 @@
 """Options and checks that several commands share."""
 
 import argparse
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,11 +22,11 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
     """Refuses outputs that cannot be written, or that would replace an input, a picture or each other."""
     from rotax.data.folders import IMAGE_SUFFIXES
 
-    taken = {Path(name).resolve() for name in inputs if name}
+    taken = {os.path.realpath(name) for name in inputs if name}
     for path in filter(None, outputs):
         check_writable(path)
         if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
             raise UserError(f"{path} is a picture, and rotax never writes over one. Choose another name.")
-        if path.resolve() in taken:
+        if os.path.realpath(path) in taken:
             raise UserError(f"{path} is already an input or an output of this command. Choose another name.")
-        taken.add(path.resolve())
+        taken.add(os.path.realpath(path))

@@ -17,7 +17,7 @@ SHOWN, NEIGHBOURS, HEAT_SIDE = 24, 3, 112
 def _neighbours(model: Model, image: np.ndarray, degrees: float) -> list[tuple[str, np.ndarray]]:
     if model.gallery is None:
         return []
-    descriptor = model.features(np.asarray(tilt(image[None], degrees)))["descriptor"][0]
+    descriptor = model.descriptors(np.asarray(tilt(image[None], degrees)))[0]
     nearest = np.argsort(-(model.gallery.descriptors @ descriptor))[:NEIGHBOURS]
     return [(model.gallery.names[row], model.gallery.thumbnails[row]) for row in nearest]
 

@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from rotax.config import Config, changed, freeze, parse_viewpoints
+from rotax.config import Config, freeze, parse_viewpoints
 from rotax.data.splits import Dataset
 from rotax.errors import UserError
 from rotax.experiments import records
@@ -35,20 +35,18 @@ def _dataset(data: Config) -> Dataset:
     return load_dataset(Config({"data": data}))
 
 
-def _problem(run: Run, config: Config) -> Problem:
+def _problem(run: Run, data_dir: str | None) -> Problem | None:
+    """None if the images are no longer those that the run used."""
+    config = freeze(run["config"], {"data.dir": data_dir} if data_dir else {})
     dataset = _dataset(config.data)
-    if run["normal_class"] in dataset.classes:
-        problem = one_class_problem(config, dataset, dataset.classes.index(run["normal_class"]), run["seed"])
-        if problem.fingerprint == run["data_fingerprint"]:
-            return problem
-    raise UserError(
-        f"The {dataset.name} images are not those that {run['dir']} used. Point --data-dir at the same files."
-    )
+    if run["normal_class"] not in dataset.classes:
+        return None
+    problem = one_class_problem(config, dataset, dataset.classes.index(run["normal_class"]), run["seed"])
+    return problem if problem.fingerprint == run["data_fingerprint"] else None
 
 
-def _evaluate(workdir: Path, run: Run, step: int, viewpoints: str | None, data_dir: str | None) -> Run:
+def _evaluate(workdir: Path, run: Run, problem: Problem, step: int, viewpoints: str | None) -> Run:
     config = freeze(run["config"])
-    problem = _problem(run, changed(config, data={"dir": data_dir or config.data.dir}))
     if stage := _last_stage(workdir, run):
         model = model_at(config, problem, stage, step)
     else:
@@ -75,8 +73,12 @@ def evaluate(
     tune_process()
     evaluated = []
     for run, steps in found:
-        if steps and step in (None, *steps):
-            evaluated.append(_evaluate(workdir, run, steps[-1] if step is None else step, viewpoints, data_dir))
-        else:
+        if not steps or step not in (None, *steps):
             say(f"Passing over {run['dir']}, which has no such checkpoint.")
+        elif problem := _problem(run, data_dir):
+            evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, viewpoints))
+        else:
+            say(f"Passing over {run['dir']}, whose images have changed.")
+    if not evaluated:
+        raise UserError("The images are not those that the runs used. Point --data-dir at the same files.")
     return evaluated

@@ -13,7 +13,7 @@ from rotax.experiments.results import FORMAT, Run
 from rotax.pipeline.consistency import estimates
 from rotax.pipeline.frozen import frozen_identity
 from rotax.pipeline.recipe import overrides
-from rotax.pipeline.stages import Stages
+from rotax.pipeline.stages import Stages, fingerprint
 from rotax.training.devices import describe_hardware
 from rotax.version import __version__
 
@@ -34,17 +34,23 @@ class Work:
     examples: dict[str, Any] = dataclasses.field(default_factory=dict)  # Pictures for the report.
 
 
+def _is_setting(name: str) -> bool:
+    """Of the system's settings, only the precision changes a result."""
+    return name == "system.precision" or not name.startswith("system.")
+
+
+def _weights(config: Config) -> list[object]:
+    networks = [config.network, config.stage1.network] if estimates(config) else [config.network]
+    return [part for network in networks for part in frozen_identity(network)]
+
+
 def run_dir(config: Config, problem: Problem) -> str:
     """Relative to the workdir. Any change of settings, images or weights gives another folder."""
-    settings = {
-        name: value
-        for name, value in non_default(config, "").items()
-        if name == "system.precision" or not name.startswith(("system.", *_NOT_IDENTITY))
-    }
-    networks = [config.network, config.stage1.network] if estimates(config) else [config.network]
-    identity = digest(
-        settings, problem.name, problem.seed, problem.fingerprint, [frozen_identity(it) for it in networks]
-    )
+    changed = non_default(config, "")
+    settings = {name: value for name, value in changed.items() if _is_setting(name) and name not in _NOT_IDENTITY}
+    labelled = problem.labelled(config) if estimates(config) else None
+    data = [problem.fingerprint, labelled and fingerprint(*labelled)]
+    identity = digest(settings, problem.name, problem.seed, data, _weights(config))
     method = config.stage2.transformations if config.task == "transformations" else config.method.name
     words = (
         config.data.name,
@@ -81,7 +87,8 @@ def describe(config: Config, problem: Problem) -> Run:
         "class_count": len(problem.dataset.classes),
         "dir": run_dir(config, problem),
         "data_fingerprint": problem.fingerprint,
-        "config": {name: value for name, value in flatten(config).items() if not name.startswith("system.")},
+        "config": {name: value for name, value in flatten(config).items() if _is_setting(name)},
+        "weights": digest(weights) if (weights := _weights(config)) else "",
     }
     if problem.normal is not None:
         record |= {"normal_class": problem.name, "class_index": problem.normal}

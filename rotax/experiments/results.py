@@ -142,12 +142,21 @@ def into_series(runs: Iterable[Run]) -> list[Series]:
         counts = {(class_index(run), str(_flat(run.get("counts", {})))) for run in namesakes}
         counts_differ = len(counts) > len({index for index, _ in counts})
         settled = [(_settings(run, with_counts=counts_differ), run) for run in namesakes]
+        _tell_images_apart(settled)
         common = set.intersection(*(set(settings.items()) for settings, _ in settled))
         for key, group in sorted(grouped(settled, lambda pair: tuple(sorted(pair[0].items()))).items()):
             members = [run for _, run in group]
             departures = _flat(members[0].get("overrides", {})) | dict(item for item in key if item not in common)
             series.append(Series(members, dict(key), departures))
     return series
+
+
+def _tell_images_apart(settled: list[tuple[dict[str, str], Run]]) -> None:
+    """Runs that differ only in their images would otherwise pass for one run, and all but one would go unshown."""
+    for twins in grouped(settled, lambda it: (class_index(it[1]), it[1]["seed"], *sorted(it[0].items()))).values():
+        if len({run.get("data_fingerprint") for _, run in twins}) > 1:
+            for settings, run in twins:
+                settings["images"] = str(run.get("data_fingerprint"))[:6]
 
 
 def _declared(run: Run) -> tuple[str, ...]:
@@ -160,6 +169,8 @@ def _declared(run: Run) -> tuple[str, ...]:
 
 def _settings(run: Run, with_counts: bool) -> dict[str, str]:
     settings = _flat(run.get("config", {})) | _flat(run.get("overrides", {}))
+    if run.get("weights"):
+        settings["weights"] = run["weights"][:6]
     if with_counts:
         settings |= _flat(run.get("counts", {}), "counts.")
     # A benchmark is the same wherever its files lie, while a user's folder is known only by its path.

@@ -20,8 +20,10 @@ _NARROW: Settings = {"network.width": 32, "network.depth": 1, "network.stages": 
 SHARED: Recipes = {
     "paper/svhn": {"augment.shifts": False},
     "paper/digits": {"augment.flip": False, "augment.min_area": 0.5, "score.crop_area": 0.8},
+    # Stage II's table of features would take tens of gigabytes with a view for every epoch.
     "paper/tiny_imagenet": {"stage2.views": 4},
-    "fast": _SHORT_TRAINING | {"train.learning_rate": 0.004, "stage2.views": 8},
+    "paper/mvtec": {"stage2.views": 4},
+    "fast": _SHORT_TRAINING | {"train.learning_rate": 0.004, "stage2.views": 4},
     "cpu": _SHORT_TRAINING
     | _NARROW
     | {

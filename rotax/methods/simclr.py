@@ -25,6 +25,8 @@ LARS = {
 }
 RECIPES: Recipes = {
     "paper": LARS | {"train.batch_size": 512},
+    "paper/tiny_imagenet": {"network.stem": "imagenet", "network.initialiser": "he_fan_out", "train.epochs": 200},
+    "fast/tiny_imagenet": {"train.epochs": 20},
     "fast": {"train.epochs": 100, "train.batch_size": 256},
     "cpu": {"train.steps": 400, "train.batch_size": 64, "train.temperature": 0.2},
     "cpu/digits": {"train.steps": 60, "train.batch_size": 32},

@@ -88,7 +88,7 @@ def weights_file(name: str, weights: str = "") -> Path:
 def _how_to_fetch(name: str) -> str:
     return (
         f"Fetch https://huggingface.co/{PRETRAINED[name].repository}/resolve/main/model.safetensors and pass its path "
-        "as --weights (weights= in Python, --config.network.weights in an experiment)."
+        "as --weights (weights= in Python; network.weights or stage1.network.weights in a config)."
     )
 
 

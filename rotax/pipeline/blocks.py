@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import jax
 import numpy as np
 
 from rotax.data.resizing import resize_all
@@ -9,7 +10,8 @@ from rotax.progress import Progress
 
 
 def block_length(side: int) -> int:
-    return int(np.clip(2**20 // side**2, 1, 256))
+    """At least one whole chunk of the extractor's, which is larger on an accelerator."""
+    return int(np.clip(2**20 // side**2, 1, 256)) * (1 if jax.default_backend() == "cpu" else 16)
 
 
 def resized_blocks(images: np.ndarray, side: int, description: str = "") -> Iterator[np.ndarray]:

@@ -58,11 +58,12 @@ def _by_cross_fitting(
 ) -> tuple[Model, np.ndarray, np.ndarray]:
     """Refitting a scorer on fixed features is cheap, so every image both teaches and calibrates."""
     bare = bare_model(config, frozen_variables(config.network), seed, images.shape[1])
-    groups = _groups(config, images, rate, np.asarray(bare.features(images, "Encoding", cache)["descriptor"])[:, None])
+    groups = _groups(config, images, rate, bare.descriptors(images, "Encoding", cache)[:, None])
     scores = np.empty(len(images), np.float32)
     with Progress("Calibrating", len(images)) as progress:
         for fold in group_folds(groups, FOLDS, seed):
-            scores[fold] = with_scorer(bare, images[~fold], cache).score(images[fold], cache=cache).normality
+            # Viewpoint search scores turned copies, which are never needed again, into a cache of its own.
+            scores[fold] = with_scorer(bare, images[~fold], cache).score(images[fold], cache=dict(cache)).normality
             progress.advance(fold.sum())
     return with_scorer(bare, images, cache), groups, scores
 
@@ -80,7 +81,7 @@ def _by_holding_out(config: Config, images: np.ndarray, rate: float, seed: int) 
 
 def _has_up(model: Model, images: np.ndarray, cache: FeatureCache) -> bool:
     """Whether the model's features or plain thumbnails tell these images from their rotations."""
-    turned = np.stack([model.features(each, cache=cache)["descriptor"] for each in ROTATIONS.each(images)], axis=1)
+    turned = np.stack([model.descriptors(each, cache=cache) for each in ROTATIONS.each(images)], axis=1)
     return max(upright_share(turned), upright_share(thumbnail_vectors(images, 4))) > 0.5
 
 
@@ -103,7 +104,7 @@ def fit_calibrated(
 
     distinct = np.random.default_rng(seed).permutation(np.unique(groups, return_index=True)[1])
     shown = np.sort(distinct[:GALLERY_IMAGES])
-    descriptors = np.asarray(model.features(images[shown], cache=cache)["descriptor"], np.float16)
+    descriptors = model.descriptors(images[shown], cache=cache).astype(np.float16)
     thumbnails = resize_all(images[shown], min(GALLERY_SIDE, images.shape[1]))
     gallery = Gallery([names[row] for row in shown], thumbnails, descriptors)
 

@@ -54,6 +54,12 @@ def _estimation_conflicts(config: Config) -> Iterator[str]:
         yield "data.rai_labels is compared with the estimate, and this run makes none. Set eval.by_rai=True."
     if (stage1.method == "pretrained") != (stage1.network.name in ENCODERS):
         yield f"stage1.method=pretrained goes with, and only with, a stage1.network.name among {', '.join(ENCODERS)}."
+    if stage1.network.weights and stage1.method != "pretrained":
+        yield "stage1.network.weights is for a pretrained stage I. Set stage1.method=pretrained."
+    if config.patches.size and config.data.no_up_class:
+        yield "data.no_up_class plants whole images, so it cannot go with patches.size."
+    if config.task == "multi_class" and config.method.name == "idecode":
+        yield "idecode's network takes pairs of images, so it has no features of one image to probe."
     if source == "pnda" and stage1.method != "simclr":
         yield "PNDA's sampler trains its own network in place of stage I. Leave stage1.method alone."
     if stage1.method != "pretrained" and not (stage1.train.epochs or stage1.train.steps):

@@ -15,6 +15,14 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 TOLERANCE = 2e-3
 
 
+def look_up_p_values(calibration: np.ndarray, normality: Array) -> Array:
+    """From a table rounded down, since a p-value of exactly 5% must not come out a hair above it in float32."""
+    exact = np.arange(1, len(calibration) + 2) / (len(calibration) + 1)
+    table = exact.astype(np.float32)
+    table = np.where(table > exact, np.nextafter(table, np.float32(0)), table)
+    return jnp.asarray(table)[jnp.searchsorted(calibration, normality, side="right")]
+
+
 def serialise(model: Model) -> bytes:
     """uint8 [b, S, S, 3] -> (normality [b], p_value [b]), for any b. With no threshold, p-values are NaN."""
 
@@ -23,7 +31,7 @@ def serialise(model: Model) -> bytes:
         normality = jax.lax.map(lambda image: model.pure_normality(image[None])[0], images)
         if model.calibration is None:
             return normality, normality * jnp.nan
-        return normality, jnp.asarray(p_values(jnp.asarray(model.calibration), normality))
+        return normality, look_up_p_values(model.calibration, normality)
 
     shape = jax.export.symbolic_shape(f"b, {model.image_size}, {model.image_size}, 3")
     with jax.default_matmul_precision("highest"):
@@ -36,8 +44,7 @@ def check(content: bytes, model: Model) -> float:
     images = resize_all(np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8), model.image_size)
     if model.gallery:
         images[1:] = resize_all(model.gallery.thumbnails[:2], model.image_size)
-    with jax.default_matmul_precision("highest"):
-        live = model.score(images).normality
+    live = model.score(images).normality
     normality, p_value = map(np.asarray, jax.export.deserialize(bytearray(content)).call(images))
     difference = float(np.abs(normality - live).max())
     p_agrees = model.calibration is None or np.allclose(p_value, p_values(model.calibration, normality))

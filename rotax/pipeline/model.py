@@ -82,6 +82,11 @@ class Model:
         parts = [extract(self.method.extractor, self._on_device[0], self.seed, block, cache=cache) for block in blocks]
         return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
 
+    def descriptors(self, images: np.ndarray, description: str = "", cache: FeatureCache | None = None) -> np.ndarray:
+        """Unit vectors [N, D] by which to find look-alikes, without holding every image's other features."""
+        blocks = resized_blocks(images, self.image_size, description)
+        return np.concatenate([self.features(block, cache=cache)["descriptor"] for block in blocks])
+
     def score(self, images: np.ndarray, description: str = "", cache: FeatureCache | None = None) -> Scores:
         """Scores any number of uint8 images [N, S, S, 3] in bounded memory."""
 

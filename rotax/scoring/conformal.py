@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from jax import Array
 
 
-def p_values(calibration: np.ndarray | Array, normality: np.ndarray | Array) -> np.ndarray | Array:
+def p_values(calibration: np.ndarray, normality: np.ndarray) -> np.ndarray:
     """(1 + #{calibration <= normality}) / (n + 1), for ascending calibration scores."""
     return (1 + calibration.searchsorted(normality, side="right")) / (len(calibration) + 1)
 

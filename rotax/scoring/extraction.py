@@ -42,7 +42,8 @@ class Extractor:
         The features always include a unit `descriptor` [B, D], by which to find look-alike images.
         """
         views = jax.vmap(self.views, (None, 0))(jax.random.key(seed), to_float(images))
-        outputs, _ = run_on_views(self.network, variables, views)
+        with jax.default_matmul_precision("highest"):  # Or an accelerator would round, and move the threshold.
+            outputs, _ = run_on_views(self.network, variables, views)
         return self.features(outputs) | {"descriptor": unit(outputs["features"][:, 0])}
 
 

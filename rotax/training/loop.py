@@ -92,7 +92,7 @@ def _deferred_stop() -> Iterator[list[int]]:
         for number, handler in handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
     if received:
-        say("Stopped. The same command carries on from the last checkpoint.")
+        say("Stopped. An experiment carries on from its last checkpoint when the same command is run again.")
         raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
 
 
@@ -121,7 +121,9 @@ def train(
     if not quiet:
         plan = f"{total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s)"
         say(f"{phase.name}: {plan}; compiling")
-    remedy = f"A step holds {views} views of {batch_size} images: lower train.batch_size (or stage1.train.batch_size)."
+    remedy = (
+        f"A step holds {views} views of {batch_size} images: lower train.batch_size (or stage I's, or stage2.views)."
+    )
     with devices.explain_out_of_memory(remedy):
         steps = mapped_steps(phase, batch_size, mesh, devices.compute_dtype(system))
         state, feed = devices.replicate((state, make_feed(examples, total, seed)), mesh)
@@ -145,7 +147,7 @@ def _run(
             if not finite:
                 raise RunError(
                     f"{phase.name} diverged: the loss or a weight is not finite by step {step + count}. The last good "
-                    "checkpoint is kept. Lower train.learning_rate."
+                    "checkpoint is kept. Lower train.learning_rate (or stage I's or II's own)."
                 )
             seconds_per_step = (time.monotonic() - started) / count
             if step == first_step + 1:

@@ -1,4 +1,5 @@
 import csv
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 import rotax
 from rotax.cli import main
+from rotax.pipeline.export import look_up_p_values
 from rotax.pipeline.model import Model
 from tests.pictures import landscapes, stripes, textures, write_folder
 
@@ -57,9 +59,10 @@ def test_every_file_gets_a_row_and_names_stay_text(model, tmp_path, monkeypatch)
 
 
 def test_a_folder_of_broken_files_still_gets_its_rows(model, tmp_path, capsys):
-    (tmp_path / "a.png").touch()
+    (tmp_path / os.fsdecode(b"caf\xe9.png")).touch()
+    (tmp_path / "loop.jpg").symlink_to(tmp_path / "loop.jpg")
     run("score", model, tmp_path, "--report", tmp_path / "r.html")
-    assert len(capsys.readouterr().out.splitlines()) == 2
+    assert [row["normality"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == ["", ""]
 
 
 def test_patch_maps_show_the_defect_wherever_the_image_is_turned(tmp_path, encoder):
@@ -107,6 +110,13 @@ def test_the_export_runs_as_the_manual_says_and_agrees_with_the_model(model, tmp
     (example,) = (code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "deserialize" in code)
     exec(example, namespace := {})
     assert "import rotax" not in example and namespace["p_value"][0] <= 0.05
+
+
+@pytest.mark.parametrize("count", [19, 59, 119, 1019])
+def test_exported_p_values_give_the_model_s_verdicts_at_the_threshold(count):
+    calibration = np.arange(count, dtype=np.float32)
+    p_values = np.asarray(jax.jit(lambda scores: look_up_p_values(calibration, scores))(calibration - 0.5), float)
+    assert (p_values <= 0.05).sum() == (count + 1) // 20
 
 
 def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):

@@ -127,6 +127,19 @@ def test_a_frozen_encoder_sees_each_image_once_for_all_classes(tmp_path, resnet_
     assert sum(encoded) == 40 and all(run["outside_data"] and run["metrics"]["auroc_fixed"] > 0.95 for run in runs)
 
 
+def test_changed_images_start_a_new_run_that_is_shown_and_evaluated_apart(tmp_path, capsys):
+    write_folder(tmp_path / "test" / "fields", landscapes(4, seed=9))
+    write_folder(tmp_path / "test" / "stripes", stripes(4))
+    settings = {"data.name": "folder", "data.dir": tmp_path, "data.image_size": 8, "method.name": "ocsvm"}
+    for seed in (0, 1):
+        write_folder(tmp_path / "train" / "fields", landscapes(8, seed))
+        (latest,) = rotax.run_experiment("cifar10_rai", tmp_path / "work", settings)
+    main(["table", str(tmp_path / "work")])
+    assert capsys.readouterr().out.count("| ocsvm") == 2
+    main(["evaluate", str(tmp_path / "work")])
+    assert [run["dir"] for run in json.loads(capsys.readouterr().out)["runs"]] == [latest["dir"]]
+
+
 def test_a_bad_class_is_refused_before_any_training(tmp_path):
     with pytest.raises(UserError, match="Unknown class 'four'"):
         rotax.run_experiment("digits_rai", tmp_path / "work", {"data.classes": "2,four"})

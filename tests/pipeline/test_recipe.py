@@ -58,6 +58,9 @@ def test_shipped_configs_resolve(name):
         ({"method.name": "mgt", "score.detector": "kde"}, "score of its own"),
         ({"method.name": "knn", "network.name": "resnet"}, "cannot use the network"),
         ({"stage2.transformations": "vflip"}, "about rotations"),
+        ({"stage1.network.weights": "some.safetensors"}, "for a pretrained stage I"),
+        ({"data.no_up_class": "dog", "patches.size": 16}, "whole images"),
+        ({"task": "multi_class", "method.name": "idecode"}, "pairs of images"),
         ({"method.mask_source": "truth"}, "known labels"),
     ],
 )

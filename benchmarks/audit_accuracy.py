@@ -1,0 +1,48 @@
+"""How well `rotax audit` finds planted turns among CIFAR-10's training images, all classes mixed.
+
+python benchmarks/audit_accuracy.py [--images 1000] [--turned 0.1] [--out DIR] [--json]
+"""
+
+import contextlib
+import csv
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import timing
+from PIL import Image
+
+from rotax import cli
+from rotax.data import benchmarks, selection
+from rotax.errors import exit_on_error
+
+
+def main() -> None:
+    parser = timing.parser_for(__doc__)
+    parser.add_argument("--images", type=timing.positive, default=1000)
+    parser.add_argument("--turned", type=float, default=0.1, help="the share to turn (default 0.1)")
+    parser.add_argument("--out", help="where to keep the audit's own files")
+    arguments = parser.parse_args()
+    dataset, rng = benchmarks.load("cifar10"), np.random.default_rng(1)
+    each = [selection.one_class(dataset, label, arguments.images // 10, 0, 0)[0].images for label in range(10)]
+    images = np.concatenate(each)
+    turns = rng.integers(1, 4, len(images)) * (rng.permutation(len(images)) < arguments.turned * len(images))
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        for index, (image, turn) in enumerate(zip(images, turns, strict=True)):
+            Image.fromarray(np.rot90(image, turn)).save(f"{folder}/{index:06}.png")
+        out = Path(arguments.out or f"{folder}/audit")
+        cli.main(["audit", folder, f"--out={out}"])
+        rows = list(csv.DictReader((out / "audit.csv").read_text().splitlines()))
+    flagged = np.array([row["verdict"] == "turned" for row in rows])
+    righted = flagged & (np.array([int(row["fix_degrees"]) for row in rows]) == -90 * turns % 360)
+    figures = {"planted": int((turns > 0).sum()), "flagged": int(flagged.sum()), "righted": int(righted.sum())}
+    shares = {"precision": "flagged", "recall": "planted"}
+    timing.report(
+        figures | {name: figures["righted"] / max(figures[of], 1) for name, of in shares.items()}, arguments.json
+    )
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

@@ -1,0 +1,41 @@
+"""Files as each released format wrote them. They must open in every later release, so never regenerate them."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rotax
+from rotax.cli import main
+from rotax.data import benchmarks
+from rotax.experiments.results import read_runs
+from rotax.training import checkpoints
+
+FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
+
+
+def test_a_detector_gives_the_scores_it_gave():
+    expected, detector = json.loads((FORMAT_1 / "detector.json").read_text()), rotax.load(FORMAT_1 / "detector.rotax")
+    images = np.array(expected["images"], np.uint8)
+    np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
+    np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
+
+
+def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(capsys):
+    workdir = FORMAT_1 / "workdir"
+    (run,) = read_runs(workdir)
+    main(["table", str(workdir)])
+    assert f"{100 * run['metrics']['auroc_fixed']:.1f}" in capsys.readouterr().out
+
+    rows = list(csv.DictReader((workdir / run["dir"] / "test_scores.csv").read_text().splitlines()))
+    images = benchmarks.load("digits").test.images[[int(row["id"]) for row in rows]]
+    normality = rotax.load(workdir / run["dir"] / "model.safetensors").score_samples(images)
+    np.testing.assert_allclose(normality, [float(row["normality"]) for row in rows], atol=1e-4)
+
+    main(["evaluate", str(workdir)])
+    (evaluated,) = json.loads(capsys.readouterr().out)["runs"]
+    assert evaluated["metrics"]["auroc_fixed"] == pytest.approx(run["metrics"]["auroc_fixed"], abs=0.01)
+    _, optimizer, notes = checkpoints.read(workdir / run["stages"][-1]["dir"], 4)
+    assert optimizer and notes["history"][-1]["step"] == 4
