@@ -10,7 +10,7 @@ SECONDS_BETWEEN_LINES = 10.0
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(message.encode(errors="backslashreplace").decode(), file=sys.stderr)  # File names may not be text.
 
 
 def duration(seconds: float) -> str:

@@ -20,7 +20,7 @@ MIN_IMAGES = 20
 MISPLACED_SHARES = (0.01, 0.45)
 CONFIDENT, FLAT = 0.6, 0.45
 MISS_COST = 1.5  # Overlooking a turned image is worse than showing the curator an upright one.
-SAFE_SHARE = 0.35
+SAFE_SHARE = 0.25  # Halfway between a transformation that always shows and one that never does.
 
 
 class Calibrated(NamedTuple):
