@@ -10,6 +10,7 @@ from rotax.data.sources import ImageSource
 from rotax.errors import UserError
 from rotax.pipeline.blocks import block_length
 from rotax.progress import Progress, say
+from rotax.training.devices import release_freed_memory
 
 LISTED = 10
 
@@ -64,6 +65,7 @@ def map_images(
             values[filled : filled + len(block)] = result
             filled += len(block)
             progress.advance(len(block))
+            release_freed_memory()
     return Rows(values[:filled], status)
 
 

@@ -22,8 +22,9 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
     """Refuses outputs that cannot be written, or that would replace an input, a picture or each other."""
     from rotax.data.folders import IMAGE_SUFFIXES
 
-    taken = {os.path.realpath(name) for name in inputs if name}
-    for path in filter(None, outputs):
+    paths = list(filter(None, outputs))
+    taken = {os.path.realpath(path) for path in paths}.intersection(map(os.path.realpath, filter(None, inputs)))
+    for path in paths:
         check_writable(path)
         if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
             raise UserError(f"{path} is a picture, and rotax never writes over one. Choose another name.")

@@ -60,6 +60,12 @@ def tune_process() -> None:
             ctypes.CDLL(None).mallopt(parameter, value)
 
 
+def release_freed_memory() -> None:
+    """Hands back the holes that kept memory leaves in the heap, which would add up over a long stream of images."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _join_hosts(system: Config) -> None:
     if not system.coordinator or system.host_index >= system.hosts:
         raise UserError(
