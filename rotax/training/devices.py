@@ -56,7 +56,8 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         # XLA allocates its scratch space afresh for every call. Fresh pages fault, which can cost a third of the time.
         trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for parameter, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
+        never = -1
+        for parameter, value in ((trim_threshold, never), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(parameter, value)
 
 
