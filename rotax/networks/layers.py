@@ -52,17 +52,35 @@ def linear(inputs: Array, features: int, name: str, bias: bool = True) -> Array:
     return nn.Dense(features, use_bias=bias, kernel_init=uniform, bias_init=uniform, name=name)(inputs)
 
 
+class _BatchNorm(nn.Module):
+    """`nn.BatchNorm` as one scale and one offset, which spares the gradient a centred copy of the input."""
+
+    affine: bool
+    eps: float
+
+    @nn.compact
+    def __call__(self, inputs: Array, training: Training | None) -> Array:
+        shape, values = inputs.shape[-1:], inputs.astype(jnp.float32)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_variance = self.variable("batch_stats", "var", jnp.ones, shape)
+        mean, variance = running_mean.value, running_variance.value
+        if training and not self.is_initializing():
+            axes = tuple(range(inputs.ndim - 1))
+            moments = jnp.stack([values.mean(axes), jnp.square(values).mean(axes)])
+            mean, mean_square = jax.lax.pmean(moments, training.axis) if training.axis else moments
+            variance = jnp.maximum(mean_square - mean**2, 0)
+            running_mean.value = 0.9 * running_mean.value + 0.1 * mean
+            running_variance.value = 0.9 * running_variance.value + 0.1 * variance
+        scale, bias = jax.lax.rsqrt(variance + self.eps), jnp.zeros(shape)
+        if self.affine:
+            scale *= self.param("scale", nn.initializers.ones, shape)
+            bias = self.param("bias", nn.initializers.zeros, shape)
+        scale, offset = (jnp.broadcast_to(it, inputs.shape) for it in (scale, bias - mean * scale))
+        return (values * scale + offset).astype(inputs.dtype)
+
+
 def batch_norm(inputs: Array, training: Training | None, name: str, affine: bool = True, eps: float = 1e-5) -> Array:
-    return nn.BatchNorm(
-        use_running_average=training is None,
-        axis_name=training.axis if training else None,
-        momentum=0.9,
-        epsilon=eps,
-        use_scale=affine,
-        use_bias=affine,
-        dtype=inputs.dtype,
-        name=name,
-    )(inputs)
+    return _BatchNorm(affine, eps, name=name)(inputs, training)
 
 
 def dropout(maps: Array, rate: float, training: Training | None, layer: int) -> Array:

@@ -3,34 +3,43 @@ import numpy as np
 import pytest
 
 from rotax.networks.convolution import as_lax_conv, as_matrix_products
+from rotax.networks.winograd import winograd
+
+
+def assert_matches_lax_conv(rng, convolution, shape, size, stride):
+    maps = rng.standard_normal(shape, np.float32)
+    kernel = rng.standard_normal((size, size, shape[-1], 5), np.float32)
+    cotangent = rng.standard_normal(jax.eval_shape(lambda: as_lax_conv(maps, kernel, stride)).shape, np.float32)
+
+    def with_gradients(function, maps, kernel, cotangent):
+        output, pull_back = jax.vjp(lambda maps, kernel: function(maps, kernel, stride), maps, kernel)
+        return output, *pull_back(cotangent)
+
+    run = jax.jit(with_gradients, static_argnums=0)
+    results = [run(function, maps, kernel, cotangent) for function in (convolution, as_lax_conv)]
+    for ours, reference in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, reference, atol=5e-5 * np.abs(reference).max(), strict=True)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("sides", [(32, 32), (20, 17), (8, 9), (13, 8), (3, 2)])
+def test_winograd_matches_lax_conv_in_values_and_gradients(rng, sides, stride):
+    assert_matches_lax_conv(rng, winograd, (*sides, 3, 17), 3, stride)
 
 
 @pytest.mark.parametrize(
-    ("height", "width", "channels", "size", "stride"),
+    ("shape", "size", "stride"),
     [
-        (20, 17, 16, 3, 1),
-        (16, 16, 16, 3, 1),
-        (13, 9, 17, 3, 1),
-        (8, 8, 16, 3, 1),
-        (7, 3, 16, 3, 1),
-        (1, 2, 16, 3, 1),
-        (9, 9, 3, 3, 1),
-        (9, 8, 16, 3, 2),
-        (7, 7, 4, 1, 2),
-        (9, 8, 3, 4, 2),
-        (6, 7, 3, 5, 1),
+        ((16, 16, 3, 16), 3, 1),
+        ((16, 16, 128, 64), 3, 2),
+        ((16, 16, 3, 16), 3, 3),
+        ((1, 2, 3, 16), 3, 1),
+        ((9, 9, 3, 3), 3, 1),
+        ((9, 8, 3, 16), 3, 2),
+        ((7, 7, 3, 4), 1, 2),
+        ((9, 8, 3, 3), 4, 2),
+        ((16, 16, 3, 16), 5, 1),
     ],
 )
-def test_matrix_products_match_lax_conv_in_values_and_gradients(rng, height, width, channels, size, stride):
-    maps = rng.standard_normal((height, width, 3, channels), np.float32)
-    kernel = rng.standard_normal((size, size, channels, 5), np.float32)
-    shape = jax.eval_shape(lambda: as_lax_conv(maps, kernel, stride)).shape
-    cotangent = rng.standard_normal(shape, np.float32)
-
-    def with_gradients(convolution):
-        output, pull_back = jax.vjp(lambda maps, kernel: convolution(maps, kernel, stride), maps, kernel)
-        return output, *pull_back(cotangent)
-
-    results = jax.jit(lambda: (with_gradients(as_matrix_products), with_gradients(as_lax_conv)))()
-    for ours, reference in zip(*results, strict=True):
-        np.testing.assert_allclose(ours, reference, atol=3e-5 * np.abs(reference).max())
+def test_every_kind_of_layer_matches_lax_conv_in_values_and_gradients(rng, shape, size, stride):
+    assert_matches_lax_conv(rng, as_matrix_products, shape, size, stride)

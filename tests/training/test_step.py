@@ -19,7 +19,7 @@ from tests.pictures import landscapes
 
 BATCH = 4
 # Plain SGD, since LARS and Adam would hide a gradient of the wrong scale.
-# The network has dropout, and maps large enough for tiled Winograd layers.
+# The network has dropout, and maps large enough for Winograd layers.
 CONFIG = resolve(
     {"budget": "smoke", "method.name": "csi", "network.name": "wide_resnet", "network.dropout": 0.3},
     {"network.width": 16, "network.stem": "cifar", "train.optimizer": "sgd", "train.momentum": 0},

@@ -1,0 +1,38 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+
+from rotax.networks.layers import Training, batch_norm
+
+
+class Normalised(nn.Module):
+    affine: bool
+    ours: bool
+
+    @nn.compact
+    def __call__(self, inputs, training):
+        if self.ours:
+            return batch_norm(inputs, training, "norm", self.affine)
+        options = {"momentum": 0.9, "use_scale": self.affine, "use_bias": self.affine, "name": "norm"}
+        return nn.BatchNorm(use_running_average=training is None, **options)(inputs)
+
+
+@pytest.mark.parametrize("training", [None, Training(np.zeros(6))])
+@pytest.mark.parametrize(("shape", "affine"), [((5, 4, 6, 3), True), ((6, 3), False)])
+def test_batch_norm_matches_flax_in_values_statistics_and_gradients(rng, shape, affine, training):
+    inputs, cotangent = 3 + rng.standard_normal((2, *shape), np.float32)
+    ours, flax = (Normalised(affine, it) for it in (True, False))
+    fresh = flax.init(jax.random.key(0), inputs, training)
+    np.testing.assert_equal(*jax.device_get([ours.init(jax.random.key(0), inputs, training), fresh]))
+    variables = jax.tree.map(lambda leaf: leaf + rng.random(leaf.shape, np.float32), fresh)
+
+    def everything(network):
+        def run(variables, inputs):
+            return network.apply(variables, inputs, training, mutable=["batch_stats"])
+
+        outputs, pull_back, statistics = jax.vjp(run, variables, inputs, has_aux=True)
+        return jax.tree.leaves((outputs, statistics, pull_back(cotangent)))
+
+    for found, expected in zip(*jax.jit(lambda: (everything(ours), everything(flax)))(), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
