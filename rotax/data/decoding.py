@@ -13,8 +13,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from rotax.data.depth import ValueRange, range_of, to_8_bits, widest
-from rotax.data.parallel import map_ahead
 from rotax.data.resizing import resize
+from rotax.parallel import map_ahead
 from rotax.progress import Progress
 
 __all__ = ["MAX_PIXELS", "Picture", "Unreadable", "decode", "find_value_range", "resize"]

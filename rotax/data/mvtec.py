@@ -8,10 +8,10 @@ import numpy as np
 from rotax.data.decoding import Unreadable, decode
 from rotax.data.folders import find_images, subfolders
 from rotax.data.layouts import Layout, find_root
-from rotax.data.parallel import map_ahead
 from rotax.data.selection import class_indices
 from rotax.data.splits import Dataset, Split
 from rotax.data.stacking import read_split
+from rotax.parallel import map_ahead
 from rotax.progress import Progress
 
 LAYOUT = Layout(

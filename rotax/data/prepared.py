@@ -9,8 +9,8 @@ import numpy as np
 
 from rotax.data.decoding import decode
 from rotax.data.layouts import Layout
-from rotax.data.parallel import map_ahead
 from rotax.data.splits import NO_CLASS, Dataset, Split
+from rotax.parallel import map_ahead
 from rotax.progress import Progress
 
 PREFIX = "tfds:"

@@ -12,8 +12,8 @@ from PIL import Image
 from rotax.data.decoding import Picture, Unreadable, decode, find_value_range
 from rotax.data.depth import ValueRange
 from rotax.data.folders import find_images
-from rotax.data.parallel import map_ahead
 from rotax.errors import UserError
+from rotax.parallel import map_ahead
 
 ACCEPTED = "a folder, a file, an array, or a list of paths, PIL images or arrays"
 MAX_CHANNELS = 4

@@ -6,8 +6,8 @@ import numpy as np
 
 from rotax.data.decoding import Unreadable, decode
 from rotax.data.layouts import Layout
-from rotax.data.parallel import map_ahead
 from rotax.data.splits import Split
+from rotax.parallel import map_ahead
 from rotax.progress import Progress, say
 
 SKIPS_TO_NAME = 10

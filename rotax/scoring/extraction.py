@@ -70,10 +70,12 @@ def extract(
     """The features of any number of uint8 images. A cache is keyed by content, and serves one network and seed."""
     run = functools.partial(_compiled, extractor, jax.device_put(variables), np.uint32(seed))
     size = _chunk_size(extractor, images.shape[1])
+    # XLA leaves some operations to one core of a CPU, and a second chunk keeps the others busy meanwhile.
+    at_once = 2 if jax.default_backend() == "cpu" else 1
     if cache is None:
-        return map_chunks(run, images, size, description)
+        return map_chunks(run, images, size, description, at_once)
     keys = [hashlib.sha1(image.tobytes(), usedforsecurity=False).digest() for image in images]
     if missing := {key: row for row, key in enumerate(keys) if key not in cache}:
-        fresh = map_chunks(run, images[list(missing.values())], size, description)
+        fresh = map_chunks(run, images[list(missing.values())], size, description, at_once)
         cache.update({key: take_rows(fresh, row) for row, key in enumerate(missing)})
     return jax.tree.map(lambda *rows: np.stack(rows), *(cache[key] for key in keys))

@@ -7,9 +7,9 @@ from PIL import Image
 
 from rotax.data.decoding import Unreadable
 from rotax.data.folders import find_images
-from rotax.data.parallel import LOOK_AHEAD, map_ahead
 from rotax.data.sources import ImageSource
 from rotax.errors import UserError
+from rotax.parallel import LOOK_AHEAD, map_ahead
 
 
 def test_finds_images_in_a_stable_order_and_passes_over_the_rest(save, tmp_path):

@@ -14,14 +14,14 @@ THREADS = min(os.cpu_count() or 1, 8)
 LOOK_AHEAD = 64
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, working at most LOOK_AHEAD items ahead of the consumer."""
-    pool = ThreadPoolExecutor(THREADS)
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = LOOK_AHEAD) -> Iterator[Result]:
+    """Like `map`, working at most `ahead` items ahead of the consumer."""
+    pool = ThreadPoolExecutor(min(THREADS, ahead))
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) >= LOOK_AHEAD:
+            if len(pending) >= ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
