@@ -19,6 +19,10 @@ if (($# < 1)) || [[ $1 == -* ]]; then
 fi
 folder=$1 python=${PYTHON:-python} benchmarks=$(dirname "$0")/../benchmarks
 shift
+if [[ " $*" =~ \ --config\.(data\.classes|method\.rotation_aware|system\.platform)([=\ ]|$) ]]; then
+  echo "This script sets ${BASH_REMATCH[1]} itself, so leave that flag out. CLASSES chooses the classes." >&2
+  exit 2
+fi
 
 platform=$("$python" -c 'import jax; print(jax.default_backend())')
 budget=${BUDGET:-fast} checked_network=resnet18

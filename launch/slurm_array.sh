@@ -21,6 +21,10 @@ if (($# < 2)) || [[ -z ${SLURM_ARRAY_TASK_ID:-} ]]; then
   echo "Usage: sbatch --array=0-N launch/slurm_array.sh CONFIG[:BUDGET] WORKDIR [--config.KEY=VALUE ...]" >&2
   exit 2
 fi
+if [[ " ${*:3}" =~ \ --config\.(seeds|data\.classes)([=\ ]|$) ]]; then
+  echo "The task's number sets ${BASH_REMATCH[1]}. Choose classes with CLASSES, and seeds with --array." >&2
+  exit 2
+fi
 list=${CLASSES:-$(seq 0 9)}
 read -ra classes <<<"${list//$'\n'/ }"
 

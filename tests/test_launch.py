@@ -67,6 +67,19 @@ def test_no_arguments_give_the_usage(site, script, capfd):
     assert "Usage:" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        *((["slurm_array.sh", "cifar10_rai"], key) for key in ("seeds", "data.classes")),
+        *((["measure_accelerator.sh"], key) for key in ("data.classes", "method.rotation_aware", "system.platform")),
+    ],
+)
+def test_a_flag_that_the_script_would_override_is_refused(site, capfd, command, key):
+    assert site.run(*command, "work", "--config.train.steps=1", f"--config.{key}=1", **JOB) == 2
+    assert key in capfd.readouterr().err
+    assert not site.calls("python")
+
+
 def test_concurrent_tasks_give_one_complete_table(site, tmp_path):
     """With the method that compiles least, since tasks meet only in the files that they derive from all runs."""
     flags = ["--config.system.platform=cpu", "--config.system.devices=1", "--config.method.name=ocsvm"]
