@@ -2,7 +2,7 @@
 
     python benchmarks/encoding.py [--encoder resnet18] [--json]
 
-Both use float32 and the same weights. The exit status is 1 if their features differ.
+Both use full float32 and the same weights. The exit status is 1 if their features differ.
 """
 
 import functools
@@ -16,7 +16,7 @@ from rotax.errors import RunError, exit_on_error
 from rotax.networks.pretrained import PRETRAINED, PretrainedEncoder, load_variables, weights_file
 from rotax.scoring.extraction import Extractor, extract
 
-TOLERANCES = {"cpu": 1e-3, "gpu": 2e-2}  # A GPU rounds the inputs of a float32 product to ten bits.
+TOLERANCE = 1e-3
 
 
 def workload(name: str, images: np.ndarray) -> timing.Workload:
@@ -50,7 +50,7 @@ def main() -> None:
     figures |= timing.compared(timings, "images", count)
     if arguments.pytorch:
         error = timing.relative_error(timings["rotax"].result, timings["pytorch"].result)
-        figures |= {"feature_error": error, "agree": error <= TOLERANCES[figures["platform"]]}
+        figures |= {"feature_error": error, "agree": error <= TOLERANCE}
     timing.report(figures, arguments.json)
     if not figures.get("agree", True):
         raise RunError("rotax and PyTorch computed different features, so their speeds cannot be compared.")

@@ -35,8 +35,7 @@ def _encoder(name: str, device: str) -> Callable[[Tensor], Tensor]:
 
 def workload(name: str, images: np.ndarray, device: str) -> Workload:
     torch.backends.cudnn.benchmark = True
-    if device == "cuda":
-        torch.set_float32_matmul_precision("high")  # As JAX does by default.
+    torch.backends.cudnn.allow_tf32 = False  # rotax encodes in full float32, as PyTorch's matrix products do.
     encode, source = _encoder(name, device), PRETRAINED[name]
     mean, std = (torch.tensor(values, device=device).view(1, 3, 1, 1) for values in (source.mean, source.std))
     batches = torch.from_numpy(images).permute(0, 3, 1, 2).split(BATCH_SIZES[device])
