@@ -12,6 +12,7 @@ from rotax.errors import RunError
 from rotax.experiments.orientation import estimate_orientation
 from rotax.experiments.problems import Problem
 from rotax.experiments.records import Work
+from rotax.experiments.tables import pearson
 from rotax.pipeline import fitting
 from rotax.pipeline.consistency import estimates
 from rotax.pipeline.model import Model, Scores
@@ -86,8 +87,9 @@ def _trajectory(work: Work, folder: Path, workdir: Path) -> None:
         accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
         rows.append((step, accuracy, auroc(problem.is_normal, score_viewpoint(model, problem, "fixed").normality)))
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], rows)
-    if (columns := np.array(rows)[:, 1:].T).std(axis=1).all():
-        work.metrics["trajectory_r"] = float(np.corrcoef(columns)[0, 1])
+    _, accuracies, aurocs = zip(*rows, strict=True)
+    if (correlation := pearson(accuracies, aurocs)) is not None:
+        work.metrics["trajectory_r"] = correlation
 
 
 def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, np.ndarray]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from rotax.config import PATHS
 from rotax.errors import UserError
 from rotax.storage import write_json
 
 FORMAT = 1
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
 # These choose which runs there are and what is measured on them, and change no figure.
-SELECTION_KEYS = ("data.classes", "seeds", "eval.viewpoints", "data.rai_labels", "network.weights")
+SELECTION_KEYS = ("data.classes", "seeds", "eval.viewpoints")
 ALL_CLASSES = -1  # The class index of a run that trains on all classes together.
 
 Run = dict[str, Any]
@@ -22,9 +23,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 def read_runs(workdir: Path | str) -> list[Run]:
     """The finished runs, in the order of their folders' names; from results.json if that is all there is."""
-    workdir = Path(workdir)
-    if not workdir.is_dir():
-        raise UserError(f"{workdir} is not a folder. Give the --workdir of an experiment.")
+    workdir = _existing(workdir)
     runs = [_checked(_read(path), path) for path in sorted(workdir.glob("runs/*/run.json"))]
     if not runs and (path := workdir / "results.json").is_file():
         listed = _read(path).get("runs")
@@ -38,8 +37,7 @@ def read_runs(workdir: Path | str) -> list[Run]:
 
 def read_started_runs(workdir: Path) -> list[Run]:
     """The finished runs and those under way, whose plan.json is a run.json with no results yet."""
-    if not workdir.is_dir():
-        raise UserError(f"{workdir} is not a folder. Give the --workdir of an experiment.")
+    workdir = _existing(workdir)
     paths = {path.parent: path for name in ("plan", "run") for path in workdir.glob(f"runs/*/{name}.json")}
     return [_read(path) for _, path in sorted(paths.items())]
 
@@ -175,8 +173,8 @@ def _settings(run: Run, with_counts: bool) -> dict[str, str]:
         settings["labels"] = "given"  # They are part of a run's data, wherever their file lies.
     if with_counts:
         settings |= _flat(run.get("counts", {}), "counts.")
-    # A benchmark is the same wherever its files lie, while a user's folder is known only by its path.
-    ignored = SELECTION_KEYS if run["dataset"] == "folder" else (*SELECTION_KEYS, "data.dir")
+    # Weights, labels and benchmarks are the same wherever their files lie. A user's folder is known only by its path.
+    ignored = {*SELECTION_KEYS, *PATHS} - ({"data.dir"} if run["dataset"] == "folder" else set())
     return {key: value for key, value in settings.items() if key not in ignored}
 
 
@@ -185,6 +183,12 @@ def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     for key, value in sorted(tree.items()):
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: str(value)}
     return flat
+
+
+def _existing(workdir: Path | str) -> Path:
+    if not Path(workdir).is_dir():
+        raise UserError(f"{workdir} is not a folder. Give the --workdir of an experiment.")
+    return Path(workdir)
 
 
 def _read(path: Path) -> dict[str, Any]:

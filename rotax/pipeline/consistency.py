@@ -89,6 +89,8 @@ def _host_conflicts(config: Config) -> Iterator[str]:
     if config.task != "transformations" and build_method(config).phases:
         batches["train.batch_size"] = config.train.batch_size
     hosts = config.system.hosts
+    if 0 < config.system.devices < hosts:
+        yield f"system.devices counts the devices of all {hosts} hosts. Make it at least {hosts}, or 0 for all."
     for key, size in batches.items():
         if size % hosts:
             yield f"{hosts} hosts cannot share a batch of {size}. Make {key} a multiple of {hosts}."

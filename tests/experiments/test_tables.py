@@ -6,8 +6,10 @@ from statistics import fmean
 import pytest
 from scipy import stats
 
+from rotax.config import PATHS
 from rotax.errors import UserError
 from rotax.experiments.published import all_published, published
+from rotax.experiments.results import into_series
 from rotax.experiments.tables import METRICS, pearson, render, spearman
 from tests.experiments.made_up_runs import made_up_run
 
@@ -147,3 +149,9 @@ def test_a_mask_from_a_pretrained_stage_one_is_paired_with_its_baseline():
     runs = [made_up_run(), made_up_run(mask=True, auroc=0.83, outside_data=True, weights="0123456789ab")]
     (row,) = printed(runs)["cifar10: paired differences in AUROC, fixed viewpoint"]
     assert (row["Method"], row["Mean"]) == ("csi + mask minus csi", "+3.0")
+
+
+@pytest.mark.parametrize("key", PATHS)
+def test_the_place_of_a_file_does_not_split_a_row(key):
+    runs = [made_up_run(index=index, config={key: f"/copy{index}"}) for index in range(2)]
+    assert len(into_series(runs)) == 1

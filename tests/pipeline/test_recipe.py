@@ -69,6 +69,7 @@ def test_shipped_configs_resolve(name):
         ({"method.mask_source": "truth"}, "known labels"),
         ({"stage1.network.image_size": 64}, "set data.image_size"),
         ({"task": "multi_class", "network.image_size": 64}, "set data.image_size"),
+        ({"system.hosts": 2, "system.devices": 1}, "system.devices counts the devices of all 2 hosts"),
         ({"system.hosts": 3}, "Make stage1.train.batch_size a multiple of 3"),
         ({"system.hosts": 3, "stage1.method": "pretrained"}, "Make stage2.pools"),
         ({"system.hosts": 3, "method.rotation_aware": False}, "Make train.batch_size"),
