@@ -31,7 +31,8 @@ class TransformationEstimator(BaseEstimator):
     `images` is anything that `Detector` takes. A file that cannot be read gets a row of NaN.
 
     Args:
-        transformations: "rotation", "hflip", "vflip", "shift" (none and four directions) or "rotation_vflip".
+        transformations: "rotation", "hflip", "vflip", "shift" (none and four directions), or one of the products
+            "rotation_vflip", "shift_rotation" and "hflip_shift_rotation".
         encoder, image_size, weights, seed: as for `Detector`.
 
     Attributes:

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--budget", default="cpu", help="for a method that trains: smoke, cpu (default), fast or paper")
     parser.add_argument(
-        "--rotation-aware", action="store_true", help="train csi, unicon or unicon_ha with the rotation mask"
+        "--rotation-aware", action="store_true", help="train csi, unicon, unicon_ha or simclr_pnda with the mask"
     )
 
 

@@ -12,12 +12,10 @@ from rotax.data.cifar import read_cifar10, read_cifar100, read_cifar100_csi
 from rotax.data.class_folders import read_class_folders
 from rotax.data.digits import read_digits
 from rotax.data.mvtec import read_mvtec
-from rotax.data.splits import Dataset, Split
+from rotax.data.splits import Dataset
 from rotax.data.svhn import read_svhn
 from rotax.data.tiny_imagenet import read_tiny_imagenet
 from rotax.errors import UserError, unknown
-
-__all__ = ["NAMES", "Dataset", "Split", "check_name", "default_directory", "load"]
 
 # Each set's reader and usual image size.
 _READERS: dict[str, tuple[Callable[[Path, int], Dataset], int]] = {

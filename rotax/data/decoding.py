@@ -17,8 +17,6 @@ from rotax.data.resizing import resize
 from rotax.parallel import map_ahead
 from rotax.progress import Progress
 
-__all__ = ["MAX_PIXELS", "Picture", "Unreadable", "decode", "find_value_range", "resize"]
-
 Picture = Path | zipfile.Path | bytes | Image.Image | np.ndarray
 
 MAX_PIXELS = 80_000_000

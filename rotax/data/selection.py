@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rotax.config import split_list
 from rotax.data.splits import Dataset, Split
 from rotax.errors import UserError, unknown
 
@@ -16,7 +17,7 @@ def class_indices(names: Sequence[str], text: str) -> list[int]:
     """`text` is `all`, or names or indices separated by commas. A name wins over an index."""
     if text.strip() == "all":
         return list(range(len(names)))
-    words = [word.strip() for word in text.split(",") if word.strip()]
+    words = split_list(text)
     if not words:
         raise UserError("No class was chosen. Set data.classes to all, or to names or indices separated by commas.")
     return list(dict.fromkeys(_class_index(names, word) for word in words))

@@ -20,7 +20,6 @@ RECIPES: Recipes = {
     "paper": mgt.WIDE_RESNET | geom.ADAM | {"train.epochs": 16, "train.batch_size": 4},
     "fast": {"train.epochs": 1.6},
     "cpu": {"train.steps": 150, "score.max_fit": 200},
-    "cpu/digits": {"train.steps": 150},
 }
 
 

@@ -1,4 +1,4 @@
-"""Two-dimensional convolution, as matrix products on a CPU and as `lax.conv` anywhere else.
+"""Two-dimensional convolution, as matrix products for small float32 kernels on a CPU and as `lax.conv` otherwise.
 
 XLA's own CPU convolution is several times slower than its matrix product, above all in the weight gradient.
 Maps are laid out [H, W, N, C]. With the batch inside the pixel, cutting tiles copies long runs of memory, and

@@ -10,7 +10,6 @@ from rotax.data.resizing import resize_all
 from rotax.errors import UserError
 from rotax.estimation.verdicts import upright_share
 from rotax.methods.registry import build_method
-from rotax.pipeline.consistency import check_image_size
 from rotax.pipeline.fitting import MIN_IMAGES, bare_model, fit, with_scorer
 from rotax.pipeline.frozen import frozen_variables
 from rotax.pipeline.model import Gallery, Model
@@ -89,8 +88,6 @@ def fit_calibrated(
     config: Config, images: np.ndarray, names: list[str], false_alarm_rate: float, seed: int
 ) -> tuple[Model, Findings]:
     """From uint8 images [N, S, S, 3], at the model's input size."""
-    check_image_size(config, images.shape[1])
-    check_enough(config, len(images), false_alarm_rate)
     cache: FeatureCache = {}
     if build_method(config).phases:
         model, groups, scores = _by_holding_out(config, images, false_alarm_rate, seed)

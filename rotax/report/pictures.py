@@ -37,12 +37,12 @@ class HeatScale:
         values = np.concatenate([np.empty(0), *(heat[np.isfinite(heat)] for heat in maps)])
         return cls(float(values.min()), float(values.max())) if values.size else None
 
-    def overlay(self, image: np.ndarray, heat: np.ndarray, caption: str = "anomaly map") -> Picture:
+    def overlay(self, image: np.ndarray, heat: np.ndarray) -> Picture:
         """The map stretched over a grey copy of the image, so that every colour stands for a value."""
         grey = _thumbnail(image).convert("L").convert("RGB")
         level = np.nan_to_num((heat.astype(np.float32) - self.low) / (self.high - self.low or 1.0)).clip(0, 1)
         stretched = np.asarray(Image.fromarray(level).resize(grey.size, Image.Resampling.BILINEAR))
-        return Picture(_embed(Image.blend(grey, _coloured(stretched), 0.65)), caption)
+        return Picture(_embed(Image.blend(grey, _coloured(stretched), 0.65)), "anomaly map")
 
     @property
     def colour_bar(self) -> ColourBar:

@@ -1,4 +1,4 @@
-"""The train step: a pure function of one device's share of a batch. Every collective operation is here."""
+"""The train step: a pure function of one device's share of a batch. Every collective but batch norm's is here."""
 
 from typing import Any, NamedTuple
 

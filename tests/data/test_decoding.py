@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from rotax.data.decoding import Unreadable, decode, find_value_range, resize
+from rotax.data.decoding import Unreadable, decode, find_value_range
+from rotax.data.resizing import resize
 
 FORMATS = Path(__file__).resolve().parents[3] / "shared" / "data" / "formats.zip"
 # How a camera stores an upright scene under each EXIF orientation.

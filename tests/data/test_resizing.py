@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rotax.data.decoding import resize
+from rotax.data.resizing import resize
 
 
 @pytest.mark.parametrize(

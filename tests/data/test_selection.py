@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from rotax.data.benchmarks import Dataset, Split
 from rotax.data.selection import one_class, select_classes, subsample
+from rotax.data.splits import Dataset, Split
 from rotax.errors import UserError
 
 
