@@ -110,10 +110,10 @@ def process_peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _worker() -> ProcessPoolExecutor:
+def _worker(training: bool = False) -> ProcessPoolExecutor:
     os.environ.update(_WORKER_ENVIRONMENT | dict(os.environ))
     # PyTorch gets rotax's allocator settings too, since on a CPU they help any library.
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=tune_process)
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), tune_process, (training,))
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -150,10 +150,10 @@ def _peak_megabytes() -> float:
     return (_workload.device_peak() or process_peak() - _idle_bytes) / 1e6
 
 
-def alternate(sides: dict[str, Callable[[], Workload]], rounds: int) -> dict[str, Timing]:
+def alternate(sides: dict[str, Callable[[], Workload]], rounds: int, training: bool = False) -> dict[str, Timing]:
     """Times each side's workload. Only one works at any moment."""
     with contextlib.ExitStack() as stack:
-        workers = {name: stack.enter_context(_worker()) for name in sides}
+        workers = {name: stack.enter_context(_worker(training)) for name in sides}
 
         def ask(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
             return workers[name].submit(function, *arguments).result()

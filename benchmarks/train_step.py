@@ -69,7 +69,8 @@ def main() -> None:
         sides["pytorch"] = functools.partial(pytorch_csi.workload, config, images, figures["pytorch_device"])
         if figures["pytorch_device"] == "cuda":
             sides["pytorch_compiled"] = functools.partial(sides["pytorch"], compiled=True)
-    figures |= timing.compared(timing.alternate(sides, arguments.rounds), "views", figures["views_per_step"])
+    timings = timing.alternate(sides, arguments.rounds, training=True)
+    figures |= timing.compared(timings, "views", figures["views_per_step"])
     most_views = figures["ceiling_gigaflop_per_second"] / figures["gigaflop_per_view"]
     figures |= {f"{name}_share_of_ceiling": figures[f"{name}_views_per_second"] / most_views for name in sides}
     timing.report(figures, arguments.json)

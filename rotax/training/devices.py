@@ -25,7 +25,7 @@ AXIS = "devices"
 
 def prepare(system: Config) -> None:
     """Sets the process up for `system`, and refuses hardware that is asked for and is not there."""
-    tune_process()
+    tune_process(training=True)
     if system.platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
     if system.hosts > 1 and not jax.distributed.is_initialized():
@@ -47,7 +47,7 @@ def prepare(system: Config) -> None:
 
 
 @functools.cache
-def tune_process() -> None:
+def tune_process(training: bool = False) -> None:
     """Turns on the persistent compilation cache, unless the user has placed it, and lets glibc keep freed memory."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         # Code compiled for one processor may not run on another, and clusters share home folders.
@@ -60,8 +60,15 @@ def tune_process() -> None:
         # XLA allocates its scratch space afresh for every call. Fresh pages fault, which can cost a third of the time.
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         never = -1
-        for parameter, value in ((trim_threshold, never), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(parameter, value)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, never)
+        mallopt(mmap_max, 0)
+        # Only the main thread's arena keeps blocks above 64 MB. Sharing it among all threads takes the least memory,
+        # but a step's many small operations would queue for its lock. So steps start on the main thread instead.
+        if training:
+            jax.config.update("jax_cpu_enable_async_dispatch", False)  # Has no effect once JAX has started.
+        else:
+            mallopt(arena_max, 1)
 
 
 def release_freed_memory() -> None:
