@@ -4,9 +4,14 @@ import functools
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from rotax.networks.layers import Outputs, Training
+
+
+def _gelu(inputs: Array) -> Array:
+    """The exact GELU. `nn.gelu` computes it by erfc, which takes a CPU several times as long as erf."""
+    return 0.5 * inputs * (1 + lax.erf(inputs * 0.5**0.5))
 
 
 class Block(nn.Module):
@@ -38,7 +43,7 @@ class Block(nn.Module):
         weights = nn.softmax((query * query.shape[-1] ** -0.5) @ key.swapaxes(2, 3))
         attended = (weights @ value).swapaxes(1, 2).reshape(batch, kept, width)
         tokens = tokens[:, :kept] + scaled(dense(attended, width, "attended"), "scale1")
-        hidden = nn.gelu(dense(norm(name="norm2")(tokens), 4 * width, "hidden"), approximate=False)
+        hidden = _gelu(dense(norm(name="norm2")(tokens), 4 * width, "hidden"))
         return tokens + scaled(dense(hidden, width, "output"), "scale2")
 
 
