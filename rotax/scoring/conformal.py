@@ -18,4 +18,4 @@ def images_needed(false_alarm_rate: float) -> int:
 def threshold(calibration: np.ndarray, false_alarm_rate: float) -> float:
     """The normality below which, and only below which, the p-value is at most the rate."""
     reachable = np.arange(1, len(calibration) + 1) / (len(calibration) + 1) <= false_alarm_rate
-    return float(calibration[max(reachable.sum() - 1, 0)])
+    return float(calibration[max(int(reachable.sum()) - 1, 0)])

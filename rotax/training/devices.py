@@ -49,7 +49,7 @@ def prepare(system: Config) -> None:
 @functools.cache
 def tune_process(training: bool = False) -> None:
     """Turns on the persistent compilation cache, unless the user has placed it, and lets glibc keep freed memory."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined, unused-ignore]
         # Code compiled for one processor may not run on another, and clusters share home folders.
         folder = platformdirs.user_cache_path("rotax") / "compiled" / _processor().replace(" ", "-")
         with contextlib.suppress(OSError):
