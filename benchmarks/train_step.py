@@ -38,7 +38,7 @@ def survey(arguments: argparse.Namespace) -> tuple[Config, timing.Figures]:
     figures |= {
         "network": arguments.network,
         "width_depth_stages": [config.network.width, config.network.depth, config.network.stages],
-        "precision": np.dtype(compute_dtype(config.system)).name,
+        "precision": compute_dtype(config.system).name,
         "views_per_step": config.train.batch_size * rotax_csi.VIEWS,
         "gigaflop_per_view": rotax_csi.operations_per_view(config) / 1e9,
         "ceiling_gigaflop_per_second": ceiling(config) / 1e9,

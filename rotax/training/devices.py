@@ -138,10 +138,9 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)), tree)
 
 
-def compute_dtype(system: Config) -> type:
-    if system.precision == "auto":
-        return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
-    return {"float32": jnp.float32, "bfloat16": jnp.bfloat16}[system.precision]
+def compute_dtype(system: Config) -> np.dtype:
+    automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(automatic if system.precision == "auto" else system.precision)
 
 
 @contextlib.contextmanager
