@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from rotax.config import Config
-from rotax.networks.layers import Variables
-from rotax.scoring.extraction import Extractor, FeatureCache, extract
+from rotax.networks.layers import Outputs, Variables, unit
+from rotax.networks.layouts import pool_to_grid
+from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract, pooled_features
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.sets import SETS
 from rotax.transforms.views import ensemble_views
@@ -25,13 +26,20 @@ class Encoder(NamedTuple):
     identity: object
 
 
+def _layout_features(outputs: Outputs) -> Features:
+    """The last two maps, pooled to 2 x 2. A global mean would forget where things are, which is what a turn changes."""
+    pooled = [pool_to_grid(outputs[name], 2) for name in ("earlier_map", "last_map")]
+    vectors = [unit(each.reshape(*each.shape[:2], -1)) for each in pooled]
+    return {"features": jnp.concatenate(vectors, axis=-1)}
+
+
 @functools.lru_cache(maxsize=8)
-def _extractor(network: nn.Module, count: int, crop_area: float, augment: Config) -> Extractor:
+def _extractor(network: nn.Module, stage2: Config, augment: Config) -> Extractor:
     def views(key: Array, image: Array) -> Array:
-        drawn = ensemble_views(key, image[None], count, crop_area, augment)[0]
+        drawn = ensemble_views(key, image[None], stage2.views, stage2.crop_area, augment)[0]
         return jnp.stack([flip_if(augment.flip and index % 2 == 1, view) for index, view in enumerate(drawn)])
 
-    return Extractor(network, views)
+    return Extractor(network, views, _layout_features if stage2.features == "layout" else pooled_features)
 
 
 def feature_table(
@@ -42,7 +50,7 @@ def feature_table(
     Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
     image is the original's, rolled.
     """
-    extractor = _extractor(encoder.network, config.stage2.views, config.stage2.crop_area, config.stage1.augment)
+    extractor = _extractor(encoder.network, config.stage2, config.stage1.augment)
     transformed = SETS[config.stage2.transformations].each(images)
     columns = [
         extract(extractor, encoder.variables, encoder.seed, each, cache=cache)["features"] for each in transformed

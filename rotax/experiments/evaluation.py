@@ -7,7 +7,7 @@ from rotax.config import Config, freeze, parse_viewpoints
 from rotax.data.splits import Dataset
 from rotax.errors import UserError
 from rotax.experiments import records
-from rotax.experiments.one_class import model_at, ranking_metrics, score_viewpoint
+from rotax.experiments.one_class import model_at, own_score_metrics, ranking_metrics, score_viewpoint
 from rotax.experiments.problems import Problem, load_dataset, one_class_problem
 from rotax.experiments.results import Run, read_started_runs
 from rotax.methods.registry import build_method
@@ -55,7 +55,8 @@ def _evaluate(workdir: Path, run: Run, problem: Problem, step: int, viewpoints: 
         name: score_viewpoint(model, problem, name) for name in parse_viewpoints(viewpoints or config.eval.viewpoints)
     }
     described = {name: value for name, value in run.items() if name not in ("config", "seconds", "warnings")}
-    return described | {"step": step, "metrics": ranking_metrics(model, problem, scores)} | records.environment()
+    metrics = ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores)
+    return described | {"step": step, "metrics": metrics} | records.environment()
 
 
 def evaluate(

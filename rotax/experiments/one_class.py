@@ -1,6 +1,7 @@
 """The one-class protocol: train on one class, and rank the test set under each viewpoint."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from rotax.experiments.orientation import estimate_orientation
 from rotax.experiments.problems import Problem
 from rotax.experiments.records import Work
 from rotax.experiments.tables import pearson
+from rotax.methods.registry import with_own_score
 from rotax.pipeline import fitting
 from rotax.pipeline.consistency import estimates
 from rotax.pipeline.model import Model, Scores
@@ -50,6 +52,25 @@ def ranking_metrics(model: Model, problem: Problem, scores: dict[str, Scores]) -
     return metrics
 
 
+def under_own_score(model: Model, images: np.ndarray, cache: FeatureCache | None = None) -> Model:
+    """The same network under the score of the method's paper, fitted to the normal `images`."""
+    if model.config.score.detector == "own":
+        return model
+    unfitted = dataclasses.replace(model, config=with_own_score(model.config), fitted={})
+    return fitting.with_scorer(unfitted, images, cache)
+
+
+def own_score_metrics(
+    model: Model, problem: Problem, viewpoints: Iterable[str], cache: FeatureCache | None = None
+) -> dict[str, float]:
+    """The AUROC under the paper's own score, where another is configured."""
+    own = under_own_score(model, problem.train.images, cache)
+    if own is model:
+        return {}
+    scores = {viewpoint: score_viewpoint(own, problem, viewpoint, cache) for viewpoint in viewpoints}
+    return {f"auroc_own_{viewpoint}": auroc(problem.is_normal, it.normality) for viewpoint, it in scores.items()}
+
+
 def model_at(config: Config, problem: Problem, stage: Path, step: int) -> Model:
     """The model that a checkpoint of the last phase gives, with its scorer fitted afresh."""
     images, variables = problem.train.images, checkpoints.read(stage, step)[0]
@@ -58,13 +79,14 @@ def model_at(config: Config, problem: Problem, stage: Path, step: int) -> Model:
 
 def _rotation_accuracy(model: Model, problem: Problem) -> np.ndarray | None:
     """For each normal test image, the share of its four rotations that the network names."""
+    model = dataclasses.replace(model, config=with_own_score(model.config))  # Other scores discard the heads.
     if model.method.rotation_logits is None:
         return None
     logits = model.method.rotation_logits(model.features(problem.test.images[problem.is_normal]))
     return (np.asarray(logits).argmax(axis=2) == np.arange(4)).mean(axis=1)
 
 
-def _apart(
+def metrics_apart(
     normality: np.ndarray, accuracy: np.ndarray | None, is_normal: np.ndarray, rai: np.ndarray
 ) -> dict[str, float]:
     """Figure 5 and Table B: the agnostic normal images, and then the others, each against all the anomalies."""
@@ -114,7 +136,7 @@ def run_one_class(work: Work, cache: FeatureCache | None) -> None:
     model = fitting.fit(config, images, work.stages, found["train"].preserving if found else None, cache)
     model = dataclasses.replace(model, value_range=problem.dataset.value_range)
     scores = {name: score_viewpoint(model, problem, name, cache) for name in parse_viewpoints(config.eval.viewpoints)}
-    work.metrics |= ranking_metrics(model, problem, scores)
+    work.metrics |= ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores, cache)
     for viewpoint, (normality, *_) in scores.items():
         if np.ptp(normality) <= 1e-6 * np.abs(normality).max():
             work.warnings.append(f"The scores under the {viewpoint} viewpoint are constant: the model has collapsed.")
@@ -126,7 +148,9 @@ def run_one_class(work: Work, cache: FeatureCache | None) -> None:
     if "fixed" in scores:
         work.examples |= _heat_examples(model, problem, scores["fixed"])
         if config.eval.by_rai and "test" in found:
-            work.metrics |= _apart(scores["fixed"].normality, accuracy, problem.is_normal, found["test"].agnostic)
+            work.metrics |= metrics_apart(
+                scores["fixed"].normality, accuracy, problem.is_normal, found["test"].agnostic
+            )
     elif config.eval.by_rai:
         work.warnings.append("eval.by_rai divides the AUROC of the fixed viewpoint, which eval.viewpoints leaves out.")
     if not (work.folder and work.stages.workdir):

@@ -10,6 +10,7 @@ from typing import Any
 from rotax.config import ENCODERS, PATHS, Config, digest, flatten, non_default
 from rotax.experiments.problems import Problem
 from rotax.experiments.results import FORMAT, Run
+from rotax.methods.rotated_views import MASK_REVISION
 from rotax.pipeline.consistency import estimates
 from rotax.pipeline.frozen import frozen_identity
 from rotax.pipeline.recipe import overrides
@@ -44,10 +45,15 @@ def _weights(config: Config) -> list[object]:
     return [part for network in networks for part in frozen_identity(network)]
 
 
+def _mask_revision(config: Config) -> dict[str, int]:
+    return {"mask_revision": MASK_REVISION} if config.method.rotation_aware else {}
+
+
 def run_dir(config: Config, problem: Problem) -> str:
     """Relative to the workdir. Any change of settings, images or weights gives another folder."""
     changed = non_default(config, "")
     settings = {name: value for name, value in changed.items() if _is_setting(name) and name not in _NOT_IDENTITY}
+    settings |= _mask_revision(config)
     labelled = problem.labelled(config) if estimates(config) else None
     data = [problem.fingerprint, labelled and fingerprint(*labelled)]
     identity = digest(settings, problem.name, problem.seed, data, _weights(config))
@@ -89,6 +95,7 @@ def describe(config: Config, problem: Problem) -> Run:
         "data_fingerprint": problem.fingerprint,
         "config": {name: value for name, value in flatten(config).items() if _is_setting(name)},
         "weights": digest(weights) if (weights := _weights(config)) else "",
+        **_mask_revision(config),
     }
     if problem.normal is not None:
         record |= {"normal_class": problem.name, "class_index": problem.normal}

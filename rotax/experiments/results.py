@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from rotax.config import PATHS
 from rotax.errors import UserError
+from rotax.experiments.departures import method_departures
 from rotax.storage import write_json
 
 FORMAT = 1
@@ -113,6 +114,7 @@ class Series:
         """Each way in which this is not the published recipe, from scratch, on all the images."""
         return [
             *([f"{self.first['budget']} budget"] if self.first["budget"] != "paper" else []),
+            *method_departures(self.first),
             *(["subset of the data"] if self.first.get("subset") else []),
             *(["outside data"] if self.outside_data else []),
             *(f"{key}={value}" for key, value in self.departures.items()),
@@ -167,6 +169,8 @@ def _declared(run: Run) -> tuple[str, ...]:
 
 def _settings(run: Run, with_counts: bool) -> dict[str, str]:
     settings = _flat(run.get("config", {})) | _flat(run.get("overrides", {}))
+    if run.get("rotation_aware"):
+        settings["mask_revision"] = str(run.get("mask_revision", 1))
     if run.get("weights"):
         settings["weights"] = run["weights"][:6]
     if settings.get("data.rai_labels"):

@@ -17,7 +17,16 @@ CONDITIONS = {
     **{name: f"changed {name}" for name in ("brightness", "contrast", "sharpness")},
     "temperature": "changed colour temperature",
 }
-MASK_KEYS = ("method.rotation_aware", "method.mask_source", "stage1.", "stage2.", "eval.", "weights", "labels")
+MASK_KEYS = (
+    "method.rotation_aware",
+    "method.mask_source",
+    "mask_revision",
+    "stage1.",
+    "stage2.",
+    "eval.",
+    "weights",
+    "labels",
+)
 FULL_RECIPE = "full recipe"
 FEWER_CLASSES = "†"
 RANK_CORRELATION, R_WITH_AUROC, PAPERS_MEAN = "Rank correlation", "r with AUROC", "Paper's own mean"
@@ -45,6 +54,10 @@ class Metric:
 
 METRICS = {
     **{f"auroc_{name}": Metric(f"AUROC, {words}", is_score=True) for name, words in CONDITIONS.items()},
+    **{
+        f"auroc_own_{name}": Metric(f"AUROC under the paper's own score, {words}", is_score=True)
+        for name, words in CONDITIONS.items()
+    },
     "pixel_auroc": Metric("pixel AUROC, fixed viewpoint", is_score=True),
     "probe_accuracy": Metric("top-1 accuracy of the linear probe", is_score=True),
     "auroc_rai": Metric("AUROC on RAIs, fixed viewpoint", is_score=True),
@@ -111,7 +124,8 @@ def coverage(measured: int, class_count: int) -> list[str]:
 def _metric_table(peers: Sequence[Series], name: str, metric: Metric) -> Table:
     first, classes = peers[0], _classes(peers, name)
     comparable = first.transformations == "rotation" and not (metric.is_score and first.outside_data)
-    quoted = [row for row in published(first.dataset, name) if comparable and bool(row.class_count) == bool(classes)]
+    in_the_papers = published(first.dataset, name.replace("auroc_own_", "auroc_"))
+    quoted = [row for row in in_the_papers if comparable and bool(row.class_count) == bool(classes)]
     # The files on disk may hold fewer classes than the publisher's, as with one category of MVTec.
     class_count = max([first.first.get("class_count", 0), *(row.class_count for row in quoted)]) if classes else 0
 

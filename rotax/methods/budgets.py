@@ -20,6 +20,32 @@ NARROW: Settings = {"network.width": 32, "network.depth": 1, "network.stages": 3
 # For methods that learn from crops and jitter, which lose about a point by it and save a quarter of their time.
 COARSE: Settings = {"network.width": 64, "network.stages": 2, "network.stem": "twice_strided"}
 
+# For methods that predict rotations. One pass of the equivariant network gives all four, if they share a crop.
+SHORT_ROTATION_TRAINING: Settings = {
+    "network.name": "equivariant",
+    "network.depth": 1,
+    "network.stages": 3,
+    "augment.before_rotation": True,
+    "augment.min_area": 0.6,
+    "augment.jitter": 0.1,
+    "augment.grey": 0.0,
+    "train.optimizer": "normalised_muon",
+    "train.learning_rate": 0.004,
+    "train.momentum": 0.8,
+    "train.weight_decay": 0.0,
+}
+LAYOUT_SCORE: Settings = {"score.detector": "layout"}
+
+
+def short_rotation_recipes(copies: int, settings: Settings) -> Recipes:
+    """`fast` and `cpu` for a method that trains on so many `copies` of each image, at equal operations for any."""
+    shared = SHORT_ROTATION_TRAINING | {"score.views": 0} | settings
+    return {
+        "fast": shared | {"network.width": 96, "train.steps": 6000, "train.batch_size": 64 // copies},
+        "cpu": shared | {"train.steps": 1800, "train.batch_size": 32 // copies, "data.max_test": 10_000},
+    }
+
+
 SHARED: Recipes = {
     "paper/svhn": {"augment.shifts": False},
     "paper/digits": {"augment.flip": False, "augment.min_area": 0.5, "score.crop_area": 0.8},

@@ -8,38 +8,34 @@ from jax import Array
 
 from rotax.config import Config
 from rotax.methods import rotated_views, simclr
-from rotax.methods.budgets import COARSE
-from rotax.methods.losses import contrastive_terms, cross_entropy
+from rotax.methods.budgets import LAYOUT_SCORE, short_rotation_recipes
+from rotax.methods.losses import contrastive_terms
 from rotax.methods.method import Method, Recipes
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, unit
-from rotax.scoring.extraction import Extractor, Features
+from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Labels, Moment, Phase, Terms
+from rotax.training.phase import Labels, Moment, Terms
 
 RECIPES: Recipes = {
     "paper": simclr.LARS | {"train.batch_size": 128},
-    "fast": {"train.epochs": 100, "train.batch_size": 64},
-    "cpu": COARSE | {"train.steps": 800, "train.batch_size": 16},
+    **short_rotation_recipes(2, LAYOUT_SCORE | {"train.contrast_weight": 0.1, "train.temperature": 0.2}),
     "cpu/digits": {"train.steps": 100},
 }
 SMALLEST_LOGIT_SCALE = 0.1  # A barely trained network's mean logit can be zero or negative.
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float, contrast_weight: float = 1.0) -> Terms:
     """L_con + L_shift. An image's preserving views are all positives, and their rotation is not predicted."""
     preserving = labels["preserving"]
     pairs = rotated_views.pair_numbers(len(preserving))
-    rotation = pairs % 4
-    contrast = contrastive_terms(
-        outputs["projection"], jnp.where(preserving, pairs - rotation, pairs), temperature
-    ).mean()
-    predicted = ~preserving | (rotation == 0)
-    shift = cross_entropy(outputs["rotation"], rotation).mean(where=predicted)
-    accuracy = (outputs["rotation"].argmax(axis=-1) == rotation).mean()
-    return {"loss": contrast + shift, "contrast": contrast, "shift": shift, "rotation_accuracy": accuracy}
+    upright_pairs = pairs - pairs % 4
+    groups = jnp.where(preserving, upright_pairs, pairs)
+    contrast = contrastive_terms(outputs["projection"], groups, temperature).mean()
+    weights = rotated_views.LossWeights(contrast_weight, rotation=1.0)
+    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], preserving, weights)
 
 
 def features(outputs: Outputs) -> Features:
@@ -66,8 +62,9 @@ def build(config: Config) -> Method:
     network = with_heads(
         build_encoder(config.network), projection=Head(128, config.network.head_layers), rotation=Head(4)
     )
-    views = functools.partial(rotated_views.rotated_pairs, augment=config.augment)
-    phase = Phase("csi", network, views, functools.partial(loss, temperature=config.train.temperature), config.train)
-    extractor = Extractor(network, functools.partial(rotated_views.rotation_ensemble, config=config), features)
+    train = config.train
+    objective = functools.partial(loss, temperature=train.temperature, contrast_weight=train.contrast_weight)
+    phase = rotated_views.on_rotated_pairs("csi", network, objective, config)
+    extractor = rotated_views.ensemble_extractor(network, features, config)
     scorer = rotated_views.on_ensemble_means(Scorer(score, fit), config)
     return Method((phase,), extractor, scorer, lambda features: features["rotation"].sum(axis=1))

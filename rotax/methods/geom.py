@@ -29,8 +29,8 @@ RECIPES: Recipes = {
     "cpu/digits": {"train.steps": 150},
 }
 GT_RECIPES = extend(
-    mgt.RECIPES, paper={"train.epochs": 720, "train.batch_size": 256}, fast={"train.epochs": 72}, cpu=_CPU
-)
+    mgt.PAPER_RECIPES, paper={"train.epochs": 720, "train.batch_size": 256}, fast={"train.epochs": 72}, cpu=_CPU
+) | {"cpu/digits": RECIPES["cpu/digits"]}
 
 
 def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:

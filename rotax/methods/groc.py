@@ -18,7 +18,7 @@ from rotax.transforms.sets import TransformationSet, anchors
 
 # A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
 _SHORT = {"network.latent": 10, "train.likelihood_weight": 0.003}
-LIKELIHOOD_RECIPES = extend(mgt.RECIPES, fast=_SHORT, cpu=_SHORT | {"train.steps": 1500})
+LIKELIHOOD_RECIPES = extend(mgt.GROC_RECIPES, fast=_SHORT, cpu=_SHORT)
 
 
 def conformity(similarities: Array, transformations: TransformationSet) -> Array:

@@ -24,7 +24,7 @@ def same_group(groups: Array) -> Array:
 
 
 def contrastive_terms(projections: Array, groups: Array, temperature: float) -> Array:
-    """[A]: for each view, the mean of -log q(b | a) over the other views b of its group."""
+    """[A]: for each view, the mean of -log q(b | a) over the other views b of its group; 0 if it has none."""
     positives = same_group(groups)
     return -(log_contrast(projections, temperature) * positives).sum(axis=1) / positives.sum(axis=1).clip(1)
 

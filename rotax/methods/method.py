@@ -34,7 +34,7 @@ class Entry:
     takes_mask: bool = False
     takes_detector: bool = False
     needs_up: bool = False  # It learns to tell rotations apart, which fails on images that have no "up".
-    networks: tuple[str, ...] = ("resnet", "wide_resnet", "vit")
+    networks: tuple[str, ...] = ("resnet", "wide_resnet", "vit", "equivariant")
 
 
 def extend(recipes: Recipes, **changes: Settings) -> Recipes:

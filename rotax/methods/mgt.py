@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from rotax.config import Config
+from rotax.methods.budgets import LAYOUT_SCORE, short_rotation_recipes
 from rotax.methods.losses import cross_entropy
 from rotax.methods.method import Method, Recipes, extend
 from rotax.networks.encoders import build_encoder
@@ -20,10 +21,10 @@ from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 from rotax.transforms.sets import ROTATIONS, TransformationSet, anchors
-from rotax.transforms.views import random_flip
+from rotax.transforms.views import csi_views, random_flip
 
 WIDE_RESNET = {"network.name": "wide_resnet", "network.stages": 3, "network.initialiser": "he_fan_out"}
-RECIPES: Recipes = {
+PAPER_RECIPES: Recipes = {
     "paper": WIDE_RESNET
     | {
         "network.dropout": 0.3,
@@ -33,10 +34,9 @@ RECIPES: Recipes = {
         "train.weight_decay": 5e-4,
     },
     "paper/svhn": {"augment.flip": False},
-    "fast": {"train.epochs": 18},
-    "cpu": {"train.steps": 600, "train.batch_size": 32},
-    "cpu/digits": {"train.steps": 150},
 }
+GROC_RECIPES = PAPER_RECIPES | short_rotation_recipes(1, {}) | {"cpu/digits": {"train.steps": 150}}
+RECIPES = extend(GROC_RECIPES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 RESNET_RECIPES = extend(RECIPES, paper={"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0})
 
 
@@ -45,10 +45,15 @@ def by_factor(logits: Array, transformations: TransformationSet) -> list[Array]:
 
 
 def views(example: Example, transformations: TransformationSet, augment: Config) -> tuple[Array, Labels]:
-    """A flip that is not predicted, one shift, and all four rotations."""
+    """A flip that is not predicted, one shift, and all four rotations.
+
+    Under `augment.before_rotation` the image is also cropped and jittered first.
+    """
     flip_key, shift_key = jax.random.split(example.key)
     chosen = 4 * jax.random.randint(shift_key, (), 0, len(transformations) // 4) + jnp.arange(4)
     image, _ = random_flip(flip_key, example.input, augment)
+    if augment.before_rotation:
+        (image,) = csi_views(jax.random.fold_in(example.key, 2), image[None], example.batch_key, augment)
     return transformations.apply(image, chosen), {"factors": jnp.asarray(transformations.labels)[chosen]}
 
 
@@ -74,9 +79,11 @@ def scored_under(transformations: TransformationSet, phase: Phase, scorer: Score
     def turned(features: Features, quarters: int) -> Features:
         return features | {output: features[output][:, transformations.order_after_turn(quarters)]}
 
-    extractor = Extractor(
-        phase.network, lambda _, image: transformations.apply(image), lambda out: {output: out[output]}
-    )
+    def test_views(key: Array, image: Array) -> Array:
+        return transformations.apply(image)
+
+    # The rotation is the last factor of every set that is scored.
+    extractor = Extractor(phase.network, test_views, lambda outputs: {output: outputs[output]}, in_fours=True)
     return Method((phase,), extractor, dataclasses.replace(scorer, turned=turned))
 
 
@@ -90,7 +97,8 @@ def classifier(
     """The linear head has no bias, so that the same network serves GROC-IP."""
     network = with_heads(build_encoder(config.network), logits=head or Head(sum(transformations.sizes), bias=False))
     own_views = functools.partial(views, transformations=transformations, augment=config.augment)
-    return Phase(name, network, own_views, functools.partial(objective, transformations=transformations), config.train)
+    own_loss = functools.partial(objective, transformations=transformations)
+    return Phase(name, network, own_views, own_loss, config.train, in_fours=True)
 
 
 def _build(config: Config, transformations: TransformationSet, name: str) -> Method:

@@ -2,7 +2,7 @@
 
 import functools
 
-from rotax.config import ENCODERS, Config
+from rotax.config import ENCODERS, Config, changed
 from rotax.errors import unknown
 from rotax.methods import (
     csi,
@@ -23,7 +23,9 @@ from rotax.methods import (
     simclr_anchor,
     unicon,
     unicon_ha,
+    upright,
 )
+from rotax.methods.layout_scored import with_layout_score
 from rotax.methods.method import Entry, Method
 
 METHODS = {
@@ -37,7 +39,8 @@ METHODS = {
     "mgt": Entry(mgt.build, mgt.RECIPES, needs_up=True),
     "rot": Entry(mgt.build_rotations_only, mgt.RESNET_RECIPES, needs_up=True),
     "rot_trans": Entry(mgt.build, mgt.RESNET_RECIPES, needs_up=True),
-    "groc_ip": Entry(groc.build_inner_product, mgt.RECIPES, needs_up=True),
+    "upright": Entry(upright.build, upright.RECIPES, takes_mask=True, needs_up=True),
+    "groc_ip": Entry(groc.build_inner_product, mgt.GROC_RECIPES, needs_up=True),
     "groc_cl": Entry(groc.build_likelihood, groc.LIKELIHOOD_RECIPES, needs_up=True),
     "geom": Entry(geom.build, geom.RECIPES, needs_up=True),
     "gt": Entry(geom.build_gt, geom.GT_RECIPES, needs_up=True),
@@ -66,4 +69,11 @@ def entry(name: str) -> Entry:
 @functools.lru_cache(maxsize=16)
 def build_method(config: Config) -> Method:
     """Cached, since compiled code is looked up by the method's functions: classes and seeds then share it."""
+    if config.score.detector == "layout":
+        return with_layout_score(build_method(with_own_score(config)), config)
     return entry(config.method.name).build(config)
+
+
+def with_own_score(config: Config) -> Config:
+    """The same training, scored as the method's paper does."""
+    return changed(config, score={"detector": "own"})

@@ -1,34 +1,83 @@
 """The views that CSI and UniCon share: four rotations of each image, in training and in the test ensemble."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from rotax.config import Config
-from rotax.scoring.extraction import Features
+from rotax.methods.losses import cross_entropy
+from rotax.networks.layers import Outputs
+from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Scorer
-from rotax.training.phase import Example, Labels
+from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.sets import ROTATIONS
 from rotax.transforms.views import csi_views, ensemble_views, flipped_copies
 
 ROTATION_OF_VIEW = np.tile(np.arange(4), 2)
+# It enters the names of masked stages and runs. Raise it when training reads a mask differently, so that a network
+# of the old kind is never served as a new one. Revision 1 needed a rotation to preserve both copies.
+MASK_REVISION = 2
+
+
+class LossWeights(NamedTuple):
+    contrast: float
+    rotation: float
 
 
 def rotated_pairs(example: Example, augment: Config) -> tuple[Array, Labels]:
     """Two copies at four rotations each, [8, S, S, 3], and whether each view is `preserving`.
 
-    Flips come before rotations, and R_k flip(x) = flip(R_-k x), so a flipped copy reads the mask backwards.
-    A rotation counts as preserving only if it is for both copies.
+    Each view has a crop and colours of its own, or under `augment.before_rotation` those of its copy.
     """
     flip_key, view_key = jax.random.split(example.key)
     copies, flipped = flipped_copies(flip_key, example.input, augment)
-    rotated = jax.vmap(ROTATIONS.apply)(copies).reshape(8, *example.input.shape)
-    readings = jnp.where(flipped[:, None], example.preserving[None, np.array([0, 3, 2, 1])], example.preserving[None])
-    return csi_views(view_key, rotated, example.batch_key, augment), {"preserving": jnp.tile(readings.all(axis=0), 2)}
+
+    def rotated(images: Array) -> Array:
+        return jax.vmap(ROTATIONS.apply)(images).reshape(8, *example.input.shape)
+
+    def augmented(images: Array) -> Array:
+        return csi_views(view_key, images, example.batch_key, augment)
+
+    views = rotated(augmented(copies)) if augment.before_rotation else augmented(rotated(copies))
+    preserving = jax.vmap(mask_of_copy, (None, 0))(example.preserving, flipped)
+    return views, {"preserving": preserving.ravel()}
+
+
+def mask_of_copy(preserving: Array, flipped: Array) -> Array:
+    """bool [4]. Flips come before rotations, and R_k flip(x) = flip(R_-k x), so a flipped copy reads it backwards."""
+    return jnp.where(flipped, preserving[np.array([0, 3, 2, 1])], preserving)
+
+
+def rotation_error(logits: Array, preserving: Array) -> tuple[Array, Array]:
+    """The cross-entropy and the accuracy of logits [B, V, 4] for views that come in fours.
+
+    A turn that preserves its image is not predicted, so the cross-entropy leaves it out.
+    """
+    rotation = jnp.broadcast_to(jnp.arange(preserving.shape[1]) % 4, preserving.shape)
+    predicted = ~preserving | (rotation == 0)
+    return cross_entropy(logits, rotation).mean(where=predicted), (logits.argmax(axis=-1) == rotation).mean()
+
+
+def with_rotation_loss(contrast: Array, logits: Array, preserving: Array, weights: LossWeights) -> Terms:
+    """The weighted sum of a contrastive loss and the `rotation_error`, which CSI calls the shift loss."""
+    shift, accuracy = rotation_error(logits, preserving)
+    total = weights.contrast * contrast + weights.rotation * shift
+    return {"loss": total, "contrast": contrast, "shift": shift, "rotation_accuracy": accuracy}
+
+
+def on_rotated_pairs(
+    name: str, network: nn.Module, loss: Callable[[Outputs, Labels, Moment], Terms], config: Config
+) -> Phase:
+    views = functools.partial(rotated_pairs, augment=config.augment)
+    return Phase(name, network, views, loss, config.train, in_fours=config.augment.before_rotation)
 
 
 def pair_numbers(batch_size: int) -> Array:
@@ -45,6 +94,12 @@ def rotation_ensemble(key: Array, image: Array, config: Config) -> Array:
         mirrored = flip_if(config.augment.flip, image)
         views.append(ensemble_views(flipped_key, ROTATIONS.apply(mirrored), count // 2, *settings))
     return jnp.concatenate(views, axis=1).swapaxes(0, 1).reshape(-1, *image.shape)
+
+
+def ensemble_extractor(network: nn.Module, features: Callable[[Outputs], Features], config: Config) -> Extractor:
+    """Test views are cropped after rotating, so only the plain image's are rotations of one another."""
+    views = functools.partial(rotation_ensemble, config=config)
+    return Extractor(network, views, features, in_fours=config.score.views == 0)
 
 
 def ensemble_halves(outputs: Array) -> Array:

@@ -9,16 +9,21 @@ from jax import Array
 
 from rotax.config import Config
 from rotax.methods import rotated_views, unicon
-from rotax.methods.budgets import NARROW
 from rotax.methods.losses import contrastive_terms, log_contrast, same_group
-from rotax.methods.method import Method, extend
+from rotax.methods.method import Method, Recipes
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head
 from rotax.networks.layers import Conv, Outputs, Training, batch_norm, pool_globally, unit
 from rotax.networks.resnet import ResNet
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 
-RECIPES = extend(unicon.RECIPES, cpu=NARROW | {"train.steps": 200, "score.views": 2}, smoke={"network.stages": 2})
+RECIPES: Recipes = {
+    "paper": unicon.PAPER,
+    "fast": {"train.epochs": 200, "train.batch_size": 64},
+    "cpu": {"train.steps": 200, "train.batch_size": 16, "train.temperature": 0.2, "score.neighbours": 5},
+    "cpu/digits": {"train.steps": 100},
+    "smoke": {"network.stages": 2},
+}
 LEVELS = (
     (0.0, 1.0),
     (0.25, 0.75),
@@ -59,7 +64,9 @@ def soft_terms(projections: Array, preserving: Array, temperature: float) -> Arr
     closeness = (jnp.exp(embeddings @ embeddings.T / WEIGHT_TEMPERATURE) * positives).sum(axis=1)
     weights = jnp.where(inlier, closeness / closeness.mean(where=inlier), 1)
     pair_weights = positives * weights[None]
-    return -weights * (pair_weights * log_contrast(projections, temperature)).sum(axis=1) / pair_weights.sum(axis=1)
+    # An outlier whose other copy is an inlier has no positive, and so no term.
+    total_weights = jnp.where(positives.any(axis=1), pair_weights.sum(axis=1), 1)
+    return -weights * (pair_weights * log_contrast(projections, temperature)).sum(axis=1) / total_weights
 
 
 def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Terms:
@@ -88,4 +95,4 @@ def build(config: Config) -> Method:
     phase = Phase(
         "unicon_ha", network, views, functools.partial(loss, temperature=config.train.temperature), config.train
     )
-    return unicon.scored_by_encoder(phase, network, config)
+    return unicon.scored_by_encoder(phase, config)

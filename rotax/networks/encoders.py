@@ -3,6 +3,7 @@
 import flax.linen as nn
 
 from rotax.config import Config
+from rotax.networks.equivariant import EquivariantNet
 from rotax.networks.lenet import LeNet
 from rotax.networks.pretrained import PRETRAINED, PretrainedEncoder
 from rotax.networks.resnet import ResNet, WideResNet
@@ -15,6 +16,8 @@ def build_encoder(network: Config) -> nn.Module:
         return PretrainedEncoder(network.name)
     if network.name == "vit":
         return ViT(network.width, network.depth, network.patch, eps=1e-6)
+    if network.name == "equivariant":
+        return EquivariantNet(network.width, network.depth, network.stages, network.grid)
     if network.name == "lenet":
         return LeNet(network.width, network.stages)
     shape = (network.width, network.depth, network.stages, network.stem, network.grid, network.initialiser)

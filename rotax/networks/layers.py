@@ -1,5 +1,7 @@
 """Layers with PyTorch's defaults, which the published recipes assume. Maps are [H, W, N, C]."""
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -57,16 +59,18 @@ class _BatchNorm(nn.Module):
 
     affine: bool
     eps: float
+    tied_blocks: int
 
     @nn.compact
     def __call__(self, inputs: Array, training: Training | None) -> Array:
-        shape, values = inputs.shape[-1:], inputs.astype(jnp.float32)
+        shape, values = (inputs.shape[-1] // self.tied_blocks,), inputs.astype(jnp.float32)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_variance = self.variable("batch_stats", "var", jnp.ones, shape)
         mean, variance = running_mean.value, running_variance.value
         if training and not self.is_initializing():
             axes = tuple(range(inputs.ndim - 1))
             moments = jnp.stack([values.mean(axes), jnp.square(values).mean(axes)])
+            moments = moments.reshape(2, self.tied_blocks, -1).mean(axis=1)
             mean, mean_square = jax.lax.pmean(moments, training.axis) if training.axis else moments
             variance = jnp.maximum(mean_square - mean**2, 0)
             running_mean.value = 0.9 * running_mean.value + 0.1 * mean
@@ -75,12 +79,16 @@ class _BatchNorm(nn.Module):
         if self.affine:
             scale *= self.param("scale", nn.initializers.ones, shape)
             bias = self.param("bias", nn.initializers.zeros, shape)
-        scale, offset = (jnp.broadcast_to(it, inputs.shape) for it in (scale, bias - mean * scale))
+        offset = bias - mean * scale
+        scale, offset = (jnp.broadcast_to(jnp.tile(it, self.tied_blocks), inputs.shape) for it in (scale, offset))
         return (values * scale + offset).astype(inputs.dtype)
 
 
-def batch_norm(inputs: Array, training: Training | None, name: str, affine: bool = True, eps: float = 1e-5) -> Array:
-    return _BatchNorm(affine, eps, name=name)(inputs, training)
+def batch_norm(
+    inputs: Array, training: Training | None, name: str, affine: bool = True, eps: float = 1e-5, tied_blocks: int = 1
+) -> Array:
+    """With `tied_blocks`, the channels are that many blocks, which share their statistics and parameters."""
+    return _BatchNorm(affine, eps, tied_blocks, name=name)(inputs, training)
 
 
 def dropout(maps: Array, rate: float, training: Training | None, layer: int) -> Array:
@@ -104,6 +112,31 @@ def max_pool(maps: Array, size: int) -> Array:
     pad = (size - 1) // 2
     padding = ((pad, pad), (pad, pad), (0, 0), (0, 0))
     return jax.lax.reduce_window(maps, -jnp.inf, jax.lax.max, (size, size, 1, 1), (2, 2, 1, 1), padding)
+
+
+@jax.custom_gradient
+def max_of_quads(maps: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """A 2 x 2 max pool of a map with even sides. Equal maxima share the gradient.
+
+    `max_pool` gives it all to the first of them, which a turn would change, and its gradient is slow on a CPU.
+    """
+    height, width, *rest = maps.shape
+    quads = maps.reshape(height // 2, 2, width // 2, 2, *rest)
+    corners = [quads[:, row, :, column] for row in range(2) for column in range(2)]
+    largest = functools.reduce(jnp.maximum, corners)
+
+    def pull_back(gradient: Array) -> Array:
+        share = gradient / sum((corner == largest).astype(gradient.dtype) for corner in corners)
+        return jnp.where(quads == largest[:, None, :, None], share[:, None, :, None], 0).reshape(maps.shape)
+
+    return largest, pull_back
+
+
+def map_outputs(by_stage: Sequence[Array]) -> Outputs:
+    """The last two of an encoder's maps [h, w, N, C], as [N, h, w, C]. The compiler drops them where they go unused."""
+    earlier, last = by_stage[max(len(by_stage) - 2, 0)], by_stage[-1]
+    maps = {"earlier_map": earlier, "last_map": last}
+    return {name: each.transpose(2, 0, 1, 3).astype(jnp.float32) for name, each in maps.items()}
 
 
 def enlarge(maps: Array) -> Array:

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.networks.layers import Conv, Outputs, Training, batch_norm, enlarge, linear, max_pool, to_maps
+from rotax.networks.layers import Conv, Outputs, Training, batch_norm, enlarge, linear, map_outputs, max_pool, to_maps
 
 
 def _activate(maps: Array, training: Training | None, name: str) -> Array:
@@ -20,12 +20,13 @@ class LeNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
-        maps = to_maps(images, training)
+        maps, by_stage = to_maps(images, training), []
         for stage in range(self.stages):
             maps = Conv(self.width << stage, 5, initialiser="xavier", name=f"conv{stage}")(maps)
             maps = max_pool(_activate(maps, training, f"norm{stage}"), 2)
+            by_stage.append(maps)
         flat = maps.transpose(2, 0, 1, 3).reshape(len(images), -1).astype(jnp.float32)
-        return {"features": linear(flat, 128, "code", bias=False)}
+        return {"features": linear(flat, 128, "code", bias=False)} | map_outputs(by_stage)
 
 
 class Decoder(nn.Module):

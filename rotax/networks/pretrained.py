@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 
 from rotax.errors import UserError
 from rotax.networks import conversion
-from rotax.networks.layers import Outputs, Training, Variables, pool_globally
+from rotax.networks.layers import Outputs, Training, Variables, map_outputs, pool_globally
 from rotax.networks.resnet import ResNet
 from rotax.networks.vit import ViT
 
@@ -46,18 +46,20 @@ class PretrainedEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
-        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D] and `patches` [N, h, h, D']."""
+        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], `patches` [N, h, h, D'] and the `map_outputs`."""
         source = PRETRAINED[self.encoder]
         mean, std = (np.array(values, np.float32).reshape(1, 1, 1, 3) for values in (source.mean, source.std))
         pixels = (images - mean) / std
         backbone = source.backbone.copy(name="backbone")
         if isinstance(backbone, ViT):
             return backbone.encode(pixels)
-        _, fine, coarse, last = backbone.stage_maps(pixels, None, 4)
+        by_stage = backbone.stage_maps(pixels, None, 4)
+        _, fine, coarse, last = by_stage
         # As in PatchCore: the middle stages, averaged over 3x3 neighbourhoods, since the last is too abstract.
         fine, coarse = (nn.avg_pool(maps.transpose(2, 0, 1, 3), (3, 3), padding="SAME") for maps in (fine, coarse))
         coarse = jax.image.resize(coarse, (*fine.shape[:3], coarse.shape[3]), "linear")
-        return {"features": pool_globally(last), "patches": jnp.concatenate([fine, coarse], axis=-1)}
+        patches = jnp.concatenate([fine, coarse], axis=-1)
+        return {"features": pool_globally(last), "patches": patches} | map_outputs(by_stage)
 
 
 def fitting_size(name: str, image_size: int) -> int:

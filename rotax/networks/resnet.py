@@ -6,7 +6,17 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from rotax.networks.layers import Conv, Outputs, Training, batch_norm, dropout, max_pool, pool_globally, to_maps
+from rotax.networks.layers import (
+    Conv,
+    Outputs,
+    Training,
+    batch_norm,
+    dropout,
+    map_outputs,
+    max_pool,
+    pool_globally,
+    to_maps,
+)
 
 
 def _stem(maps: Array, kind: str, features: int, grid: int, initialiser: str, training: Training | None) -> Array:
@@ -35,8 +45,9 @@ class ResNet(nn.Module):
     initialiser: str = "uniform"
 
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
-        """Images [N, H, W, 3] in [0, 1] -> `features` [N, D]."""
-        return {"features": pool_globally(self.stage_maps(2 * images - 1, training, self.stages)[-1])}
+        """Images [N, H, W, 3] in [0, 1] -> `features` [N, D] and the `map_outputs`."""
+        by_stage = self.stage_maps(2 * images - 1, training, self.stages)
+        return {"features": pool_globally(by_stage[-1])} | map_outputs(by_stage)
 
     @nn.compact
     def stage_maps(self, pixels: Array, training: Training | None, stages: int) -> list[Array]:
@@ -75,10 +86,11 @@ class WideResNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
-        """Images [N, H, W, 3] in [0, 1] -> `features` [N, D]."""
+        """Images [N, H, W, 3] in [0, 1] -> `features` [N, D] and the `map_outputs`."""
         conv = functools.partial(Conv, initialiser=self.initialiser)
         stem_features = 16 if self.stem == "cifar" else self.width
         maps = _stem(to_maps(2 * images - 1, training), self.stem, stem_features, self.grid, self.initialiser, training)
+        by_stage = []
         for stage in range(self.stages):
             for block in range(self.depth):
                 name, features = f"stage{stage + 1}_block{block}", self.width << stage
@@ -90,4 +102,6 @@ class WideResNet(nn.Module):
                 if maps.shape[-1] != features:
                     maps = conv(features, 1, stride, name=f"{name}_shortcut")(active)
                 maps += conv(features, name=f"{name}_conv2")(inner)
-        return {"features": pool_globally(nn.relu(batch_norm(maps, training, "final_norm")))}
+            by_stage.append(maps)
+        by_stage[-1] = nn.relu(batch_norm(maps, training, "final_norm"))
+        return {"features": pool_globally(by_stage[-1])} | map_outputs(by_stage)

@@ -61,7 +61,10 @@ class ViT(nn.Module):
 
     @nn.compact
     def encode(self, pixels: Array, training: Training | None = None) -> Outputs:
-        """Standardised pixels [N, S, S, 3] -> the class token `features` [N, D] and `patches` [N, h, h, D]."""
+        """Standardised pixels [N, S, S, 3] -> the class token `features` [N, D] and `patches` [N, h, h, D].
+
+        The `last_map` is the patches, and the `earlier_map` what they were before the last block.
+        """
         batch, grid = len(pixels), pixels.shape[1] // self.patch
         dtype = training.dtype if training else jnp.float32
         patches = pixels[:, : grid * self.patch, : grid * self.patch].reshape(batch, grid, self.patch, grid, -1)
@@ -75,8 +78,9 @@ class ViT(nn.Module):
         for block in blocks:
             tokens = block(tokens, tokens.shape[1])
         norm = nn.LayerNorm(epsilon=self.eps, name="norm")
+        features = norm(last(tokens, 1))[:, 0]
         # The compiler drops whichever of these goes unused, and the class token alone is much cheaper.
-        return {
-            "features": norm(last(tokens, 1))[:, 0],
-            "patches": norm(last(tokens, tokens.shape[1]))[:, 1:].reshape(batch, grid, grid, -1),
-        }
+        patches, earlier = (
+            norm(each)[:, 1:].reshape(batch, grid, grid, -1) for each in (last(tokens, tokens.shape[1]), tokens)
+        )
+        return {"features": features, "patches": patches, "last_map": patches, "earlier_map": earlier}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rotax.config import ENCODERS, Config, parse_seeds, parse_viewpoints
 from rotax.errors import UserError
-from rotax.methods.registry import METHODS, build_method
+from rotax.methods.registry import METHODS, build_method, with_own_score
 from rotax.methods.supervised import linear_probe
 
 
@@ -25,14 +25,16 @@ def _method_conflicts(config: Config) -> Iterator[str]:
             f"{name} has no loss that could use the rotation mask. Set method.rotation_aware=False, or choose one of "
             f"{_able('takes_mask')}."
         )
-    if config.score.detector != "own" and not entry.takes_detector:
-        yield f"{name} has a score of its own. score.detector is for {_able('takes_detector')}."
+    if config.score.detector == "layout" and not entry.needs_up:
+        yield f"{name} does not learn to tell rotations apart. score.detector=layout is for {_able('needs_up')}."
+    if config.score.detector not in ("own", "layout") and not entry.takes_detector:
+        yield f"{name} has a score of its own. score.detector={config.score.detector} is for {_able('takes_detector')}."
     if config.network.name not in entry.networks:
         yield f"{name} cannot use the network {config.network.name}. Choose from: {', '.join(entry.networks)}."
     if build_method(config).phases and not (config.train.epochs or config.train.steps):
         yield "train.epochs must be above 0 (or set train.steps)."
-    if config.eval.trajectory and (config.patches.size or not build_method(config).rotation_logits):
-        yield "eval.trajectory follows rotation accuracy on whole images. Choose rot, rot_trans, mgt or csi."
+    if config.eval.trajectory and (config.patches.size or not build_method(with_own_score(config)).rotation_logits):
+        yield "eval.trajectory follows rotation accuracy on whole images. Choose rot, upright, rot_trans, mgt or csi."
     if config.network.weights and config.network.name not in ENCODERS:
         yield f"Weights are for a pretrained encoder, and {name} trains its own network. Leave them out."
     if config.patches.size and config.network.name in ENCODERS:

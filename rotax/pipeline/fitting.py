@@ -9,6 +9,7 @@ from rotax.config import ENCODERS, Config
 from rotax.errors import UserError
 from rotax.estimation.estimator import MIN_IMAGES
 from rotax.methods.registry import build_method
+from rotax.methods.rotated_views import MASK_REVISION
 from rotax.networks.layers import Variables
 from rotax.pipeline.consistency import check_image_size
 from rotax.pipeline.frozen import frozen_variables
@@ -42,7 +43,10 @@ def train_network(
     if config.method.rotation_aware and preserving is None:
         preserving = estimate_transformations(config, inputs, stages)[0].preserving
     examples = Examples.of(inputs, preserving if config.method.rotation_aware else None)
-    return stages.train(phases, examples, training_identity(config, *examples))
+    identity = training_identity(config, *examples)
+    if examples.preserving[:, 1:].any():
+        identity.append({"mask_revision": MASK_REVISION})
+    return stages.train(phases, examples, identity)
 
 
 def bare_model(config: Config, variables: Variables, seed: int, side: int) -> Model:

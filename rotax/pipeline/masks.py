@@ -13,7 +13,7 @@ from rotax.errors import UserError
 from rotax.estimation.estimator import Estimator, fit_estimator, preserving
 from rotax.estimation.tables import Encoder, feature_table
 from rotax.methods import pnda, supervised
-from rotax.methods.registry import build_method
+from rotax.methods.stage_one import pretraining
 from rotax.networks.encoders import build_encoder
 from rotax.pipeline.blocks import resized_blocks
 from rotax.pipeline.frozen import frozen_identity, frozen_variables
@@ -59,7 +59,7 @@ def stage_one(config: Config, images: np.ndarray, stages: Stages, labelled: Exam
             raise UserError("A supervised stage I needs a data set with class labels.")
         phase, examples = supervised.classifier(own, int(labelled.labels.max()) + 1), labelled
     else:
-        phase, examples = build_method(own).phases[0], Examples.of(images)
+        phase, examples = pretraining(own), Examples.of(images)
     identity = training_identity(own, *examples)
     return Encoder(
         phase.network, stages.train([phase], examples, identity, "stage I"), stages.seed, [phase.name, identity]

@@ -1,7 +1,7 @@
 """From what the user chose to a whole config: shared defaults, then the recipe, then the choices in order."""
 
 from rotax.config import DEFAULTS, ENCODERS, PATHS, Config, Settings, checked, flatten, freeze
-from rotax.methods import pnda, simclr, supervised
+from rotax.methods import pnda, simclr, stage_one, supervised
 from rotax.methods.budgets import recipe
 from rotax.methods.method import Recipes
 from rotax.methods.registry import entry
@@ -24,19 +24,31 @@ _STAGE_ONE: dict[str, Recipes] = {
 }
 
 
+def _stage_one_recipes(chosen: Settings) -> Recipes:
+    if chosen["method.mask_source"] == "pnda":
+        return pnda.SAMPLER_RECIPES
+    # A rotation head teaches nothing about flips or shifts, and the patches of MVTec have no "up" to learn.
+    learns_up = chosen["stage2.transformations"] == "rotation" and chosen["data.name"] != "mvtec"
+    if chosen["stage1.method"] == "simclr" and learns_up:
+        return stage_one.RECIPES_FOR_ROTATION
+    return _STAGE_ONE[chosen["stage1.method"]]
+
+
+def _for_stages_one_and_two(layer: Settings) -> Settings:
+    """A recipe for stage I is written as a method's is, and may also say how stage II is to read its encoder."""
+    stage_two = {name: value for name, value in layer.items() if name.startswith("stage2.")}
+    return stage_two | {f"stage1.{name}": value for name, value in layer.items() if name.startswith(_LEARNING)}
+
+
 def _recipe_layers(chosen: Settings) -> list[Settings]:
     budget, dataset = chosen["budget"], chosen["data.name"]
-    first = pnda.SAMPLER_RECIPES if chosen["method.mask_source"] == "pnda" else _STAGE_ONE[chosen["stage1.method"]]
-    stage_one = [
-        {f"stage1.{name}": value for name, value in layer.items() if name.startswith(_LEARNING)}
-        for layer in recipe(first, budget, dataset)
-    ]
+    first_stages = [_for_stages_one_and_two(layer) for layer in recipe(_stage_one_recipes(chosen), budget, dataset)]
     if chosen["stage1.method"] == "pretrained":
         # Most directions of such features are about the subject, and whitening them fully amplifies noise.
-        stage_one.append({"stage2.shrinkage": 0.8})
+        first_stages.append({"stage2.shrinkage": 0.8})
     if "flip" in chosen["stage2.transformations"]:
-        stage_one.append({"stage1.augment.flip": False})  # The transformation under study must not be learnt away.
-    return [*stage_one, *recipe(entry(chosen["method.name"]).recipes, budget, dataset)]
+        first_stages.append({"stage1.augment.flip": False})  # The transformation under study must not be learnt away.
+    return [*first_stages, *recipe(entry(chosen["method.name"]).recipes, budget, dataset)]
 
 
 def _with_fitting_sizes(config: Config) -> Config:
@@ -47,10 +59,21 @@ def _with_fitting_sizes(config: Config) -> Config:
     return freeze(flatten(config), sizes)
 
 
+def _implied_networks(chosen: Settings) -> Settings:
+    """A setting that only the published networks have asks for the published kind, whatever the budget's own is."""
+    published = flatten(freeze(*_recipe_layers(DEFAULTS | chosen | {"budget": "paper"})))
+    return {
+        f"{section}.name": published[f"{section}.name"]
+        for section in ("network", "stage1.network")
+        if any(f"{section}.{key}" in chosen for key in ("stem", "initialiser", "dropout"))
+    }
+
+
 def resolve(*choices: Settings) -> Config:
     """Later choices win. A combination that makes no sense is refused here, before any work."""
     merged = {name: checked(name, value) for choice in choices for name, value in choice.items()}
     implied = {"stage1.method": "pretrained"} if merged.get("stage1.network.name") in ENCODERS else {}
+    implied |= _implied_networks(implied | merged)
     config = _with_fitting_sizes(freeze(*_recipe_layers(DEFAULTS | implied | merged), implied, *choices))
     check_consistent(config)
     return config

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from rotax.chunks import map_chunks, take_rows
+from rotax.networks.equivariant import sharing_rotations
 from rotax.networks.layers import Outputs, Variables, run_on_views, unit
 from rotax.transforms.views import to_float
 
@@ -30,11 +31,15 @@ def pooled_features(outputs: Outputs) -> Features:
 
 @dataclasses.dataclass(frozen=True)
 class Extractor:
-    """`views` maps a key and an image [S, S, 3] to [V, S, S, 3]; `features` maps outputs [B, V, ...] to [B, ...]."""
+    """`views` maps a key and an image [S, S, 3] to [V, S, S, 3]; `features` maps outputs [B, V, ...] to [B, ...].
+
+    `in_fours` promises that every four views are the rotations of one image, as for a `Phase`.
+    """
 
     network: nn.Module
     views: Callable[[Array, Array], Array] = single_view
     features: Callable[[Outputs], Features] = pooled_features
+    in_fours: bool = False
 
     def __call__(self, variables: Variables, seed: Array, images: Array) -> Features:
         """uint8 [B, S, S, 3] -> features. Every image gets the same draws, so none depends on its batch.
@@ -42,8 +47,9 @@ class Extractor:
         The features always include a unit `descriptor` [B, D], by which to find look-alike images.
         """
         views = jax.vmap(self.views, (None, 0))(jax.random.key(seed), to_float(images))
+        network = sharing_rotations(self.network) if self.in_fours else self.network
         with jax.default_matmul_precision("highest"):  # Or an accelerator would round, and move the threshold.
-            outputs, _ = run_on_views(self.network, variables, views)
+            outputs, _ = run_on_views(network, variables, views)
         return self.features(outputs) | {"descriptor": unit(outputs["features"][:, 0])}
 
 

@@ -11,6 +11,8 @@ from jax import Array
 
 from rotax.config import Config
 
+KERNEL_RATE_FACTOR = 50  # A normalised kernel's step, against that of a parameter under Adam.
+
 
 def _trust_ratio(weight_decay: float) -> optax.GradientTransformation:
     """CSI's LARS, on every tensor: 0.001 |w| / (|g| + wd |w| + 1e-8) times (g + wd w).
@@ -28,7 +30,7 @@ def _trust_ratio(weight_decay: float) -> optax.GradientTransformation:
 
 
 def _muon(train: Config) -> optax.GradientTransformation:
-    """Orthogonalised momentum for convolution kernels and AdamW for the rest, at updates of a like size."""
+    """Orthogonalised momentum with weight decay for convolution kernels, and Adam for the rest, at a like size."""
     as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
     return optax.contrib.muon(
         1.0,
@@ -39,9 +41,40 @@ def _muon(train: Config) -> optax.GradientTransformation:
     )
 
 
+def _orthogonalised(direction: Array) -> Array:
+    """Three of Muon's Newton-Schulz iterations, which move a kernel's singular values towards one."""
+    matrix = direction.reshape(-1, direction.shape[-1])
+    matrix /= jnp.linalg.norm(matrix) + 1e-7
+    for _ in range(3):
+        gram = matrix.T @ matrix
+        matrix = 3.4445 * matrix + matrix @ (2.0315 * gram @ gram - 4.775 * gram)
+    return matrix.reshape(direction.shape)
+
+
+def _normalised_muon(train: Config) -> optax.GradientTransformation:
+    """Muon as cifar10-airbench has it: kernels keep a norm of sqrt(filters), so a step is a set share of a kernel.
+
+    The pull towards that norm is whole at the peak rate, and fades with the steps that it undoes. The rest has AdamW.
+    """
+
+    def step(direction: Array, kernel: Array | None) -> Array:
+        assert kernel is not None
+        normalised = kernel * kernel.shape[-1] ** 0.5 / jnp.linalg.norm(kernel.ravel())
+        return (normalised - kernel) / train.learning_rate - KERNEL_RATE_FACTOR * _orthogonalised(direction)
+
+    for_kernels = optax.chain(optax.trace(train.momentum, nesterov=True), optax.stateless_with_tree_map(step))
+    for_the_rest = optax.adamw(1.0, b2=0.99, weight_decay=train.weight_decay)
+    return optax.partition(
+        {"kernel": for_kernels, "other": for_the_rest},
+        lambda params: jax.tree.map(lambda weight: "kernel" if weight.ndim == 4 else "other", params),
+    )
+
+
 def build_optimizer(train: Config) -> optax.GradientTransformation:
     if train.optimizer == "muon":
         return _muon(train)
+    if train.optimizer == "normalised_muon":
+        return _normalised_muon(train)
     if train.optimizer == "adamw":
         return optax.adamw(1.0, b1=train.momentum, weight_decay=train.weight_decay)
     if train.optimizer == "lars":

@@ -53,7 +53,8 @@ class Phase:
 
     `views` turns an example into network inputs [V, ...] and labels. `loss` gets the outputs [B, V, ...] and labels
     [B, ...] of the whole batch, whatever the number of devices. `start` may change the freshly initialised variables,
-    given the previous phase's and the training set.
+    given the previous phase's and the training set. `in_fours` promises that every four views are the rotations of
+    one image, which an equivariant network then runs once.
     """
 
     name: str
@@ -62,3 +63,4 @@ class Phase:
     loss: Callable[[Outputs, Labels, Moment], Terms]
     train: Config
     start: Callable[[Variables, Variables, Examples], Variables] | None = None
+    in_fours: bool = False

@@ -8,6 +8,7 @@ import optax
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from rotax.networks.equivariant import sharing_rotations
 from rotax.networks.layers import Training, Variables, run_on_views
 from rotax.training.batches import batch_rows
 from rotax.training.optimizers import build_optimizer, learning_rate
@@ -70,9 +71,10 @@ def train_step(
     views, labels = views_of(phase, examples, mine(jax.random.split(view_key, batch_size)), batch_key)
     training = Training(mine(jax.random.split(dropout_key, batch_size * views.shape[1])), axis, dtype)
     progress = state.step / feed.total_steps
+    network = sharing_rotations(phase.network) if phase.in_fours else phase.network
 
     def objective(params: Variables) -> tuple[Array, tuple[Terms, Variables]]:
-        outputs, statistics = run_on_views(phase.network, state.variables | {"params": params}, views, training)
+        outputs, statistics = run_on_views(network, state.variables | {"params": params}, views, training)
         terms = phase.loss(whole(outputs), whole(labels), Moment(progress, loss_key))
         return terms["loss"], (terms, statistics)
 

@@ -27,8 +27,10 @@ from rotax.methods import (
     rotnet,
     simclr,
     simclr_anchor,
+    stage_one,
     unicon,
     unicon_ha,
+    upright,
 )
 from rotax.methods.losses import paired_contrast
 from rotax.methods.registry import build_method
@@ -116,9 +118,36 @@ def test_masked_csi_and_unicon(normal):
     close(loss_of(unicon.loss, outputs, {"preserving": MASK}, temperature=TAU), expected)
 
 
-def test_views_flip_before_rotating_and_read_the_mask_accordingly(rng):
+def test_a_view_whose_other_copy_is_an_inlier_is_only_a_negative(normal):
+    mask = np.array([[1, 1, 0, 0, 1, 0, 0, 1], [1, 0, 0, 0, 1, 0, 0, 0]], bool)
+    z, alone = normal(2, 8, 5), [(0, 3), (0, 5)]
+    expected = contrast(z, lambda a, b: mask[b] if mask[a] else is_pair(a, b), lambda a: a not in alone) * 14 / 16
+    close(loss_of(unicon.loss, {"projection": z}, {"preserving": mask}, temperature=TAU), expected)
+    soft_terms = unicon_ha.soft_terms(z, mask, TAU).reshape(2, 8)
+    assert [tuple(view) for view in np.argwhere(soft_terms == 0)] == alone
+    assert np.isfinite(jax.grad(lambda z: unicon_ha.soft_terms(z, mask, TAU).sum())(z)).all()
+
+
+def test_the_short_recipes_losses(normal):
+    z, logits, rotations = normal(3, 8, 5), normal(3, 8, 4), np.tile(np.arange(4), (3, 2))
+    outputs, labels = {"projection": z, "rotation": logits, "logits": logits}, {"preserving": MASK}
+    settings = {"temperature": TAU, "weights": rotated_views.LossWeights(contrast=0.1, rotation=2.0)}
+    predicted = ~MASK | (rotations == 0)
+    masked_error = ce(logits[predicted], rotations[predicted])
+    close(loss_of(upright.loss, outputs, labels), masked_error)
+    inliers_together = contrast(z, lambda a, b: MASK[b] if MASK[a] else is_pair(a, b))
+    close(
+        loss_of(unicon.loss_with_rotation_head, outputs, labels, **settings), 0.1 * inliers_together + 2 * masked_error
+    )
+    upright_pairs = contrast(z[:, [0, 4]], lambda a, b: a[0] == b[0])
+    close(loss_of(stage_one.loss, outputs, labels, **settings), 0.1 * upright_pairs + 2 * ce(logits, rotations))
+
+
+@pytest.mark.parametrize("before_rotation", [False, True])
+def test_views_flip_before_rotating_and_read_the_mask_accordingly(rng, before_rotation):
     image = rng.random((8, 8, 3), np.float32)
-    plain = freeze({"augment.min_area": 1, "augment.jitter": 0, "augment.grey": 0}).augment
+    unchanged = {"augment.min_area": 1, "augment.jitter": 0, "augment.grey": 0}
+    plain = freeze(unchanged, {"augment.before_rotation": before_rotation}).augment
     only_90 = jnp.array([True, True, False, False])
     draw = jax.jit(jax.vmap(lambda key: rotated_views.rotated_pairs(Example(image, only_90, 0, key, key), plain)))
     views, labels = jax.device_get(draw(jax.random.split(jax.random.key(0), 40)))
@@ -127,7 +156,7 @@ def test_views_flip_before_rotating_and_read_the_mask_accordingly(rng):
         flips = tuple(not np.allclose(copy[0], image) for copy in copies)
         for flipped, copy in zip(flips, copies, strict=True):
             close(copy, [np.rot90(image[:, ::-1] if flipped else image, k) for k in range(4)])
-        assert list(preserving) == [True, not any(flips), False, all(flips)] * 2
+        assert list(preserving) == [status for flipped in flips for status in (True, not flipped, False, flipped)]
         seen.add(flips)
     assert len(seen) == 4
 

@@ -36,6 +36,24 @@ def test_the_cpu_budget_keeps_unicon_ha_s_three_levels():
     assert resolve({"budget": "cpu", "method.name": "unicon_ha"}).network.stages == len(unicon_ha.LEVELS)
 
 
+def test_a_setting_of_the_published_networks_brings_one_at_a_short_budget():
+    short = {"budget": "cpu", "method.name": "mgt"}
+    assert resolve(short).network.name == "equivariant"
+    assert resolve(short | {"network.dropout": 0.3}).network.name == "wide_resnet"
+    assert resolve(short | {"stage1.network.stem": "cifar"}).stage1.network.name == "resnet"
+
+
+def test_only_a_short_stage_one_that_studies_rotation_gets_a_rotation_head_and_layouts():
+    def departs(settings):
+        config = resolve({"task": "transformations"} | settings)
+        assert (config.stage2.features == "layout") == bool(config.stage1.train.rotation_weight)
+        return config.stage2.features == "layout"
+
+    assert departs({"budget": "cpu"}) and departs({"budget": "fast"}) and not departs({"budget": "paper"})
+    assert not departs({"budget": "cpu", "stage2.transformations": "vflip"})
+    assert not departs({"budget": "cpu", "stage1.method": "pretrained"})
+
+
 def test_a_flip_under_study_is_left_out_of_the_augmentations():
     assert not resolve({"task": "transformations", "stage2.transformations": "hflip"}).stage1.augment.flip
 
@@ -61,6 +79,7 @@ def test_shipped_configs_resolve(name):
         ({"method.rotation_aware": "maybe"}, "True or False"),
         ({"method.name": "ocsvm", "method.rotation_aware": True}, "no loss that could use"),
         ({"method.name": "mgt", "score.detector": "kde"}, "score of its own"),
+        ({"method.name": "simclr", "score.detector": "layout"}, "does not learn to tell rotations apart"),
         ({"method.name": "knn", "network.name": "resnet"}, "cannot use the network"),
         ({"stage2.transformations": "vflip"}, "about rotations"),
         ({"stage1.network.weights": "some.safetensors"}, "for a pretrained stage I"),

@@ -26,6 +26,25 @@ def test_updates_match_the_formula(rng, name, direction, scale):
         weights = weights - 0.3 * momentum
 
 
+def test_normalised_muon_resets_a_kernel_s_norm_and_steps_along_its_orthogonalised_momentum(rng):
+    train = resolve({"method.name": "upright", "budget": "cpu"}).train
+    optimizer, momentum = build_optimizer(train), 0
+    params = {"kernel": 3 * rng.standard_normal((3, 3, 2, 4), np.float32), "bias": np.ones(4, np.float32)}
+    state = optimizer.init(params)
+    for gradient in rng.standard_normal((2, 3, 3, 2, 4), np.float32):
+        momentum = 0.8 * momentum + gradient
+        left, values, right = np.linalg.svd((gradient + 0.8 * momentum).reshape(18, 4), full_matrices=False)
+        values /= np.linalg.norm(values)
+        for _ in range(3):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        normalised = 2 * params["kernel"] / np.linalg.norm(params["kernel"])
+        expected = normalised - 0.2 * ((left * values) @ right).reshape(gradient.shape)
+        updates, state = optimizer.update({"kernel": gradient, "bias": np.full(4, 7, np.float32)}, state, params)
+        params = {name: np.asarray(params[name] + train.learning_rate * updates[name]) for name in params}
+        np.testing.assert_allclose(params["kernel"], expected, atol=1e-5)
+    np.testing.assert_allclose(params["bias"], 1 - 2 * 0.004, rtol=1e-5)
+
+
 @pytest.mark.parametrize("epoch", [0, 5, 10, 400, 1000])
 def test_csi_s_rate_follows_its_published_schedule(epoch):
     expected = 0.1 + 0.09 * epoch if epoch <= 10 else 0.5 * (1 + np.cos(np.pi * (epoch - 10) / 1000))

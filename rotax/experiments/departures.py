@@ -1,0 +1,36 @@
+"""What a run's recipe changes in its method, in words for tables and reports. A shorter training is not among them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rotax.config import DEFAULTS
+
+_IN_WORDS = {
+    "network.name=equivariant": "equivariant network",
+    "augment.before_rotation=True": "cropped before rotating",
+    "score.detector=layout": "layout score",
+    "stage1.network.name=equivariant": "equivariant stage I",
+    "stage2.features=layout": "stage II on layouts",
+}
+_WEIGHTS = {
+    "train.rotation_weight": "rotation head",
+    "train.contrast_weight": "contrast x {}",
+    "stage1.train.rotation_weight": "rotation head in stage I",
+}
+
+
+def method_departures(run: Mapping[str, Any]) -> list[str]:
+    """Settings that the user changed are left out, since a table shows them by key. So are stages that did not run."""
+    config, overrides = run.get("config", {}), run.get("overrides", {})
+    first_stages = run.get("rotation_aware") or run["task"] == "transformations" or config.get("eval.by_rai")
+    estimated = first_stages and config.get("method.mask_source") != "truth"
+    departures = []
+    for key, value in sorted(config.items(), key=lambda item: item[0].startswith("stage")):
+        ran = estimated if key.startswith("stage") else run["task"] != "transformations"
+        if not ran or key in overrides:
+            continue
+        if f"{key}={value}" in _IN_WORDS:
+            departures.append(_IN_WORDS[f"{key}={value}"])
+        elif key in _WEIGHTS and value != DEFAULTS[key]:
+            departures.append(_WEIGHTS[key].format(value))
+    return departures

@@ -1,0 +1,120 @@
+"""A small network that is equivariant to quarter turns (Cohen and Welling, "Group Equivariant Convolutional Networks").
+
+Every filter is applied in all four orientations, so a map's channels are four blocks, one for each. Turning the image
+then only turns each map and cycles its blocks, and one pass gives the outputs for all four rotations of an image.
+Maps are [H, W, N, 4 x filters] inside the network, and [N, H, W, 4 x filters] outside it.
+"""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rotax.networks.convolution import convolve
+from rotax.networks.layers import Outputs, Training, batch_norm, map_outputs, max_of_quads, to_maps
+from rotax.networks.layouts import turn_layout
+
+STEM_SIZE = 4
+
+
+def patch_whitening() -> np.ndarray:
+    """[48, 48]: the inverse square root of a model of the covariance of 4 x 4 colour patches in [-1, 1].
+
+    Neighbouring pixels of a photo are much alike, and so are its colours. A stem that saw them as they are would
+    spend a short run on brightness. The model needs no data, and is the same after a quarter turn.
+    """
+    pixel_variance, correlation, noise_variance = 0.25, 0.9, 0.01
+    positions = np.array(list(np.ndindex(STEM_SIZE, STEM_SIZE)))
+    distances = np.linalg.norm(positions[:, None] - positions[None], axis=2)
+    between_colours = np.where(np.eye(3), 1, correlation)
+    variances, axes = np.linalg.eigh(pixel_variance * np.kron(correlation**distances, between_colours))
+    return ((axes / np.sqrt(variances + noise_variance)) @ axes.T).astype(np.float32)
+
+
+class Stem(nn.Module):
+    """Pixels [H, W, N, 3] -> [H / 2, W / 2, N, 4 x filters], by filters on whitened patches."""
+
+    filters: int
+
+    @nn.compact
+    def __call__(self, pixels: Array) -> Array:
+        shape = (STEM_SIZE, STEM_SIZE, 3, self.filters)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        whitened = (patch_whitening() @ kernel.reshape(-1, self.filters)).reshape(shape)
+        orientations = [jnp.rot90(whitened, quarters) for quarters in range(4)]
+        return convolve(pixels, jnp.concatenate(orientations, axis=-1).astype(pixels.dtype), stride=2)
+
+
+class GroupConv(nn.Module):
+    """A 3 x 3 convolution [H, W, N, 4 x C] -> [H, W, N, 4 x filters] that commutes with `turn_layout`."""
+
+    filters: int
+
+    @nn.compact
+    def __call__(self, maps: Array) -> Array:
+        channels = maps.shape[-1]
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (3, 3, channels, self.filters))
+        # A filter is shaped like a small map, and turns as one does.
+        filters = kernel.transpose(3, 0, 1, 2)
+        orientations = jnp.concatenate([turn_layout(filters, quarters) for quarters in range(4)])
+        return convolve(maps, orientations.transpose(1, 2, 3, 0).astype(maps.dtype))
+
+
+class EquivariantNet(nn.Module):
+    """A stem, then stages of (convolution, max pool, `depth` residual layers) that double the channels.
+
+    `width` counts the first stage's channels over all four orientations, and `grid` is the side of its map.
+    `sharing_rotations` sets `in_fours`.
+    """
+
+    width: int = 48
+    depth: int = 1
+    stages: int = 3
+    grid: int = 16
+    in_fours: bool = False
+
+    @nn.compact
+    def __call__(self, images: Array, training: Training | None = None) -> Outputs:
+        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], and the `last_map` and `earlier_map` [N, h, h, C]."""
+
+        def activate(maps: Array, name: str) -> Array:
+            return nn.hard_swish(batch_norm(maps, training, f"{name}_norm", tied_blocks=4))
+
+        maps = to_maps(2 * (images[::4] if self.in_fours else images) - 1, training)
+        maps = jax.image.resize(maps, (self.side, self.side, *maps.shape[2:]), "linear")
+        first_filters = -(-self.width // 4)
+        maps = activate(Stem(first_filters, name="stem")(maps), "stem")
+        by_stage = []
+        for stage in range(self.stages):
+            name, filters = f"stage{stage + 1}", first_filters << stage
+            if stage:
+                maps = activate(max_of_quads(GroupConv(filters, name=name)(maps)), name)
+            for layer in range(self.depth):
+                layer_name = f"{name}_layer{layer}"
+                maps += activate(GroupConv(filters, name=layer_name)(maps), layer_name)
+            by_stage.append(maps)
+
+        outputs = {name: self._for_each_image(each) for name, each in map_outputs(by_stage).items()}
+        return {"features": outputs["last_map"].mean(axis=(1, 2))} | outputs
+
+    @property
+    def side(self) -> int:
+        """Of the input. Every map that is pooled needs an even side, or one edge would be treated unlike the others."""
+        halvings = 2 ** (self.stages - 1)
+        return 2 * halvings * -(-self.grid // halvings)
+
+    def _for_each_image(self, maps: Array) -> Array:
+        if not self.in_fours:
+            return maps
+        rotations = jnp.stack([turn_layout(maps, quarters) for quarters in range(4)], axis=1)
+        return rotations.reshape(-1, *maps.shape[1:])
+
+
+def sharing_rotations(network: nn.Module) -> nn.Module:
+    """The same network, for a batch that holds each image's four rotations in turn.
+
+    An equivariant encoder then runs only the first of every four. Any other has to run them all.
+    """
+    encoder = getattr(network, "encoder", None)
+    return network.clone(encoder=encoder.clone(in_fours=True)) if isinstance(encoder, EquivariantNet) else network

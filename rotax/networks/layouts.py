@@ -1,0 +1,28 @@
+"""Layouts: feature maps [..., H, W, 4 x C] that describe all four rotations of an image at once.
+
+Block r of the channels is what a network sees in the image turned back by r quarters, laid on the image as given.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def turn_layout(layout: Array, quarters: int) -> Array:
+    """The layout of the image after `quarters` counter-clockwise quarter turns."""
+    block = layout.shape[-1] // 4
+    return jnp.roll(jnp.rot90(layout, quarters, axes=(-3, -2)), quarters * block, axis=-1)
+
+
+def join_rotations(maps: Array) -> Array:
+    """Any network's maps [..., 4, H, W, C] of an image's four rotations -> the image's layout [..., H, W, 4 x C]."""
+    blocks = [jnp.rot90(maps[..., -quarters, :, :, :], quarters, axes=(-3, -2)) for quarters in range(4)]
+    return jnp.concatenate(blocks, axis=-1)
+
+
+def pool_to_grid(maps: Array, grid: int) -> Array:
+    """[..., H, H, C] -> [..., grid, grid, C]: the mean over each cell, with a pixel shared between those it lies in."""
+    side = maps.shape[-2]
+    # Cut into side x grid slivers, each of which lies in one pixel and one cell.
+    shares = np.eye(side, dtype=np.float32).repeat(grid, axis=0).reshape(grid, side, side).mean(axis=1)
+    return jnp.einsum("ah,bw,...hwc->...abc", shares, shares, maps)

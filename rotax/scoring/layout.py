@@ -1,0 +1,119 @@
+"""The layout score, for any network that was trained to tell rotations apart. It is in neither paper.
+
+It reads the network's layouts (see `networks/layouts.py`) of an image and of its mirror image, and adds three terms:
+
+- `neighbour`: how like the nearest normal image it is, place by place, in the last map.
+- `upright`: how clearly it is upright, by a linear discriminant of the rotation on the last map.
+- `texture`: how usual the mean of the earlier map is, under a Gaussian.
+
+Each is standardised by its mean and spread on normal training images that it was not fitted to.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+
+from rotax.networks.layers import unit
+from rotax.networks.layouts import pool_to_grid, turn_layout
+from rotax.scoring.detectors import score_gaussian, whitening
+from rotax.scoring.extraction import Features
+from rotax.scoring.neighbours import nearest
+from rotax.scoring.scorer import Fitted, Scorer
+
+WEIGHTS = {"neighbour": 1.0, "upright": 0.7, "texture": 0.4}
+NEIGHBOUR_GRID, UPRIGHT_GRID = 4, 2
+PRINCIPAL_AXES = 384
+UPRIGHT_SHRINKAGE, TEXTURE_SHRINKAGE = 0.1, 0.02
+MOST_FOR_STATISTICS = 2000  # Images. More hardly change a covariance, and all of them still enter the bank.
+HELD_OUT_EVERY = 5
+
+
+def layout_features(earlier: Array, last: Array) -> Features:
+    """From layouts [B, M, h, h, C], where M counts the image and, if the set allows flips, its mirror image."""
+    return {"earlier": pool_to_grid(earlier, 1), "last": pool_to_grid(last, NEIGHBOUR_GRID)}
+
+
+def _vectors(layouts: Array) -> Array:
+    """[B, M, h, h, C] -> unit vectors [B x M, h x h x C]."""
+    return unit(jnp.asarray(layouts).reshape(len(layouts) * layouts.shape[1], -1))
+
+
+def _principal_axes(vectors: np.ndarray) -> np.ndarray:
+    """The leading axes [D, A] of the uncentred vectors, each scaled so as to go halfway to whitening.
+
+    The first is the mean direction. Shrinking it further than the second would forget what all normal images share.
+    """
+    from sklearn.utils.extmath import randomized_svd
+
+    _, singular_values, axes = randomized_svd(vectors, min(PRINCIPAL_AXES, *vectors.shape), n_iter=1, random_state=0)
+    relative = singular_values / max(singular_values[1], 1e-12)
+    return axes.T * relative.clip(0.01, 1)[None] ** -0.5
+
+
+def _embed(axes: Array, vectors: Array) -> Array:
+    """[N, D] -> unit vectors [N, A] on the principal axes."""
+    return unit(jnp.matmul(vectors, axes, precision="highest"))
+
+
+def _upright_direction(last: Array) -> np.ndarray:
+    """Fisher's direction from the mean of all four rotations to that of the upright images."""
+    pooled = pool_to_grid(last, UPRIGHT_GRID)
+    by_rotation = np.stack([_vectors(turn_layout(pooled, quarters)) for quarters in range(4)])
+    means = by_rotation.mean(axis=1)
+    deviations = (by_rotation - means[:, None]).reshape(-1, means.shape[1])
+    covariance = (deviations.T @ deviations).astype(np.float64) / len(deviations)
+    mean_variance = max(covariance.diagonal().mean(), 1e-12)
+    shrunk = (1 - UPRIGHT_SHRINKAGE) * covariance + UPRIGHT_SHRINKAGE * mean_variance * np.eye(len(covariance))
+    return scipy.linalg.solve(shrunk, means[0] - means.mean(axis=0), assume_a="pos").astype(np.float32)
+
+
+def _fit_terms(earlier: Array, last: Array) -> Fitted:
+    sample = last[:: -(-len(last) // MOST_FOR_STATISTICS)]
+    axes = _principal_axes(np.asarray(_vectors(sample)))
+    mean, matrix = whitening(np.asarray(_vectors(earlier)), TEXTURE_SHRINKAGE)
+    return {
+        "axes": axes,
+        "bank": np.asarray(_embed(jnp.asarray(axes), _vectors(last))),
+        "upright": _upright_direction(sample),
+        "texture": {"mean": mean, "whitening": matrix},
+    }
+
+
+@jax.jit
+def terms(fitted: Fitted, earlier: Array, last: Array) -> Array:
+    """[B, 3]: the terms in the order of `WEIGHTS`, each the mean over the image and its mirror image."""
+    neighbour = nearest(_embed(fitted["axes"], _vectors(last)), fitted["bank"])
+    upright = jnp.matmul(_vectors(pool_to_grid(last, UPRIGHT_GRID)), fitted["upright"], precision="highest")
+    squared_distance = -score_gaussian(fitted["texture"], _vectors(earlier))
+    texture = -jnp.log(squared_distance + 1e-6)
+    return jnp.stack([neighbour, upright, texture], axis=1).reshape(len(last), -1, 3).mean(axis=1)
+
+
+def fit(features: Features) -> Fitted:
+    """An image is its own nearest neighbour, so the scales come from a first fit that leaves some images out."""
+    earlier, last = features["earlier"], features["last"]
+    held_out = np.arange(len(last)) % HELD_OUT_EVERY == 0
+    without_them = _fit_terms(earlier[~held_out], last[~held_out])
+    unseen = np.asarray(terms(without_them, earlier[held_out], last[held_out]))
+    return _fit_terms(earlier, last) | {"centres": unseen.mean(axis=0), "spreads": unseen.std(axis=0).clip(1e-3)}
+
+
+def score(fitted: Fitted, features: Features) -> Array:
+    raw = terms(fitted, features["earlier"], features["last"])
+    standardised = (raw - fitted["centres"][None]) / fitted["spreads"][None]
+    return (standardised * np.array([list(WEIGHTS.values())], np.float32)).sum(axis=1)
+
+
+def turned(features: Features, quarters: int) -> Features:
+    """A turn of the image turns its mirror image the other way."""
+
+    def turn(layouts: Array) -> Array:
+        plain, mirrored = layouts[:, :1], layouts[:, 1:]
+        return jnp.concatenate([turn_layout(plain, quarters), turn_layout(mirrored, -quarters)], axis=1)
+
+    return features | {name: turn(features[name]) for name in ("earlier", "last")}
+
+
+SCORER = Scorer(score, fit, turned)

@@ -1,0 +1,110 @@
+"""The `cpu` recipes from end to end, on a network and a training cut down to seconds."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import rotax
+from rotax.cli import main
+from rotax.data import benchmarks
+from rotax.experiments import records
+from rotax.experiments.tables import render
+from rotax.pipeline import export, fitting
+from rotax.pipeline.recipe import resolve
+from rotax.pipeline.stages import Stages
+from rotax.training.phase import Examples
+from tests.experiments.made_up_runs import made_up_run
+from tests.pictures import landscapes, stripes
+
+TINY = {"network.width": 8, "network.grid": 4, "train.steps": 30, "train.batch_size": 8}
+SMALL = {"network.stages": 1, "train.steps": 4, "train.snapshots": 1, "system.devices": 1}
+SHORT = {
+    **TINY,
+    **{f"stage1.{key}": value for key, value in TINY.items()},
+    **{"data.classes": "4", "data.max_train": 64, "data.max_test": 200, "system.devices": 2},
+    **{"stage2.epochs": 0, "stage2.min_steps": 50},
+}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("short")
+    (run,) = rotax.run_experiment("digits_rai", workdir, SHORT | {"eval.by_rai": True})
+    return workdir, run
+
+
+def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configured_one(finished, capsys):
+    workdir, run = finished
+    metrics = run["metrics"]
+    assert metrics["auroc_fixed"] > 0.95 and metrics["rai_fraction_test"] < 0.2
+    with (workdir / run["dir"] / "test_scores.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    normality = [float(row["normality"]) for row in rows]
+    assert roc_auc_score([int(row["is_normal"]) for row in rows], normality) == metrics["auroc_fixed"]
+    images = benchmarks.load("digits").test.images[[int(row["id"]) for row in rows]]
+    stored = rotax.load(workdir / run["dir"] / "model.safetensors")
+    np.testing.assert_allclose(stored.score_samples(images), normality, atol=1e-5)
+
+    main(["evaluate", str(workdir)])
+    (evaluated,) = json.loads(capsys.readouterr().out)["runs"]
+    assert evaluated["metrics"] == {name: metrics[name] for name in ("auroc_fixed", "auroc_own_fixed")}
+
+    (own,) = rotax.run_experiment("digits_rai", workdir, SHORT | {"score.detector": "own"})
+    assert own["stages"] == run["stages"]
+    assert own["metrics"]["auroc_fixed"] == metrics["auroc_own_fixed"] != metrics["auroc_fixed"]
+
+
+def test_tables_and_the_report_name_each_departure(finished):
+    workdir, run = finished
+    departures = ["equivariant network", "cropped before rotating", "rotation head;", "contrast x 0.1", "layout score"]
+    for text in (render([run]), (workdir / "report.html").read_text()):
+        for words in [*departures, "rotation head in stage I", "stage II on layouts"]:
+            assert words in text
+    assert "stage I" not in render(
+        [
+            run
+            | {"rotation_aware": False, "config": run["config"] | {"eval.by_rai": False}, "metrics": {"auroc_fixed": 1}}
+        ]
+    )
+
+
+def test_a_masked_run_of_an_earlier_revision_is_neither_served_nor_tabulated_as_a_new_one(finished, monkeypatch):
+    workdir, run = finished
+    monkeypatch.setattr(records, "MASK_REVISION", 1)
+    (other,) = rotax.run_experiment("digits_rai", workdir, SHORT | {"eval.by_rai": True})
+    assert other["dir"] != run["dir"]
+    table = render([made_up_run(mask=True, auroc=0.611), made_up_run(mask=True, auroc=0.622, mask_revision=2)])
+    assert "61.1" in table and "62.2" in table and "mask_revision=1" in table
+
+
+@pytest.mark.parametrize("name", ["upright", "csi"])
+def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_path, monkeypatch):
+    images = landscapes(16, side=8)
+
+    def trained(preserving, rotation_aware=True):
+        config = resolve({"method.name": name, "budget": "cpu", "method.rotation_aware": rotation_aware}, TINY, SMALL)
+        stages = Stages(config.system, 0, tmp_path)
+        variables = fitting.train_network(config, images, stages, preserving)
+        return stages.used, variables["params"]["encoder"]["stem"]["kernel"]
+
+    empty, only_90 = Examples.of(images).preserving, np.tile([True, True, False, False], (16, 1))
+    baseline, masked = trained(None, rotation_aware=False), trained(only_90)
+    assert np.abs(masked[1] - baseline[1]).max() > 1e-3
+    monkeypatch.setattr(fitting, "MASK_REVISION", 3)
+    assert trained(only_90)[0] != masked[0] and trained(empty)[0] == baseline[0]
+
+
+@pytest.mark.parametrize("network", ["equivariant", "resnet"])
+def test_the_layout_score_takes_search_a_threshold_and_export(network, monkeypatch):
+    settings = TINY | SMALL | {"network.name": network}
+    monkeypatch.setattr("rotax.api.detector.resolve", lambda chosen: resolve(chosen, settings))
+    detector = rotax.Detector(method="upright", image_size=8, invariance="quarter-turns", false_alarm_rate=0.1)
+    detector.fit(landscapes(60, side=8))
+    fresh = landscapes(20, seed=1, side=8)
+    assert (detector.predict(stripes(5, side=8)) == -1).all() and (detector.predict(fresh) == 1).mean() >= 0.7
+    turned = detector.score_samples(np.rot90(fresh, 1, (1, 2)))
+    np.testing.assert_allclose(turned, detector.score_samples(fresh), atol=0.01)
+    assert export.check(export.serialise(detector.model_), detector.model_) < 0.05
