@@ -2,16 +2,14 @@
 
 import argparse
 from collections.abc import Callable
-from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
+import operations
 from timing import Workload, positive
 
 from rotax.config import Config, flatten
 from rotax.methods.registry import build_method
-from rotax.networks.layers import Conv
 from rotax.pipeline.recipe import resolve
 from rotax.training import devices
 from rotax.training.loop import make_feed, mapped_steps
@@ -28,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--network",
         choices=NETWORK_BUDGETS,
         default="resnet18",
-        help="that of the paper (default), cpu or smoke budget",
+        help="SimCLR's at the paper (default), cpu or smoke budget",
     )
     parser.add_argument(
         "--batch-size", type=positive, help="source images, of 8 views each (default: 16 on a CPU, else 128)"
@@ -37,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def csi_config(network: str, batch_size: int | None, platform: str) -> Config:
     """The published recipe, LARS included, on the named network. Of several accelerators it takes one."""
-    shape = flatten(resolve({"method.name": "csi", "budget": NETWORK_BUDGETS[network]}).network, "network.")
+    shape = flatten(resolve({"method.name": "simclr", "budget": NETWORK_BUDGETS[network]}).network, "network.")
     batch_size = batch_size or (16 if platform == "cpu" else 128)
     return resolve(
         shape, {"method.name": "csi", "train.batch_size": batch_size, "system.devices": int(platform != "cpu")}
@@ -78,17 +76,5 @@ def workload(config: Config) -> Workload:
     return Workload(lambda count: advance(count)[1])
 
 
-def operations_per_view(config: Config) -> int:
-    """Of direct convolutions and linear layers: a multiplication and an addition, once forward and twice backward."""
-    products = []
-
-    def count(call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
-        output = call(*arguments, **keywords)
-        if isinstance(context.module, Conv | nn.Dense) and context.method_name == "__call__":
-            products.append(output.size * context.module.variables["params"]["kernel"][..., 0].size)
-        return output
-
-    with nn.intercept_methods(count):
-        network = build_method(config).phases[0].network
-        jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, SIDE, SIDE, 3), np.float32))
-    return 6 * sum(products)
+def operations_per_view(config: Config) -> float:
+    return operations.per_image(build_method(config).phases[0]) / VIEWS

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="normal images; subfolders are read too")
     parser.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the one file to write")
     parser.add_argument(
-        "--method", default="knn", metavar="NAME", help="knn (default), patch, or one that trains, such as csi"
+        "--method", default="knn", metavar="NAME", help="knn (default), patch, or one that trains, such as upright"
     )
     add_encoder_options(parser)
     parser.add_argument(
@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--budget", default="cpu", help="for a method that trains: smoke, cpu (default), fast or paper")
     parser.add_argument(
-        "--rotation-aware", action="store_true", help="train csi, unicon, unicon_ha or simclr_pnda with the mask"
+        "--rotation-aware",
+        action="store_true",
+        help="train csi, unicon, unicon_ha, upright or simclr_pnda with the mask",
     )
 
 

@@ -12,9 +12,12 @@ _IN_WORDS = {
     "stage1.network.name=equivariant": "equivariant stage I",
     "stage2.features=layout": "stage II on layouts",
 }
-_WEIGHTS = {
+_UNLESS_DEFAULT = {
     "train.rotation_weight": "rotation head",
     "train.contrast_weight": "contrast x {}",
+    "train.shift_weight": "shift loss x {}",
+    "network.head_grid": "heads on a {0} x {0} map",
+    "augment.tilt": "tilts of up to {:g} degrees",
     "stage1.train.rotation_weight": "rotation head in stage I",
 }
 
@@ -31,6 +34,6 @@ def method_departures(run: Mapping[str, Any]) -> list[str]:
             continue
         if f"{key}={value}" in _IN_WORDS:
             departures.append(_IN_WORDS[f"{key}={value}"])
-        elif key in _WEIGHTS and value != DEFAULTS[key]:
-            departures.append(_WEIGHTS[key].format(value))
+        elif key in _UNLESS_DEFAULT and value != DEFAULTS[key]:
+            departures.append(_UNLESS_DEFAULT[key].format(value))
     return departures

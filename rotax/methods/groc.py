@@ -52,10 +52,15 @@ class Gaussians(nn.Module):
 
 
 def likelihood_loss(
-    outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet, nu: float
+    outputs: Outputs,
+    labels: Labels,
+    moment: Moment,
+    transformations: TransformationSet,
+    nu: float,
+    shift_weight: float = 1.0,
 ) -> Terms:
     """Minus nu times Equation (6): the cross-entropy less nu times the true label's similarity."""
-    terms = mgt.loss({"logits": outputs["logits"][:, :, 1]}, labels, moment, transformations)
+    terms = mgt.loss({"logits": outputs["logits"][:, :, 1]}, labels, moment, transformations, shift_weight)
     heads = mgt.by_factor(outputs["logits"][:, :, 0], transformations)
     own = jnp.stack([jnp.take_along_axis(head, labels["factors"][..., i, None], -1) for i, head in enumerate(heads)])
     return terms | {"loss": terms["loss"] - nu * own.mean(), "similarity": own.mean()}
@@ -67,7 +72,7 @@ def build_likelihood(config: Config) -> Method:
     def score(fitted: Fitted, features: Features) -> Array:
         return conformity(features["logits"][:, :, 0], transformations)
 
-    loss = functools.partial(likelihood_loss, nu=config.train.likelihood_weight)
+    loss = functools.partial(likelihood_loss, nu=config.train.likelihood_weight, shift_weight=config.train.shift_weight)
     phase = mgt.classifier(
         config, transformations, "groc_cl", Gaussians(sum(transformations.sizes), config.network.latent), loss
     )

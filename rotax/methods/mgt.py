@@ -21,7 +21,7 @@ from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Example, Labels, Moment, Phase, Terms
 from rotax.transforms.sets import ROTATIONS, TransformationSet, anchors
-from rotax.transforms.views import csi_views, random_flip
+from rotax.transforms.views import csi_views, random_flip, random_tilt
 
 WIDE_RESNET = {"network.name": "wide_resnet", "network.stages": 3, "network.initialiser": "he_fan_out"}
 PAPER_RECIPES: Recipes = {
@@ -35,9 +35,14 @@ PAPER_RECIPES: Recipes = {
     },
     "paper/svhn": {"augment.flip": False},
 }
-GROC_RECIPES = PAPER_RECIPES | short_rotation_recipes(1, {}) | {"cpu/digits": {"train.steps": 150}}
+_ALL_RECIPES = PAPER_RECIPES | short_rotation_recipes(1, {}) | {"cpu/digits": {"train.steps": 150}}
+# A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt prepares the
+# network for test images that lie between two anchors.
+_FOR_MOVED_IMAGES = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment.tilt": 45}
+GROC_RECIPES = extend(_ALL_RECIPES, fast=_FOR_MOVED_IMAGES, cpu=_FOR_MOVED_IMAGES)
 RECIPES = extend(GROC_RECIPES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
-RESNET_RECIPES = extend(RECIPES, paper={"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0})
+_RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
+RESNET_RECIPES = extend(_ALL_RECIPES, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 
 
 def by_factor(logits: Array, transformations: TransformationSet) -> list[Array]:
@@ -47,21 +52,27 @@ def by_factor(logits: Array, transformations: TransformationSet) -> list[Array]:
 def views(example: Example, transformations: TransformationSet, augment: Config) -> tuple[Array, Labels]:
     """A flip that is not predicted, one shift, and all four rotations.
 
-    Under `augment.before_rotation` the image is also cropped and jittered first.
+    Under `augment.before_rotation` the image is also cropped and jittered first, and under `augment.tilt` tilted.
     """
     flip_key, shift_key = jax.random.split(example.key)
     chosen = 4 * jax.random.randint(shift_key, (), 0, len(transformations) // 4) + jnp.arange(4)
     image, _ = random_flip(flip_key, example.input, augment)
     if augment.before_rotation:
         (image,) = csi_views(jax.random.fold_in(example.key, 2), image[None], example.batch_key, augment)
+    if augment.tilt:
+        image = random_tilt(jax.random.fold_in(example.key, 3), image, augment.tilt)
     return transformations.apply(image, chosen), {"factors": jnp.asarray(transformations.labels)[chosen]}
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet) -> Terms:
-    """The mean of the heads' cross-entropies."""
+def loss(
+    outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet, shift_weight: float = 1.0
+) -> Terms:
+    """The mean of the heads' cross-entropies, in which a shift counts `shift_weight` times as much as the rotation."""
     heads, factors = by_factor(outputs["logits"], transformations), labels["factors"]
-    entropies = jnp.stack([cross_entropy(logits, factors[..., i]) for i, logits in enumerate(heads)])
-    return {"loss": entropies.mean(), "rotation_accuracy": (heads[-1].argmax(axis=-1) == factors[..., -1]).mean()}
+    entropies = jnp.stack([cross_entropy(logits, factors[..., i]).mean() for i, logits in enumerate(heads)])
+    weights = jnp.array([shift_weight] * (len(heads) - 1) + [1.0])
+    accuracy = (heads[-1].argmax(axis=-1) == factors[..., -1]).mean()
+    return {"loss": jnp.average(entropies, weights=weights), "rotation_accuracy": accuracy}
 
 
 def score(fitted: Fitted, features: Features, transformations: TransformationSet) -> Array:
@@ -92,11 +103,13 @@ def classifier(
     transformations: TransformationSet,
     name: str = "mgt",
     head: nn.Module | None = None,
-    objective: Callable[..., Terms] = loss,
+    objective: Callable[..., Terms] | None = None,
 ) -> Phase:
     """The linear head has no bias, so that the same network serves GROC-IP."""
-    network = with_heads(build_encoder(config.network), logits=head or Head(sum(transformations.sizes), bias=False))
+    head = head or Head(sum(transformations.sizes), bias=False)
+    network = with_heads(build_encoder(config.network), config.network.head_grid, logits=head)
     own_views = functools.partial(views, transformations=transformations, augment=config.augment)
+    objective = objective or functools.partial(loss, shift_weight=config.train.shift_weight)
     own_loss = functools.partial(objective, transformations=transformations)
     return Phase(name, network, own_views, own_loss, config.train, in_fours=True)
 

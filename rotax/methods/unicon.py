@@ -38,9 +38,14 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -
 def loss_with_rotation_head(
     outputs: Outputs, labels: Labels, moment: Moment, temperature: float, weights: rotated_views.LossWeights
 ) -> Terms:
-    """What the short recipes train on. Contrast alone takes far longer to learn which way is up."""
+    """What the short recipes train on. Contrast alone takes far longer to learn which way is up.
+
+    The mask acts in the contrast, as in the paper. The head predicts every rotation, since the images that a brief
+    stage II calls agnostic include the hard ones, from which it has most to learn.
+    """
     contrast = loss(outputs, labels, moment, temperature)["loss"]
-    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], labels["preserving"], weights)
+    nothing_preserves = jnp.zeros_like(labels["preserving"])
+    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], nothing_preserves, weights)
 
 
 def features(outputs: Outputs) -> Features:

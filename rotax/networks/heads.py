@@ -4,6 +4,7 @@ import flax.linen as nn
 from jax import Array
 
 from rotax.networks.layers import Outputs, Training, batch_norm, linear
+from rotax.networks.layouts import pool_to_grid
 
 
 class Head(nn.Module):
@@ -23,17 +24,25 @@ class Head(nn.Module):
 
 
 class WithHeads(nn.Module):
-    """The encoder's outputs, and under each head's name what it makes of the `features`."""
+    """The encoder's outputs, and under each head's name what it makes of the `features`.
+
+    With a `grid` above one, the heads read the last map pooled to that side, and so know where things are.
+    """
 
     encoder: nn.Module
     heads: tuple[tuple[str, nn.Module], ...]
+    grid: int = 1
 
     @nn.compact
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         outputs = self.encoder(images, training)
+        features = outputs["features"]
+        if self.grid > 1:
+            # Dividing by the side keeps the vector about as long as the global mean.
+            features = pool_to_grid(outputs["last_map"], self.grid).reshape(len(images), -1) / self.grid
         # Flax would name a module in a tuple by its position, and the stored keys should not depend on that.
-        return outputs | {name: head.copy(name=name)(outputs["features"], training) for name, head in self.heads}
+        return outputs | {name: head.copy(name=name)(features, training) for name, head in self.heads}
 
 
-def with_heads(encoder: nn.Module, **heads: nn.Module) -> WithHeads:
-    return WithHeads(encoder, tuple(heads.items()))
+def with_heads(encoder: nn.Module, grid: int = 1, **heads: nn.Module) -> WithHeads:
+    return WithHeads(encoder, tuple(heads.items()), grid)

@@ -14,6 +14,13 @@ def random_flip(key: Array, image: Array, augment: Config) -> tuple[Array, Array
     return geometry.flip_if(flipped, image), flipped
 
 
+def random_tilt(key: Array, image: Array, degrees: float) -> Array:
+    """The image, turned half of the time by up to so many degrees either way. The other half keeps its sharpness."""
+    chance_key, angle_key = jax.random.split(key)
+    angle = jax.random.uniform(angle_key, minval=-degrees, maxval=degrees)
+    return geometry.warp(image, angle * jax.random.bernoulli(chance_key))
+
+
 def csi_view(
     key: Array, image: Array, order_key: Array, areas: tuple[float, float], jitter: float, grey: float
 ) -> Array:

@@ -136,9 +136,8 @@ def test_the_short_recipes_losses(normal):
     masked_error = ce(logits[predicted], rotations[predicted])
     close(loss_of(upright.loss, outputs, labels), masked_error)
     inliers_together = contrast(z, lambda a, b: MASK[b] if MASK[a] else is_pair(a, b))
-    close(
-        loss_of(unicon.loss_with_rotation_head, outputs, labels, **settings), 0.1 * inliers_together + 2 * masked_error
-    )
+    expected = 0.1 * inliers_together + 2 * ce(logits, rotations)
+    close(loss_of(unicon.loss_with_rotation_head, outputs, labels, **settings), expected)
     upright_pairs = contrast(z[:, [0, 4]], lambda a, b: a[0] == b[0])
     close(loss_of(stage_one.loss, outputs, labels, **settings), 0.1 * upright_pairs + 2 * ce(logits, rotations))
 

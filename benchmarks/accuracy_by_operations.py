@@ -1,0 +1,96 @@
+"""Held-out AUROC against training operations on one class of CIFAR-10, with the published methods as points.
+
+    python benchmarks/accuracy_by_operations.py --workdir runs/operations --chart docs/accuracy_by_operations.svg
+
+It trains `cifar10_rai:cpu` at several sizes, which share one mask. Finished runs in the workdir are reused.
+"""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib.figure
+import matplotlib.style
+import operations
+
+import rotax
+from rotax.config import BUDGETS, split_list
+from rotax.experiments.published import published
+from rotax.experiments.runner import configure
+from rotax.pipeline.recipe import resolve
+from rotax.report.charts import PALETTE, SOFT, STYLE
+
+CONFIG = "cifar10_rai:cpu"
+# The width and the steps. Each size costs about three times the one before it.
+SIZES = {"tenth": (16, 720), "third": (24, 1060), "cpu": (32, 1800), "triple": (48, 2400), "fast": (64, 4600)}
+IMAGES_IN_A_CLASS = 5000
+
+
+class Point(NamedTuple):
+    label: str
+    operations: float
+    auroc: float
+    budget: str = ""
+
+
+def measured(size: str, normal_class: str, workdir: Path) -> tuple[Point, int]:
+    """One run's point, and the index of its class."""
+    width, steps = SIZES[size]
+    overrides = {"data.holdout": True, "data.classes": normal_class, "network.width": width, "train.steps": steps}
+    (run,) = rotax.run_experiment(CONFIG, workdir, overrides)
+    spent = operations.of_training(configure(CONFIG, overrides)[1], run["counts"]["train"])
+    budget = size if size in BUDGETS else ""
+    return Point(f"Width {width}, {steps:,} steps", spent, 100 * run["metrics"]["auroc_fixed"], budget), run[
+        "class_index"
+    ]
+
+
+def from_the_paper(class_index: int) -> list[Point]:
+    """Table 1(a) of "Rotation Has Two Sides", at the operations of each method's `paper` recipe."""
+    points = []
+    for row in published("cifar10", "auroc_fixed"):
+        if row.paper == "Two Sides" and not row.masked:
+            spent = operations.of_training(resolve({"method.name": row.method}), IMAGES_IN_A_CLASS)
+            points.append(Point(row.row, spent, row.by_class[class_index].value))
+    return points
+
+
+def draw(path: Path, normal_class: str, ours: list[Point], theirs: list[Point]) -> None:
+    with matplotlib.style.context(STYLE):
+        figure = matplotlib.figure.Figure(figsize=(7, 3.6), layout="constrained")
+        axes = figure.subplots()
+        for points, style, colour, label in (
+            (ours, "o-", PALETTE[0], "rotax, UniCon + mask, on held-out training images"),
+            (theirs, "s", SOFT, "Published, on test images"),
+        ):
+            spent, aurocs = [point.operations for point in points], [point.auroc for point in points]
+            axes.plot(spent, aurocs, style, color=colour, markersize=4, label=label)
+        names = [(point, point.budget) for point in ours] + [(point, point.label) for point in theirs]
+        for point, name in names:
+            axes.annotate(name, (point.operations, point.auroc), (5, -9), textcoords="offset points")
+        axes.set(xscale="log", xlabel="Training operations", ylabel="AUROC, %")
+        axes.set_title(f"One-class CIFAR-10, {normal_class}", loc="left")
+        axes.margins(0.08)
+        axes.legend(frameon=False, loc="upper left")
+        figure.savefig(path, metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workdir", type=Path, required=True)
+    parser.add_argument("--chart", type=Path, required=True, help="the SVG file to write")
+    parser.add_argument("--normal-class", default="bird")
+    parser.add_argument("--sizes", default=",".join(SIZES), help="default: %(default)s")
+    arguments = parser.parse_args()
+
+    runs = [measured(size, arguments.normal_class, arguments.workdir) for size in split_list(arguments.sizes)]
+    ours, class_index = [point for point, _ in runs], runs[0][1]
+    theirs = from_the_paper(class_index)
+    draw(arguments.chart, arguments.normal_class, ours, theirs)
+    print("| Training | TFLOP | AUROC |\n|---|---:|---:|")
+    for point in ours + theirs:
+        print(f"| {point.label} | {point.operations / 1e12:,.1f} | {point.auroc:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The floating-point operations of a training, counted from the shapes of its network."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from rotax.config import Config
+from rotax.methods.registry import build_method
+from rotax.methods.stage_one import pretraining
+from rotax.networks.equivariant import GroupConv, Stem, sharing_rotations
+from rotax.networks.layers import Conv
+from rotax.pipeline.recipe import stage_one_config
+from rotax.training.loop import batch_size_for, total_steps_for
+from rotax.training.phase import Examples, Phase
+from rotax.training.step import views_of
+
+SIDE = 32
+
+
+def per_image(phase: Phase) -> int:
+    """For all the views of one 32 x 32 image: a multiplication and an addition, once forward and twice backward.
+
+    Convolutions count as direct ones, whatever computes them.
+    """
+    products = []
+
+    def count(call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
+        output = call(*arguments, **keywords)
+        if isinstance(context.module, Conv | GroupConv | Stem | nn.Dense) and context.method_name == "__call__":
+            products.append(output.size * context.module.variables["params"]["kernel"][..., 0].size)
+        return output
+
+    def run(key: jax.Array) -> Any:
+        image = Examples.of(np.zeros((1, SIDE, SIDE, 3), np.uint8))
+        views, _ = views_of(phase, image, key[None], key)
+        network = sharing_rotations(phase.network) if phase.in_fours else phase.network
+        return network.init(key, views[0])
+
+    with nn.intercept_methods(count):
+        jax.eval_shape(run, jax.random.key(0))
+    return 6 * sum(products)
+
+
+def of_training(config: Config, images: int) -> int:
+    """For a class of so many images, with stage I if the config needs a mask. Stage II is too small to count."""
+    phases = list(build_method(config).phases)
+    if config.method.rotation_aware:
+        phases.append(pretraining(stage_one_config(config)))
+    return sum(
+        per_image(phase) * batch_size_for(phase.train, images) * total_steps_for(phase.train, images)
+        for phase in phases
+    )
