@@ -2,7 +2,7 @@
 
     python benchmarks/accuracy_by_operations.py --workdir runs/operations --chart docs/accuracy_by_operations.svg
 
-It trains `cifar10_rai:cpu` at several sizes, which share one mask. Finished runs in the workdir are reused.
+It trains `cifar10_rai` at several sizes, and counts stage I too. Finished runs in the workdir are reused.
 """
 
 import argparse
@@ -14,15 +14,20 @@ import matplotlib.style
 import operations
 
 import rotax
-from rotax.config import BUDGETS, split_list
+from rotax.config import split_list
 from rotax.experiments.published import published
 from rotax.experiments.runner import configure
 from rotax.pipeline.recipe import resolve
 from rotax.report.charts import PALETTE, SOFT, STYLE
 
-CONFIG = "cifar10_rai:cpu"
-# The width and the steps. Each size costs about three times the one before it.
-SIZES = {"tenth": (16, 720), "third": (24, 1060), "cpu": (32, 1800), "triple": (48, 2400), "fast": (64, 4600)}
+# A budget, and what to change in it. Stage III costs about three times as much at each size as at the one before.
+SIZES = {
+    "tenth": ("cpu", {"network.width": 16, "train.steps": 720}),
+    "third": ("cpu", {"network.width": 24, "train.steps": 1060}),
+    "cpu": ("cpu", {}),
+    "triple": ("cpu", {"network.width": 48, "train.steps": 2400}),
+    "fast": ("fast", {}),
+}
 IMAGES_IN_A_CLASS = 5000
 
 
@@ -35,14 +40,13 @@ class Point(NamedTuple):
 
 def measured(size: str, normal_class: str, workdir: Path) -> tuple[Point, int]:
     """One run's point, and the index of its class."""
-    width, steps = SIZES[size]
-    overrides = {"data.holdout": True, "data.classes": normal_class, "network.width": width, "train.steps": steps}
-    (run,) = rotax.run_experiment(CONFIG, workdir, overrides)
-    spent = operations.of_training(configure(CONFIG, overrides)[1], run["counts"]["train"])
-    budget = size if size in BUDGETS else ""
-    return Point(f"Width {width}, {steps:,} steps", spent, 100 * run["metrics"]["auroc_fixed"], budget), run[
-        "class_index"
-    ]
+    budget, changes = SIZES[size]
+    spec, overrides = f"cifar10_rai:{budget}", changes | {"data.holdout": True, "data.classes": normal_class}
+    (run,) = rotax.run_experiment(spec, workdir, overrides)
+    _, config = configure(spec, overrides)
+    label = f"Width {config.network.width}, {config.train.steps:,} steps"
+    spent = operations.of_training(config, run["counts"]["train"])
+    return Point(label, spent, 100 * run["metrics"]["auroc_fixed"], "" if changes else budget), run["class_index"]
 
 
 def from_the_paper(class_index: int) -> list[Point]:

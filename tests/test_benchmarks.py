@@ -8,6 +8,7 @@ import pytest
 from rotax.config import changed
 from rotax.errors import UserError
 from rotax.networks.pretrained import load_variables
+from rotax.pipeline.recipe import resolve
 from rotax.transforms import colour, geometry
 
 
@@ -69,6 +70,35 @@ def test_the_pytorch_step_learns(torch, benchmark_module, config):
 def test_operations_are_counted_as_for_the_published_resnet(benchmark_module):
     csi = benchmark_module("rotax_csi")
     assert csi.operations_per_view(csi.csi_config("resnet18", None, "cpu")) == pytest.approx(6 * 0.555e9, rel=0.005)
+
+
+def test_the_equivariant_network_s_operations_count_one_pass_for_four_rotations(benchmark_module):
+    config = resolve({"method.name": "upright", "budget": "cpu"})
+    stem, head = 16 * 16 * 48 * 32, 4 * 128 * 4
+    layers = [(16, 32, 32), (16, 32, 64), (8, 64, 64), (8, 64, 128), (4, 128, 128)]
+    products = stem + sum(side * side * 9 * inputs * outputs for side, inputs, outputs in layers) + head
+    assert benchmark_module("operations").of_training(config, 5000) == 6 * products * 32 * config.train.steps
+
+
+def test_the_chart_shows_the_published_methods_at_their_recipes_operations(benchmark_module, tmp_path):
+    chart = benchmark_module("accuracy_by_operations")
+    theirs = chart.from_the_paper(class_index=0)
+    (csi,) = (point for point in theirs if point.label == "CSI")
+    assert csi.auroc == 89.9 and csi.operations == pytest.approx(1000 * 5000 * 8 * 3.33e9, rel=0.01)
+    chart.draw(tmp_path / "chart.svg", "airplane", [chart.Point("A run", 1e13, 80.0, "cpu")], theirs)
+    assert all(f">{name}<" in (tmp_path / "chart.svg").read_text() for name in ("cpu", "CSI"))
+
+
+def test_the_mask_s_gain_is_paired_by_seed(benchmark_module, capsys):
+    aurocs = {"none": (0.70, 0.80), "from scratch": (0.71, 0.83), "pretrained": (0.69, 0.79)}
+    study = benchmark_module("mask_effect")
+    figures = {
+        ("cat", seed, mask): {"own": dict.fromkeys(study.GROUPS, by_seed[seed])}
+        for mask, by_seed in aurocs.items()
+        for seed in (0, 1)
+    }
+    study.print_table(figures, ["cat"], [0, 1], "own")
+    assert "| Cat | Agnostic | 75.0 | +2.0 ± 1.4 | -1.0 ± 0.0 |" in capsys.readouterr().out
 
 
 def test_speeds_are_compared_round_by_round(benchmark_module):

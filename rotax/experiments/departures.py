@@ -27,10 +27,11 @@ def method_departures(run: Mapping[str, Any]) -> list[str]:
     config, overrides = run.get("config", {}), run.get("overrides", {})
     first_stages = run.get("rotation_aware") or run["task"] == "transformations" or config.get("eval.by_rai")
     estimated = first_stages and config.get("method.mask_source") != "truth"
+    ran = {"stage1": estimated, "stage2": estimated, "score": run["task"] == "one_class"}
     departures = []
     for key, value in sorted(config.items(), key=lambda item: item[0].startswith("stage")):
-        ran = estimated if key.startswith("stage") else run["task"] != "transformations"
-        if not ran or key in overrides:
+        section = key.partition(".")[0]
+        if not ran.get(section, run["task"] != "transformations") or key in overrides:
             continue
         if f"{key}={value}" in _IN_WORDS:
             departures.append(_IN_WORDS[f"{key}={value}"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from rotax.config import PATHS
+from rotax.config import DEFAULTS, PATHS
 from rotax.errors import UserError
 from rotax.experiments.departures import method_departures
 from rotax.storage import write_json
@@ -168,7 +168,8 @@ def _declared(run: Run) -> tuple[str, ...]:
 
 
 def _settings(run: Run, with_counts: bool) -> dict[str, str]:
-    settings = _flat(run.get("config", {})) | _flat(run.get("overrides", {}))
+    # A record lacks the keys that came after its release, and ran as their defaults say.
+    settings = _flat(DEFAULTS) | _flat(run.get("config", {})) | _flat(run.get("overrides", {}))
     if run.get("rotation_aware"):
         settings["mask_revision"] = str(run.get("mask_revision", 1))
     if run.get("weights"):

@@ -39,10 +39,10 @@ LAYOUT_SCORE: Settings = {"score.detector": "layout"}
 
 def short_rotation_recipes(copies: int, settings: Settings) -> Recipes:
     """`fast` and `cpu` for a method that trains on so many `copies` of each image, at equal operations for any."""
-    shared = SHORT_ROTATION_TRAINING | {"score.views": 0} | settings
+    shared = SHORT_ROTATION_TRAINING | {"score.views": 0, "train.batch_size": 32 // copies} | settings
     return {
-        "fast": shared | {"network.width": 96, "train.steps": 6000, "train.batch_size": 64 // copies},
-        "cpu": shared | {"train.steps": 1800, "train.batch_size": 32 // copies, "data.max_test": 10_000},
+        "fast": shared | {"network.width": 64, "train.steps": 5400},
+        "cpu": shared | {"train.steps": 1800, "data.max_test": 10_000},
     }
 
 

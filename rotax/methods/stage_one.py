@@ -14,19 +14,22 @@ from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.training.phase import Labels, Moment, Phase, Terms
 
-# The head sees each image only a few times. It thus learns what "up" looks like, and not which way each image lies.
+# The head sees each image of a CIFAR-10 class only a few times. It thus learns what "up" looks like, and not which way
+# each image lies. A far smaller set is learnt by heart, which empties the mask and so leaves the baseline.
 _SHORT = SHORT_ROTATION_TRAINING | {
     "train.rotation_weight": 1.0,
     "train.contrast_weight": 0.3,
     "train.temperature": 0.2,
     "train.batch_size": 32,
     "stage2.features": "layout",
+    "stage2.views": 0,
     "stage2.epochs": 15,
     "stage2.min_steps": 300,
 }
 RECIPES_FOR_ROTATION: Recipes = simclr.RECIPES | {
-    "fast": _SHORT | {"network.width": 64, "train.epochs": 6},
-    "cpu": _SHORT | {"network.width": 32, "train.epochs": 3},
+    "fast": _SHORT | {"network.width": 64, "train.steps": 940},
+    "fast/tiny_imagenet": {"train.epochs": 6},
+    "cpu": _SHORT | {"network.width": 32, "train.steps": 470},
     "cpu/digits": {"train.steps": 60},
 }
 

@@ -25,4 +25,4 @@ def pool_to_grid(maps: Array, grid: int) -> Array:
     side = maps.shape[-2]
     # Cut into side x grid slivers, each of which lies in one pixel and one cell.
     shares = np.eye(side, dtype=np.float32).repeat(grid, axis=0).reshape(grid, side, side).mean(axis=1)
-    return jnp.einsum("ah,bw,...hwc->...abc", shares, shares, maps)
+    return jnp.einsum("ah,bw,...hwc->...abc", shares, shares, maps, precision="highest")

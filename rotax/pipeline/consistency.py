@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rotax.config import ENCODERS, Config, parse_seeds, parse_viewpoints
 from rotax.errors import UserError
+from rotax.estimation.estimator import MIN_IMAGES
 from rotax.methods.registry import METHODS, build_method, with_own_score
 from rotax.methods.supervised import linear_probe
 
@@ -27,6 +28,8 @@ def _method_conflicts(config: Config) -> Iterator[str]:
         )
     if config.score.detector == "layout" and not entry.needs_up:
         yield f"{name} does not learn to tell rotations apart. score.detector=layout is for {_able('needs_up')}."
+    if config.score.detector == "layout" and 0 < config.score.max_fit < MIN_IMAGES:
+        yield f"The layout score holds some images out for its scales. Make score.max_fit at least {MIN_IMAGES}."
     if config.score.detector not in ("own", "layout") and not entry.takes_detector:
         yield f"{name} has a score of its own. score.detector={config.score.detector} is for {_able('takes_detector')}."
     if config.network.name not in entry.networks:

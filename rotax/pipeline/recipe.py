@@ -48,7 +48,7 @@ def _recipe_layers(chosen: Settings) -> list[Settings]:
         first_stages.append({"stage2.shrinkage": 0.8})
     if "flip" in chosen["stage2.transformations"]:
         first_stages.append({"stage1.augment.flip": False})  # The transformation under study must not be learnt away.
-    return [*first_stages, *recipe(entry(chosen["method.name"]).recipes, budget, dataset)]
+    return [*recipe(entry(chosen["method.name"]).recipes, budget, dataset), *first_stages]
 
 
 def _with_fitting_sizes(config: Config) -> Config:
@@ -69,11 +69,28 @@ def _implied_networks(chosen: Settings) -> Settings:
     }
 
 
+def _implied_by_short_recipe(chosen: Settings) -> Settings:
+    """What a short recipe gives up where it would otherwise ignore a choice."""
+    recipe_alone = freeze(*_recipe_layers(DEFAULTS | chosen))
+    network = chosen.get("network.name", recipe_alone.network.name)
+    implied: Settings = {}
+    tunes_own_score = any(f"score.{key}" in chosen for key in ("neighbours", "views", "crop_area"))
+    # The layouts of tens of thousands of patches would take many gigabytes.
+    if recipe_alone.score.detector == "layout" and (tunes_own_score or chosen.get("patches.size")):
+        implied["score.detector"] = "own"
+    # The cpu budget brings any image down to one size. The fast one keeps a size that was asked for.
+    side = chosen.get("patches.size") or chosen.get("data.image_size")
+    if side and chosen.get("budget") == "fast" and network == "equivariant":
+        implied["network.grid"] = side // 2
+    return implied
+
+
 def resolve(*choices: Settings) -> Config:
     """Later choices win. A combination that makes no sense is refused here, before any work."""
     merged = {name: checked(name, value) for choice in choices for name, value in choice.items()}
     implied = {"stage1.method": "pretrained"} if merged.get("stage1.network.name") in ENCODERS else {}
     implied |= _implied_networks(implied | merged)
+    implied |= _implied_by_short_recipe(implied | merged)
     config = _with_fitting_sizes(freeze(*_recipe_layers(DEFAULTS | implied | merged), implied, *choices))
     check_consistent(config)
     return config

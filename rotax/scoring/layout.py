@@ -9,12 +9,15 @@ It reads the network's layouts (see `networks/layouts.py`) of an image and of it
 Each is standardised by its mean and spread on normal training images that it was not fitted to.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array
 
+from rotax.chunks import map_chunks
 from rotax.networks.layers import unit
 from rotax.networks.layouts import pool_to_grid, turn_layout
 from rotax.scoring.detectors import score_gaussian, whitening
@@ -28,6 +31,7 @@ PRINCIPAL_AXES = 384
 UPRIGHT_SHRINKAGE, TEXTURE_SHRINKAGE = 0.1, 0.02
 MOST_FOR_STATISTICS = 2000  # Images. More hardly change a covariance, and all of them still enter the bank.
 HELD_OUT_EVERY = 5
+CHUNK = 64  # Images whose layouts are copied to the device at once.
 
 
 def layout_features(earlier: Array, last: Array) -> Features:
@@ -52,9 +56,10 @@ def _principal_axes(vectors: np.ndarray) -> np.ndarray:
     return axes.T * relative.clip(0.01, 1)[None] ** -0.5
 
 
-def _embed(axes: Array, vectors: Array) -> Array:
-    """[N, D] -> unit vectors [N, A] on the principal axes."""
-    return unit(jnp.matmul(vectors, axes, precision="highest"))
+@jax.jit
+def _embed(axes: Array, layouts: Array) -> Array:
+    """[B, M, h, h, C] -> unit vectors [B, M, A] on the principal axes."""
+    return unit(jnp.matmul(_vectors(layouts), axes, precision="highest")).reshape(*layouts.shape[:2], -1)
 
 
 def _upright_direction(last: Array) -> np.ndarray:
@@ -72,10 +77,11 @@ def _upright_direction(last: Array) -> np.ndarray:
 def _fit_terms(earlier: Array, last: Array) -> Fitted:
     sample = last[:: -(-len(last) // MOST_FOR_STATISTICS)]
     axes = _principal_axes(np.asarray(_vectors(sample)))
+    embedded = map_chunks(functools.partial(_embed, jnp.asarray(axes)), last, CHUNK)
     mean, matrix = whitening(np.asarray(_vectors(earlier)), TEXTURE_SHRINKAGE)
     return {
         "axes": axes,
-        "bank": np.asarray(_embed(jnp.asarray(axes), _vectors(last))),
+        "bank": embedded.reshape(-1, axes.shape[1]),
         "upright": _upright_direction(sample),
         "texture": {"mean": mean, "whitening": matrix},
     }
@@ -84,7 +90,8 @@ def _fit_terms(earlier: Array, last: Array) -> Fitted:
 @jax.jit
 def terms(fitted: Fitted, earlier: Array, last: Array) -> Array:
     """[B, 3]: the terms in the order of `WEIGHTS`, each the mean over the image and its mirror image."""
-    neighbour = nearest(_embed(fitted["axes"], _vectors(last)), fitted["bank"])
+    embedded = _embed(fitted["axes"], last)
+    neighbour = nearest(embedded.reshape(-1, embedded.shape[-1]), fitted["bank"])
     upright = jnp.matmul(_vectors(pool_to_grid(last, UPRIGHT_GRID)), fitted["upright"], precision="highest")
     squared_distance = -score_gaussian(fitted["texture"], _vectors(earlier))
     texture = -jnp.log(squared_distance + 1e-6)
@@ -95,8 +102,8 @@ def fit(features: Features) -> Fitted:
     """An image is its own nearest neighbour, so the scales come from a first fit that leaves some images out."""
     earlier, last = features["earlier"], features["last"]
     held_out = np.arange(len(last)) % HELD_OUT_EVERY == 0
-    without_them = _fit_terms(earlier[~held_out], last[~held_out])
-    unseen = np.asarray(terms(without_them, earlier[held_out], last[held_out]))
+    without_them = jax.device_put(_fit_terms(earlier[~held_out], last[~held_out]))
+    unseen = map_chunks(lambda chunk: terms(without_them, *chunk), (earlier[held_out], last[held_out]), CHUNK)
     return _fit_terms(earlier, last) | {"centres": unseen.mean(axis=0), "spreads": unseen.std(axis=0).clip(1e-3)}
 
 

@@ -199,6 +199,9 @@ def test_mgt_and_groc(normal):
     logits, factors = normal(2, 36, 10), np.stack([ANCHORS.labels] * 2)
     entropies = np.mean([ce(logits[..., head], factors[..., i]) for i, head in enumerate(HEADS)])
     close(loss_of(mgt.loss, {"logits": logits}, {"factors": factors}, transformations=ANCHORS), entropies)
+    across, down, rotation = (ce(logits[..., head], factors[..., i]) for i, head in enumerate(HEADS))
+    weighted = loss_of(mgt.loss, {"logits": logits}, {"factors": factors}, transformations=ANCHORS, shift_weight=0.3)
+    close(weighted, (0.3 * across + 0.3 * down + rotation) / 1.6)
     truths = [
         sum(softmax(row[t, head])[ANCHORS.labels[t, i]] for t in range(36) for i, head in enumerate(HEADS))
         for row in logits

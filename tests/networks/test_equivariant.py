@@ -59,3 +59,11 @@ def test_the_max_pool_agrees_with_a_plain_maximum_where_values_tie_too(rng):
 
     np.testing.assert_array_equal(max_of_quads(maps), plain(maps))
     np.testing.assert_allclose(*(jax.vjp(pool, maps)[1](weights)[0] for pool in (max_of_quads, plain)), rtol=1e-6)
+
+
+def test_a_head_on_a_grid_reads_each_quarter_of_the_last_map(rng):
+    network = with_heads(EquivariantNet(width=4, stages=1, grid=4), grid=2, logits=Head(3, bias=False))
+    outputs, variables = jax.jit(network.init_with_output)(jax.random.key(0), rng.random((2, 8, 8, 3), np.float32))
+    quarters = np.asarray(outputs["last_map"]).reshape(2, 2, 2, 2, 2, 4).mean(axis=(2, 4))
+    expected = quarters.reshape(2, 16) / 2 @ variables["params"]["logits"]["output"]["kernel"]
+    np.testing.assert_allclose(outputs["logits"], expected, atol=1e-5)

@@ -1,6 +1,6 @@
 import pytest
 
-from rotax.config import KEYS
+from rotax.config import BUDGETS, KEYS
 from rotax.errors import UserError
 from rotax.experiments.config_files import shipped_configs
 from rotax.experiments.runner import configure
@@ -43,6 +43,23 @@ def test_a_setting_of_the_published_networks_brings_one_at_a_short_budget():
     assert resolve(short | {"stage1.network.stem": "cifar"}).stage1.network.name == "resnet"
 
 
+@pytest.mark.parametrize("choice", [{"score.neighbours": 3}, {"score.views": 2}, {"patches.size": 16}])
+def test_a_setting_that_the_layout_score_would_ignore_or_not_fit_brings_the_method_s_own(choice):
+    short = {"budget": "cpu", "method.name": "unicon"}
+    assert resolve(short).score.detector == "layout" and resolve(short | choice).score.detector == "own"
+    assert resolve(short | choice | {"score.detector": "layout"}).score.detector == "layout"
+
+
+def test_the_fast_budget_keeps_an_image_size_that_was_asked_for():
+    chosen = {"method.name": "csi", "data.image_size": 96}
+    assert [resolve(chosen | {"budget": budget}).network.grid for budget in ("fast", "cpu")] == [48, 16]
+
+
+def test_stage_one_s_recipe_has_the_last_word_on_stage_two():
+    views = {budget: resolve({"method.rotation_aware": True, "budget": budget}).stage2.views for budget in BUDGETS}
+    assert views == {"paper": 50, "fast": 0, "cpu": 0, "smoke": 1}
+
+
 def test_only_a_short_stage_one_that_studies_rotation_gets_a_rotation_head_and_layouts():
     def departs(settings):
         config = resolve({"task": "transformations"} | settings)
@@ -80,6 +97,7 @@ def test_shipped_configs_resolve(name):
         ({"method.name": "ocsvm", "method.rotation_aware": True}, "no loss that could use"),
         ({"method.name": "mgt", "score.detector": "kde"}, "score of its own"),
         ({"method.name": "simclr", "score.detector": "layout"}, "does not learn to tell rotations apart"),
+        ({"score.detector": "layout", "score.max_fit": 2}, "score.max_fit at least 8"),
         ({"method.name": "knn", "network.name": "resnet"}, "cannot use the network"),
         ({"stage2.transformations": "vflip"}, "about rotations"),
         ({"stage1.network.weights": "some.safetensors"}, "for a pretrained stage I"),

@@ -59,3 +59,11 @@ def test_an_ensemble_draws_alike_for_every_image(rng):
     drawn = jax.jit(lambda: views.ensemble_views(KEYS[0], images, 3, 0.54, freeze().augment))()
     np.testing.assert_array_equal(drawn[0], drawn[1])
     assert np.abs(drawn[0, 0] - drawn[0, 1]).max() > 0.1
+
+
+def test_half_of_the_images_are_tilted_by_up_to_the_limit():
+    ramp = jnp.tile(jnp.arange(9.0)[None, :, None], (9, 1, 1))
+    tilted = np.asarray(jax.vmap(lambda key: views.random_tilt(key, ramp, 30))(KEYS))[..., 0]
+    angles = np.degrees(np.arctan2(tilted[:, 5, 4] - tilted[:, 3, 4], tilted[:, 4, 5] - tilted[:, 4, 3]))
+    assert 0.47 < (angles == 0).mean() < 0.53
+    assert -30.01 < angles.min() < -29 and 29 < angles.max() < 30.01
