@@ -18,6 +18,7 @@ from rotax.errors import UserError, unknown
 Config: TypeAlias = FrozenConfigDict
 Settings = dict[str, Any]  # Dotted keys, such as {"train.epochs": 10}.
 
+ADDED_SCORES = ("layout", "texture")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
 ENCODERS = ("dinov2-small", "resnet18", "vit-base")
 INVARIANCES = ("none", "quarter-turns", "any-angle")
@@ -102,7 +103,7 @@ KEYS = {
     "patches.size": Key(0),
     "patches.count": Key(50_000, low=16),
     "patches.stride": Key(4, low=1),
-    "score.detector": _one_of("own", "knn", "kde", "gaussian", "ocsvm", "layout"),
+    "score.detector": _one_of("own", "knn", "kde", "gaussian", "ocsvm", *ADDED_SCORES),
     "score.neighbours": Key(1, low=1, high=1000),
     "score.views": Key(10),
     "score.crop_area": Key(0.54, low=0.01, high=1),

@@ -11,14 +11,18 @@ from rotax.methods import mgt
 from rotax.methods.losses import squared_distances
 from rotax.methods.method import Method, extend
 from rotax.networks.layers import Outputs, Training, linear
+from rotax.scoring import texture
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Labels, Moment, Terms
+from rotax.training.phase import Labels, Moment, Phase, Terms
 from rotax.transforms.sets import TransformationSet, anchors
 
+# A confident prediction is all that GROC asks for, and a small network is confident of many anomalies too.
+_TEXTURE = {"score.detector": "texture", "score.max_fit": 2000}
+RECIPES = extend(mgt.MOVED_RECIPES, fast=_TEXTURE, cpu=_TEXTURE)
 # A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
 _SHORT = {"network.latent": 10, "train.likelihood_weight": 0.003}
-LIKELIHOOD_RECIPES = extend(mgt.GROC_RECIPES, fast=_SHORT, cpu=_SHORT)
+LIKELIHOOD_RECIPES = extend(RECIPES, fast=_SHORT, cpu=_SHORT)
 
 
 def conformity(similarities: Array, transformations: TransformationSet) -> Array:
@@ -26,11 +30,17 @@ def conformity(similarities: Array, transformations: TransformationSet) -> Array
     return jnp.stack([head.max(axis=-1) for head in mgt.by_factor(similarities, transformations)]).sum(axis=(0, 2))
 
 
+def _scored(config: Config, transformations: TransformationSet, phase: Phase, own: Scorer) -> Method:
+    """The features are the same under either score, so that one pass over a test set can serve both."""
+    scorer = texture.added_to(own) if config.score.detector == "texture" else own
+    return mgt.scored_under(transformations, phase, scorer, with_texture=True)
+
+
 def build_inner_product(config: Config) -> Method:
     """Equation (4): the similarity is MGT's logit."""
     transformations = anchors(config.augment.shifts)
     scorer = Scorer(lambda _, features: conformity(features["logits"], transformations))
-    return mgt.scored_under(transformations, mgt.classifier(config, transformations), scorer)
+    return _scored(config, transformations, mgt.classifier(config, transformations), scorer)
 
 
 class Gaussians(nn.Module):
@@ -76,4 +86,4 @@ def build_likelihood(config: Config) -> Method:
     phase = mgt.classifier(
         config, transformations, "groc_cl", Gaussians(sum(transformations.sizes), config.network.latent), loss
     )
-    return mgt.scored_under(transformations, phase, Scorer(score))
+    return _scored(config, transformations, phase, Scorer(score))

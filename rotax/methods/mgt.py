@@ -39,8 +39,8 @@ _ALL_RECIPES = PAPER_RECIPES | short_rotation_recipes(1, {}) | {"cpu/digits": {"
 # A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt prepares the
 # network for test images that lie between two anchors.
 _FOR_MOVED_IMAGES = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment.tilt": 45}
-GROC_RECIPES = extend(_ALL_RECIPES, fast=_FOR_MOVED_IMAGES, cpu=_FOR_MOVED_IMAGES)
-RECIPES = extend(GROC_RECIPES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
+MOVED_RECIPES = extend(_ALL_RECIPES, fast=_FOR_MOVED_IMAGES, cpu=_FOR_MOVED_IMAGES)
+RECIPES = extend(MOVED_RECIPES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 _RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
 RESNET_RECIPES = extend(_ALL_RECIPES, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 
@@ -84,17 +84,27 @@ def score(fitted: Fitted, features: Features, transformations: TransformationSet
     return jnp.stack(truths).sum(axis=(0, 2))
 
 
-def scored_under(transformations: TransformationSet, phase: Phase, scorer: Scorer, output: str = "logits") -> Method:
-    """A method whose features are one output of the network under every transformation, [B, K, ...]."""
+def scored_under(
+    transformations: TransformationSet, phase: Phase, scorer: Scorer, output: str = "logits", with_texture: bool = False
+) -> Method:
+    """A method whose features are one output of the network under every transformation, [B, K, ...].
+
+    `with_texture` also keeps the mean of the earlier map, [B, K, C].
+    """
+
+    def kept(outputs: Outputs) -> Features:
+        texture = {"texture": outputs["earlier_map"].mean(axis=(2, 3))} if with_texture else {}
+        return {output: outputs[output]} | texture
 
     def turned(features: Features, quarters: int) -> Features:
+        # The texture is averaged over the transformations, so its order does not matter.
         return features | {output: features[output][:, transformations.order_after_turn(quarters)]}
 
     def test_views(key: Array, image: Array) -> Array:
         return transformations.apply(image)
 
     # The rotation is the last factor of every set that is scored.
-    extractor = Extractor(phase.network, test_views, lambda outputs: {output: outputs[output]}, in_fours=True)
+    extractor = Extractor(phase.network, test_views, kept, in_fours=True)
     return Method((phase,), extractor, dataclasses.replace(scorer, turned=turned))
 
 

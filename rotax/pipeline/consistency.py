@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from rotax.config import ENCODERS, Config, parse_seeds, parse_viewpoints
+from rotax.config import ADDED_SCORES, ENCODERS, Config, parse_seeds, parse_viewpoints
 from rotax.errors import UserError
 from rotax.estimation.estimator import MIN_IMAGES
 from rotax.methods.registry import METHODS, build_method, with_own_score
@@ -28,9 +28,11 @@ def _method_conflicts(config: Config) -> Iterator[str]:
         )
     if config.score.detector == "layout" and not entry.needs_up:
         yield f"{name} does not learn to tell rotations apart. score.detector=layout is for {_able('needs_up')}."
-    if config.score.detector == "layout" and 0 < config.score.max_fit < MIN_IMAGES:
-        yield f"The layout score holds some images out for its scales. Make score.max_fit at least {MIN_IMAGES}."
-    if config.score.detector not in ("own", "layout") and not entry.takes_detector:
+    if config.score.detector == "texture" and not entry.takes_texture:
+        yield f"score.detector=texture is for {_able('takes_texture')}, and not {name}."
+    if config.score.detector in ADDED_SCORES and 0 < config.score.max_fit < MIN_IMAGES:
+        yield f"This score holds some images out for its scales. Make score.max_fit at least {MIN_IMAGES}."
+    if config.score.detector not in ("own", *ADDED_SCORES) and not entry.takes_detector:
         yield f"{name} has a score of its own. score.detector={config.score.detector} is for {_able('takes_detector')}."
     if config.network.name not in entry.networks:
         yield f"{name} cannot use the network {config.network.name}. Choose from: {', '.join(entry.networks)}."

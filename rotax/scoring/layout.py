@@ -20,17 +20,16 @@ from jax import Array
 from rotax.chunks import map_chunks
 from rotax.networks.layers import unit
 from rotax.networks.layouts import pool_to_grid, turn_layout
-from rotax.scoring.detectors import score_gaussian, whitening
+from rotax.scoring import texture
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
 
-WEIGHTS = {"neighbour": 1.0, "upright": 0.7, "texture": 0.4}
+WEIGHTS = {"neighbour": 1.0, "upright": 0.7, "texture": texture.WEIGHT}
 NEIGHBOUR_GRID, UPRIGHT_GRID = 4, 2
 PRINCIPAL_AXES = 384
-UPRIGHT_SHRINKAGE, TEXTURE_SHRINKAGE = 0.1, 0.02
+UPRIGHT_SHRINKAGE = 0.1
 MOST_FOR_STATISTICS = 2000  # Images. More hardly change a covariance, and all of them still enter the bank.
-HELD_OUT_EVERY = 5
 CHUNK = 64  # Images whose layouts are copied to the device at once.
 
 
@@ -78,12 +77,11 @@ def _fit_terms(earlier: Array, last: Array) -> Fitted:
     sample = last[:: -(-len(last) // MOST_FOR_STATISTICS)]
     axes = _principal_axes(np.asarray(_vectors(sample)))
     embedded = map_chunks(functools.partial(_embed, jnp.asarray(axes)), last, CHUNK)
-    mean, matrix = whitening(np.asarray(_vectors(earlier)), TEXTURE_SHRINKAGE)
     return {
         "axes": axes,
         "bank": embedded.reshape(-1, axes.shape[1]),
         "upright": _upright_direction(sample),
-        "texture": {"mean": mean, "whitening": matrix},
+        "texture": texture.fit(earlier[:, :, 0, 0]),
     }
 
 
@@ -93,15 +91,14 @@ def terms(fitted: Fitted, earlier: Array, last: Array) -> Array:
     embedded = _embed(fitted["axes"], last)
     neighbour = nearest(embedded.reshape(-1, embedded.shape[-1]), fitted["bank"])
     upright = jnp.matmul(_vectors(pool_to_grid(last, UPRIGHT_GRID)), fitted["upright"], precision="highest")
-    squared_distance = -score_gaussian(fitted["texture"], _vectors(earlier))
-    texture = -jnp.log(squared_distance + 1e-6)
-    return jnp.stack([neighbour, upright, texture], axis=1).reshape(len(last), -1, 3).mean(axis=1)
+    by_layout = jnp.stack([neighbour, upright], axis=1).reshape(len(last), -1, 2).mean(axis=1)
+    return jnp.column_stack([by_layout, texture.score(fitted["texture"], earlier[:, :, 0, 0])])
 
 
 def fit(features: Features) -> Fitted:
     """An image is its own nearest neighbour, so the scales come from a first fit that leaves some images out."""
     earlier, last = features["earlier"], features["last"]
-    held_out = np.arange(len(last)) % HELD_OUT_EVERY == 0
+    held_out = texture.held_out_rows(len(last))
     without_them = jax.device_put(_fit_terms(earlier[~held_out], last[~held_out]))
     unseen = map_chunks(lambda chunk: terms(without_them, *chunk), (earlier[held_out], last[held_out]), CHUNK)
     return _fit_terms(earlier, last) | {"centres": unseen.mean(axis=0), "spreads": unseen.std(axis=0).clip(1e-3)}

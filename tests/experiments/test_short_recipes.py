@@ -97,11 +97,21 @@ def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_pa
     assert trained(only_90)[0] != masked[0] and trained(empty)[0] == baseline[0]
 
 
-@pytest.mark.parametrize("network", ["equivariant", "resnet"])
-def test_the_layout_score_takes_search_a_threshold_and_export(network, monkeypatch):
+def test_groc_s_own_score_is_the_same_beside_the_texture_term_as_alone(tmp_path):
+    settings = SHORT | SMALL | {"method.name": "groc_cl", "eval.viewpoints": "anchor", "data.max_test": 60}
+    (added,) = rotax.run_experiment("digits_rai", tmp_path, settings)
+    (own,) = rotax.run_experiment("digits_rai", tmp_path, settings | {"score.detector": "own"})
+    assert own["stages"] == added["stages"]
+    assert own["metrics"]["auroc_anchor"] == added["metrics"]["auroc_own_anchor"] != added["metrics"]["auroc_anchor"]
+
+
+@pytest.mark.parametrize(
+    ("method", "network"), [("upright", "equivariant"), ("upright", "resnet"), ("groc_ip", "equivariant")]
+)
+def test_the_added_scores_take_search_a_threshold_and_export(method, network, monkeypatch):
     settings = TINY | SMALL | {"network.name": network}
     monkeypatch.setattr("rotax.api.detector.resolve", lambda chosen: resolve(chosen, settings))
-    detector = rotax.Detector(method="upright", image_size=8, invariance="quarter-turns", false_alarm_rate=0.1)
+    detector = rotax.Detector(method=method, image_size=8, invariance="quarter-turns", false_alarm_rate=0.1)
     detector.fit(landscapes(60, side=8))
     fresh = landscapes(20, seed=1, side=8)
     assert (detector.predict(stripes(5, side=8)) == -1).all() and (detector.predict(fresh) == 1).mean() >= 0.7

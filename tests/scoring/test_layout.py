@@ -6,7 +6,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from rotax.methods.registry import METHODS, build_method
 from rotax.pipeline.recipe import resolve
-from rotax.scoring import layout
+from rotax.scoring import layout, texture
+from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Examples
 from rotax.training.step import initial_state
 from tests.pictures import landscapes
@@ -68,6 +69,23 @@ def test_the_scales_hold_for_fresh_normal_images_and_turned_ones_score_lower(dra
     ]
     assert np.abs(standardised.mean(axis=0)).max() < 0.5 and np.abs(standardised.std(axis=0) - 1).max() < 0.3
     assert layout.score(fitted, layout.turned(fresh, 1)).max() < layout.score(fitted, fresh).min()
+
+
+def test_the_texture_term_is_added_to_another_score_by_their_spreads(rng):
+    def draw(count):
+        return {"own": 50 * rng.random(count, np.float32), "texture": rng.random((count, 3, 8), np.float32)}
+
+    def naive(normal, queries):
+        normal, queries = (unit(each.reshape(-1, 8).astype(float)) for each in (normal, queries))
+        covariance = ledoit_wolf(normal)[0]
+        precision = np.linalg.inv(0.98 * covariance + 0.02 * np.trace(covariance) / 8 * np.eye(8))
+        logs = [np.log(offset @ precision @ offset) for offset in queries - normal.mean(axis=0)]
+        return -np.reshape(logs, (-1, 3)).mean(axis=1)
+
+    train, test, scorer = draw(50), draw(4), texture.added_to(Scorer(lambda _, features: features["own"]))
+    spread = naive(np.delete(train["texture"], np.s_[::5], axis=0), train["texture"][::5]).std()
+    expected = test["own"] / train["own"].std() + 0.4 * naive(train["texture"], test["texture"]) / spread
+    np.testing.assert_allclose(scorer.score(scorer.fit(train), test), expected, atol=1e-3)
 
 
 def test_identical_training_images_give_finite_scores(draw):
