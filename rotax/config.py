@@ -18,7 +18,7 @@ from rotax.errors import UserError, unknown
 Config: TypeAlias = FrozenConfigDict
 Settings = dict[str, Any]  # Dotted keys, such as {"train.epochs": 10}.
 
-ADDED_SCORES = ("layout", "texture")  # In neither paper.
+ADDED_SCORES = ("layout", "margin")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
 ENCODERS = ("dinov2-small", "resnet18", "vit-base")
 INVARIANCES = ("none", "quarter-turns", "any-angle")

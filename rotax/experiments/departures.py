@@ -9,7 +9,7 @@ _IN_WORDS = {
     "network.name=equivariant": "equivariant network",
     "augment.before_rotation=True": "cropped before rotating",
     "score.detector=layout": "layout score",
-    "score.detector=texture": "texture added to the score",
+    "score.detector=margin": "margin score",
     "stage1.network.name=equivariant": "equivariant stage I",
     "stage2.features=layout": "stage II on layouts",
 }

@@ -135,7 +135,7 @@ def run_one_class(work: Work, cache: FeatureCache | None) -> None:
     )
     model = fitting.fit(config, images, work.stages, found["train"].preserving if found else None, cache)
     model = dataclasses.replace(model, value_range=problem.dataset.value_range)
-    if config.score.detector == "texture" and not config.patches.size:
+    if config.score.detector == "margin" and not config.patches.size:
         cache = {}  # The paper's own score reads the same features, which take longer than the training.
     scores = {name: score_viewpoint(model, problem, name, cache) for name in parse_viewpoints(config.eval.viewpoints)}
     work.metrics |= ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores, cache)

@@ -1,8 +1,10 @@
 """GROC: train as MGT does, but score how well each transformed image matches any anchor, not its own."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,9 +19,8 @@ from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Labels, Moment, Phase, Terms
 from rotax.transforms.sets import TransformationSet, anchors
 
-# A confident prediction is all that GROC asks for, and a small network is confident of many anomalies too.
-_TEXTURE = {"score.detector": "texture", "score.max_fit": 2000}
-RECIPES = extend(mgt.MOVED_RECIPES, fast=_TEXTURE, cpu=_TEXTURE)
+_MARGIN_SCORE = {"score.detector": "margin", "score.max_fit": 2000}
+RECIPES = extend(mgt.MOVED_RECIPES, fast=_MARGIN_SCORE, cpu=_MARGIN_SCORE)
 # A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
 _SHORT = {"network.latent": 10, "train.likelihood_weight": 0.003}
 LIKELIHOOD_RECIPES = extend(RECIPES, fast=_SHORT, cpu=_SHORT)
@@ -30,17 +31,41 @@ def conformity(similarities: Array, transformations: TransformationSet) -> Array
     return jnp.stack([head.max(axis=-1) for head in mgt.by_factor(similarities, transformations)]).sum(axis=(0, 2))
 
 
-def _scored(config: Config, transformations: TransformationSet, phase: Phase, own: Scorer) -> Method:
+def best_margin(similarities: Array, transformations: TransformationSet, shift_weight: float) -> Array:
+    """[B, K, labels] -> [B]: how far each head's best label lies above its mean, under the best third of the shifts.
+
+    Training never fixes a constant added to all of a head's labels, so the margin leaves it out. Most shifts push an
+    image that is already shifted further than any training image went, and say little about it.
+    """
+    heads = mgt.by_factor(similarities, transformations)
+    margins = jnp.stack([head.max(axis=-1) - head.mean(axis=-1) for head in heads], axis=-1)
+    by_anchor = (margins * mgt.head_weights(transformations, shift_weight)[None, None]).sum(axis=-1)
+    by_shift = by_anchor.reshape(len(by_anchor), -1, 4).mean(axis=-1)
+    best, _ = jax.lax.top_k(by_shift, max(by_shift.shape[1] // 3, 1))
+    return best.mean(axis=-1)
+
+
+def _scored(
+    config: Config, transformations: TransformationSet, phase: Phase, similarities: Callable[[Features], Array]
+) -> Method:
     """The features are the same under either score, so that one pass over a test set can serve both."""
-    scorer = texture.added_to(own) if config.score.detector == "texture" else own
+
+    def by_conformity(fitted: Fitted, features: Features) -> Array:
+        return conformity(similarities(features), transformations)
+
+    def by_margin(fitted: Fitted, features: Features) -> Array:
+        return best_margin(similarities(features), transformations, config.train.shift_weight)
+
+    # A small network is confident of many anomalies too, and their textures give them away.
+    scorer = texture.added_to(Scorer(by_margin)) if config.score.detector == "margin" else Scorer(by_conformity)
     return mgt.scored_under(transformations, phase, scorer, with_texture=True)
 
 
 def build_inner_product(config: Config) -> Method:
     """Equation (4): the similarity is MGT's logit."""
     transformations = anchors(config.augment.shifts)
-    scorer = Scorer(lambda _, features: conformity(features["logits"], transformations))
-    return _scored(config, transformations, mgt.classifier(config, transformations), scorer)
+    phase = mgt.classifier(config, transformations)
+    return _scored(config, transformations, phase, lambda features: features["logits"])
 
 
 class Gaussians(nn.Module):
@@ -78,12 +103,8 @@ def likelihood_loss(
 
 def build_likelihood(config: Config) -> Method:
     transformations = anchors(config.augment.shifts)
-
-    def score(fitted: Fitted, features: Features) -> Array:
-        return conformity(features["logits"][:, :, 0], transformations)
-
     loss = functools.partial(likelihood_loss, nu=config.train.likelihood_weight, shift_weight=config.train.shift_weight)
     phase = mgt.classifier(
         config, transformations, "groc_cl", Gaussians(sum(transformations.sizes), config.network.latent), loss
     )
-    return _scored(config, transformations, phase, Scorer(score))
+    return _scored(config, transformations, phase, lambda features: features["logits"][:, :, 0])

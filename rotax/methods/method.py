@@ -33,7 +33,7 @@ class Entry:
     recipes: Recipes
     takes_mask: bool = False
     takes_detector: bool = False
-    takes_texture: bool = False
+    takes_margin: bool = False
     needs_up: bool = False  # It learns to tell rotations apart, which fails on images that have no "up".
     networks: tuple[str, ...] = ("resnet", "wide_resnet", "vit", "equivariant")
 

@@ -49,6 +49,11 @@ def by_factor(logits: Array, transformations: TransformationSet) -> list[Array]:
     return jnp.split(logits, np.cumsum(transformations.sizes[:-1], dtype=int), axis=-1)
 
 
+def head_weights(transformations: TransformationSet, shift_weight: float) -> Array:
+    """[factors]. The last factor is the rotation, and the others are shifts."""
+    return jnp.array([shift_weight] * (len(transformations.sizes) - 1) + [1.0])
+
+
 def views(example: Example, transformations: TransformationSet, augment: Config) -> tuple[Array, Labels]:
     """A flip that is not predicted, one shift, and all four rotations.
 
@@ -70,7 +75,7 @@ def loss(
     """The mean of the heads' cross-entropies, in which a shift counts `shift_weight` times as much as the rotation."""
     heads, factors = by_factor(outputs["logits"], transformations), labels["factors"]
     entropies = jnp.stack([cross_entropy(logits, factors[..., i]).mean() for i, logits in enumerate(heads)])
-    weights = jnp.array([shift_weight] * (len(heads) - 1) + [1.0])
+    weights = head_weights(transformations, shift_weight)
     accuracy = (heads[-1].argmax(axis=-1) == factors[..., -1]).mean()
     return {"loss": jnp.average(entropies, weights=weights), "rotation_accuracy": accuracy}
 

@@ -28,8 +28,8 @@ def _method_conflicts(config: Config) -> Iterator[str]:
         )
     if config.score.detector == "layout" and not entry.needs_up:
         yield f"{name} does not learn to tell rotations apart. score.detector=layout is for {_able('needs_up')}."
-    if config.score.detector == "texture" and not entry.takes_texture:
-        yield f"score.detector=texture is for {_able('takes_texture')}, and not {name}."
+    if config.score.detector == "margin" and not entry.takes_margin:
+        yield f"score.detector=margin is for {_able('takes_margin')}, and not {name}."
     if config.score.detector in ADDED_SCORES and 0 < config.score.max_fit < MIN_IMAGES:
         yield f"This score holds some images out for its scales. Make score.max_fit at least {MIN_IMAGES}."
     if config.score.detector not in ("own", *ADDED_SCORES) and not entry.takes_detector:

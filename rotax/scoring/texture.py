@@ -11,7 +11,7 @@ from rotax.scoring.detectors import score_gaussian, whitening
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
 
-WEIGHT = 0.4  # Against a score's main term, when each has a spread of one.
+WEIGHT = 0.4  # For a spread of one, beside a score's main term.
 SHRINKAGE = 0.02
 HELD_OUT_EVERY = 5
 
@@ -37,19 +37,17 @@ def held_out_rows(count: int) -> np.ndarray:
     return np.arange(count) % HELD_OUT_EVERY == 0
 
 
-def added_to(own: Scorer) -> Scorer:
-    """A score that needs no fitting, plus that of the features' `texture` [B, V, C]. Each is divided by its spread."""
+def added_to(main: Scorer) -> Scorer:
+    """A score that needs no fitting, plus that of the features' `texture` [B, V, C] divided by its spread."""
 
-    def fit_both(features: Features) -> Fitted:
+    def fit_texture(features: Features) -> Fitted:
         means = features["texture"]
         held_out = held_out_rows(len(means))
         unseen = score(fit(means[~held_out]), means[held_out])
-        spreads = np.array([own.score({}, features).std(), unseen.std()]).clip(1e-3)
-        return {"texture": fit(means), "spreads": spreads}
+        return {"texture": fit(means), "spread": np.asarray(unseen.std()).clip(1e-3)}
 
     def score_both(fitted: Fitted, features: Features) -> Array:
-        own_spread, texture_spread = fitted["spreads"]
         texture = score(fitted["texture"], features["texture"])
-        return own.score({}, features) / own_spread + WEIGHT * texture / texture_spread
+        return main.score({}, features) + WEIGHT * texture / fitted["spread"]
 
-    return dataclasses.replace(own, score=score_both, fit=fit_both)
+    return dataclasses.replace(main, score=score_both, fit=fit_texture)

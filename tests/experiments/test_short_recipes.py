@@ -97,7 +97,7 @@ def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_pa
     assert trained(only_90)[0] != masked[0] and trained(empty)[0] == baseline[0]
 
 
-def test_groc_s_own_score_is_the_same_beside_the_texture_term_as_alone(tmp_path):
+def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path):
     settings = SHORT | SMALL | {"method.name": "groc_cl", "eval.viewpoints": "anchor", "data.max_test": 60}
     (added,) = rotax.run_experiment("digits_rai", tmp_path, settings)
     (own,) = rotax.run_experiment("digits_rai", tmp_path, settings | {"score.detector": "own"})

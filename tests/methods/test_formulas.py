@@ -222,6 +222,25 @@ def test_mgt_and_groc(normal):
     )
 
 
+def test_groc_s_margin_is_the_mean_of_its_best_three_shifts(normal):
+    def margin(view):
+        across, down, rotation = (view[head].max() - view[head].mean() for head in HEADS)
+        return 0.3 * across + 0.3 * down + rotation
+
+    def by_shift(row):
+        shifts = itertools.product(range(3), repeat=2)
+        return [np.mean([margin(view) for view in row[(ANCHORS.labels[:, :2] == at).all(axis=1)]]) for at in shifts]
+
+    logits = normal(2, 36, 10)
+    expected = [np.mean(sorted(by_shift(row))[-3:]) for row in logits]
+    close(groc.best_margin(logits, ANCHORS, 0.3), expected)
+    close(groc.best_margin(logits + normal(2, 36, 1), ANCHORS, 0.3), expected)
+    unshifted = normal(2, 4, 4)
+    close(
+        groc.best_margin(unshifted, anchors(False), 0.3), (unshifted.max(axis=2) - unshifted.mean(axis=2)).mean(axis=1)
+    )
+
+
 def test_groc_cl_s_similarity_is_a_gaussian_log_likelihood(normal):
     params, features = {"means": normal(3, 8), "scaled_log_sigma": normal(1, 3), "bias": normal(1, 3)}, normal(2, 8)
     variances = np.exp(params["scaled_log_sigma"][0] * 4 / 8) ** 2

@@ -97,7 +97,7 @@ def test_shipped_configs_resolve(name):
         ({"method.name": "ocsvm", "method.rotation_aware": True}, "no loss that could use"),
         ({"method.name": "mgt", "score.detector": "kde"}, "score of its own"),
         ({"method.name": "simclr", "score.detector": "layout"}, "does not learn to tell rotations apart"),
-        ({"score.detector": "texture"}, "is for groc_ip, groc_cl"),
+        ({"score.detector": "margin"}, "is for groc_ip, groc_cl"),
         ({"score.detector": "layout", "score.max_fit": 2}, "score.max_fit at least 8"),
         ({"method.name": "knn", "network.name": "resnet"}, "cannot use the network"),
         ({"stage2.transformations": "vflip"}, "about rotations"),

@@ -71,7 +71,7 @@ def test_the_scales_hold_for_fresh_normal_images_and_turned_ones_score_lower(dra
     assert layout.score(fitted, layout.turned(fresh, 1)).max() < layout.score(fitted, fresh).min()
 
 
-def test_the_texture_term_is_added_to_another_score_by_their_spreads(rng):
+def test_the_texture_term_is_added_to_another_score_by_its_spread(rng):
     def draw(count):
         return {"own": 50 * rng.random(count, np.float32), "texture": rng.random((count, 3, 8), np.float32)}
 
@@ -84,7 +84,7 @@ def test_the_texture_term_is_added_to_another_score_by_their_spreads(rng):
 
     train, test, scorer = draw(50), draw(4), texture.added_to(Scorer(lambda _, features: features["own"]))
     spread = naive(np.delete(train["texture"], np.s_[::5], axis=0), train["texture"][::5]).std()
-    expected = test["own"] / train["own"].std() + 0.4 * naive(train["texture"], test["texture"]) / spread
+    expected = test["own"] + 0.4 * naive(train["texture"], test["texture"]) / spread
     np.testing.assert_allclose(scorer.score(scorer.fit(train), test), expected, atol=1e-3)
 
 
