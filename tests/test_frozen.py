@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -49,3 +50,14 @@ def test_a_run_from_before_a_key_existed_shares_its_row_with_a_later_one():
     later = old | {"config": settings | old["config"], "normal_class": "7", "class_index": 7}
     (series,) = into_series([old, later])
     assert series.caveats == into_series([old])[0].caveats
+
+
+def test_an_interrupted_run_resumes_and_ends_as_it_would_have(tmp_path, capsys):
+    """It was started with a setting that its network ignores and with a stated precision, both of which named it."""
+    unbroken = json.loads((FORMAT_1 / "interrupted.json").read_text())
+    workdir = shutil.copytree(FORMAT_1 / "interrupted", tmp_path / "workdir")
+    (run,) = rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"])
+    assert run["dir"] == unbroken["dir"] and "from step 4" in capsys.readouterr().err
+    rows = csv.DictReader((workdir / run["dir"] / "test_scores.csv").read_text().splitlines())
+    np.testing.assert_allclose([float(row["normality"]) for row in rows], unbroken["normality"], atol=1e-5)
+    assert rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"]) == [run]
