@@ -14,10 +14,10 @@ import matplotlib.style
 import operations
 
 import rotax
-from rotax.config import split_list
+from rotax.config.files import configure
+from rotax.config.planning import make_plan, plan_of
 from rotax.experiments.published import published
-from rotax.experiments.runner import configure
-from rotax.pipeline.recipe import resolve
+from rotax.lists import split_list
 from rotax.report.charts import PALETTE, SOFT, STYLE
 
 # A budget, and what to change in it. Stage III costs about three times as much at each size as at the one before.
@@ -43,9 +43,9 @@ def measured(size: str, normal_class: str, workdir: Path) -> tuple[Point, int]:
     budget, changes = SIZES[size]
     spec, overrides = f"cifar10_rai:{budget}", changes | {"data.holdout": True, "data.classes": normal_class}
     (run,) = rotax.run_experiment(spec, workdir, overrides)
-    _, config = configure(spec, overrides)
-    label = f"Width {config.network.width}, {config.train.steps:,} steps"
-    spent = operations.of_training(config, run["counts"]["train"])
+    plan = plan_of(configure(spec, overrides)[1].settings)
+    label = f"Width {plan.method.network.width}, {plan.method.train.steps:,} steps"
+    spent = operations.of_training(plan, run["counts"]["train"])
     return Point(label, spent, 100 * run["metrics"]["auroc_fixed"], "" if changes else budget), run["class_index"]
 
 
@@ -54,7 +54,7 @@ def from_the_paper(class_index: int) -> list[Point]:
     points = []
     for row in published("cifar10", "auroc_fixed"):
         if row.paper == "Two Sides" and not row.masked:
-            spent = operations.of_training(resolve({"method.name": row.method}), IMAGES_IN_A_CLASS)
+            spent = operations.of_training(make_plan({"method.name": row.method}), IMAGES_IN_A_CLASS)
             points.append(Point(row.row, spent, row.by_class[class_index].value))
     return points
 

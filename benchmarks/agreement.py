@@ -10,8 +10,8 @@ from jax import Array
 from pytorch_networks import from_flax
 from timing import relative_error
 
-from rotax.config import Config
 from rotax.methods.registry import build_method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Training, Variables, run_on_views
 from rotax.training.optimizers import build_optimizer
 from rotax.training.phase import Examples, Moment
@@ -23,9 +23,9 @@ UPDATES = 2  # From one gradient. The second brings in the momentum.
 TOLERANCES = {"loss_error": 1e-4, "gradient_error": 3e-2, "update_error": 3e-2}
 
 
-def _rotax_step(config: Config, state: State) -> tuple[Array, Array, Variables, Variables]:
+def _rotax_step(settings: MethodSettings, state: State) -> tuple[Array, Array, Variables, Variables]:
     """The views, the loss, the gradients and the updated weights."""
-    phase, key = build_method(config).phases[0], jax.random.key(0)
+    phase, key = build_method(settings).phases[0], jax.random.key(0)
     views, labels = views_of(phase, Examples.of(rotax_csi.generated_images(IMAGES)), jax.random.split(key, IMAGES), key)
     training = Training(jax.random.split(key, IMAGES * rotax_csi.VIEWS))
 
@@ -41,18 +41,18 @@ def _rotax_step(config: Config, state: State) -> tuple[Array, Array, Variables, 
     return views, loss, gradients, params
 
 
-def errors(config: Config) -> dict[str, float]:
+def errors(settings: MethodSettings) -> dict[str, float]:
     """rotax's relative errors in float32, against PyTorch on the CPU."""
-    state = rotax_csi.fresh_state(config)
+    state = rotax_csi.fresh_state(settings)
     with jax.default_matmul_precision("highest"):
-        views, loss, gradients, updated = jax.device_get(jax.jit(_rotax_step, static_argnums=0)(config, state))
+        views, loss, gradients, updated = jax.device_get(jax.jit(_rotax_step, static_argnums=0)(settings, state))
 
-    model, start = pytorch_csi.CSI(config), from_flax(*state.variables.values())
+    model, start = pytorch_csi.CSI(settings), from_flax(*state.variables.values())
     model.load_state_dict(start)
     weights = dict(model.named_parameters())
     their_loss = model(torch.tensor(views).flatten(0, 1).permute(0, 3, 1, 2))
     their_gradients = dict(zip(weights, torch.autograd.grad(their_loss, list(weights.values())), strict=True))
-    optimizer = pytorch_csi.LARS(weights.values(), config.train)
+    optimizer = pytorch_csi.LARS(weights.values(), settings.train)
     for _ in range(UPDATES):
         optimizer.step(list(their_gradients.values()), 1.0)
 

@@ -11,16 +11,18 @@ import jax
 import numpy as np
 import timing
 
-from rotax.config import ENCODERS
+from rotax.config.planning import make_plan
 from rotax.errors import RunError, exit_on_error
-from rotax.networks.pretrained import PRETRAINED, PretrainedEncoder, load_variables, weights_file
+from rotax.networks.encoders import PRETRAINED, build_encoder
+from rotax.networks.settings import NetworkSettings
+from rotax.networks.weights import pretrained_variables, weights_file
 from rotax.scoring.extraction import Extractor, extract
 
 TOLERANCE = 1e-3
 
 
-def workload(name: str, images: np.ndarray) -> timing.Workload:
-    extractor, variables = Extractor(PretrainedEncoder(name)), jax.device_put(load_variables(name, images.shape[1]))
+def workload(network: NetworkSettings, images: np.ndarray) -> timing.Workload:
+    extractor, variables = Extractor(build_encoder(network)), jax.device_put(pretrained_variables(network))
     return timing.Workload(
         lambda count: [extract(extractor, variables, 0, images) for _ in range(count)][-1]["features"][:, 0]
     )
@@ -28,24 +30,25 @@ def workload(name: str, images: np.ndarray) -> timing.Workload:
 
 def main() -> None:
     parser = timing.parser_for(__doc__, rounds=5, pytorch=True)
-    parser.add_argument("--encoder", choices=ENCODERS, default=ENCODERS[0])
+    parser.add_argument("--encoder", choices=PRETRAINED, default=PRETRAINED[0])
     parser.add_argument("--images", type=timing.positive, help="in each repetition (default: 32 on a CPU, else 1024)")
     arguments = parser.parse_args()
     if arguments.pytorch:
         timing.require("torch", "transformers")
-    name, side = arguments.encoder, PRETRAINED[arguments.encoder].image_size
+    network = make_plan({"method.name": "knn", "network.name": arguments.encoder}).method.network
+    name, side = network.name, network.image_size
     weights_file(name)  # Any download happens here, and not in a timed process.
     figures = timing.in_fresh_process(timing.machine)
     count = arguments.images or (32 if figures["platform"] == "cpu" else 1024)
     figures |= {"encoder": name, "image_size": side, "images": count}
     images = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
-    sides = {"rotax": functools.partial(workload, name, images)}
+    sides = {"rotax": functools.partial(workload, network, images)}
     if arguments.pytorch:
         import pytorch_encoders
         import pytorch_networks
 
         figures |= pytorch_networks.describe(figures["platform"])
-        sides["pytorch"] = functools.partial(pytorch_encoders.workload, name, images, figures["pytorch_device"])
+        sides["pytorch"] = functools.partial(pytorch_encoders.workload, network, images, figures["pytorch_device"])
     timings = timing.alternate(sides, arguments.rounds)
     figures |= timing.compared(timings, "images", count)
     if arguments.pytorch:

@@ -16,19 +16,23 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax.config import digest, parse_seeds, split_list
+from rotax.config.files import configure
+from rotax.config.keys import parse_seeds
+from rotax.config.planning import plan_of
 from rotax.data.selection import class_indices
-from rotax.estimation.estimator import preserving
+from rotax.digests import digest, fingerprint
 from rotax.experiments.one_class import auroc, metrics_apart, under_own_score
 from rotax.experiments.problems import Problem, load_dataset, one_class_problem
 from rotax.experiments.records import run_dir
 from rotax.experiments.results import read_runs
-from rotax.experiments.runner import configure
-from rotax.pipeline.fitting import fit
-from rotax.pipeline.stages import Stages, fingerprint
+from rotax.lists import split_list
+from rotax.plan import Plan
+from rotax.stage_store import StageStore
 from rotax.storage import write_json
 from rotax.training import devices
 from rotax.training.phase import Examples
+from rotax.two_sides import Estimate, stages
+from rotax.two_sides.sources import Known
 
 MASKS = ("none", "from scratch", "pretrained")
 SCORES = ("configured", "own")
@@ -43,17 +47,17 @@ def fixed_estimate(workdir: Path, problem: Problem) -> tuple[np.ndarray, np.ndar
 
     def mask_of(split: str, ids: np.ndarray) -> np.ndarray:
         probabilities = [[float(rows[split, i][f"p_{angle}"]) for angle in (0, 90, 180, 270)] for i in ids]
-        return preserving(np.array(probabilities))
+        return Estimate.by_the_rule(np.array(probabilities)).preserving
 
     return mask_of("train", problem.train.ids), mask_of("test", problem.test.ids[problem.is_normal])
 
 
-def measure(config, problem: Problem, mask: str, estimate: Path, workdir: Path) -> dict[str, dict[str, float]]:
+def measure(plan: Plan, problem: Problem, mask: str, estimate: Path, workdir: Path) -> dict[str, dict[str, float]]:
     """Each score's AUROC over all images and over each group. With no mask given, `fit` estimates one from scratch."""
     images = problem.train.images
     train_mask, test_mask = fixed_estimate(estimate, problem)
     given = {"none": Examples.of(images).preserving, "from scratch": None, "pretrained": train_mask}[mask]
-    model = fit(config, images, Stages(config.system, problem.seed, workdir), given)
+    model, _ = stages.fit(plan, images, StageStore(plan.system, problem.seed, workdir), Known(mask=given))
     figures = {}
     for score, scoring_model in zip(SCORES, (model, under_own_score(model, images)), strict=True):
         normality = scoring_model.score(problem.test.images, "Scoring").normality
@@ -87,19 +91,20 @@ def main() -> None:
     parser.add_argument("--seeds", default="0,1,2")
     arguments = parser.parse_args()
 
-    _, config = configure(arguments.config, {"method.rotation_aware": True, "data.classes": arguments.classes})
-    devices.prepare(config.system)
-    dataset, workdir = load_dataset(config), arguments.workdir.absolute()
+    _, resolution = configure(arguments.config, {"method.rotation_aware": True, "data.classes": arguments.classes})
+    plan = plan_of(resolution.settings)
+    devices.prepare(plan.system)
+    dataset, workdir = load_dataset(plan.data), arguments.workdir.absolute()
     classes, seeds = split_list(arguments.classes), parse_seeds(arguments.seeds)
     figures = {}
     for seed in seeds:
         for name in classes:
-            problem = one_class_problem(config, dataset, *class_indices(dataset.classes, name), seed)
+            problem = one_class_problem(plan, dataset, *class_indices(dataset.classes, name), seed)
             estimated = fingerprint(*fixed_estimate(arguments.estimate, problem))
             for mask in MASKS:
-                stored = workdir / "mask_effect" / f"{digest(run_dir(config, problem), estimated, mask)}.json"
+                stored = workdir / "mask_effect" / f"{digest(run_dir(plan, problem), estimated, mask)}.json"
                 if not stored.exists():
-                    write_json(stored, measure(config, problem, mask, arguments.estimate, workdir))
+                    write_json(stored, measure(plan, problem, mask, arguments.estimate, workdir))
                 figures[name, seed, mask] = json.loads(stored.read_text())
     for score in SCORES:
         print_table(figures, classes, seeds, score)

@@ -7,15 +7,14 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from rotax.config import Config
 from rotax.methods.registry import build_method
-from rotax.methods.stage_one import pretraining
 from rotax.networks.equivariant import GroupConv, Stem, sharing_rotations
 from rotax.networks.layers import Conv
-from rotax.pipeline.recipe import stage_one_config
+from rotax.plan import Plan
 from rotax.training.loop import batch_size_for, total_steps_for
 from rotax.training.phase import Examples, Phase
 from rotax.training.step import views_of
+from rotax.two_sides.stage_one import self_supervised_phase
 
 SIDE = 32
 
@@ -44,11 +43,11 @@ def per_image(phase: Phase) -> int:
     return 6 * sum(products)
 
 
-def of_training(config: Config, images: int) -> int:
-    """For a class of so many images, with stage I if the config needs a mask. Stage II is too small to count."""
-    phases = list(build_method(config).phases)
-    if config.method.rotation_aware:
-        phases.append(pretraining(stage_one_config(config)))
+def of_training(plan: Plan, images: int) -> int:
+    """For a class of so many images, with stage I if the plan needs a mask. Stage II is too small to count."""
+    phases = list(build_method(plan.method).phases)
+    if plan.estimation:
+        phases.append(self_supervised_phase(plan.estimation.stage_one))
     return sum(
         per_image(phase) * batch_size_for(phase.train, images) * total_steps_for(phase.train, images)
         for phase in phases

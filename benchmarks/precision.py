@@ -11,20 +11,21 @@ import numpy as np
 import rotax_csi
 import timing
 
-from rotax.config import Config, changed
+from rotax.config.planning import with_precision
 from rotax.errors import RunError, exit_on_error
+from rotax.plan import Plan
 from rotax.progress import say
 from rotax.training.devices import to_host
 
 MOST_FIRST_LOSS_ERROR, LEAST_UPDATE_COSINE, MOST_LATER_LOSS_ERROR = 0.02, 0.7, 0.05
 
 
-def train(config: Config, precision: str, steps: int) -> tuple[float, np.ndarray, float]:
+def train(plan: Plan, precision: str, steps: int) -> tuple[float, np.ndarray, float]:
     """The first loss, the direction of the first update, and the mean of the later losses."""
     say(f"Training in {precision}.")
     # An accelerator's float32 products are otherwise rounded too, and would be no reference.
     with jax.default_matmul_precision("highest" if precision == "float32" else None):
-        advance = rotax_csi.trainer(changed(config, system={"precision": precision}))
+        advance = rotax_csi.trainer(with_precision(plan, precision))
         state, first_loss = advance(1)
         # After one step, LARS's momentum is that step's update.
         update = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(to_host(state.optimizer))]).astype(float)
@@ -37,8 +38,8 @@ def main() -> None:
     parser.add_argument("--steps", type=timing.positive, default=30, help="after the first (default 30)")
     arguments = parser.parse_args()
     figures = timing.machine() | {"network": arguments.network}
-    config = rotax_csi.csi_config(arguments.network, arguments.batch_size, figures["platform"])
-    runs = [train(config, precision, arguments.steps) for precision in ("bfloat16", "float32")]
+    plan = rotax_csi.csi_plan(arguments.network, arguments.batch_size, figures["platform"])
+    runs = [train(plan, precision, arguments.steps) for precision in ("bfloat16", "float32")]
     first, updates, later = zip(*runs, strict=True)
     first_error, cosine, later_error = (
         timing.relative_error(*first),

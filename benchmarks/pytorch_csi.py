@@ -5,7 +5,6 @@ multi-tensor operations, and nothing waits for the device between steps.
 """
 
 import math
-import types
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,7 +14,9 @@ from pytorch_networks import ResNet, device_peak, head
 from timing import Workload
 from torch import Tensor, nn
 
-from rotax.config import Config
+from rotax.methods.settings import MethodSettings
+from rotax.training.settings import Optimisation
+from rotax.transforms.settings import Augmentation
 
 CROP_ATTEMPTS = 10
 
@@ -67,7 +68,7 @@ def _random_crop(images: Tensor, min_area: float) -> Tensor:
     return crop(images, size, ((torch.rand_like(size) * (2 * slack + 1)).floor() - slack) / 2)
 
 
-def augment(images: Tensor, settings: Config) -> Tensor:
+def augment(images: Tensor, settings: Augmentation) -> Tensor:
     """[B, 3, S, S] in [0, 1] -> [B x 2 x 4, 3, S, S]: for each image, two copies at four rotations."""
     copies = images.repeat_interleave(2, dim=0)
     copies = torch.where(_coins(0.5 * settings.flip, copies), copies.flip(3), copies)
@@ -80,10 +81,10 @@ def augment(images: Tensor, settings: Config) -> Tensor:
 class CSI(nn.Module):
     """Views as `augment` orders them -> the loss."""
 
-    def __init__(self, config: Config, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, settings: MethodSettings, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.encoder, self.temperature, self.dtype = ResNet(config.network), config.train.temperature, dtype
-        self.projection = head(self.encoder.features, 128, config.network.head_layers)
+        self.encoder, self.temperature, self.dtype = ResNet(settings.network), settings.loss.temperature, dtype
+        self.projection = head(self.encoder.features, 128, settings.network.head_layers)
         self.rotation = head(self.encoder.features, 4, 0)
 
     def forward(self, views: Tensor) -> Tensor:
@@ -96,7 +97,7 @@ class CSI(nn.Module):
 
 
 class LARS:
-    def __init__(self, weights: Iterable[Tensor], train: Config) -> None:
+    def __init__(self, weights: Iterable[Tensor], train: Optimisation) -> None:
         self.weights, self.momentum, self.decay = list(weights), train.momentum, train.weight_decay
         self.velocities = [torch.zeros_like(weight) for weight in self.weights]
 
@@ -111,24 +112,23 @@ class LARS:
         torch._foreach_add_(self.weights, self.velocities, alpha=-rate)
 
 
-def workload(config: Config, images: np.ndarray, device: str, compiled: bool = False) -> Workload:
+def workload(settings: MethodSettings, images: np.ndarray, device: str, compiled: bool = False) -> Workload:
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     if device == "cuda":
         torch.set_float32_matmul_precision("high")  # As JAX does by default.
-    model = CSI(config, torch.bfloat16 if device == "cuda" else torch.float32)
+    model = CSI(settings, torch.bfloat16 if device == "cuda" else torch.float32)
     model.to(device, memory_format=torch.channels_last)
-    optimizer = LARS(model.parameters(), config.train)
+    optimizer = LARS(model.parameters(), settings.train)
     data = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous()
     views_of, loss_of = (torch.compile(it) if compiled else it for it in (augment, model))
-    settings = types.SimpleNamespace(**config.augment)  # The compiler cannot trace through a ConfigDict.
 
     def repeat(count: int) -> float:
         for _ in range(count):
-            rows = torch.randperm(len(data), device=device)[: config.train.batch_size]
-            loss = loss_of(views_of(data[rows] / 255, settings))
+            rows = torch.randperm(len(data), device=device)[: settings.train.batch_size]
+            loss = loss_of(views_of(data[rows] / 255, settings.augment))
             # The warm-up's first rate, which rotax has hardly left when the benchmark ends.
-            optimizer.step(list(torch.autograd.grad(loss, optimizer.weights)), 0.1 * config.train.learning_rate)
+            optimizer.step(list(torch.autograd.grad(loss, optimizer.weights)), 0.1 * settings.train.learning_rate)
         return loss.item()
 
     return Workload(repeat, device_peak)

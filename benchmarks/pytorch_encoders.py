@@ -1,5 +1,6 @@
 """The pretrained encoders in PyTorch: the ViTs as transformers runs them, and ResNet-18 with its batch norms folded."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -10,17 +11,18 @@ from timing import Workload
 from torch import Tensor
 from transformers import Dinov2Config, Dinov2Model, ViTConfig, ViTModel
 
-from rotax.config import freeze
 from rotax.networks import conversion
-from rotax.networks.pretrained import PRETRAINED, weights_file
+from rotax.networks.encoders import build_encoder
+from rotax.networks.settings import NetworkSettings
+from rotax.networks.weights import weights_file
 
 BATCH_SIZES = {"cpu": 8, "cuda": 128}
 
 
-def _encoder(name: str, device: str) -> Callable[[Tensor], Tensor]:
-    path = weights_file(name)
+def _encoder(network: NetworkSettings, device: str) -> Callable[[Tensor], Tensor]:
+    name, path = network.name, weights_file(network.name, network.weights)
     if name == "resnet18":
-        resnet = ResNet(freeze({"network.stem": "imagenet"}).network).eval()
+        resnet = ResNet(dataclasses.replace(network, width=64, depth=2, stages=4, stem="imagenet")).eval()
         resnet.load_state_dict(from_flax(*conversion.resnet(safetensors.numpy.load_file(path), 0).values()))
         resnet.fold_batch_norms()
         return resnet.to(device, memory_format=torch.channels_last)
@@ -33,10 +35,10 @@ def _encoder(name: str, device: str) -> Callable[[Tensor], Tensor]:
     return lambda pixels: vit(pixels).last_hidden_state[:, 0]
 
 
-def workload(name: str, images: np.ndarray, device: str) -> Workload:
+def workload(network: NetworkSettings, images: np.ndarray, device: str) -> Workload:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # rotax encodes in full float32, as PyTorch's matrix products do.
-    encode, source = _encoder(name, device), PRETRAINED[name]
+    encode, source = _encoder(network, device), build_encoder(network)
     mean, std = (torch.tensor(values, device=device).view(1, 3, 1, 1) for values in (source.mean, source.std))
     batches = torch.from_numpy(images).permute(0, 3, 1, 2).split(BATCH_SIZES[device])
 

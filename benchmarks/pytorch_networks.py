@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rotax.config import Config, flatten
+from rotax.config.keys import flatten
 from rotax.errors import UserError
+from rotax.networks.settings import NetworkSettings
 
 _STEM_SIZE_AND_STRIDE = {"cifar": (3, 1), "strided": (4, 2), "twice_strided": (3, 2), "imagenet": (7, 2)}
 _PYTORCH_NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
@@ -31,7 +32,7 @@ def device_peak() -> int:
 class ResNet(nn.Module):
     """Standardised pixels [N, 3, H, W] -> features [N, D]."""
 
-    def __init__(self, network: Config) -> None:
+    def __init__(self, network: NetworkSettings) -> None:
         super().__init__()
         if network.name != "resnet":
             raise UserError(f"There is no PyTorch version of {network.name}. Pass --no-pytorch.")

@@ -8,9 +8,11 @@ import numpy as np
 import operations
 from timing import Workload, positive
 
-from rotax.config import Config, flatten
+from rotax.config.keys import Settings
+from rotax.config.planning import make_plan
 from rotax.methods.registry import build_method
-from rotax.pipeline.recipe import resolve
+from rotax.methods.settings import MethodSettings
+from rotax.plan import Plan
 from rotax.training import devices
 from rotax.training.loop import make_feed, mapped_steps
 from rotax.training.phase import Examples
@@ -33,13 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def csi_config(network: str, batch_size: int | None, platform: str) -> Config:
+def csi_plan(network: str, batch_size: int | None, platform: str, changes: Settings | None = None) -> Plan:
     """The published recipe, LARS included, on the named network. Of several accelerators it takes one."""
-    shape = flatten(resolve({"method.name": "simclr", "budget": NETWORK_BUDGETS[network]}).network, "network.")
+    simclr = make_plan({"method.name": "simclr", "budget": NETWORK_BUDGETS[network]})
+    shape = {key: value for key, value in simclr.settings.items() if key.startswith("network.")}
     batch_size = batch_size or (16 if platform == "cpu" else 128)
-    return resolve(
-        shape, {"method.name": "csi", "train.batch_size": batch_size, "system.devices": int(platform != "cpu")}
-    )
+    csi = {"method.name": "csi", "train.batch_size": batch_size, "system.devices": int(platform != "cpu")}
+    return make_plan(shape, csi, changes or {})
 
 
 def generated_images(count: int) -> np.ndarray:
@@ -49,19 +51,19 @@ def generated_images(count: int) -> np.ndarray:
     return (coarse + rng.integers(0, 32, coarse.shape) + np.linspace(96, 0, SIDE)[:, None, None]).astype(np.uint8)
 
 
-def fresh_state(config: Config) -> State:
+def fresh_state(settings: MethodSettings) -> State:
     initialise = jax.jit(initial_state, static_argnums=0)
-    return jax.device_get(initialise(build_method(config).phases[0], Examples.of(generated_images(1)), np.uint32(0)))
+    return jax.device_get(initialise(build_method(settings).phases[0], Examples.of(generated_images(1)), np.uint32(0)))
 
 
-def trainer(config: Config) -> Callable[[int], tuple[State, float]]:
+def trainer(plan: Plan) -> Callable[[int], tuple[State, float]]:
     """A function that trains n steps further in one dispatch, and returns the state and their mean loss."""
-    devices.prepare(config.system)
-    batch_size = config.train.batch_size
-    mesh = devices.mesh_for(batch_size, config.system)
-    steps = mapped_steps(build_method(config).phases[0], batch_size, mesh, devices.compute_dtype(config.system))
+    devices.prepare(plan.system)
+    batch_size = plan.method.train.batch_size
+    mesh = devices.mesh_for(batch_size, plan.system)
+    steps = mapped_steps(build_method(plan.method).phases[0], batch_size, mesh, devices.compute_dtype(plan.system))
     examples = Examples.of(generated_images(max(IMAGES, batch_size)))
-    state, feed = devices.replicate((fresh_state(config), make_feed(examples, TOTAL_STEPS, 0)), mesh)
+    state, feed = devices.replicate((fresh_state(plan.method), make_feed(examples, TOTAL_STEPS, 0)), mesh)
 
     def advance(count: int) -> tuple[State, float]:
         nonlocal state
@@ -71,10 +73,10 @@ def trainer(config: Config) -> Callable[[int], tuple[State, float]]:
     return advance
 
 
-def workload(config: Config) -> Workload:
-    advance = trainer(config)
+def workload(plan: Plan) -> Workload:
+    advance = trainer(plan)
     return Workload(lambda count: advance(count)[1])
 
 
-def operations_per_view(config: Config) -> float:
-    return operations.per_image(build_method(config).phases[0]) / VIEWS
+def operations_per_view(settings: MethodSettings) -> float:
+    return operations.per_image(build_method(settings).phases[0]) / VIEWS

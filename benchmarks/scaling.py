@@ -21,8 +21,8 @@ from PIL import Image
 
 from rotax import cli
 from rotax.chunks import map_chunks
-from rotax.config import ENCODERS
 from rotax.errors import exit_on_error
+from rotax.networks.encoders import PRETRAINED
 from rotax.progress import say
 from rotax.scoring.neighbours import nearest
 
@@ -75,7 +75,7 @@ def main() -> None:
     parser = timing.parser_for(__doc__)
     parser.add_argument("--images", type=timing.positive, default=500, help="N for fit and score (default 500)")
     parser.add_argument("--vectors", type=timing.positive, default=5000, help="N for the search (default 5000)")
-    parser.add_argument("--encoder", choices=ENCODERS, default="resnet18")
+    parser.add_argument("--encoder", choices=PRETRAINED, default="resnet18")
     parser.add_argument("--image-size", type=timing.positive, default=64, help="the encoder's input (default 64)")
     arguments = parser.parse_args()
     count, options = arguments.images, [f"--encoder={arguments.encoder}", f"--image-size={arguments.image_size}"]

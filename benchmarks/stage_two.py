@@ -11,11 +11,12 @@ import functools
 import numpy as np
 import timing
 
-from rotax.config import freeze
+from rotax.config.keys import DEFAULTS
+from rotax.config.planning import make_plan
 from rotax.errors import exit_on_error
-from rotax.estimation.estimator import fit_estimator
 from rotax.training.journal import Journal
 from rotax.training.loop import train
+from rotax.two_sides.stage_two import fit_estimator
 
 
 def generated_table(images: int, views: int, features: int) -> np.ndarray:
@@ -29,13 +30,12 @@ def generated_table(images: int, views: int, features: int) -> np.ndarray:
 
 
 def workload(images: int, views: int, features: int) -> timing.Workload:
-    config, table = freeze(), generated_table(images, views, features)
+    plan, table = make_plan({"task": "transformations"}), generated_table(images, views, features)
+    in_memory = functools.partial(train, seed=0, system=plan.system, journal=Journal(None, {}))
 
     def repeat(count: int) -> float:
         for _ in range(count):
-            estimator = fit_estimator(
-                table, config.stage2, lambda *task: train(*task, 0, config.system, Journal(None, {}))
-            )
+            estimator = fit_estimator(table, plan.estimation.stage_two, in_memory)
         return float(np.mean(estimator.probabilities(table).argmax(axis=1) == 0))
 
     return timing.Workload(repeat)
@@ -43,7 +43,7 @@ def workload(images: int, views: int, features: int) -> timing.Workload:
 
 def main() -> None:
     parser = timing.parser_for(__doc__, rounds=3)
-    sizes = {"images": 5000, "views": freeze().stage2.views, "features": 512}
+    sizes = {"images": 5000, "views": DEFAULTS["stage2.views"], "features": 512}
     for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=timing.positive, default=default, help=f"default {default}")
     arguments = parser.parse_args()

@@ -15,33 +15,33 @@ import numpy as np
 import rotax_csi
 import timing
 
-from rotax.config import Config
 from rotax.errors import RunError, exit_on_error
+from rotax.plan import Plan
 from rotax.progress import say
 from rotax.training.devices import compute_dtype
 
 
-def ceiling(config: Config) -> float:
+def ceiling(plan: Plan) -> float:
     """Operations per second of the fastest of a few products. On a CPU numpy's BLAS competes too."""
     on_cpu = jax.default_backend() == "cpu"
     side = 2048 if on_cpu else 8192
     matrix = np.random.default_rng(0).random((side, side), np.float32)
-    operands = [jax.device_put(matrix).astype(compute_dtype(config.system)), *([matrix] if on_cpu else [])]
+    operands = [jax.device_put(matrix).astype(compute_dtype(plan.system)), *([matrix] if on_cpu else [])]
     seconds = [timing.seconds_of(lambda it: jax.block_until_ready(it @ it), it) for it in operands for _ in range(6)]
     return 2 * side**3 / min(seconds)
 
 
-def survey(arguments: argparse.Namespace) -> tuple[Config, timing.Figures]:
+def survey(arguments: argparse.Namespace) -> tuple[Plan, timing.Figures]:
     """All that is measured before the sides take turns."""
     figures = timing.machine()
-    config = rotax_csi.csi_config(arguments.network, arguments.batch_size, figures["platform"])
+    plan = rotax_csi.csi_plan(arguments.network, arguments.batch_size, figures["platform"])
     figures |= {
         "network": arguments.network,
-        "width_depth_stages": [config.network.width, config.network.depth, config.network.stages],
-        "precision": compute_dtype(config.system).name,
-        "views_per_step": config.train.batch_size * rotax_csi.VIEWS,
-        "gigaflop_per_view": rotax_csi.operations_per_view(config) / 1e9,
-        "ceiling_gigaflop_per_second": ceiling(config) / 1e9,
+        "width_depth_stages": [plan.method.network.width, plan.method.network.depth, plan.method.network.stages],
+        "precision": compute_dtype(plan.system).name,
+        "views_per_step": plan.method.train.batch_size * rotax_csi.VIEWS,
+        "gigaflop_per_view": rotax_csi.operations_per_view(plan.method) / 1e9,
+        "ceiling_gigaflop_per_second": ceiling(plan) / 1e9,
     }
     if arguments.pytorch:
         import agreement
@@ -49,9 +49,9 @@ def survey(arguments: argparse.Namespace) -> tuple[Config, timing.Figures]:
 
         figures |= pytorch_networks.describe(figures["platform"])
         say("Comparing the loss, the gradients and the update.")
-        errors = agreement.errors(config)
+        errors = agreement.errors(plan.method)
         figures |= errors | {"agree": all(errors[name] <= most for name, most in agreement.TOLERANCES.items())}
-    return config, figures
+    return plan, figures
 
 
 def main() -> None:
@@ -60,13 +60,13 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.pytorch:
         timing.require("torch")
-    config, figures = timing.in_fresh_process(survey, arguments)
-    sides = {"rotax": functools.partial(rotax_csi.workload, config)}
+    plan, figures = timing.in_fresh_process(survey, arguments)
+    sides = {"rotax": functools.partial(rotax_csi.workload, plan)}
     if arguments.pytorch:
         import pytorch_csi
 
-        images = rotax_csi.generated_images(max(rotax_csi.IMAGES, config.train.batch_size))
-        sides["pytorch"] = functools.partial(pytorch_csi.workload, config, images, figures["pytorch_device"])
+        images = rotax_csi.generated_images(max(rotax_csi.IMAGES, plan.method.train.batch_size))
+        sides["pytorch"] = functools.partial(pytorch_csi.workload, plan.method, images, figures["pytorch_device"])
         if figures["pytorch_device"] == "cuda":
             sides["pytorch_compiled"] = functools.partial(sides["pytorch"], compiled=True)
     timings = timing.alternate(sides, arguments.rounds, training=True)

@@ -1,29 +1,42 @@
-"""One-class image classification in JAX. The names in `__all__` are public; every module is internal."""
+"""One-class image classification in JAX. The names in `__all__` are public, and every other module is internal."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from rotax.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rotax import plugin, two_sides
     from rotax.api.detector import Detector, load
     from rotax.api.transformation_estimator import TransformationEstimator
+    from rotax.experiments.evaluation import evaluate
     from rotax.experiments.runner import run_experiment
+    from rotax.plugin import register_method
 
-__all__ = ["Detector", "TransformationEstimator", "load", "run_experiment"]
+__all__ = [
+    "Detector",
+    "TransformationEstimator",
+    "evaluate",
+    "load",
+    "plugin",
+    "register_method",
+    "run_experiment",
+    "two_sides",
+]
+_HOMES = {
+    "Detector": "rotax.api.detector",
+    "TransformationEstimator": "rotax.api.transformation_estimator",
+    "evaluate": "rotax.experiments.evaluation",
+    "load": "rotax.api.detector",
+    "register_method": "rotax.plugin",
+    "run_experiment": "rotax.experiments.runner",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, since JAX and scikit-learn take seconds that `rotax --help` should not."""
-    if name in ("Detector", "load"):
-        from rotax.api import detector
-
-        return getattr(detector, name)
-    if name == "TransformationEstimator":
-        from rotax.api.transformation_estimator import TransformationEstimator
-
-        return TransformationEstimator
-    if name == "run_experiment":
-        from rotax.experiments.runner import run_experiment
-
-        return run_experiment
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in __all__:
+        return importlib.import_module(f"rotax.{name}")
     raise AttributeError(f"module 'rotax' has no attribute {name!r}")

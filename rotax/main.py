@@ -12,6 +12,10 @@ import logging
 from absl import app
 from absl.flags import argparse_flags
 
+from rotax.cli.options import add_plugin_option, load_plugins
+from rotax.config.files import configure
+from rotax.config.listing import listing
+from rotax.config.planning import warn_of_ignored
 from rotax.errors import UserError, exit_on_error
 
 
@@ -43,7 +47,25 @@ def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument("--config", required=True, help="a config file or a shipped config's name, then :BUDGET")
     parser.add_argument("--workdir", help="where results go (default: runs/<config>-<budget>)")
+    parser.add_argument("--print-config", action="store_true", help="print each setting and where it is from, and stop")
+    parser.add_argument("--redo", action="store_true", help="do finished runs again, and set the old ones aside")
+    add_plugin_option(parser)
     return parser.parse_known_args(argv[1:])
+
+
+def print_config(spec: str, overrides: dict[str, str]) -> None:
+    _, resolution = configure(spec, overrides)
+    warn_of_ignored(resolution)
+    print(listing(resolution))
+
+
+def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
+    # These import JAX, which takes seconds that --help and --print-config should not.
+    from rotax.experiments.runner import run_experiment
+    from rotax.experiments.tables import render
+
+    if runs := run_experiment(arguments.config, arguments.workdir, overrides, redo=arguments.redo):
+        print(render(runs, "markdown"))
 
 
 def main(parsed: tuple[argparse.Namespace, list[str]]) -> None:
@@ -52,11 +74,11 @@ def main(parsed: tuple[argparse.Namespace, list[str]]) -> None:
     logging.getLogger("absl").setLevel(logging.ERROR)
     with exit_on_error():
         overrides = parse_overrides(rest)
-        from rotax.experiments.runner import run_experiment
-        from rotax.experiments.tables import render
-
-        if runs := run_experiment(arguments.config, arguments.workdir, overrides):
-            print(render(runs, "markdown"))
+        load_plugins(arguments.plugin)
+        if arguments.print_config:
+            print_config(arguments.config, overrides)
+        else:
+            run(arguments, overrides)
 
 
 if __name__ == "__main__":

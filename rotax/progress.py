@@ -1,5 +1,9 @@
-"""Messages and progress on stderr: a bar on a terminal, plain lines anywhere else."""
+"""Messages and progress on stderr: a bar on a terminal, plain lines anywhere else.
 
+Both go through the logger "rotax", so a host program can silence or redirect them.
+"""
+
+import logging
 import sys
 import time
 from types import TracebackType
@@ -9,8 +13,27 @@ from tqdm import tqdm
 SECONDS_BETWEEN_LINES = 10.0
 
 
+class _BesideTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # A file's name need not be valid text.
+        tqdm.write(prefix + self.format(record).encode(errors="backslashreplace").decode(), file=sys.stderr)
+
+
+_logger = logging.getLogger("rotax")
+if not _logger.handlers:
+    _logger.addHandler(_BesideTheBar())
+    _logger.propagate = False
+if not _logger.level:
+    _logger.setLevel(logging.INFO)
+
+
 def say(message: str) -> None:
-    tqdm.write(message.encode(errors="backslashreplace").decode(), file=sys.stderr)  # File names may not be text.
+    _logger.info(message)
+
+
+def warn(message: str) -> None:
+    _logger.warning(message)
 
 
 def duration(seconds: float) -> str:
@@ -27,7 +50,7 @@ class Progress:
         self._description, self._total, self._unit = description, total, unit
         self._done = self._done_at_start = done
         self._start = self._last_line = time.monotonic()
-        hidden = not (description and sys.stderr.isatty())
+        hidden = not (description and sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO))
         self._bar = tqdm(
             desc=description, total=total, initial=done, unit=f" {unit}", disable=hidden, leave=False, delay=0.5
         )

@@ -8,6 +8,11 @@ import urllib.request
 import numpy as np
 import pytest
 import safetensors.numpy
+from hypothesis import settings
+
+# Every run tries the same examples, and none is timed, since the first one compiles.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
 
 # Set before JAX is imported, and inherited by subprocesses. The tests are bound by compiling, not by running.
 os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}

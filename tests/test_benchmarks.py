@@ -5,10 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rotax.config import changed
+from rotax.config.planning import make_plan
 from rotax.errors import UserError
-from rotax.networks.pretrained import load_variables
-from rotax.pipeline.recipe import resolve
 from rotax.transforms import colour, geometry
 
 
@@ -24,14 +22,14 @@ def torch():
 
 
 @pytest.fixture
-def config(benchmark_module):
+def tiny_csi(benchmark_module):
     """Two stages bring in a strided block, a shortcut, and enough channels for Winograd's method."""
-    network = {"stages": 2, "grid": 16, "stem": "twice_strided"}
-    return changed(benchmark_module("rotax_csi").csi_config("tiny", 2, "cpu"), network=network)
+    network = {"network.stages": 2, "network.grid": 16, "network.stem": "twice_strided"}
+    return lambda changes: benchmark_module("rotax_csi").csi_plan("tiny", 2, "cpu", network | changes).method
 
 
-def test_rotax_and_pytorch_agree_on_loss_gradients_and_update(torch, benchmark_module, config):
-    errors = benchmark_module("agreement").errors(changed(config, train={"weight_decay": 0.1}))
+def test_rotax_and_pytorch_agree_on_loss_gradients_and_update(torch, benchmark_module, tiny_csi):
+    errors = benchmark_module("agreement").errors(tiny_csi({"train.weight_decay": 0.1}))
     assert errors["loss_error"] < 1e-5
     assert errors["gradient_error"] < 2e-3
     assert errors["update_error"] < 2e-3
@@ -49,35 +47,35 @@ def test_rotax_and_pytorch_agree_on_augmentation(torch, benchmark_module, rng):
     np.testing.assert_allclose(batch[0].permute(1, 2, 0), expected, atol=1e-5)
 
 
-def test_both_sides_of_the_encoding_benchmark_give_the_same_features(
-    torch, benchmark_module, resnet_weights, monkeypatch, rng
-):
+def test_both_sides_of_the_encoding_benchmark_give_the_same_features(torch, benchmark_module, resnet_weights, rng):
     pytest.importorskip("transformers")
     ours, theirs = benchmark_module("encoding"), benchmark_module("pytorch_encoders")
-    monkeypatch.setattr(ours, "load_variables", lambda name, side: load_variables(name, side, str(resnet_weights)))
-    monkeypatch.setattr(theirs, "weights_file", lambda _: resnet_weights)
+    chosen = {"network.name": "resnet18", "network.image_size": 32, "network.weights": resnet_weights}
+    network = make_plan({"method.name": "knn"}, chosen).method.network
     images = rng.integers(0, 256, (3, 32, 32, 3), np.uint8)
-    features = ours.workload("resnet18", images).repeat(1), theirs.workload("resnet18", images, "cpu").repeat(1)
+    features = ours.workload(network, images).repeat(1), theirs.workload(network, images, "cpu").repeat(1)
     assert benchmark_module("timing").relative_error(*features) < 1e-3
 
 
-def test_the_pytorch_step_learns(torch, benchmark_module, config):
+def test_the_pytorch_step_learns(torch, benchmark_module, tiny_csi):
     images = benchmark_module("rotax_csi").generated_images(2)
-    workload = benchmark_module("pytorch_csi").workload(changed(config, train={"learning_rate": 20}), images, "cpu")
+    workload = benchmark_module("pytorch_csi").workload(tiny_csi({"train.learning_rate": 20}), images, "cpu")
     assert workload.repeat(1) > workload.repeat(40) + 0.5
 
 
 def test_operations_are_counted_as_for_the_published_resnet(benchmark_module):
     csi = benchmark_module("rotax_csi")
-    assert csi.operations_per_view(csi.csi_config("resnet18", None, "cpu")) == pytest.approx(6 * 0.555e9, rel=0.005)
+    assert csi.operations_per_view(csi.csi_plan("resnet18", None, "cpu").method) == pytest.approx(
+        6 * 0.555e9, rel=0.005
+    )
 
 
 def test_the_equivariant_network_s_operations_count_one_pass_for_four_rotations(benchmark_module):
-    config = resolve({"method.name": "upright", "budget": "cpu"})
+    plan = make_plan({"method.name": "upright", "budget": "cpu"})
     stem, head = 16 * 16 * 48 * 32, 4 * 128 * 4
     layers = [(16, 32, 32), (16, 32, 64), (8, 64, 64), (8, 64, 128), (4, 128, 128)]
     products = stem + sum(side * side * 9 * inputs * outputs for side, inputs, outputs in layers) + head
-    assert benchmark_module("operations").of_training(config, 5000) == 6 * products * 32 * config.train.steps
+    assert benchmark_module("operations").of_training(plan, 5000) == 6 * products * 32 * plan.method.train.steps
 
 
 def test_the_chart_shows_the_published_methods_at_their_recipes_operations(benchmark_module, tmp_path):

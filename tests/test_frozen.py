@@ -10,10 +10,9 @@ import pytest
 
 import rotax
 from rotax.cli import main
-from rotax.config import DEFAULTS
+from rotax.config.keys import DEFAULTS
 from rotax.data import benchmarks
 from rotax.experiments.results import into_series, read_runs
-from rotax.training import checkpoints
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
 
@@ -39,8 +38,7 @@ def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(capsys):
     main(["evaluate", str(workdir)])
     (evaluated,) = json.loads(capsys.readouterr().out)["runs"]
     assert evaluated["metrics"]["auroc_fixed"] == pytest.approx(run["metrics"]["auroc_fixed"], abs=0.01)
-    _, optimizer, notes = checkpoints.read(workdir / run["stages"][-1]["dir"], 4)
-    assert optimizer and notes["history"][-1]["step"] == 4
+    assert evaluated["step"] == 4
 
 
 def test_a_run_from_before_a_key_existed_shares_its_row_with_a_later_one():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rotax.config import checked
+from rotax.config.keys import checked
 from rotax.experiments.results import read_runs
 from rotax.experiments.tables import render
 from rotax.main import parse_overrides

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import nbclient
@@ -33,16 +32,20 @@ def test_notebooks_have_no_outputs_and_one_way_to_install():
     notebooks = [nbformat.read(path, as_version=4) for path in NOTEBOOKS.glob("*.ipynb")]
     code = [[cell for cell in notebook.cells if cell.cell_type == "code"] for notebook in notebooks]
     assert not any(cell.outputs or cell.execution_count for cells in code for cell in cells)
+    assert not any("rotax.cli" in cell.source for cells in code for cell in cells)
     assert len({cells[0].source for cells in code}) == 1
 
 
-def test_two_stage_method_on_eight_devices(execute, tmp_path):
+def test_two_stage_method_on_eight_devices(execute):
     printed, figures = execute("two_stage_method", devices=8)
     assert "on 8 device(s)" in printed
-    assert printed.count("simclr: 4 steps of") == 1, "Stage I is trained once, and then read from the workdir."
-    assert figures == 5
-    runs = json.loads((tmp_path / "work" / "results.json").read_text())["runs"]
-    assert sorted(run["rotation_aware"] for run in runs if "auroc_fixed" in run["metrics"]) == [False, True]
+    assert [line.partition(":")[0] for line in printed.splitlines() if "source images" in line] == [
+        "simclr",
+        "stage II",
+        "unicon",
+        "unicon",
+    ]
+    assert printed.count("Squared MMD of picks") == 2 and figures == 5
 
 
 def test_evaluate_checkpoint(execute):
@@ -53,6 +56,6 @@ def test_evaluate_checkpoint(execute):
 
 def test_your_own_images(execute, tmp_path, resnet_weights):
     printed, figures = execute("your_own_images", encoder="resnet18", image_size=32, weights=resnet_weights)
-    assert "Scored 30 of 30 images" in printed
+    assert "of 30 readable images are anomalous" in printed
     assert figures == 3
     assert (tmp_path / "work" / "detector.rotax").is_file()

@@ -9,15 +9,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rotax.config import BUDGETS, DEFAULTS, digest, non_default
+from rotax.config.catalogue import METHODS
+from rotax.config.files import configure, shipped_configs
+from rotax.config.keys import BUDGETS, DEFAULTS
+from rotax.config.planning import plan_of, with_precision
 from rotax.data.splits import Dataset, Split
-from rotax.estimation.estimator import Estimator
+from rotax.digests import digest
 from rotax.experiments import records
-from rotax.experiments.config_files import shipped_configs
 from rotax.experiments.problems import Problem
-from rotax.experiments.runner import configure
-from rotax.methods.registry import METHODS
-from rotax.pipeline import fitting, frozen, masks, stages
+from rotax.networks import weights
+from rotax.stage_store import StageStore
+from rotax.training import loop
+from rotax.training.phase import Examples
+from rotax.two_sides import sources, stage_two, stages
 
 PINS = json.loads((Path(__file__).parent / "stored_names.json").read_text())
 CASES = {
@@ -34,23 +38,25 @@ PROBLEM = Problem(Dataset("made up", ("a", "b"), SPLIT, SPLIT, True), 0, 0, SPLI
 @pytest.fixture(autouse=True)
 def no_work(monkeypatch):
     """Only the names matter here, so nothing is trained, encoded or downloaded."""
-    monkeypatch.setattr(stages, "train", lambda *_: {})
-    monkeypatch.setattr(frozen, "_version", lambda *_: (None, 0))
-    monkeypatch.setattr(frozen, "_load", lambda *_: {})
-    monkeypatch.setattr(frozen, "_checksum", lambda *_: "weights")
-    monkeypatch.setattr(masks, "stage_two_table", lambda *_: np.zeros((8, 4, 1, 1)))
-    monkeypatch.setattr(masks, "fit_estimator", lambda *_: Estimator(np.zeros(1)))
+    monkeypatch.setattr(loop, "train", lambda *_: {})
+    monkeypatch.setattr(weights, "_file_version", lambda *_: (None, 0))
+    monkeypatch.setattr(weights, "_load", lambda *_: {})
+    monkeypatch.setattr(weights, "_checksum", lambda *_: "weights")
+    monkeypatch.setattr(stage_two, "feature_table", lambda _, __, images: np.zeros((len(images), 4, 1, 1)))
+    monkeypatch.setattr(stage_two, "fit_estimator", lambda *_: stage_two.Estimator(np.zeros(1)))
 
 
 def names(spec, overrides):
-    _, config = configure(spec, overrides)
-    store, mask = stages.Stages(config.system, 0), None
-    if records.estimates(config):
-        mask = masks.estimate_transformations(config, IMAGES, store, PROBLEM.labelled(config))[0].preserving
-    if config.task != "transformations":
-        fitting.train_network(config, IMAGES, store, mask)
-    folders = [records.run_dir(config, PROBLEM), *(stage["dir"] for stage in store.used)]
-    return " ".join([digest(non_default(config, "")), *(folder.rpartition("-")[2] for folder in folders)])
+    settings = configure(spec, overrides)[1].settings
+    plan = with_precision(plan_of(settings), "float32")
+    store, mask = StageStore(plan.system, 0), None
+    if plan.estimation:
+        mask = sources.estimate_transformations(plan.estimation, IMAGES, store, PROBLEM.known(plan)).preserving
+    if plan.task != "transformations":
+        stages.stage_three(plan, Examples.of(IMAGES, mask if plan.use_mask else None), store)
+    changed = {key: value for key, value in settings.items() if value != DEFAULTS[key]}
+    folders = [records.run_dir(plan, PROBLEM), *(stage["dir"] for stage in store.used)]
+    return " ".join([digest(changed), *(folder.rpartition("-")[2] for folder in folders)])
 
 
 def test_no_default_changes():

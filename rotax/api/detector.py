@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,24 +11,30 @@ import numpy as np
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from rotax.api.arguments import check_choice, check_encoding
-from rotax.api.reading import Rows, map_images, say_failures, say_list
-from rotax.config import ENCODERS, INVARIANCES, Config, parse_seeds
+from rotax.arguments import check_choice, check_image_size
+from rotax.config.catalogue import METHODS, entry
+from rotax.config.keys import INVARIANCES
+from rotax.config.planning import make_plan, with_precision
+from rotax.config.refusals import methods_that
 from rotax.data.sources import ImageSource
+from rotax.deployment.calibration import Findings, check_enough, fit_calibrated
+from rotax.deployment.model_file import load_model, save_model
 from rotax.errors import UserError
-from rotax.methods.registry import METHODS, entry
-from rotax.pipeline.calibration import Findings, check_enough, fit_calibrated
-from rotax.pipeline.consistency import check_image_size
-from rotax.pipeline.frozen import frozen_variables
-from rotax.pipeline.model import Model
-from rotax.pipeline.model_file import load_model, save_model
-from rotax.pipeline.recipe import resolve
-from rotax.progress import say
+from rotax.model import Model
+from rotax.networks.encoders import PRETRAINED
+from rotax.networks.weights import pretrained_variables
+from rotax.plan import Plan
+from rotax.plugin.trial import try_plugin
+from rotax.progress import say, warn
+from rotax.reading import Rows, map_images, say_failures, say_list
 from rotax.scoring import conformal
 from rotax.storage import check_writable
-from rotax.training.devices import tune_process
+from rotax.training import devices
+from rotax.two_sides import stages
+from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
+from rotax.two_sides.mask import checked_mask
 
-TRAINED_IMAGE_SIZE = 32
+DEFAULT_ENCODER, DEFAULT_BUDGET = "dinov2-small", "cpu"
 
 
 class Detector(OutlierMixin, BaseEstimator):
@@ -46,6 +53,7 @@ class Detector(OutlierMixin, BaseEstimator):
         budget: how long a method that trains does so: "smoke", "cpu", "fast" or "paper".
         rotation_aware: train with stage II's mask.
         seed: of every random draw.
+        options: a plug-in method's own hyperparameters, by name.
 
     Attributes:
         threshold_: the normality below which an image is anomalous; None for a benchmark's model.
@@ -56,16 +64,17 @@ class Detector(OutlierMixin, BaseEstimator):
 
     def __init__(
         self,
-        encoder: str = "dinov2-small",
+        encoder: str = DEFAULT_ENCODER,
         *,
         method: str = "knn",
         image_size: int | None = None,
         weights: str | os.PathLike[str] | None = None,
         false_alarm_rate: float = 0.05,
         invariance: str = "none",
-        budget: str = "cpu",
+        budget: str = DEFAULT_BUDGET,
         rotation_aware: bool = False,
         seed: int = 0,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         self.encoder = encoder
         self.method = method
@@ -76,42 +85,70 @@ class Detector(OutlierMixin, BaseEstimator):
         self.budget = budget
         self.rotation_aware = rotation_aware
         self.seed = seed
+        self.options = options
 
-    def _config(self) -> Config:
-        check_encoding(self.encoder, self.image_size)
+    def _plan(self, has_mask: bool) -> Plan:
+        check_choice("encoder", self.encoder, PRETRAINED)
+        check_image_size(self.image_size)
         check_choice("invariance", self.invariance, INVARIANCES)
         if not (isinstance(self.false_alarm_rate, numbers.Real) and 0 < self.false_alarm_rate < 1):
             raise UserError(
                 f"The false-alarm rate must lie between 0 and 1, such as 0.05; not {self.false_alarm_rate}."
+            )
+        if has_mask and not entry(self.method).takes_mask:
+            raise UserError(
+                f"{self.method} has no loss that could use preserving. Choose {methods_that('takes_mask')}."
             )
         settings = {
             "data.name": "folder",
             "budget": self.budget,
             "seeds": self.seed,
             "method.name": self.method,
-            "method.rotation_aware": self.rotation_aware,
+            "method.rotation_aware": has_mask or self.rotation_aware,
             "network.weights": os.fspath(self.weights or ""),
             "score.search": self.invariance,
         }
-        if entry(self.method).networks == ENCODERS:
-            return resolve(settings | {"network.name": self.encoder, "network.image_size": self.image_size or 0})
-        return resolve(settings | {"data.image_size": self.image_size or TRAINED_IMAGE_SIZE})
+        plan = make_plan(settings, self._network_settings(), self._option_settings())
+        if self.budget != DEFAULT_BUDGET and plan.method.network.name in PRETRAINED:
+            warn(f"budget={self.budget} has no effect: {self.method} trains nothing.")
+        return plan
 
-    def fit(self, images: Any, y: None = None) -> Self:
-        """Learns from normal images and calibrates the threshold. It says on stderr what it found."""
-        config, source = self._config(), ImageSource.of(images)
-        side, rate = config.network.image_size or config.data.image_size, float(self.false_alarm_rate)
-        check_enough(config, len(source), rate)
-        check_image_size(config, side)
-        tune_process()
-        frozen_variables(config.network)  # Missing weights are reported before a large folder is decoded.
+    def _network_settings(self) -> dict[str, Any]:
+        if set(entry(self.method).networks) <= set(PRETRAINED):
+            return {"network.name": self.encoder, "network.image_size": self.image_size or 0}
+        if self.encoder != DEFAULT_ENCODER:
+            warn(f"encoder={self.encoder} has no effect, and is left out: {self.method} brings its own network.")
+        return {"data.image_size": self.image_size or TRAINED_IMAGE_SIZE}
+
+    def _option_settings(self) -> dict[str, Any]:
+        known = [key.removeprefix("method.") for key in entry(self.method).option_keys]
+        for name in self.options or {}:
+            if name not in known:
+                raise UserError(f"{self.method} has no option {name!r}. It has: {', '.join(known) or 'none'}.")
+        return {f"method.{name}": value for name, value in (self.options or {}).items()}
+
+    def fit(self, images: Any, y: None = None, *, preserving: Any = None) -> Self:
+        """Learns from normal images and calibrates the threshold. It says on stderr what it found.
+
+        `preserving` is a mask of your own to train with, bool [N, 4], such as `two_sides.estimate(...).preserving`.
+        """
+        plan, source = self._plan(has_mask=preserving is not None), ImageSource.of(images)
+        mask = None if preserving is None else checked_mask(preserving, len(source))
+        side, rate = plan.data.image_size or plan.method.network.image_size, float(self.false_alarm_rate)
+        check_enough(plan, len(source), rate)
+        stages.check_image_size(plan, side)
+        devices.tune_process()
+        plan = with_precision(plan, devices.precision(plan.system))
+        pretrained_variables(plan.method.network)  # Missing weights are reported before a large folder is decoded.
         value_range = source.value_range()
         rows = map_images(np.asarray, source, side, value_range, "Decoding")
         say_failures(source, rows)
-        check_enough(config, len(rows.values), rate, "that can be read")
+        check_enough(plan, len(rows.values), rate, "that can be read")
+        try_plugin(plan, rows.values)
         names = [source.names[row] for row in rows.readable]
         short_names = [Path(name).name for name in names]
-        model, findings = fit_calibrated(config, rows.values, short_names, rate, parse_seeds(config.seeds)[0])
+        readable_mask = None if mask is None else mask[rows.readable]
+        model, findings = fit_calibrated(plan, rows.values, short_names, rate, readable_mask)
         self._adopt(dataclasses.replace(model, value_range=value_range))
         self.skipped_, self.has_up_ = rows.failures(source), findings.has_up
         self.suspects_ = [names[row] for row in findings.suspects]
@@ -127,7 +164,7 @@ class Detector(OutlierMixin, BaseEstimator):
         say(f"Used {used} images{copies}, skipped {len(self.skipped_)}. Threshold: normality {self.threshold_:.4g}.")
         say_list("Suspect training images, which lower the threshold. Remove any that are not normal:", self.suspects_)
         if np.ptp(np.asarray(self.model_.calibration)) == 0:
-            say("Warning: every calibration image got the same score, so this model cannot tell images apart.")
+            warn("Every calibration image got the same score, so this model cannot tell images apart.")
         if not findings.has_up:
             advice = "Prefer knn or patch" if METHODS[self.method].needs_up else "Keep to knn or patch"
             say(
@@ -170,23 +207,24 @@ class Detector(OutlierMixin, BaseEstimator):
 def load(path: str | os.PathLike[str]) -> Detector:
     """The fitted detector in a file from `Detector.save`, `rotax fit` or an experiment."""
     model = load_model(Path(path))
-    config = model.config
+    method = model.plan.method
     detector = Detector(
-        config.network.name if config.network.name in ENCODERS else ENCODERS[0],
-        method=config.method.name,
+        method.network.name if method.network.name in PRETRAINED else DEFAULT_ENCODER,
+        method=method.name,
         image_size=model.image_size,
         false_alarm_rate=model.false_alarm_rate or 0.05,
-        invariance=config.score.search,
-        budget=config.budget,
-        rotation_aware=config.method.rotation_aware,
+        invariance=method.score.search,
+        budget=model.plan.budget,
+        rotation_aware=model.plan.use_mask,
         seed=model.seed,
+        options=method.options and dataclasses.asdict(method.options),
     )
     return detector._adopt(model)
 
 
 def score_source(model: Model, source: ImageSource) -> Rows:
     """The normality of each image, streamed from disk."""
-    tune_process()
+    devices.tune_process()
     rows = map_images(
         lambda block: model.score(block).normality, source, model.image_size, model.value_range, "Scoring"
     )

@@ -2,27 +2,25 @@
 
 import functools
 import os
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rotax.api.arguments import check_choice, check_encoding
-from rotax.api.reading import Rows, check_count, map_images, say_failures
-from rotax.config import TRANSFORMATIONS, Config, parse_seeds
+from rotax.data.depth import ValueRange
 from rotax.data.sources import ImageSource
-from rotax.estimation.estimator import Estimator, fit_estimator
-from rotax.estimation.tables import feature_table
-from rotax.estimation.verdicts import FOLDS, MIN_IMAGES, Calibrated, cross_fit
-from rotax.pipeline.masks import pretrained_encoder
-from rotax.pipeline.recipe import resolve
+from rotax.plan import Plan
 from rotax.progress import say
+from rotax.reading import Rows, check_count, map_images, say_failures
 from rotax.scoring.extraction import FeatureCache
-from rotax.training.devices import tune_process
 from rotax.training.journal import Journal
 from rotax.training.loop import train
-from rotax.transforms.sets import SETS
+from rotax.transforms.sets import Transformations
+from rotax.two_sides.encoders import Encoder
+from rotax.two_sides.interface import as_encoder, as_transformations, outside_plan
+from rotax.two_sides.stage_two import Estimator, feature_table, fit_estimator
+from rotax.two_sides.verdicts import FOLDS, MIN_IMAGES, Calibrated, cross_fit
 
 
 class TransformationEstimator(BaseEstimator):
@@ -32,8 +30,11 @@ class TransformationEstimator(BaseEstimator):
 
     Args:
         transformations: "rotation", "hflip", "vflip", "shift" (none and four directions), or one of the products
-            "rotation_vflip", "shift_rotation" and "hflip_shift_rotation".
-        encoder, image_size, weights, seed: as for `Detector`.
+            "rotation_vflip", "shift_rotation" and "hflip_shift_rotation". Or a list of functions from one uint8 image
+            [S, S, 3] to another, before which the identity is put unless it is first already.
+        encoder: the name of a pretrained encoder, the result of `two_sides.pretrain`, or a function from uint8
+            images [N, S, S, 3] to features [N, D].
+        image_size, weights, seed: as for `Detector`. A function is given square arrays at their own size.
 
     Attributes:
         names_: the K transformations, the identity first.
@@ -44,9 +45,9 @@ class TransformationEstimator(BaseEstimator):
 
     def __init__(
         self,
-        transformations: str = "rotation",
+        transformations: Any = "rotation",
         *,
-        encoder: str = "dinov2-small",
+        encoder: Any = "dinov2-small",
         image_size: int | None = None,
         weights: str | os.PathLike[str] | None = None,
         seed: int = 0,
@@ -58,62 +59,52 @@ class TransformationEstimator(BaseEstimator):
         self.seed = seed
 
     def fit(self, images: Any, y: None = None) -> Self:
-        config, source = estimation_config(**self.get_params()), ImageSource.of(images)
+        plan = outside_plan(self.encoder, self.image_size, self.weights, self.seed)
+        source = ImageSource.of(images)
+        encoder = as_encoder(self.encoder, plan, source, self.image_size)
+        study = Study(plan, encoder, as_transformations(self.transformations, encoder.image_size))
         value_range = source.value_range()
-        rows, calibrated = fit_source(config, source, value_range)
-        self._fitted = (config, value_range, calibrated.estimator)
-        self.names_ = SETS[self.transformations].names
+        rows, calibrated = study.fit(source, value_range)
+        self._fitted = (study, value_range, calibrated.estimator)
+        self.names_ = study.transformations.names
         self.held_out_proba_, self.preserved_share_ = rows.spread(calibrated.held_out), calibrated.wins
         return self
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """[N, K], with rows that sum to one."""
         check_is_fitted(self)
-        config, value_range, estimator = self._fitted
-        rows = predict_source(config, estimator, ImageSource.of(images), value_range)
-        return rows.spread()
+        study, value_range, estimator = self._fitted
+        return study.predict(estimator, ImageSource.of(images), value_range).spread()
 
 
-def estimation_config(transformations: str, encoder: str, image_size: int | None, weights: Any, seed: int) -> Config:
-    check_encoding(encoder, image_size)
-    check_choice("transformations", transformations, TRANSFORMATIONS)
-    network = {"name": encoder, "image_size": image_size or 0, "weights": os.fspath(weights or "")}
-    stage2 = {"transformations": transformations, "views": 0, "epochs": 0, "min_steps": 300, "pools": 128}
-    return resolve(
-        {"task": "transformations", "seeds": seed, "system.devices": 1},
-        {f"stage1.network.{name}": value for name, value in network.items()},
-        {f"stage2.{name}": value for name, value in stage2.items()},
-    )
+class Study(NamedTuple):
+    """Stage II of one set of transformations, on images that are streamed from their source and cross-fitted."""
 
+    plan: Plan
+    encoder: Encoder
+    transformations: Transformations
 
-def _encode(config: Config, source: ImageSource, value_range: Any, cache: FeatureCache | None) -> Rows:
-    tune_process()
-    encoder = pretrained_encoder(config, 0)
-    side, description = config.stage1.network.image_size, f"Encoding ({config.stage2.transformations})"
-    rows = map_images(
-        lambda block: feature_table(encoder, config, block, cache), source, side, value_range, description
-    )
-    say_failures(source, rows)
-    return rows
+    def _tables(self, source: ImageSource, value_range: ValueRange | None, cache: FeatureCache | None) -> Rows:
+        table_of = functools.partial(feature_table, self.encoder, self.transformations, cache=cache)
+        description = f"Encoding under {len(self.transformations.names)} transformations"
+        rows = map_images(table_of, source, self.encoder.image_size, value_range, description)
+        say_failures(source, rows)
+        return rows
 
+    def fit(
+        self, source: ImageSource, value_range: ValueRange | None, cache: FeatureCache | None = None
+    ) -> tuple[Rows, Calibrated]:
+        check_count(len(source), MIN_IMAGES, "Estimating transformations")
+        rows, seed = self._tables(source, value_range, cache), self.plan.seeds[0]
+        check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
 
-def fit_source(
-    config: Config, source: ImageSource, value_range: Any, cache: FeatureCache | None = None
-) -> tuple[Rows, Calibrated]:
-    check_count(len(source), MIN_IMAGES, "Estimating transformations")
-    rows, seed = _encode(config, source, value_range, cache), parse_seeds(config.seeds)[0]
-    check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
+        say(f"Fitting the estimator on each of {FOLDS} folds.")
+        in_memory = functools.partial(train, seed=seed, system=self.plan.system, journal=Journal(None, {}), quiet=True)
+        fit = functools.partial(fit_estimator, settings=self.encoder.estimation.stage_two, train=in_memory)
+        return rows, cross_fit(rows.values, fit, seed)
 
-    say(f"Fitting the estimator ({config.stage2.transformations}) on each of {FOLDS} folds.")
-    in_memory = functools.partial(train, seed=seed, system=config.system, journal=Journal(None, {}), quiet=True)
-
-    def fit(table: np.ndarray) -> Estimator:
-        return fit_estimator(table, config.stage2, in_memory)
-
-    return rows, cross_fit(rows.values, fit, seed)
-
-
-def predict_source(config: Config, estimator: Estimator, source: ImageSource, value_range: Any) -> Rows:
-    rows = _encode(config, source, value_range, None)
-    poses = len(SETS[config.stage2.transformations])
-    return rows._replace(values=estimator.probabilities(rows.values) if len(rows.values) else np.empty((0, poses)))
+    def predict(self, estimator: Estimator, source: ImageSource, value_range: ValueRange | None) -> Rows:
+        rows = self._tables(source, value_range, None)
+        if not len(rows.values):
+            return rows._replace(values=np.empty((0, len(self.transformations.names))))
+        return rows._replace(values=estimator.probabilities(rows.values))

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from rotax.cli import audit, evaluate, export, fit, score, table
+from rotax.cli.options import load_plugins
 from rotax.errors import exit_on_error
 from rotax.version import __version__
 
@@ -30,4 +31,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be valid text.
     with exit_on_error():
+        load_plugins(getattr(arguments, "plugin", []))
         COMMANDS[arguments.command].run(arguments)

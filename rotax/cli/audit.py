@@ -31,12 +31,12 @@ def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.out / "audit.csv", arguments.out / "report.html"], [arguments.weights])
 
     from rotax.api.audit import audit
-    from rotax.api.transformation_estimator import estimation_config
     from rotax.cli.audit_page import headline, write_page
+    from rotax.two_sides.interface import as_encoder, outside_plan
 
     encoder = arguments.encoder or "dinov2-small"
-    config = estimation_config("rotation", encoder, arguments.image_size, arguments.weights, arguments.seed)
-    found = audit(config, source, reference)
+    plan = outside_plan(encoder, arguments.image_size, arguments.weights, arguments.seed)
+    found = audit(plan, as_encoder(encoder, plan, source, arguments.image_size), source, reference)
     results = zip(found.verdicts.tolist(), found.fix_degrees.tolist(), *found.rows.values.T.tolist(), strict=True)
     pairs = zip(source.names, found.rows.status, strict=True)
     write_csv(

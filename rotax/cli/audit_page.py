@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from rotax.api.audit import Audit
-from rotax.api.reading import map_images
 from rotax.data.sources import ImageSource
+from rotax.reading import map_images
 from rotax.report.audit import Audited, write_audit_report
 
 SHOWN = {"turned": 200, "unsure": 48, "orientation-free": 24, "upright": 24}

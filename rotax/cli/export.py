@@ -8,7 +8,7 @@ The file maps uint8 images [batch, size, size, 3] to (normality, p_value). It is
 import argparse
 from pathlib import Path
 
-from rotax.cli.options import check_outputs
+from rotax.cli.options import add_plugin_option, check_outputs
 from rotax.progress import say
 from rotax.storage import write_bytes
 
@@ -16,13 +16,14 @@ from rotax.storage import write_bytes
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file from rotax fit")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the file to write")
+    add_plugin_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    check_outputs([arguments.out], [arguments.model])
+    check_outputs([arguments.out], [arguments.model, *arguments.plugin])
 
-    from rotax.pipeline import export
-    from rotax.pipeline.model_file import load_model
+    from rotax.deployment import export
+    from rotax.deployment.model_file import load_model
 
     model = load_model(arguments.model)
     say("Exporting, and checking the export against the model.")

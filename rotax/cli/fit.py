@@ -7,7 +7,7 @@ rotax fit good/ --out parts.rotax --method patch     # small defects, with heat 
 import argparse
 from pathlib import Path
 
-from rotax.cli.options import add_encoder_options, check_outputs
+from rotax.cli.options import add_encoder_options, add_plugin_option, check_outputs
 from rotax.errors import UserError
 
 
@@ -37,19 +37,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="train csi, unicon, unicon_ha, upright or simclr_pnda with the mask",
     )
+    add_plugin_option(parser)
+    parser.add_argument(
+        "--option", action="append", default=[], metavar="NAME=VALUE", help="a hyperparameter of the plug-in's method"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.data.sources import ImageSource
 
     source = ImageSource.of(arguments.folder)
-    check_outputs([arguments.out], [arguments.weights, *source.names])
+    check_outputs([arguments.out], [arguments.weights, *arguments.plugin, *source.names])
 
     from rotax.api.detector import Detector
-    from rotax.config import ENCODERS
-    from rotax.methods.registry import entry
+    from rotax.config.catalogue import entry
+    from rotax.networks.encoders import PRETRAINED
 
-    if arguments.encoder and entry(arguments.method).networks != ENCODERS:
+    arguments.options = dict(option.partition("=")[::2] for option in arguments.option) or None
+    if arguments.encoder and not set(entry(arguments.method).networks) <= set(PRETRAINED):
         raise UserError(
             f"{arguments.method} brings its own network. Leave out --encoder, or use --method knn or patch."
         )

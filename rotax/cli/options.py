@@ -18,6 +18,19 @@ def add_encoder_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of every random draw (default 0)")
 
 
+def add_plugin_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin", action="append", default=[], type=Path, metavar="FILE", help="a Python file that registers a method"
+    )
+
+
+def load_plugins(paths: Iterable[Path]) -> None:
+    for path in paths:
+        from rotax.plugin.registration import load_file  # It imports JAX, which a command without one may not need.
+
+        load_file(path)
+
+
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
     """Refuses outputs that cannot be written, or that would replace an input, a picture or each other."""
     from rotax.data.folders import IMAGE_SUFFIXES

@@ -10,7 +10,7 @@ import collections
 import sys
 from pathlib import Path
 
-from rotax.cli.options import check_outputs
+from rotax.cli.options import add_plugin_option, check_outputs
 from rotax.progress import say
 from rotax.storage import write_csv, write_rows
 
@@ -22,16 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="image files and folders")
     parser.add_argument("--out", type=Path, metavar="CSV", help="where to write the rows (default: standard output)")
     parser.add_argument("--report", type=Path, metavar="HTML", help="also write a page with the most anomalous images")
+    add_plugin_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.data.sources import ImageSource
 
     source = ImageSource.of(arguments.paths)
-    check_outputs([arguments.out, arguments.report], [arguments.model, *source.names])
+    check_outputs([arguments.out, arguments.report], [arguments.model, *arguments.plugin, *source.names])
 
     from rotax.api.detector import score_source
-    from rotax.pipeline.model_file import load_model
+    from rotax.deployment.model_file import load_model
 
     model = load_model(arguments.model)
     scored = score_source(model, source)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax.api.reading import Rows, map_images
-from rotax.config import ENCODERS
 from rotax.data.sources import ImageSource
-from rotax.pipeline.model import Model
+from rotax.model import Model
+from rotax.networks.encoders import PRETRAINED
+from rotax.reading import Rows, map_images
 from rotax.report.scores import Suspect, write_score_report
 from rotax.scoring.search import tilt
 
@@ -15,11 +15,11 @@ SHOWN, NEIGHBOURS, HEAT_SIDE = 24, 3, 112
 
 
 def _neighbours(model: Model, image: np.ndarray, degrees: float) -> list[tuple[str, np.ndarray]]:
-    if model.gallery is None:
+    if model.exemplars is None:
         return []
     descriptor = model.descriptors(np.asarray(tilt(image[None], degrees)))[0]
-    nearest = np.argsort(-(model.gallery.descriptors @ descriptor))[:NEIGHBOURS]
-    return [(model.gallery.names[row], model.gallery.thumbnails[row]) for row in nearest]
+    nearest = np.argsort(-(model.exemplars.descriptors @ descriptor))[:NEIGHBOURS]
+    return [(model.exemplars.names[row], model.exemplars.thumbnails[row]) for row in nearest]
 
 
 def _suspects(model: Model, source: ImageSource, scored: Rows) -> list[Suspect]:
@@ -44,11 +44,15 @@ def _suspects(model: Model, source: ImageSource, scored: Rows) -> list[Suspect]:
 
 
 def write_page(path: Path, model_path: Path, model: Model, source: ImageSource, scored: Rows) -> None:
-    config = model.config
-    facts = {"Model": str(model_path), "Method": config.method.name, "Image size": str(model.image_size)}
-    facts |= {"Invariance": config.score.search} | (
-        {"Encoder": config.network.name} if config.network.name in ENCODERS else {}
-    )
+    method = model.plan.method
+    facts = {
+        "Model": str(model_path),
+        "Method": method.name,
+        "Image size": str(model.image_size),
+        "Invariance": method.score.search,
+    }
+    if method.network.name in PRETRAINED:
+        facts["Encoder"] = method.network.name
     write_score_report(
         path,
         normality=scored.values,

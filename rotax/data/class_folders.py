@@ -1,7 +1,10 @@
 """A user's own benchmark, with one folder per class."""
 
+import dataclasses
 import functools
 from pathlib import Path
+
+import numpy as np
 
 from rotax.data.decoding import decode, find_value_range
 from rotax.data.folders import find_images, subfolders
@@ -22,7 +25,9 @@ def read_class_folders(directory: Path, size: int) -> Dataset:
     splits = []
     for part, by_class in (("train", train), ("test", test)):
         labels = {file: label_of.get(name, NO_CLASS) for name, files in by_class.items() for file in files}
-        splits.append(read_split(LAYOUT, part, [*labels], [*labels.values()], size, read=read, skip_unreadable=True))
+        split = read_split(LAYOUT, part, [*labels], [*labels.values()], size, read=read, skip_unreadable=True)
+        paths = np.array([file.relative_to(directory).as_posix() for file in labels], object)
+        splits.append(dataclasses.replace(split, paths=paths[split.ids]))
     return Dataset("folder", classes, splits[0], splits[1], complete=True, value_range=value_range)
 
 

@@ -36,7 +36,9 @@ def to_8_bits(samples: np.ndarray, value_range: ValueRange | None = None) -> np.
     natural = UNIT_RANGE if floats else SIXTEEN_BIT_RANGE
     low, high = value_range or natural
     # A range found for integers would turn floats in [0, 1] black, and theirs would turn integers white.
-    if high >= 255 and _in_unit_range(samples) if floats else (low, high) == UNIT_RANGE:
+    would_be_black = floats and high >= 255 and _in_unit_range(samples)
+    would_be_white = not floats and (low, high) == UNIT_RANGE
+    if would_be_black or would_be_white:
         low, high = natural
     shares = (samples.astype(np.float64) - low) / (high - low or 1)
     # Equal bins undo both ways of widening integers: repeating the bits and shifting them.

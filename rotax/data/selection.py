@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rotax.config import split_list
 from rotax.data.splits import Dataset, Split
 from rotax.errors import UserError, unknown
+from rotax.lists import split_list
 
 
 def select_classes(dataset: Dataset, text: str) -> list[int]:

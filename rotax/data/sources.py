@@ -47,6 +47,12 @@ class ImageSource:
         rows = np.arange(len(self))[list(indices)]
         return ImageSource([self.names[row] for row in rows], [self.pictures[row] for row in rows])
 
+    def square_side(self) -> int | None:
+        """The side of the images, if they are all arrays of one square shape."""
+        sides = {picture.shape[:2] if isinstance(picture, np.ndarray) else (0, 1) for picture in self.pictures}
+        (height, width), *others = sides
+        return height if height == width and not others else None
+
     def value_range(self) -> ValueRange | None:
         """The range to map to 0..255 in the images that have more than 8 bits; None if none has."""
         return find_value_range(self.pictures)

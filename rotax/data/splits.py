@@ -15,6 +15,7 @@ class Split:
     ids: np.ndarray  # int [N]: the position in the full split
     defective: np.ndarray | None = None  # bool [N], in MVTec's test split
     masks: np.ndarray | None = None  # bool [N, S, S], in MVTec's test split
+    paths: np.ndarray | None = None  # str [N], relative to a user's own folder
 
     @classmethod
     def whole(cls, images: np.ndarray, labels: ArrayLike) -> "Split":
@@ -22,6 +23,14 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def path_header(self) -> list[str]:
+        """The last column of a table of these images, which only a user's own files have."""
+        return [] if self.paths is None else ["path"]
+
+    def path_cells(self, row: int) -> list[str]:
+        return [] if self.paths is None else [self.paths[row]]
 
     def take(self, indices: ArrayLike) -> "Split":
         """The images at `indices` (positions here, or a bool mask), keeping their ids."""

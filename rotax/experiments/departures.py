@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rotax.config import DEFAULTS
+from rotax.config.keys import DEFAULTS
 
 _IN_WORDS = {
     "network.name=equivariant": "equivariant network",

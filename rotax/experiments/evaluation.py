@@ -1,25 +1,39 @@
 """Scoring a workdir's runs afresh from their Orbax checkpoints. A run describes itself, and nothing is written."""
 
+import dataclasses
 import functools
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rotax.config import Config, freeze, parse_viewpoints
+from rotax.config.catalogue import check_plugin_loaded
+from rotax.config.keys import checked, parse_viewpoints
+from rotax.config.planning import stored_plan
 from rotax.data.splits import Dataset
+from rotax.deployment.model_file import load_model
 from rotax.errors import UserError
 from rotax.experiments import records
 from rotax.experiments.one_class import model_at, own_score_metrics, ranking_metrics, score_viewpoint
 from rotax.experiments.problems import Problem, load_dataset, one_class_problem
 from rotax.experiments.results import Run, read_started_runs
 from rotax.methods.registry import build_method
-from rotax.pipeline.model_file import load_model
+from rotax.plan import DataSettings, Plan
 from rotax.progress import say
 from rotax.training import checkpoints
 from rotax.training.devices import tune_process
 
 
+def _plan(run: Run) -> Plan:
+    check_plugin_loaded(run["method"], run.get("plugin", ""), run["dir"])
+    return stored_plan(run["config"])
+
+
 def _last_stage(workdir: Path, run: Run) -> Path | None:
-    phases = build_method(freeze(run["config"])).phases
+    """That of the method's last phase, which follows those of stages I and II and of its other phases."""
+    phases = build_method(_plan(run).method).phases
     stages = [workdir / stage["dir"] for stage in run["stages"] if phases and stage["name"] == phases[-1].name]
+    if phases and not stages and "metrics" in run:
+        raise UserError(f"{run['dir']} has no stage named {phases[-1].name}, so its method has changed. Use --redo.")
     return stages[-1] if stages else None
 
 
@@ -30,41 +44,45 @@ def _steps(workdir: Path, run: Run) -> list[int]:
     return [0] if "metrics" in run else []
 
 
-@functools.lru_cache(maxsize=1)
-def _dataset(data: Config) -> Dataset:
-    return load_dataset(Config({"data": data}))
-
-
-def _problem(run: Run, data_dir: str | None) -> Problem | None:
+def _problem(run: Run, data_dir: str, load: Callable[[DataSettings], Dataset]) -> Problem | None:
     """None if the images are no longer those that the run used."""
-    config = freeze(run["config"], {"data.dir": data_dir} if data_dir else {})
-    dataset = _dataset(config.data)
+    plan = _plan(run)
+    dataset = load(dataclasses.replace(plan.data, dir=data_dir or plan.data.dir))
     if run["normal_class"] not in dataset.classes:
         return None
-    problem = one_class_problem(config, dataset, dataset.classes.index(run["normal_class"]), run["seed"])
+    problem = one_class_problem(plan, dataset, dataset.classes.index(run["normal_class"]), run["seed"])
     return problem if problem.fingerprint == run["data_fingerprint"] else None
 
 
-def _evaluate(workdir: Path, run: Run, problem: Problem, step: int, viewpoints: str | None) -> Run:
-    config = freeze(run["config"])
+def _evaluate(workdir: Path, run: Run, problem: Problem, step: int, viewpoints: Sequence[str]) -> Run:
+    plan = _plan(run)
     if stage := _last_stage(workdir, run):
-        model = model_at(config, problem, stage, step)
+        model = model_at(plan, problem, stage, step)
     else:
         model = load_model(workdir / run["dir"] / "model.safetensors")
-    scores = {
-        name: score_viewpoint(model, problem, name) for name in parse_viewpoints(viewpoints or config.eval.viewpoints)
-    }
+    scores = {name: score_viewpoint(model, problem, name) for name in viewpoints or plan.evaluation.viewpoints}
     described = {name: value for name, value in run.items() if name not in ("config", "seconds", "warnings")}
     metrics = ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores)
     return described | {"step": step, "metrics": metrics} | records.environment()
 
 
 def evaluate(
-    workdir: Path, step: int | None = None, viewpoints: str | None = None, data_dir: str | None = None
+    workdir: str | os.PathLike[str],
+    step: int | None = None,
+    viewpoints: str | Sequence[str] | None = None,
+    *,
+    data_dir: str | os.PathLike[str] | None = None,
 ) -> list[Run]:
-    """A record for each one-class run that has a checkpoint at `step`, by default its newest."""
-    if viewpoints is not None:
-        parse_viewpoints(viewpoints)
+    """Scores a workdir's one-class runs afresh from their checkpoints, and returns what `rotax evaluate` prints.
+
+    Args:
+        workdir: of an experiment. Nothing in it changes.
+        step: of the checkpoint, by default each run's newest.
+        viewpoints: such as ["fixed", "random"] or "fixed,random"; by default each run's own.
+        data_dir: where the data set lies now, if it has moved.
+    """
+    workdir = Path(workdir).expanduser()
+    asked = [] if viewpoints is None else parse_viewpoints(checked("eval.viewpoints", viewpoints))
     found = [(run, _steps(workdir, run)) for run in read_started_runs(workdir) if run["task"] == "one_class"]
     kept = sorted({saved for _, steps in found for saved in steps})
     if not kept:
@@ -72,12 +90,12 @@ def evaluate(
     if step is not None and step not in kept:
         raise UserError(f"No run has a checkpoint at step {step}. Choose from: {', '.join(map(str, kept))}.")
     tune_process()
-    evaluated = []
+    evaluated, load = [], functools.lru_cache(maxsize=1)(load_dataset)
     for run, steps in found:
         if not steps or step not in (None, *steps):
             say(f"Passing over {run['dir']}, which has no such checkpoint.")
-        elif problem := _problem(run, data_dir):
-            evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, viewpoints))
+        elif problem := _problem(run, os.fspath(data_dir or ""), load):
+            evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, asked))
         else:
             say(f"Passing over {run['dir']}, whose images have changed.")
     if not evaluated:

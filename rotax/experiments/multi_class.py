@@ -3,31 +3,30 @@
 import jax.numpy as jnp
 import numpy as np
 
-from rotax.experiments.orientation import estimate_orientation
+from rotax.experiments.orientation import report_estimate
 from rotax.experiments.records import Work
-from rotax.methods.registry import build_method
 from rotax.methods.supervised import linear_probe
 from rotax.networks.layers import run_on_views
-from rotax.pipeline.blocks import resized_blocks
-from rotax.pipeline.fitting import train_network
+from rotax.scoring.blocks import resized_blocks
 from rotax.scoring.extraction import Extractor, extract
 from rotax.training.phase import Examples
+from rotax.two_sides import stages
 
 
 def run_multi_class(work: Work) -> None:
-    config, problem = work.config, work.problem
-    mask = (
-        estimate_orientation(work, problem.train.images)["train"].preserving if config.method.rotation_aware else None
-    )
-    variables = train_network(config, problem.train.images, work.stages, mask)
-    extractor = Extractor(build_method(config).extractor.network)
+    problem = work.problem
+    model, estimate = stages.train(work.plan, problem.train.images, work.store, problem.known(work.plan))
+    if estimate:
+        report_estimate(work, estimate)
+    extractor = Extractor(model.method.extractor.network)
 
     def features(images: np.ndarray) -> np.ndarray:
-        blocks = resized_blocks(images, config.network.image_size, "Encoding for the probe")
-        return np.concatenate([extract(extractor, variables, problem.seed, block)["features"] for block in blocks])
+        blocks = resized_blocks(images, model.image_size, "Encoding for the probe")
+        return np.concatenate([extract(extractor, model.variables, model.seed, block)["features"] for block in blocks])
 
     probe = linear_probe(len(problem.dataset.classes))
     examples = Examples.of(features(problem.train.images), labels=problem.train.labels)
-    probe_variables = work.stages.train([probe], examples, work.name)
-    logits = run_on_views(probe.network, probe_variables, jnp.asarray(features(problem.test.images)))[0]["logits"][:, 0]
-    work.metrics["probe_accuracy"] = float((np.argmax(logits, axis=1) == problem.test.labels).mean())
+    variables = work.store.train([probe], examples, work.name)
+    outputs, _ = run_on_views(probe.network, variables, jnp.asarray(features(problem.test.images)))
+    predicted = np.argmax(outputs["logits"][:, 0], axis=1)
+    work.metrics["probe_accuracy"] = float((predicted == problem.test.labels).mean())

@@ -7,23 +7,22 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from rotax.config import Config, parse_viewpoints
 from rotax.data.resizing import resize_all
+from rotax.deployment.model_file import save_model
 from rotax.errors import RunError
-from rotax.experiments.orientation import estimate_orientation
+from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
 from rotax.experiments.records import Work
 from rotax.experiments.tables import pearson
-from rotax.methods.registry import with_own_score
-from rotax.pipeline import fitting
-from rotax.pipeline.consistency import estimates
-from rotax.pipeline.model import Model, Scores
-from rotax.pipeline.model_file import save_model
+from rotax.model import Model, Scores
+from rotax.plan import Plan
 from rotax.scoring.extraction import FeatureCache
 from rotax.storage import write_csv
 from rotax.training import checkpoints
 from rotax.training.loop import snapshot_steps
 from rotax.transforms.viewpoints import seen_from
+from rotax.two_sides import stages
+from rotax.two_sides.mask import Estimate
 
 HEAT_EXAMPLES, HEAT_SIDE = 6, 128
 
@@ -32,7 +31,7 @@ def score_viewpoint(model: Model, problem: Problem, viewpoint: str, cache: Featu
     images = seen_from(viewpoint, problem.test.images, problem.seed, problem.dataset.shifts_preserve_class)
     scores = model.score(images, f"Scoring ({viewpoint})", cache)
     if not np.isfinite(scores.normality).all():
-        raise RunError(f"{model.config.method.name} gave scores that are not finite. Lower train.learning_rate.")
+        raise RunError(f"{model.plan.method.name} gave scores that are not finite. Lower train.learning_rate.")
     return scores
 
 
@@ -54,10 +53,9 @@ def ranking_metrics(model: Model, problem: Problem, scores: dict[str, Scores]) -
 
 def under_own_score(model: Model, images: np.ndarray, cache: FeatureCache | None = None) -> Model:
     """The same network under the score of the method's paper, fitted to the normal `images`."""
-    if model.config.score.detector == "own":
+    if model.plan.method.score.detector == "own":
         return model
-    unfitted = dataclasses.replace(model, config=with_own_score(model.config), fitted={})
-    return fitting.with_scorer(unfitted, images, cache)
+    return model.with_own_score().fitted_to(images, cache)
 
 
 def own_score_metrics(
@@ -71,15 +69,15 @@ def own_score_metrics(
     return {f"auroc_own_{viewpoint}": auroc(problem.is_normal, it.normality) for viewpoint, it in scores.items()}
 
 
-def model_at(config: Config, problem: Problem, stage: Path, step: int) -> Model:
+def model_at(plan: Plan, problem: Problem, stage: Path, step: int) -> Model:
     """The model that a checkpoint of the last phase gives, with its scorer fitted afresh."""
-    images, variables = problem.train.images, checkpoints.read(stage, step)[0]
-    return fitting.with_scorer(fitting.bare_model(config, variables, problem.seed, images.shape[1]), images)
+    images, variables = problem.train.images, checkpoints.read_variables(stage, step)
+    return Model.unfitted(plan, variables, problem.seed, images.shape[1]).fitted_to(images)
 
 
 def _rotation_accuracy(model: Model, problem: Problem) -> np.ndarray | None:
     """For each normal test image, the share of its four rotations that the network names."""
-    model = dataclasses.replace(model, config=with_own_score(model.config))  # Other scores discard the heads.
+    model = model.with_own_score()  # Other scores discard the heads.
     if model.method.rotation_logits is None:
         return None
     logits = model.method.rotation_logits(model.features(problem.test.images[problem.is_normal]))
@@ -103,9 +101,9 @@ def metrics_apart(
 
 def _trajectory(work: Work, folder: Path, workdir: Path) -> None:
     """Figure 1(a). It only watches: the run's result is the last checkpoint's, whatever the others score."""
-    stage, problem, rows = workdir / work.stages.used[-1]["dir"], work.problem, []
-    for step in sorted(snapshot_steps(work.config.train, checkpoints.saved_steps(stage)[-1])):
-        model = model_at(work.config, problem, stage, step)
+    stage, problem, rows = workdir / work.store.used[-1]["dir"], work.problem, []
+    for step in sorted(snapshot_steps(work.plan.method.train, checkpoints.saved_steps(stage)[-1])):
+        model = model_at(work.plan, problem, stage, step)
         accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
         rows.append((step, accuracy, auroc(problem.is_normal, score_viewpoint(model, problem, "fixed").normality)))
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], rows)
@@ -127,42 +125,48 @@ def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, 
     return {"anomalous": resize_all(images, min(images.shape[1], 256)), "heat": heat} | truth
 
 
-def run_one_class(work: Work, cache: FeatureCache | None) -> None:
-    config, problem = work.config, work.problem
-    images = problem.train.images
-    found = (
-        estimate_orientation(work, fitting.training_inputs(config, images, problem.seed)) if estimates(config) else {}
+def _study_rotations(work: Work, model: Model, fixed: Scores | None, test_estimate: Estimate | None) -> None:
+    """The metrics that `eval.by_rai` and `eval.trajectory` ask for."""
+    evaluation, problem = work.plan.evaluation, work.problem
+    accuracy = _rotation_accuracy(model, problem)
+    if accuracy is not None:
+        work.metrics["rotation_accuracy"] = float(accuracy.mean())
+    if evaluation.by_rai and fixed is None:
+        work.warnings.append("eval.by_rai divides the AUROC of the fixed viewpoint, which eval.viewpoints leaves out.")
+    if evaluation.by_rai and fixed and test_estimate:
+        work.metrics |= metrics_apart(fixed.normality, accuracy, problem.is_normal, test_estimate.agnostic)
+    if evaluation.trajectory and work.folder and work.store.workdir:
+        _trajectory(work, work.folder, work.store.workdir)
+
+
+def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> None:
+    test = problem.test
+    rows = (
+        (test.ids[row], viewpoint, int(problem.is_normal[row]), float(normality), *test.path_cells(row))
+        for viewpoint, scored in scores.items()
+        for row, normality in enumerate(scored.normality)
     )
-    model = fitting.fit(config, images, work.stages, found["train"].preserving if found else None, cache)
+    write_csv(path, ["id", "viewpoint", "is_normal", "normality", *test.path_header], rows)
+
+
+def run_one_class(work: Work, cache: FeatureCache | None) -> None:
+    plan, problem = work.plan, work.problem
+    model, estimate = stages.fit(plan, problem.train.images, work.store, problem.known(plan), cache)
     model = dataclasses.replace(model, value_range=problem.dataset.value_range)
-    if config.score.detector == "margin" and not config.patches.size:
+    estimates = report_estimate(work, estimate) if estimate else {}
+
+    if plan.method.score.detector == "margin" and not plan.patches.size:
         cache = {}  # The paper's own score reads the same features, which take longer than the training.
-    scores = {name: score_viewpoint(model, problem, name, cache) for name in parse_viewpoints(config.eval.viewpoints)}
+    scores = {name: score_viewpoint(model, problem, name, cache) for name in plan.evaluation.viewpoints}
     work.metrics |= ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores, cache)
     for viewpoint, (normality, *_) in scores.items():
         if np.ptp(normality) <= 1e-6 * np.abs(normality).max():
             work.warnings.append(f"The scores under the {viewpoint} viewpoint are constant: the model has collapsed.")
 
-    studied = config.eval.by_rai or config.eval.trajectory
-    accuracy = _rotation_accuracy(model, problem) if studied else None
-    if accuracy is not None:
-        work.metrics["rotation_accuracy"] = float(accuracy.mean())
+    if plan.evaluation.by_rai or plan.evaluation.trajectory:
+        _study_rotations(work, model, scores.get("fixed"), estimates.get("test"))
     if "fixed" in scores:
         work.examples |= _heat_examples(model, problem, scores["fixed"])
-        if config.eval.by_rai and "test" in found:
-            work.metrics |= metrics_apart(
-                scores["fixed"].normality, accuracy, problem.is_normal, found["test"].agnostic
-            )
-    elif config.eval.by_rai:
-        work.warnings.append("eval.by_rai divides the AUROC of the fixed viewpoint, which eval.viewpoints leaves out.")
-    if not (work.folder and work.stages.workdir):
-        return
-    if config.eval.trajectory:
-        _trajectory(work, work.folder, work.stages.workdir)
-    save_model(model, work.folder / "model.safetensors")
-    rows = (
-        (image_id, viewpoint, int(is_normal), float(normality))
-        for viewpoint, it in scores.items()
-        for image_id, is_normal, normality in zip(problem.test.ids, problem.is_normal, it.normality, strict=True)
-    )
-    write_csv(work.folder / "test_scores.csv", ["id", "viewpoint", "is_normal", "normality"], rows)
+    if work.folder:
+        save_model(model, work.folder / "model.safetensors")
+        _write_scores(work.folder / "test_scores.csv", problem, scores)

@@ -1,28 +1,31 @@
-"""Stages I and II within an experiment: the estimate, its metrics, its table and its example images."""
+"""What an experiment reports of its estimate: metrics, a table of every image, and example images."""
 
 import numpy as np
 
+from rotax.data.splits import Split
 from rotax.experiments.records import Work
-from rotax.pipeline.masks import Estimate, estimate_transformations
 from rotax.progress import say
+from rotax.scoring.patch_maps import training_inputs
 from rotax.storage import write_csv
 from rotax.transforms.sets import SETS
+from rotax.two_sides.mask import Estimate, every_rotation_or_none
 
 EXAMPLES = 8
 
 
-def _estimates(work: Work, inputs: np.ndarray) -> dict[str, Estimate]:
+def _by_split(work: Work, estimate: Estimate) -> dict[str, tuple[Split, Estimate]]:
     """For the training inputs and, where they are images like them, the normal test images."""
-    config, problem = work.config, work.problem
-    if config.method.mask_source == "truth":
-        estimates = {"train": Estimate.all_or_nothing(np.asarray(problem.agnostic_train) == 1)}
-        if problem.agnostic_test is not None:
-            estimates["test"] = Estimate.all_or_nothing(problem.agnostic_test[problem.is_normal] == 1)
-        return estimates
-    train, estimate = estimate_transformations(config, inputs, work.stages, problem.labelled(config))
-    return {"train": train} | (
-        {} if config.patches.size else {"test": estimate(problem.test.images[problem.is_normal])}
-    )
+    plan, problem = work.plan, work.problem
+    if plan.patches.size:
+        patches = training_inputs(problem.train.images, plan.patches, problem.seed)
+        return {"train": (Split.whole(patches, np.zeros(len(patches))), estimate)}
+    found, normal_test = {"train": (problem.train, estimate)}, problem.test.take(problem.is_normal)
+    if estimate.of_others:
+        found["test"] = normal_test, estimate.of_others(normal_test.images)
+    elif problem.agnostic_test is not None:
+        is_agnostic = problem.agnostic_test[problem.is_normal] == 1
+        found["test"] = normal_test, Estimate.of_mask(every_rotation_or_none(is_agnostic))
+    return found
 
 
 def _against_truth(found: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -31,31 +34,32 @@ def _against_truth(found: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     return {name: float(hits.mean()) for name, hits in shares.items() if len(hits)}
 
 
-def estimate_orientation(work: Work, inputs: np.ndarray) -> dict[str, Estimate]:
-    """The estimate for each split. `inputs` are the training images, or their patches."""
-    config, problem = work.config, work.problem
-    estimates, names = _estimates(work, inputs), SETS[config.stage2.transformations].names
-    normal_test = problem.test.take(problem.is_normal)
-    shown = {"train": (inputs, np.arange(len(inputs)) if config.patches.size else problem.train.ids)}
-    shown["test"] = (normal_test.images, normal_test.ids)
-    rows = []
-    for split, estimate in estimates.items():
-        images, ids = shown[split]
-        work.metrics[f"rai_fraction_{split}"] = float(estimate.agnostic.mean())
-        order = np.argsort(estimate.probabilities[:, 0], kind="stable")
-        work.examples |= {
-            f"agnostic_{split}": images[order[:EXAMPLES]],
-            f"oriented_{split}": images[order[::-1][:EXAMPLES]],
-        }
-        rows += [
-            [i, split, int(rai), *p] for i, rai, p in zip(ids, estimate.agnostic, estimate.probabilities, strict=True)
-        ]
+def _rows(name: str, split: Split, estimate: Estimate) -> list[list[object]]:
+    return [
+        [split.ids[row], name, int(agnostic), *estimate.probabilities[row], *split.path_cells(row)]
+        for row, agnostic in enumerate(estimate.agnostic)
+    ]
+
+
+def report_estimate(work: Work, estimate: Estimate) -> dict[str, Estimate]:
+    """Given the estimate for the training inputs, returns that for each split."""
+    estimation, problem = work.plan.estimation, work.problem
+    assert estimation
+    found, names = _by_split(work, estimate), SETS[estimation.stage_two.transformations].names
+    for name, (split, its_estimate) in found.items():
+        work.metrics[f"rai_fraction_{name}"] = float(its_estimate.agnostic.mean())
+        most_agnostic_first = np.argsort(its_estimate.probabilities[:, 0], kind="stable")
+        work.examples[f"agnostic_{name}"] = split.images[most_agnostic_first[:EXAMPLES]]
+        work.examples[f"oriented_{name}"] = split.images[most_agnostic_first[::-1][:EXAMPLES]]
     if problem.agnostic_train is not None:
-        work.metrics |= _against_truth(estimates["train"].agnostic, problem.agnostic_train)
+        work.metrics |= _against_truth(estimate.agnostic, problem.agnostic_train)
     if work.folder:
-        write_csv(work.folder / "transformations.csv", ["id", "split", "rai", *(f"p_{name}" for name in names)], rows)
-    winners = np.bincount(estimates["train"].probabilities.argmax(axis=1), minlength=len(names)) / len(inputs)
+        header = ["id", "split", "rai", *(f"p_{name}" for name in names), *found["train"][0].path_header]
+        rows = [row for name, pair in found.items() for row in _rows(name, *pair)]
+        write_csv(work.folder / "transformations.csv", header, rows)
+
+    winners = np.bincount(estimate.probabilities.argmax(axis=1), minlength=len(names)) / len(estimate.probabilities)
     won = ", ".join(f"{name}: {share:.1%}" for name, share in zip(names, winners, strict=True) if share)
-    poses = "" if config.method.mask_source == "truth" else f" The winning poses are {won}."
-    say(f"{work.metrics['rai_fraction_train']:.1%} of the training images are agnostic.{poses}")
-    return estimates
+    poses = "" if estimation.source == "truth" else f" The winning poses are {won}."
+    say(f"{estimate.agnostic.mean():.1%} of the training images are agnostic.{poses}")
+    return {name: its_estimate for name, (_, its_estimate) in found.items()}

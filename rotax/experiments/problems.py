@@ -1,17 +1,19 @@
-"""From a config to the images of one run."""
+"""From a plan to the images of one run."""
 
 import dataclasses
 from pathlib import Path
 
 import numpy as np
 
-from rotax.config import Config
 from rotax.data import benchmarks, selection
 from rotax.data.rai_labels import read_rai_labels
 from rotax.data.splits import Dataset, Split
+from rotax.digests import fingerprint
 from rotax.errors import UserError
-from rotax.pipeline.stages import fingerprint
+from rotax.plan import DataSettings, Plan
 from rotax.training.phase import Examples
+from rotax.two_sides.mask import every_rotation_or_none
+from rotax.two_sides.sources import Known
 
 HOLDOUT_SHARE = 0.1
 
@@ -37,18 +39,24 @@ class Problem:
         truth = [] if self.agnostic_train is None else [self.agnostic_train]
         return fingerprint(self.train.images, self.train.labels, self.test.images, self.is_normal, *truth)
 
-    def labelled(self, config: Config) -> Examples | None:
+    def labelled(self, plan: Plan) -> Examples | None:
         """Every class's training images, if stage I is to learn from their labels."""
-        if config.stage1.method != "supervised":
+        if plan.estimation is None or plan.estimation.pretraining != "supervised":
             return None
-        every = selection.subsample(self.dataset.train, config.data.max_train * len(self.dataset.classes), self.seed)
+        every = selection.subsample(self.dataset.train, plan.data.max_train * len(self.dataset.classes), self.seed)
         return Examples.of(every.images, labels=every.labels)
 
+    def known(self, plan: Plan) -> Known:
+        """What the plan's source of the mask may know besides the normal images."""
+        if plan.estimation and plan.estimation.source == "truth":
+            return Known(mask=every_rotation_or_none(np.asarray(self.agnostic_train) == 1))
+        return Known(labelled=self.labelled(plan))
 
-def load_dataset(config: Config) -> Dataset:
+
+def load_dataset(data: DataSettings) -> Dataset:
     """With `data.holdout`, a fixed tenth of the training split stands in for the test split, for tuning."""
-    dataset = benchmarks.load(config.data.name, config.data.dir, config.data.image_size, config.data.classes)
-    if not config.data.holdout:
+    dataset = benchmarks.load(data.name, data.dir, data.image_size, data.classes)
+    if not data.holdout:
         return dataset
     if dataset.test.defective is not None:
         raise UserError(f"{dataset.name} has no anomalies among its training images, so data.holdout cannot apply.")
@@ -74,17 +82,15 @@ def _planted(split: Split, normal: int, donor: int, share: float, seed: int) -> 
     return dataclasses.replace(split, images=images, labels=labels).take(kept)
 
 
-def one_class_problem(config: Config, dataset: Dataset, normal: int, seed: int) -> Problem:
+def one_class_problem(plan: Plan, dataset: Dataset, normal: int, seed: int) -> Problem:
     source, donor = dataset, None
-    if config.data.no_up_class:
-        donor, *more = selection.class_indices(dataset.classes, config.data.no_up_class)
+    if plan.data.no_up_class:
+        donor, *more = selection.class_indices(dataset.classes, plan.data.no_up_class)
         if more or donor == normal or dataset.test.defective is not None:
             raise UserError("data.no_up_class must be one class, other than the normal ones in data.classes.")
-        train, test = (
-            _planted(it, normal, donor, config.data.no_up_share, seed) for it in (dataset.train, dataset.test)
-        )
+        train, test = (_planted(it, normal, donor, plan.data.no_up_share, seed) for it in (dataset.train, dataset.test))
         source = dataclasses.replace(dataset, train=train, test=test, complete=False)
-    train, test, is_normal = selection.one_class(source, normal, config.data.max_train, config.data.max_test, seed)
+    train, test, is_normal = selection.one_class(source, normal, plan.data.max_train, plan.data.max_test, seed)
     test_count = len(source.test) if source.test.defective is None else (source.test.labels == normal).sum()
     subset = not source.complete or len(train) < (source.train.labels == normal).sum() or len(test) < test_count
     problem = Problem(dataset, normal, seed, train, test, is_normal, bool(subset))
@@ -92,30 +98,31 @@ def one_class_problem(config: Config, dataset: Dataset, normal: int, seed: int) 
         pairs = ((train, dataset.train), (test, dataset.test))
         truths = [np.isin(used.ids, whole.ids[whole.labels == donor]).astype(int) for used, whole in pairs]
         return dataclasses.replace(problem, agnostic_train=truths[0], agnostic_test=truths[1])
-    return _with_labels(config, problem)
+    return _with_labels(plan, problem)
 
 
-def multi_class_problem(config: Config, dataset: Dataset, seed: int) -> Problem:
-    classes = selection.select_classes(dataset, config.data.classes)
+def multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
+    classes = selection.select_classes(dataset, plan.data.classes)
     if len(classes) < 2 or dataset.test.defective is not None:
         raise UserError("task=multi_class needs at least two classes with labelled test images. Set data.classes=all.")
     splits = []
-    for split, limit in ((dataset.train, config.data.max_train), (dataset.test, config.data.max_test)):
+    for split, limit in ((dataset.train, plan.data.max_train), (dataset.test, plan.data.max_test)):
         chosen = np.isin(split.labels, classes)
         splits.append(selection.subsample(split if chosen.all() else split.take(chosen), limit, seed))
     train, test = splits
     subset = not dataset.complete or len(train) < len(dataset.train) or len(test) < len(dataset.test)
-    return _with_labels(config, Problem(dataset, None, seed, train, test, np.ones(len(test), bool), subset))
+    return _with_labels(plan, Problem(dataset, None, seed, train, test, np.ones(len(test), bool), subset))
 
 
-def _with_labels(config: Config, problem: Problem) -> Problem:
-    if not config.data.rai_labels:
+def _with_labels(plan: Plan, problem: Problem) -> Problem:
+    if not plan.data.rai_labels:
         return problem
-    labels = read_rai_labels(Path(config.data.rai_labels))
+    labels = read_rai_labels(Path(plan.data.rai_labels))
     truth = np.array([labels.get(int(image_id), -1) for image_id in problem.train.ids], int)
-    if (truth < 0).all() or (config.method.mask_source == "truth" and (truth < 0).any()):
+    needs_every_label = plan.estimation is not None and plan.estimation.source == "truth"
+    if (truth < 0).all() or (needs_every_label and (truth < 0).any()):
         raise UserError(
-            f"{config.data.rai_labels} has no label for {(truth < 0).sum()} of the {len(truth)} training images of "
+            f"{plan.data.rai_labels} has no label for {(truth < 0).sum()} of the {len(truth)} training images of "
             f"{problem.name}. Its ids are positions in the training split."
         )
     return dataclasses.replace(problem, agnostic_train=truth)

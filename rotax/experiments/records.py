@@ -7,18 +7,25 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rotax.config import ENCODERS, PATHS, Config, digest, flatten, non_default
+from rotax import provenance
+from rotax.config.catalogue import METHODS
+from rotax.config.keys import Role, without
+from rotax.config.resolution import overrides
+from rotax.digests import digest, fingerprint
 from rotax.experiments.problems import Problem
 from rotax.experiments.results import FORMAT, Run
+from rotax.methods.registry import build_method
 from rotax.methods.rotated_views import MASK_REVISION
-from rotax.pipeline.consistency import estimates
-from rotax.pipeline.frozen import frozen_identity
-from rotax.pipeline.recipe import overrides
-from rotax.pipeline.stages import Stages, fingerprint
+from rotax.networks.encoders import PRETRAINED
+from rotax.networks.weights import pretrained_identity
+from rotax.plan import Plan
+from rotax.stage_store import StageStore
 from rotax.training.devices import describe_hardware
+from rotax.training.step import train_step
+from rotax.two_sides import sources
 from rotax.version import __version__
 
-_NOT_IDENTITY = ("seeds", "data.classes", *PATHS)
+LONGEST_WORD = 40  # In a folder's name.
 
 
 @dataclasses.dataclass
@@ -26,80 +33,98 @@ class Work:
     """One run under way. `folder` is None on every host but the first."""
 
     name: str
-    config: Config
+    plan: Plan
     problem: Problem
-    stages: Stages
+    store: StageStore
     folder: Path | None
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     examples: dict[str, Any] = dataclasses.field(default_factory=dict)  # Pictures for the report.
 
 
-def _is_setting(name: str) -> bool:
-    """Of the system's settings, only the precision changes a result."""
-    return name == "system.precision" or not name.startswith("system.")
+def _weights(plan: Plan) -> list[object]:
+    in_stage_one = pretrained_identity(plan.estimation.stage_one.network) if plan.estimation else []
+    return pretrained_identity(plan.method.network) + in_stage_one
 
 
-def _weights(config: Config) -> list[object]:
-    networks = [config.network, config.stage1.network] if estimates(config) else [config.network]
-    return [part for network in networks for part in frozen_identity(network)]
+def _mask_revision(plan: Plan) -> dict[str, int]:
+    return {"mask_revision": MASK_REVISION} if plan.use_mask else {}
 
 
-def _mask_revision(config: Config) -> dict[str, int]:
-    return {"mask_revision": MASK_REVISION} if config.method.rotation_aware else {}
+def _studied_transformations(plan: Plan) -> str:
+    """Empty unless the run ends after stage II."""
+    return plan.estimation.stage_two.transformations if plan.estimation and plan.task == "transformations" else ""
 
 
-def run_dir(config: Config, problem: Problem) -> str:
+def run_dir(plan: Plan, problem: Problem) -> str:
     """Relative to the workdir. Any change of settings, images or weights gives another folder."""
-    changed = non_default(config, "")
-    settings = {name: value for name, value in changed.items() if _is_setting(name) and name not in _NOT_IDENTITY}
-    settings |= _mask_revision(config)
-    labelled = problem.labelled(config) if estimates(config) else None
+    settings = {**plan.run_identity, **_mask_revision(plan)}
+    labelled = problem.labelled(plan)
     data = [problem.fingerprint, labelled and fingerprint(*labelled)]
-    identity = digest(settings, problem.name, problem.seed, data, _weights(config))
-    method = config.stage2.transformations if config.task == "transformations" else config.method.name
-    words = (
-        config.data.name,
-        problem.name,
-        method + "_mask" * config.method.rotation_aware,
-        f"seed{problem.seed}",
-        identity,
-    )
-    return "runs/" + "-".join(re.sub(r"\W+", "_", word, flags=re.ASCII)[:40] for word in words)
+    identity = digest(settings, problem.name, problem.seed, data, _weights(plan))
+    subject = _studied_transformations(plan) or plan.method.name
+    if plan.use_mask:
+        subject += "_mask"
+    words = (plan.data.name, problem.name, subject, f"seed{problem.seed}", identity)
+    safe_words = [re.sub(r"\W+", "_", word, flags=re.ASCII)[:LONGEST_WORD] for word in words]
+    return "runs/" + "-".join(safe_words)
 
 
-def _variant(config: Config) -> str:
-    source = {"estimator": "", "pnda": "PNDA ", "truth": "true "}[config.method.mask_source]
-    parts = [f"+ {source}mask"] if config.method.rotation_aware else []
-    return " ".join(parts + ([f"+ {config.score.search}"] if config.score.search != "none" else []))
+def code_of(plan: Plan) -> provenance.Code:
+    """Of the functions that decide the run's figures."""
+    estimation = plan.estimation and sources.code_roots(plan.estimation)
+    if plan.task == "transformations":
+        return provenance.code_of(estimation, train_step)
+    methods = build_method(plan.method), build_method(plan.method.with_own_score())
+    return provenance.code_of(estimation, methods, train_step)
 
 
-def describe(config: Config, problem: Problem) -> Run:
+def _variant(plan: Plan) -> str:
+    parts = []
+    if plan.estimation and plan.use_mask:
+        parts.append({"estimator": "+ mask", "pnda": "+ PNDA mask", "truth": "+ true mask"}[plan.estimation.source])
+    if plan.method.score.search != "none":
+        parts.append(f"+ {plan.method.score.search}")
+    return " ".join(parts)
+
+
+def _uses_outside_data(plan: Plan) -> bool:
+    """A stage I that only divides the test images does not count, since no score depends on it."""
+    in_stage_one = plan.estimation is not None and plan.estimation.pretraining == "pretrained"
+    stage_one_counts = plan.use_mask or plan.task == "transformations"
+    return plan.method.network.name in PRETRAINED or (in_stage_one and stage_one_counts)
+
+
+def describe(plan: Plan, problem: Problem) -> Run:
     """What is known of a run before it starts."""
-    uses_stage_one = config.method.rotation_aware or config.task == "transformations"
+    weights = _weights(plan)
     record = {
         "format": FORMAT,
-        "task": config.task,
-        "dataset": config.data.name,
+        "task": plan.task,
+        "dataset": plan.data.name,
         "seed": problem.seed,
-        "method": "stage2" if config.task == "transformations" else config.method.name,
-        "variant": _variant(config),
-        "rotation_aware": config.method.rotation_aware,
-        "budget": config.budget,
-        "overrides": overrides(config),
+        "method": "stage2" if plan.task == "transformations" else plan.method.name,
+        "variant": _variant(plan),
+        "rotation_aware": plan.use_mask,
+        "budget": plan.budget,
+        "overrides": overrides(dict(plan.settings)),
         "counts": {"train": len(problem.train), "test": len(problem.test)},
         "subset": problem.subset,
-        "outside_data": config.network.name in ENCODERS or (uses_stage_one and config.stage1.method == "pretrained"),
+        "outside_data": _uses_outside_data(plan),
         "class_count": len(problem.dataset.classes),
-        "dir": run_dir(config, problem),
+        "dir": run_dir(plan, problem),
         "data_fingerprint": problem.fingerprint,
-        "config": {name: value for name, value in flatten(config).items() if _is_setting(name)},
-        "weights": digest(weights) if (weights := _weights(config)) else "",
-        **_mask_revision(config),
+        "config": without(plan.settings, Role.HARDWARE),
+        "weights": digest(weights) if weights else "",
+        **_mask_revision(plan),
     }
     if problem.normal is not None:
         record |= {"normal_class": problem.name, "class_index": problem.normal}
-    return record | ({"transformations": config.stage2.transformations} if config.task == "transformations" else {})
+    if transformations := _studied_transformations(plan):
+        record["transformations"] = transformations
+    if plugin := METHODS[plan.method.name].plugin:
+        record["plugin"] = plugin
+    return record
 
 
 def environment() -> Run:

@@ -1,20 +1,19 @@
 """A workdir's finished runs: reading them, and telling which of them repeat one setting."""
 
 import json
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from rotax.config import DEFAULTS, PATHS
+from rotax.config.keys import DEFAULTS, Role, flatten, without
 from rotax.errors import UserError
 from rotax.experiments.departures import method_departures
 from rotax.storage import write_json
 
 FORMAT = 1
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
-# These choose which runs there are and what is measured on them, and change no figure.
-SELECTION_KEYS = ("data.classes", "seeds", "eval.viewpoints")
 ALL_CLASSES = -1  # The class index of a run that trains on all classes together.
 
 Run = dict[str, Any]
@@ -36,11 +35,15 @@ def read_runs(workdir: Path | str) -> list[Run]:
     return runs
 
 
+def read_record(folder: Path) -> Run | None:
+    """Of a run that is finished or under way. The plan.json of the latter is a run.json with no results yet."""
+    paths = [folder / name for name in ("run.json", "plan.json") if (folder / name).exists()]
+    return _read(paths[0]) if paths else None
+
+
 def read_started_runs(workdir: Path) -> list[Run]:
-    """The finished runs and those under way, whose plan.json is a run.json with no results yet."""
-    workdir = _existing(workdir)
-    paths = {path.parent: path for name in ("plan", "run") for path in workdir.glob(f"runs/*/{name}.json")}
-    return [_read(path) for _, path in sorted(paths.items())]
+    records = map(read_record, sorted(_existing(workdir).glob("runs/*")))
+    return [record for record in records if record]
 
 
 def write_results(workdir: Path | str) -> None:
@@ -115,6 +118,7 @@ class Series:
         return [
             *([f"{self.first['budget']} budget"] if self.first["budget"] != "paper" else []),
             *method_departures(self.first),
+            *(["made by earlier code"] if any(run.get("earlier_code") for run in self.runs) else []),
             *(["subset of the data"] if self.first.get("subset") else []),
             *(["outside data"] if self.outside_data else []),
             *(f"{key}={value}" for key, value in self.departures.items()),
@@ -178,16 +182,16 @@ def _settings(run: Run, with_counts: bool) -> dict[str, str]:
         settings["labels"] = "given"  # They are part of a run's data, wherever their file lies.
     if with_counts:
         settings |= _flat(run.get("counts", {}), "counts.")
+    if settings["system.precision"] == "auto":  # The first release recorded that, and its hardware says what it was.
+        on_accelerator = re.match(r"\d+ x ", run.get("hardware", ""))
+        settings["system.precision"] = "bfloat16" if on_accelerator else "float32"
     # Weights, labels and benchmarks are the same wherever their files lie. A user's folder is known only by its path.
-    ignored = {*SELECTION_KEYS, *PATHS} - ({"data.dir"} if run["dataset"] == "folder" else set())
-    return {key: value for key, value in settings.items() if key not in ignored}
+    place = {"data.dir": settings["data.dir"]} if run["dataset"] == "folder" else {}
+    return without(settings, Role.SELECTS, Role.MEASURES, Role.LOCATES, Role.HARDWARE) | place
 
 
 def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in sorted(tree.items()):
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: str(value)}
-    return flat
+    return {key: str(value) for key, value in sorted(flatten(tree, prefix).items())}
 
 
 def _existing(workdir: Path | str) -> Path:

@@ -1,103 +1,61 @@
 """Running an experiment: every class and seed of a config, into one workdir."""
 
-import json
 import os
-import time
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rotax.config import ENCODERS, PATHS, Config, Settings, checked, flatten, parse_seeds
-from rotax.data import benchmarks, selection
+from rotax.config.catalogue import METHODS
+from rotax.config.files import configure
+from rotax.config.planning import plan_of, warn_of_ignored, with_precision
+from rotax.data import selection
 from rotax.data.splits import Dataset
 from rotax.experiments import records
-from rotax.experiments.config_files import read_config
-from rotax.experiments.multi_class import run_multi_class
-from rotax.experiments.one_class import run_one_class
-from rotax.experiments.orientation import estimate_orientation
+from rotax.experiments.one_run import run_once
 from rotax.experiments.problems import Problem, load_dataset, multi_class_problem, one_class_problem
-from rotax.experiments.results import Run, write_results
+from rotax.experiments.results import Run, read_record, write_results
 from rotax.experiments.summary import write_report
-from rotax.methods.registry import entry
-from rotax.pipeline.fitting import check_trainable
-from rotax.pipeline.recipe import resolve
-from rotax.pipeline.stages import Stages, exclusive
+from rotax.networks.encoders import PRETRAINED
+from rotax.plan import Plan
+from rotax.plugin.trial import try_plugin
 from rotax.progress import say
 from rotax.scoring.extraction import FeatureCache
-from rotax.storage import check_writable, replacing, write_json
+from rotax.stage_store import SetAside
+from rotax.storage import check_writable
 from rotax.training import devices
+from rotax.two_sides.stages import check_trainable
 
 
-def configure(spec: str, overrides: Mapping[str, Any]) -> tuple[str, Config]:
-    """The name and the whole config for `PATH_OR_NAME[:BUDGET]` under overrides."""
-    name, from_file = read_config(spec)
-    flags: Settings = {key: checked(key, value) for key, value in flatten(overrides).items()}
-    # The file's mask belongs to the file's method. One that is asked for by a flag is refused instead.
-    maskless = "method.name" in flags and not entry(flags["method.name"]).takes_mask
-    if maskless and "method.rotation_aware" not in flags and from_file.pop("method.rotation_aware", False):
-        say(f"{flags['method.name']} has no use for the rotation mask of {name}, and runs without it.")
-    chosen = from_file | flags
-    benchmarks.check_name(chosen.get("data.name", "cifar10"))
-    paths = {key: str(Path(chosen[key]).expanduser().absolute()) for key in PATHS if chosen.get(key)}
-    return name, resolve(from_file, flags, paths)
-
-
-def _problems(config: Config, dataset: Dataset) -> Iterator[Problem]:
-    for seed in parse_seeds(config.seeds):
-        if config.task == "multi_class":
-            yield multi_class_problem(config, dataset, seed)
+def _problems(plan: Plan, dataset: Dataset) -> Iterator[Problem]:
+    for seed in plan.seeds:
+        if plan.task == "multi_class":
+            yield multi_class_problem(plan, dataset, seed)
         else:
-            for normal in selection.select_classes(dataset, config.data.classes):
-                yield one_class_problem(config, dataset, normal, seed)
+            for normal in selection.select_classes(dataset, plan.data.classes):
+                yield one_class_problem(plan, dataset, normal, seed)
 
 
-def _carry_out(work: records.Work, cache: FeatureCache | None) -> None:
-    if work.config.task == "one_class":
-        run_one_class(work, cache)
-    elif work.config.task == "multi_class":
-        run_multi_class(work)
-    else:
-        estimate_orientation(work, work.problem.train.images)
-    for warning in work.warnings:
-        say(f"Warning: {warning}")
-    if work.folder and work.examples:
-        with replacing(work.folder / "examples.npz") as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, **work.examples)
+def _was_started(as_chosen: Plan, problem: Problem, workdir: Path | None) -> bool:
+    """Whether the first release began this run, under a name that holds "auto" or a setting without effect."""
+    record = read_record(workdir / records.run_dir(as_chosen, problem)) if workdir else None
+    # On an accelerator, "auto" gives the name of a run in float32, which is another run.
+    started = record is not None and record["config"]["system.precision"] == as_chosen.system.precision
+    return bool(devices.as_on_first_host(np.array(started)))
 
 
-def _run(config: Config, problem: Problem, workdir: Path | None, cache: FeatureCache | None) -> Run | None:
-    """The record of one run, which is carried out unless it is finished. Only the first host has a workdir."""
-    record = records.describe(config, problem)
-    title = " ".join(
-        filter(None, [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"])
-    )
-    folder = workdir and workdir / record["dir"]
-    with exclusive(folder):
-        if devices.as_on_first_host(np.array(folder is not None and (folder / "run.json").exists())):
-            say(f"{title}: already finished.")
-            return json.loads((folder / "run.json").read_text()) if folder else None
-        say(f"{title}: {len(problem.train)} training and {len(problem.test)} test images, {config.budget} budget.")
-        started = time.monotonic()
-        stages = Stages(config.system, problem.seed, workdir)
-        if folder:
-            stages.announce = lambda: write_json(folder / "plan.json", record | {"stages": stages.used})
-        work = records.Work(record["dir"], config, problem, stages, folder)
-        _carry_out(work, cache)
-        record |= {"stages": stages.used, "metrics": work.metrics, "warnings": work.warnings} | records.environment()
-        record["seconds"] = round(time.monotonic() - started, 1)
-        if folder:
-            write_json(folder / "run.json", record)
-            (folder / "plan.json").unlink(missing_ok=True)
-    say(f"{title}: " + ", ".join(f"{name} {value:.4f}" for name, value in work.metrics.items()))
-    return record
+def _set_aside(workdir: Path) -> SetAside:
+    return SetAside(workdir / "set_aside" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"))
 
 
 def run_experiment(
     config: str | os.PathLike[str],
     workdir: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    redo: bool = False,
 ) -> list[Run]:
     """Runs, resumes or skips each class and seed, and writes `results.json` and `report.html` in the workdir.
 
@@ -105,26 +63,39 @@ def run_experiment(
         config: a config file or a shipped config's name, with an optional budget: "cifar10_rai:cpu".
         workdir: by default `runs/<config>-<budget>`.
         overrides: settings by dotted key, which win over the file's: {"data.classes": "airplane"}.
+        redo: do the runs and their stages again. What was stored of them moves to `set_aside/` in the workdir.
 
     Returns:
         The record of each run, as in `results.json`; nothing on a host other than the first.
     """
-    name, resolved = configure(os.fspath(config), overrides or {})
-    folder = Path(workdir or f"runs/{name}-{resolved.budget}").expanduser().absolute()
+    name, resolution = configure(os.fspath(config), overrides or {})
+    warn_of_ignored(resolution)
+    plan, as_chosen = plan_of(resolution.settings), plan_of(resolution.as_chosen, naming=resolution.as_chosen)
+    folder = Path(workdir or f"runs/{name}-{plan.budget}").expanduser().absolute()
     check_writable(folder, folder=True)
-    devices.prepare(resolved.system)
-    dataset = load_dataset(resolved)
-    for problem in _problems(resolved, dataset):
-        check_trainable(resolved, problem.train.images)
+    devices.prepare(plan.system)
+    plan = with_precision(plan, devices.precision(plan.system))
+    dataset = load_dataset(plan.data)
+    for problem in _problems(plan, dataset):
+        check_trainable(plan, problem.train.images)
+    try_plugin(plan, next(_problems(plan, dataset)).train.images)
+
     # A pretrained encoder gives an image the same features in every run. Those of patches are too large to keep.
-    shares_features = resolved.network.name in ENCODERS and entry(resolved.method.name).takes_detector
+    entry = METHODS[plan.method.name]
+    shares_features = plan.method.network.name in PRETRAINED and entry.takes_detector and not entry.plugin
     cache: FeatureCache | None = {} if shares_features else None
-    own_folder, runs = folder if devices.is_first_host() else None, []
-    for problem in _problems(resolved, dataset):
-        if (run := _run(resolved, problem, own_folder, cache)) and own_folder:
+    own_folder = folder if devices.is_first_host() else None
+    set_aside = _set_aside(folder) if redo else None
+    runs = []
+    for problem in _problems(plan, dataset):
+        its_plan = as_chosen if _was_started(as_chosen, problem, own_folder) else plan
+        run = run_once(its_plan, problem, own_folder, set_aside, cache)
+        if run and own_folder:
             runs.append(run)
             write_results(own_folder)
     if own_folder:
         write_report(own_folder)
+        if set_aside and set_aside.destination.exists():
+            say(f"The earlier work is in {set_aside.destination}")
         say(f"Report: {own_folder / 'report.html'}")
     return runs

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import correlation, fmean, stdev
 
+from scipy.stats import spearmanr
+
+from rotax.config.keys import ESTIMATION_SECTIONS
 from rotax.errors import unknown
 from rotax.experiments.published import Published, published
 from rotax.experiments.results import ALL_CLASSES, Run, Series, grouped, into_series
@@ -17,16 +20,8 @@ CONDITIONS = {
     **{name: f"changed {name}" for name in ("brightness", "contrast", "sharpness")},
     "temperature": "changed colour temperature",
 }
-MASK_KEYS = (
-    "method.rotation_aware",
-    "method.mask_source",
-    "mask_revision",
-    "stage1.",
-    "stage2.",
-    "eval.",
-    "weights",
-    "labels",
-)
+# What may differ between a masked run and the baseline that it is paired with.
+MASK_KEYS = ("method.rotation_aware", *ESTIMATION_SECTIONS, "eval.", "mask_revision", "weights", "labels")
 FULL_RECIPE = "full recipe"
 FEWER_CLASSES = "†"
 RANK_CORRELATION, R_WITH_AUROC, PAPERS_MEAN = "Rank correlation", "r with AUROC", "Paper's own mean"
@@ -111,10 +106,7 @@ def pearson(x: Sequence[float], y: Sequence[float]) -> float | None:
 
 
 def spearman(x: Sequence[float], y: Sequence[float]) -> float | None:
-    def ranks(values: Sequence[float]) -> list[float]:
-        return [sum((other < value) + (other == value) / 2 for other in values) for value in values]
-
-    return pearson(ranks(x), ranks(y))
+    return None if pearson(x, y) is None else float(spearmanr(x, y).statistic)
 
 
 def coverage(measured: int, class_count: int) -> list[str]:

@@ -6,28 +6,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
-from rotax.methods import rotated_views, simclr
-from rotax.methods.budgets import LAYOUT_SCORE, short_rotation_recipes
+from rotax.methods import rotated_views
 from rotax.methods.losses import contrastive_terms
-from rotax.methods.method import Method, Recipes
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, unit
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Labels, Moment, Terms
+from rotax.training.phase import Labels, Metrics, Moment
 
-RECIPES: Recipes = {
-    "paper": simclr.LARS | {"train.batch_size": 128},
-    **short_rotation_recipes(2, LAYOUT_SCORE | {"train.contrast_weight": 0.1, "train.temperature": 0.2}),
-    "cpu/digits": {"train.steps": 100},
-}
 SMALLEST_LOGIT_SCALE = 0.1  # A barely trained network's mean logit can be zero or negative.
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float, contrast_weight: float = 1.0) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float, contrast_weight: float = 1.0) -> Metrics:
     """L_con + L_shift. An image's preserving views are all positives, and their rotation is not predicted."""
     preserving = labels["preserving"]
     pairs = rotated_views.pair_numbers(len(preserving))
@@ -58,13 +52,14 @@ def score(fitted: Fitted, means: Features) -> Array:
     return (similarity / fitted["norms"][None] + logits / fitted["logits"][None]).mean(axis=1)
 
 
-def build(config: Config) -> Method:
+def build(settings: MethodSettings) -> Method:
     network = with_heads(
-        build_encoder(config.network), projection=Head(128, config.network.head_layers), rotation=Head(4)
+        build_encoder(settings.network), projection=Head(128, settings.network.head_layers), rotation=Head(4)
     )
-    train = config.train
-    objective = functools.partial(loss, temperature=train.temperature, contrast_weight=train.contrast_weight)
-    phase = rotated_views.on_rotated_pairs("csi", network, objective, config)
-    extractor = rotated_views.ensemble_extractor(network, features, config)
-    scorer = rotated_views.on_ensemble_means(Scorer(score, fit), config)
+    objective = functools.partial(
+        loss, temperature=settings.loss.temperature, contrast_weight=settings.loss.contrast_weight
+    )
+    phase = rotated_views.on_rotated_pairs("csi", network, objective, settings)
+    extractor = rotated_views.ensemble_extractor(network, features, settings)
+    scorer = rotated_views.on_ensemble_means(Scorer(score, fit), settings)
     return Method((phase,), extractor, scorer, lambda features: features["rotation"].sum(axis=1))

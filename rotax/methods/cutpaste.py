@@ -4,31 +4,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
 from rotax.methods.losses import classification
-from rotax.methods.method import Method, Recipes
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.extraction import Extractor
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.colour import droc_jitter
-
-RECIPES: Recipes = {
-    "paper": {
-        "network.stem": "imagenet",
-        "network.head_layers": 2,
-        "augment.jitter": 0.1,
-        "train.steps": 65_536,
-        "train.batch_size": 32,
-        "train.learning_rate": 0.03,
-        "train.weight_decay": 3e-5,
-    },
-    "fast": {"train.steps": 6500},
-    "cpu": {"train.steps": 300, "train.batch_size": 16},
-    "cpu/mvtec": {"data.image_size": 64, "network.grid": 32},
-}
 
 
 def paste(key: Array, image: Array, size: Array, degrees: Array | float, jitter: float) -> Array:
@@ -44,14 +29,14 @@ def paste(key: Array, image: Array, size: Array, degrees: Array | float, jitter:
     return jnp.where(inside[..., None], droc_jitter(jitter_key, image, jitter)[rows, columns], image)
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     return classification(outputs["logits"], labels["kind"])
 
 
-def build(config: Config) -> Method:
+def build(settings: MethodSettings) -> Method:
     def views(example: Example) -> tuple[Array, Labels]:
         jitter_key, shape_key, patch_key, scar_key = jax.random.split(example.key, 4)
-        jitter, side = config.augment.jitter, len(example.input)
+        jitter, side = settings.augment.jitter, len(example.input)
         image = droc_jitter(jitter_key, example.input, jitter)
         area, aspect, thickness, length, angle = jax.random.uniform(shape_key, (5,))
         ratio = 0.3 ** (2 * aspect - 1)
@@ -60,6 +45,6 @@ def build(config: Config) -> Method:
         pasted = [paste(patch_key, image, patch, 0.0, jitter), paste(scar_key, image, scar, 90 * angle - 45, jitter)]
         return jnp.stack([image, *pasted]), {"kind": jnp.arange(3)}
 
-    network = with_heads(build_encoder(config.network), logits=Head(3, config.network.head_layers, normalised=True))
-    phase = Phase("cutpaste", network, views, loss, config.train)
-    return Method((phase,), Extractor(network), feature_scorer(config.score, "gaussian"))
+    network = with_heads(build_encoder(settings.network), logits=Head(3, settings.network.head_layers, normalised=True))
+    phase = Phase("cutpaste", network, views, loss, settings.train)
+    return Method((phase,), Extractor(network), feature_scorer(settings.score, "gaussian"))

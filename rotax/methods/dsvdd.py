@@ -3,43 +3,23 @@
 `dsvdd_aug` is GROC's DSVDD+, which trains under random viewpoints.
 """
 
+import dataclasses
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.config import Config
-from rotax.methods.method import Method, Recipes
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, Training, Variables
 from rotax.networks.lenet import Decoder
 from rotax.scoring.extraction import Extractor, extract
 from rotax.scoring.scorer import Scorer
-from rotax.training.phase import Example, Examples, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Examples, Labels, Metrics, Moment, Phase
 from rotax.transforms.geometry import random_viewpoint
 
-RECIPES: Recipes = {
-    "paper": {
-        "network.name": "lenet",
-        "network.width": 32,
-        "network.stages": 3,
-        "train.epochs": 150,
-        "train.batch_size": 200,
-        "train.optimizer": "adam",
-        "train.learning_rate": 1e-4,
-        "train.schedule": "step",
-        "train.weight_decay": 5e-7,
-    },
-    "fast": {"train.epochs": 15, "train.optimizer": "adam", "train.learning_rate": 1e-3, "train.weight_decay": 5e-7},
-    "cpu": {
-        "network.width": 8,
-        "train.steps": 100,
-        "train.batch_size": 64,
-        "train.optimizer": "adam",
-        "train.learning_rate": 1e-3,
-        "train.weight_decay": 5e-7,
-    },
-}
 PRETRAINING_RATIO = 350 / 150
 
 
@@ -64,17 +44,17 @@ class Hypersphere(nn.Module):
         return {"features": codes, "squared_error": (errors**2).sum(axis=1)}
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     """The rebuilt image's summed squared error in pretraining, and |phi(x) - c|^2 after it."""
     return {"loss": outputs["squared_error"].mean()}
 
 
-def build(config: Config, augmented: bool = False) -> Method:
-    encoder = build_encoder(config.network)
+def build(settings: MethodSettings, augmented: bool = False) -> Method:
+    encoder = build_encoder(settings.network)
     network = Hypersphere(encoder)
 
     def views(example: Example) -> tuple[Array, Labels]:
-        image = random_viewpoint(example.key, example.input, config.augment.shifts) if augmented else example.input
+        image = random_viewpoint(example.key, example.input, settings.augment.shifts) if augmented else example.input
         return image[None], {}
 
     def start(fresh: Variables, pretrained: Variables, examples: Examples) -> Variables:
@@ -83,17 +63,22 @@ def build(config: Config, augmented: bool = False) -> Method:
         # A coordinate near zero could be met by zero weights.
         return variables | {"constants": {"centre": np.sign(centre) * np.abs(centre).clip(0.1)}}
 
-    length = {"epochs": config.train.epochs * PRETRAINING_RATIO, "steps": round(config.train.steps * PRETRAINING_RATIO)}
-    schedule = {"schedule": "late_step"} if config.train.schedule == "step" else {}
+    train = settings.train
+    pretraining = dataclasses.replace(
+        train,
+        epochs=train.epochs * PRETRAINING_RATIO,
+        steps=round(train.steps * PRETRAINING_RATIO),
+        schedule="late_step" if train.schedule == "step" else train.schedule,
+    )
     name = "dsvdd_aug" if augmented else "dsvdd"
-    autoencoder = Hypersphere(encoder, Decoder(config.network.width, config.network.stages))
+    autoencoder = Hypersphere(encoder, Decoder(settings.network.width, settings.network.stages))
     phases = (
-        Phase(f"{name} pretraining", autoencoder, views, loss, Config(config.train.to_dict() | length | schedule)),
-        Phase(name, network, views, loss, config.train, start),
+        Phase(f"{name} pretraining", autoencoder, views, loss, pretraining),
+        Phase(name, network, views, loss, train, start),
     )
     extractor = Extractor(network, features=lambda outputs: {"distance": outputs["squared_error"][:, 0]})
     return Method(phases, extractor, Scorer(lambda _, features: -features["distance"]))
 
 
-def build_augmented(config: Config) -> Method:
-    return build(config, augmented=True)
+def build_augmented(settings: MethodSettings) -> Method:
+    return build(settings, augmented=True)

@@ -4,36 +4,21 @@ import jax
 import numpy as np
 from jax import Array
 
-from rotax.config import Config
 from rotax.methods import mgt
 from rotax.methods.losses import classification
-from rotax.methods.method import Method, Recipes, extend
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.scoring.dirichlet import fit_dirichlet
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import flipped_anchors
 
-_CPU = {"train.steps": 400, "train.batch_size": 128}
-ADAM = {"network.depth": 1, "train.optimizer": "adam", "train.learning_rate": 1e-3, "train.schedule": "constant"}
-RECIPES: Recipes = {
-    "paper": mgt.WIDE_RESNET
-    | ADAM
-    | {"network.initialiser": "he_fan_in", "train.epochs": 216, "train.weight_decay": 5e-4},
-    "paper/cats_vs_dogs": {"network.width": 128, "network.depth": 2},
-    "fast": {"train.epochs": 22},
-    "cpu": _CPU | {"score.max_fit": 300},
-    "cpu/digits": {"train.steps": 150},
-}
-GT_RECIPES = extend(
-    mgt.PAPER_RECIPES, paper={"train.epochs": 720, "train.batch_size": 256}, fast={"train.epochs": 72}, cpu=_CPU
-) | {"cpu/digits": RECIPES["cpu/digits"]}
 
-
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     return classification(outputs["logits"], labels["transformation"])
 
 
@@ -51,20 +36,20 @@ def dirichlet_score(fitted: Fitted, features: Features) -> Array:
     return ((fitted["alpha"][None] - 1) * jax.nn.log_softmax(features["logits"])).sum(axis=2).mean(axis=1)
 
 
-def _build(config: Config, scorer: Scorer) -> Method:
-    transformations = flipped_anchors(config.augment.shifts)
+def _build(settings: MethodSettings, scorer: Scorer) -> Method:
+    transformations = flipped_anchors(settings.augment.shifts)
 
     def views(example: Example) -> tuple[Array, Labels]:
         chosen = jax.random.randint(example.key, (1,), 0, len(transformations))
         return transformations.apply(example.input, chosen), {"transformation": chosen}
 
-    network = with_heads(build_encoder(config.network), logits=Head(len(transformations)))
-    return mgt.scored_under(transformations, Phase("geom", network, views, loss, config.train), scorer)
+    network = with_heads(build_encoder(settings.network), logits=Head(len(transformations)))
+    return mgt.scored_under(transformations, Phase("geom", network, views, loss, settings.train), scorer)
 
 
-def build(config: Config) -> Method:
-    return _build(config, Scorer(dirichlet_score, fit))
+def build(settings: MethodSettings) -> Method:
+    return _build(settings, Scorer(dirichlet_score, fit))
 
 
-def build_gt(config: Config) -> Method:
-    return _build(config, Scorer(probability_score))
+def build_gt(settings: MethodSettings) -> Method:
+    return _build(settings, Scorer(probability_score))

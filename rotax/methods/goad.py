@@ -4,26 +4,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
-from rotax.methods import geom, mgt
+from rotax.methods import mgt
 from rotax.methods.losses import centre_triplet, classification, squared_distances
-from rotax.methods.method import Method, Recipes
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import flipped_anchors
 
-RECIPES: Recipes = {
-    "paper": mgt.WIDE_RESNET | geom.ADAM | {"train.epochs": 16, "train.batch_size": 4},
-    "fast": {"train.epochs": 1.6},
-    "cpu": {"train.steps": 150, "score.max_fit": 200},
-}
 
-
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     """CE + 0.1 L_tri + 10 mean(z^2)."""
     terms, points = classification(outputs["logits"], labels["transformation"]), outputs["features"]
     return terms | {"loss": terms["loss"] + 0.1 * centre_triplet(points) + 10 * (points**2).mean()}
@@ -34,10 +28,13 @@ def score(fitted: Fitted, features: Features) -> Array:
     return jax.nn.log_softmax(-squared_distances(features["features"], fitted["centres"])).trace(axis1=1, axis2=2)
 
 
-def build(config: Config) -> Method:
-    transformations = flipped_anchors(config.augment.shifts)
-    network = with_heads(build_encoder(config.network), logits=Head(len(transformations)))
-    labels = {"transformation": jnp.arange(len(transformations))}
-    phase = Phase("goad", network, lambda example: (transformations.apply(example.input), labels), loss, config.train)
+def build(settings: MethodSettings) -> Method:
+    transformations = flipped_anchors(settings.augment.shifts)
+    network = with_heads(build_encoder(settings.network), logits=Head(len(transformations)))
+
+    def views(example: Example) -> tuple[Array, Labels]:
+        return transformations.apply(example.input), {"transformation": jnp.arange(len(transformations))}
+
+    phase = Phase("goad", network, views, loss, settings.train)
     scorer = Scorer(score, lambda features: {"centres": features["features"].mean(axis=0)})
     return mgt.scored_under(transformations, phase, scorer, "features")

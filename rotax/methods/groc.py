@@ -8,22 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
 from rotax.methods import mgt
 from rotax.methods.losses import squared_distances
-from rotax.methods.method import Method, extend
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Outputs, Training, linear
 from rotax.scoring import texture
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Labels, Moment, Phase, Terms
+from rotax.training.phase import Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import TransformationSet, anchors
-
-_MARGIN_SCORE = {"score.detector": "margin", "score.max_fit": 2000}
-RECIPES = extend(mgt.MOVED_RECIPES, fast=_MARGIN_SCORE, cpu=_MARGIN_SCORE)
-# A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
-_SHORT = {"network.latent": 10, "train.likelihood_weight": 0.003}
-LIKELIHOOD_RECIPES = extend(RECIPES, fast=_SHORT, cpu=_SHORT)
 
 
 def conformity(similarities: Array, transformations: TransformationSet) -> Array:
@@ -46,7 +40,10 @@ def best_margin(similarities: Array, transformations: TransformationSet, shift_w
 
 
 def _scored(
-    config: Config, transformations: TransformationSet, phase: Phase, similarities: Callable[[Features], Array]
+    settings: MethodSettings,
+    transformations: TransformationSet,
+    phase: Phase,
+    similarities: Callable[[Features], Array],
 ) -> Method:
     """The features are the same under either score, so that one pass over a test set can serve both."""
 
@@ -54,18 +51,18 @@ def _scored(
         return conformity(similarities(features), transformations)
 
     def by_margin(fitted: Fitted, features: Features) -> Array:
-        return best_margin(similarities(features), transformations, config.train.shift_weight)
+        return best_margin(similarities(features), transformations, settings.loss.shift_weight)
 
     # A small network is confident of many anomalies too, and their textures give them away.
-    scorer = texture.added_to(Scorer(by_margin)) if config.score.detector == "margin" else Scorer(by_conformity)
+    scorer = texture.added_to(Scorer(by_margin)) if settings.score.detector == "margin" else Scorer(by_conformity)
     return mgt.scored_under(transformations, phase, scorer, with_texture=True)
 
 
-def build_inner_product(config: Config) -> Method:
+def build_inner_product(settings: MethodSettings) -> Method:
     """Equation (4): the similarity is MGT's logit."""
-    transformations = anchors(config.augment.shifts)
-    phase = mgt.classifier(config, transformations)
-    return _scored(config, transformations, phase, lambda features: features["logits"])
+    transformations = anchors(settings.augment.shifts)
+    phase = mgt.classifier(settings, transformations)
+    return _scored(settings, transformations, phase, lambda features: features["logits"])
 
 
 class Gaussians(nn.Module):
@@ -93,7 +90,7 @@ def likelihood_loss(
     transformations: TransformationSet,
     nu: float,
     shift_weight: float = 1.0,
-) -> Terms:
+) -> Metrics:
     """Minus nu times Equation (6): the cross-entropy less nu times the true label's similarity."""
     terms = mgt.loss({"logits": outputs["logits"][:, :, 1]}, labels, moment, transformations, shift_weight)
     heads = mgt.by_factor(outputs["logits"][:, :, 0], transformations)
@@ -101,10 +98,12 @@ def likelihood_loss(
     return terms | {"loss": terms["loss"] - nu * own.mean(), "similarity": own.mean()}
 
 
-def build_likelihood(config: Config) -> Method:
-    transformations = anchors(config.augment.shifts)
-    loss = functools.partial(likelihood_loss, nu=config.train.likelihood_weight, shift_weight=config.train.shift_weight)
-    phase = mgt.classifier(
-        config, transformations, "groc_cl", Gaussians(sum(transformations.sizes), config.network.latent), loss
+def build_likelihood(settings: MethodSettings) -> Method:
+    transformations = anchors(settings.augment.shifts)
+    loss = functools.partial(
+        likelihood_loss, nu=settings.loss.likelihood_weight, shift_weight=settings.loss.shift_weight
     )
-    return _scored(config, transformations, phase, lambda features: features["logits"][:, :, 0])
+    phase = mgt.classifier(
+        settings, transformations, "groc_cl", Gaussians(sum(transformations.sizes), settings.network.latent), loss
+    )
+    return _scored(settings, transformations, phase, lambda features: features["logits"][:, :, 0])

@@ -5,34 +5,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
-from rotax.methods import geom, mgt
 from rotax.methods.losses import centre_triplet, classification
-from rotax.methods.method import Method, Recipes
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, Training, linear
 from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.geometry import padded_crop, warp
 from rotax.transforms.views import random_flip
-
-RECIPES: Recipes = {
-    "paper": mgt.WIDE_RESNET
-    | geom.ADAM
-    | {
-        "network.width": 32,
-        "network.depth": 6,
-        "network.dropout": 0.3,
-        "train.epochs": 200,
-        "train.batch_size": 50,
-        "train.weight_decay": 5e-4,
-        "score.views": 5,
-    },
-    "fast": {"train.epochs": 20},
-    "cpu": {"train.steps": 350, "train.batch_size": 24, "score.views": 2},
-    "cpu/digits": {"train.steps": 150},
-}
 
 
 class PairClassifier(nn.Module):
@@ -55,7 +37,7 @@ def with_turns(key: Array, image: Array) -> Array:
     return jnp.concatenate([image[None], jax.vmap(lambda angle: warp(image, angle, fill=128 / 255))(degrees)])
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     """CE + 3 L_tri."""
     terms = classification(outputs["logits"], labels["rotation"])
     return terms | {"loss": terms["loss"] + 3 * centre_triplet(outputs["hidden"])}
@@ -67,16 +49,18 @@ def score(fitted: Fitted, features: Features) -> Array:
     return by_draw.trace(axis1=2, axis2=3).sum(axis=1) / 4
 
 
-def build(config: Config) -> Method:
+def build(settings: MethodSettings) -> Method:
     def views(example: Example) -> tuple[Array, Labels]:
         crop_key, flip_key, turn_key = jax.random.split(example.key, 3)
-        image, _ = random_flip(flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), config.augment)
+        image, _ = random_flip(
+            flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), settings.augment
+        )
         return with_turns(turn_key, image), {"rotation": jnp.arange(4)}
 
     def test_views(key: Array, image: Array) -> Array:
-        draws = jax.random.split(key, max(config.score.views, 1))
+        draws = jax.random.split(key, max(settings.score.views, 1))
         return jax.vmap(with_turns, (0, None))(draws, image).reshape(-1, *image.shape)
 
-    network = PairClassifier(build_encoder(config.network))
+    network = PairClassifier(build_encoder(settings.network))
     extractor = Extractor(network, test_views, lambda outputs: {"logits": outputs["logits"]})
-    return Method((Phase("idecode", network, views, loss, config.train),), extractor, Scorer(score))
+    return Method((Phase("idecode", network, views, loss, settings.train),), extractor, Scorer(score))

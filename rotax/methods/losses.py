@@ -6,7 +6,7 @@ import optax
 from jax import Array
 
 from rotax.networks.layers import unit
-from rotax.training.phase import Terms
+from rotax.training.phase import Metrics
 
 
 def log_contrast(projections: Array, temperature: float) -> Array:
@@ -37,7 +37,7 @@ def paired_contrast(projections: Array, temperature: float) -> Array:
 cross_entropy = optax.softmax_cross_entropy_with_integer_labels
 
 
-def classification(logits: Array, labels: Array) -> Terms:
+def classification(logits: Array, labels: Array) -> Metrics:
     return {"loss": cross_entropy(logits, labels).mean(), "accuracy": (logits.argmax(axis=-1) == labels).mean()}
 
 

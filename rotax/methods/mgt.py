@@ -10,39 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.config import Config
-from rotax.methods.budgets import LAYOUT_SCORE, short_rotation_recipes
 from rotax.methods.losses import cross_entropy
-from rotax.methods.method import Method, Recipes, extend
+from rotax.methods.method import Method
+from rotax.methods.settings import Learning, MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import ROTATIONS, TransformationSet, anchors
+from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import csi_views, random_flip, random_tilt
-
-WIDE_RESNET = {"network.name": "wide_resnet", "network.stages": 3, "network.initialiser": "he_fan_out"}
-PAPER_RECIPES: Recipes = {
-    "paper": WIDE_RESNET
-    | {
-        "network.dropout": 0.3,
-        "train.epochs": 180,
-        "train.batch_size": 64,
-        "train.optimizer": "nesterov",
-        "train.weight_decay": 5e-4,
-    },
-    "paper/svhn": {"augment.flip": False},
-}
-_ALL_RECIPES = PAPER_RECIPES | short_rotation_recipes(1, {}) | {"cpu/digits": {"train.steps": 150}}
-# A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt prepares the
-# network for test images that lie between two anchors.
-_FOR_MOVED_IMAGES = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment.tilt": 45}
-MOVED_RECIPES = extend(_ALL_RECIPES, fast=_FOR_MOVED_IMAGES, cpu=_FOR_MOVED_IMAGES)
-RECIPES = extend(MOVED_RECIPES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
-_RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
-RESNET_RECIPES = extend(_ALL_RECIPES, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 
 
 def by_factor(logits: Array, transformations: TransformationSet) -> list[Array]:
@@ -54,13 +33,14 @@ def head_weights(transformations: TransformationSet, shift_weight: float) -> Arr
     return jnp.array([shift_weight] * (len(transformations.sizes) - 1) + [1.0])
 
 
-def views(example: Example, transformations: TransformationSet, augment: Config) -> tuple[Array, Labels]:
+def views(example: Example, transformations: TransformationSet, augment: Augmentation) -> tuple[Array, Labels]:
     """A flip that is not predicted, one shift, and all four rotations.
 
     Under `augment.before_rotation` the image is also cropped and jittered first, and under `augment.tilt` tilted.
     """
     flip_key, shift_key = jax.random.split(example.key)
-    chosen = 4 * jax.random.randint(shift_key, (), 0, len(transformations) // 4) + jnp.arange(4)
+    shift = jax.random.randint(shift_key, (), 0, len(transformations) // 4)
+    chosen = 4 * shift + jnp.arange(4)  # The rotation is the last factor, so a shift's four are neighbours.
     image, _ = random_flip(flip_key, example.input, augment)
     if augment.before_rotation:
         (image,) = csi_views(jax.random.fold_in(example.key, 2), image[None], example.batch_key, augment)
@@ -71,7 +51,7 @@ def views(example: Example, transformations: TransformationSet, augment: Config)
 
 def loss(
     outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet, shift_weight: float = 1.0
-) -> Terms:
+) -> Metrics:
     """The mean of the heads' cross-entropies, in which a shift counts `shift_weight` times as much as the rotation."""
     heads, factors = by_factor(outputs["logits"], transformations), labels["factors"]
     entropies = jnp.stack([cross_entropy(logits, factors[..., i]).mean() for i, logits in enumerate(heads)])
@@ -114,30 +94,35 @@ def scored_under(
 
 
 def classifier(
-    config: Config,
+    settings: Learning,
     transformations: TransformationSet,
     name: str = "mgt",
     head: nn.Module | None = None,
-    objective: Callable[..., Terms] | None = None,
+    objective: Callable[..., Metrics] | None = None,
 ) -> Phase:
     """The linear head has no bias, so that the same network serves GROC-IP."""
     head = head or Head(sum(transformations.sizes), bias=False)
-    network = with_heads(build_encoder(config.network), config.network.head_grid, logits=head)
-    own_views = functools.partial(views, transformations=transformations, augment=config.augment)
-    objective = objective or functools.partial(loss, shift_weight=config.train.shift_weight)
+    network = with_heads(build_encoder(settings.network), settings.network.head_grid, logits=head)
+    own_views = functools.partial(views, transformations=transformations, augment=settings.augment)
+    objective = objective or functools.partial(loss, shift_weight=settings.loss.shift_weight)
     own_loss = functools.partial(objective, transformations=transformations)
-    return Phase(name, network, own_views, own_loss, config.train, in_fours=True)
+    return Phase(name, network, own_views, own_loss, settings.train, in_fours=True)
 
 
-def _build(config: Config, transformations: TransformationSet, name: str) -> Method:
+def _build(settings: MethodSettings, transformations: TransformationSet, name: str) -> Method:
     scorer = Scorer(functools.partial(score, transformations=transformations))
-    method = scored_under(transformations, classifier(config, transformations, name), scorer)
-    return method._replace(rotation_logits=lambda features: features["logits"][:, :4, -4:])
+    method = scored_under(transformations, classifier(settings, transformations, name), scorer)
+
+    def rotation_logits(features: Features) -> Array:
+        """The first four transformations are the unshifted rotations, and the last four logits are the rotation's."""
+        return features["logits"][:, :4, -4:]
+
+    return method._replace(rotation_logits=rotation_logits)
 
 
-def build(config: Config) -> Method:
-    return _build(config, anchors(config.augment.shifts), "mgt")
+def build(settings: MethodSettings) -> Method:
+    return _build(settings, anchors(settings.augment.shifts), "mgt")
 
 
-def build_rotations_only(config: Config) -> Method:
-    return _build(config, ROTATIONS, "rot")
+def build_rotations_only(settings: MethodSettings) -> Method:
+    return _build(settings, ROTATIONS, "rot")

@@ -4,33 +4,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
 from rotax.methods import droc
 from rotax.methods.losses import classification
-from rotax.methods.method import Method, extend
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import ROTATIONS
 from rotax.transforms.views import droc_views
 
-RECIPES = extend(
-    droc.CONTRASTIVE_RECIPES,
-    paper={"train.batch_size": 64, "network.head_layers": 7},
-    cpu={"train.steps": 300, "train.batch_size": 32},
-)
 
-
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     return classification(outputs["logits"], labels["rotation"])
 
 
-def build(config: Config) -> Method:
+def build(settings: MethodSettings) -> Method:
     def views(example: Example) -> tuple[Array, Labels]:
         rotation = jnp.arange(4)
-        copies = droc_views(example.key, example.input, 4, config.augment)
+        copies = droc_views(example.key, example.input, 4, settings.augment)
         return jax.vmap(ROTATIONS.apply)(copies, rotation), {"rotation": rotation}
 
-    network = with_heads(build_encoder(config.network), logits=Head(4, config.network.head_layers, normalised=True))
-    return droc.with_detector(Phase("rotnet", network, views, loss, config.train), config)
+    network = with_heads(build_encoder(settings.network), logits=Head(4, settings.network.head_layers, normalised=True))
+    return droc.with_detector(Phase("rotnet", network, views, loss, settings.train), settings)

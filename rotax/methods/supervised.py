@@ -6,38 +6,47 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from rotax.config import Config, freeze
 from rotax.methods.losses import classification
-from rotax.methods.method import Recipes
+from rotax.methods.settings import Learning
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, Training, linear
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.plan import PROBE_BATCH_SIZE
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
+from rotax.training.settings import Optimisation
 from rotax.transforms.geometry import padded_crop
 from rotax.transforms.views import random_flip
 
-RECIPES: Recipes = {
-    "paper": {"train.epochs": 100, "train.optimizer": "nesterov", "train.weight_decay": 5e-4},
-    "paper/svhn": {"augment.flip": False},
-    "fast": {"train.epochs": 10},
-    "cpu": {"train.steps": 400},
-}
-PROBE = {"train.epochs": 90, "train.momentum": 0.0, "train.schedule": "three_steps", "train.weight_decay": 1e-6}
+# PNDA's protocol: plain SGD on fixed features, with no augmentation. It is cheap at any budget.
+PROBE = Optimisation(
+    epochs=90,
+    steps=0,
+    batch_size=PROBE_BATCH_SIZE,
+    optimizer="sgd",
+    learning_rate=0.1,
+    schedule="three_steps",
+    warmup=0.0,
+    momentum=0.0,
+    weight_decay=1e-6,
+    snapshots=2,
+)
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     return classification(outputs["logits"][:, 0], labels["class"])
 
 
 @functools.lru_cache(maxsize=8)
-def classifier(config: Config, classes: int) -> Phase:
+def classifier(settings: Learning, classes: int) -> Phase:
     def views(example: Example) -> tuple[Array, Labels]:
         crop_key, flip_key = jax.random.split(example.key)
-        image, _ = random_flip(flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), config.augment)
+        image, _ = random_flip(
+            flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), settings.augment
+        )
         return image[None], {"class": example.label}
 
     return Phase(
-        "supervised", with_heads(build_encoder(config.network), logits=Head(classes)), views, loss, config.train
+        "supervised", with_heads(build_encoder(settings.network), logits=Head(classes)), views, loss, settings.train
     )
 
 
@@ -51,5 +60,5 @@ class Probe(nn.Module):
 
 @functools.lru_cache(maxsize=8)
 def linear_probe(classes: int) -> Phase:
-    """PNDA's protocol: plain SGD on fixed features [1, D], with no augmentation. It is cheap at any budget."""
-    return Phase("probe", Probe(classes), lambda row: (row.input, {"class": row.label}), loss, freeze(PROBE).train)
+    """For examples whose inputs are features [1, D]."""
+    return Phase("probe", Probe(classes), lambda row: (row.input, {"class": row.label}), loss, PROBE)

@@ -1,5 +1,6 @@
 """UniCon-HA (Wang et al., 2023): UniCon at several depths, with milder views lower down and soft aggregation on top."""
 
+import dataclasses
 import functools
 
 import flax.linen as nn
@@ -7,28 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
 from rotax.methods import rotated_views, unicon
 from rotax.methods.losses import contrastive_terms, log_contrast, same_group
-from rotax.methods.method import Method, Recipes
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head
 from rotax.networks.layers import Conv, Outputs, Training, batch_norm, pool_globally, unit
 from rotax.networks.resnet import ResNet
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 
-RECIPES: Recipes = {
-    "paper": unicon.PAPER,
-    "fast": {"train.epochs": 200, "train.batch_size": 64},
-    "cpu": {"train.steps": 200, "train.batch_size": 16, "train.temperature": 0.2, "score.neighbours": 5},
-    "cpu/digits": {"train.steps": 100},
-    "smoke": {"network.stages": 2},
-}
-LEVELS = (
-    (0.0, 1.0),
-    (0.25, 0.75),
-    (0.5, 0.5),
-)  # From the last stage down: the least crop area, and the share of jitter.
+# From the last stage down: the least crop area, and the share of jitter.
+LEVELS = ((0.0, 1.0), (0.25, 0.75), (0.5, 0.5))
 WEIGHT_TEMPERATURE = 0.5
 
 
@@ -69,7 +60,7 @@ def soft_terms(projections: Array, preserving: Array, temperature: float) -> Arr
     return -weights * (pair_weights * log_contrast(projections, temperature)).sum(axis=1) / total_weights
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Metrics:
     """A quarter of the sum over the levels."""
     preserving = labels["preserving"]
     top, *lower = outputs["projection"].reshape(*preserving.shape, -1).swapaxes(0, 1)
@@ -79,20 +70,23 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -
     return {"loss": total / 4}
 
 
-def build(config: Config) -> Method:
+def build(settings: MethodSettings) -> Method:
+    augment = settings.augment
+
     def views(example: Example) -> tuple[Array, Labels]:
         by_level = []
-        for level, (area, jitter) in enumerate(LEVELS[: config.network.stages]):
-            milder = {"min_area": max(area, config.augment.min_area), "jitter": jitter * config.augment.jitter}
+        for level, (area, jitter) in enumerate(LEVELS[: settings.network.stages]):
+            min_area = max(area, augment.min_area)
+            milder = dataclasses.replace(augment, min_area=min_area, jitter=jitter * augment.jitter)
             own_draws = example._replace(key=jax.random.fold_in(example.key, level))
-            by_level.append(rotated_views.rotated_pairs(own_draws, Config(config.augment.to_dict() | milder)))
+            by_level.append(rotated_views.rotated_pairs(own_draws, milder))
         images, labels = jax.tree.map(lambda *levels: jnp.stack(levels), *by_level)
         return images.reshape(-1, *example.input.shape), labels
 
-    encoder = build_encoder(config.network)
+    encoder = build_encoder(settings.network)
     assert isinstance(encoder, ResNet)
     network = Hierarchy(encoder)
     phase = Phase(
-        "unicon_ha", network, views, functools.partial(loss, temperature=config.train.temperature), config.train
+        "unicon_ha", network, views, functools.partial(loss, temperature=settings.loss.temperature), settings.train
     )
-    return unicon.scored_by_encoder(phase, config)
+    return unicon.scored_by_encoder(phase, settings)

@@ -5,23 +5,20 @@ import functools
 import jax
 from jax import Array
 
-from rotax.config import Config
 from rotax.methods import mgt, rotated_views
-from rotax.methods.budgets import LAYOUT_SCORE
-from rotax.methods.method import Method, extend
+from rotax.methods.method import Method
+from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.scoring.scorer import Scorer
-from rotax.training.phase import Example, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import ROTATIONS
+from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import csi_views, random_flip
 
-# With no published recipe to follow, the `paper` budget is that of `rot`.
-RECIPES = extend(mgt.RESNET_RECIPES, paper=LAYOUT_SCORE | {"augment.before_rotation": True})
 
-
-def views(example: Example, augment: Config) -> tuple[Array, Labels]:
+def views(example: Example, augment: Augmentation) -> tuple[Array, Labels]:
     """The four rotations [4, S, S, 3] of one view, and whether each is `preserving`."""
     flip_key, view_key = jax.random.split(example.key)
     image, flipped = random_flip(flip_key, example.input, augment)
@@ -30,15 +27,15 @@ def views(example: Example, augment: Config) -> tuple[Array, Labels]:
     return ROTATIONS.apply(image), {"preserving": rotated_views.mask_of_copy(example.preserving, flipped)}
 
 
-def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Terms:
+def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
     error, accuracy = rotated_views.rotation_error(outputs["logits"], labels["preserving"])
     return {"loss": error, "rotation_accuracy": accuracy}
 
 
-def build(config: Config) -> Method:
+def build(settings: MethodSettings) -> Method:
     """Its own score is `rot`'s, the summed probability of the true rotations."""
-    network = with_heads(build_encoder(config.network), logits=Head(4))
-    own_views = functools.partial(views, augment=config.augment)
-    phase = Phase("upright", network, own_views, loss, config.train, in_fours=True)
+    network = with_heads(build_encoder(settings.network), logits=Head(4))
+    own_views = functools.partial(views, augment=settings.augment)
+    phase = Phase("upright", network, own_views, loss, settings.train, in_fours=True)
     method = mgt.scored_under(ROTATIONS, phase, Scorer(functools.partial(mgt.score, transformations=ROTATIONS)))
     return method._replace(rotation_logits=lambda features: features["logits"])

@@ -95,7 +95,7 @@ def _column_transform(tiling: _Tiling, blocks: Array) -> tuple[Array, Callable[[
     A sum of broadcast terms is one pass over memory, where a matrix product would need a transposition after it.
     Its automatic gradient would be a reduction for each term.
     """
-    weights = tiling.inputs.T.astype(np.float32)
+    weights = tiling.inputs.T.astype(blocks.dtype)
 
     def of_previous(column: Array) -> Array:
         return jnp.pad(column[:, :-1], ((0, 0), (1, 0), (0, 0)))
@@ -118,5 +118,5 @@ def _column_transform(tiling: _Tiling, blocks: Array) -> tuple[Array, Callable[[
 
 def _times(matrix: np.ndarray, operand: Array) -> Array:
     """matrix @ operand. The gradient gets a transposed copy of the matrix, which XLA multiplies twice as fast."""
-    forward, backward = (np.ascontiguousarray(it, np.float32) for it in (matrix, matrix.T))
+    forward, backward = (np.ascontiguousarray(it, operand.dtype) for it in (matrix, matrix.T))
     return jax.custom_gradient(lambda it: (forward @ it, lambda gradient: backward @ gradient))(operand)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.config import Config
 from rotax.networks.layers import unit
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import log_sum_exp, nearest
 from rotax.scoring.scorer import Fitted, Scorer
+from rotax.scoring.settings import ScoreSettings
 
 
 def _gamma(vectors: np.ndarray, sharpness: float) -> np.float32:
@@ -67,7 +67,7 @@ def score_ocsvm(fitted: Fitted, vectors: Array) -> Array:
     return log_sum_exp(2 * gamma * vectors, fitted["bank"], fitted["offsets"]) - gamma * (vectors**2).sum(axis=1)
 
 
-def feature_scorer(score: Config, own: str) -> Scorer:
+def feature_scorer(score: ScoreSettings, own: str) -> Scorer:
     """Scores `features` [B, G, D], at unit length, with one detector for each of the G views, and averages.
 
     The detector is `score.detector`, or the method's `own`.

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rotax.scoring.settings import Patches
+
 
 def grid_patches(images: Array, size: int, stride: int) -> Array:
     """[B, S, S, C] -> [B, h, h, size, size, C]."""
@@ -17,6 +19,11 @@ def random_patches(images: np.ndarray, size: int, count: int, seed: int) -> np.n
     """[count, size, size, C], from every image in turn."""
     corners = np.random.default_rng(seed).integers(images.shape[1] - size + 1, size=(count, 2))
     return np.stack([images[i % len(images), y : y + size, x : x + size] for i, (y, x) in enumerate(corners)])
+
+
+def training_inputs(images: np.ndarray, patches: Patches, seed: int) -> np.ndarray:
+    """What a network learns from: the images, or a fixed draw of their patches."""
+    return random_patches(images, patches.size, patches.count, seed) if patches.size else images
 
 
 def image_score(normality: Array) -> Array:

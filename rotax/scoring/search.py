@@ -1,14 +1,15 @@
 """Viewpoint search: score each turn of an image and keep the best. Over quarter turns it is exactly invariant."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
 from rotax.scoring.extraction import Features
 from rotax.scoring.patch_maps import image_score
+from rotax.scoring.settings import ScoreSettings
 from rotax.transforms.geometry import warp
 from rotax.transforms.views import to_bytes, to_float
 
@@ -19,18 +20,23 @@ def tilt(images: Array, degrees: float) -> Array:
 
 
 def turned_features(
-    images: Array,
-    score: Config,
+    images: Any,
+    score: ScoreSettings,
     features_of: Callable[[Array], Features],
-    turned: Callable[[Features, int], Features] | None,
+    turned: Callable[[Features, int], Features] | None = None,
+    unturned: Features | None = None,
 ) -> Iterator[tuple[float, Features]]:
-    """Each angle that `score.search` tries, with the features of the uint8 images turned by it."""
+    """Each angle that `score.search` tries, with the features of the uint8 images turned by it.
+
+    `turned` derives those of a quarter turn without the network. `unturned` are those at no angle, if they are known.
+    """
     tilts = score.angles // 4 if score.search == "any-angle" else 1
+    quarter_turns = () if score.search == "none" else (1, 2, 3)
     for degrees in (90 * index / tilts for index in range(tilts)):
         tilted = tilt(images, degrees) if degrees else images
-        features = features_of(tilted)
+        features = unturned if unturned and not degrees else features_of(tilted)
         yield degrees, features
-        for quarters in range(1, 1 if score.search == "none" else 4):
+        for quarters in quarter_turns:
             again = turned(features, quarters) if turned else features_of(jnp.rot90(tilted, quarters, (1, 2)))
             yield degrees + 90 * quarters, again
 

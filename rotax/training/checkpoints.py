@@ -3,7 +3,6 @@
 The state is replicated, so host 0 saves it as plain arrays, and any number of devices can read it back.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from rotax.errors import RunError, UserError
 from rotax.networks.layers import Variables
 from rotax.training.step import State
 
-FORMAT = 1
+FORMAT = 2  # Format 1 numbered the optimiser's arrays, and format 2 names them.
 
 
 def _this_host_only() -> ocp.options.MultiprocessingOptions:
@@ -25,16 +24,23 @@ def _this_host_only() -> ocp.options.MultiprocessingOptions:
 
 
 def saved_steps(stage: Path) -> list[int]:
-    """Orbax gives a folder its bare number only once it is complete."""
-    return sorted(int(path.name) for path in (stage / "checkpoints").glob("*") if path.name.isdecimal())
+    """Of the complete checkpoints."""
+    folder = (stage / "checkpoints").absolute()
+    return sorted(ocp.utils.checkpoint_steps(folder)) if folder.is_dir() else []
+
+
+def _by_path(tree: Any) -> dict[str, Any]:
+    """Each array of a pytree under its path, such as "0.mu.encoder.stem.kernel"."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
 def save(stage: Path, state: State, notes: dict[str, Any], kept_steps: set[int]) -> None:
     """Saves the state with JSON notes, then drops older checkpoints but for the newest two and `kept_steps`."""
     folder = (stage / "checkpoints").absolute()
     arrays = {"variables": state.variables}
-    if leaves := jax.tree.leaves(state.optimizer):
-        arrays["optimizer"] = {f"{index:05}": leaf for index, leaf in enumerate(leaves)}
+    if optimizer := _by_path(state.optimizer):
+        arrays["optimizer"] = optimizer
     options = ocp.CheckpointManagerOptions(
         preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), policies.CustomSteps(kept_steps)]),
         cleanup_tmp_directories=True,
@@ -54,17 +60,40 @@ def save(stage: Path, state: State, notes: dict[str, Any], kept_steps: set[int])
         ) from error
 
 
-def read(stage: Path, step: int) -> tuple[Variables, list[np.ndarray], dict[str, Any]]:
-    """The variables, the optimiser's arrays and the notes. It writes nothing."""
+def _read(stage: Path, step: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays and the notes. It writes nothing."""
     folder = (stage / "checkpoints" / str(step)).absolute()
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_host_only())
+
+    def item(name: str, handler: ocp.CheckpointHandler) -> Any:
+        return ocp.Checkpointer(handler, multiprocessing_options=_this_host_only()).restore(folder / name)
+
     try:
-        notes = json.loads((folder / "notes" / "metadata").read_text())
-        arrays = ocp.Checkpointer(handler, multiprocessing_options=_this_host_only()).restore(folder / "state")
+        notes = item("notes", ocp.JsonCheckpointHandler(multiprocessing_options=_this_host_only()))
+        arrays = item("state", ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_host_only()))
     except Exception as error:  # Orbax raises a bare Exception for a damaged array.
         raise UserError(
             f"The checkpoint {folder} is damaged. Delete that folder to fall back on an earlier one."
         ) from error
     if notes["format"] > FORMAT:
         raise UserError(f"The checkpoint {folder} is from a newer rotax. Upgrade rotax to read it.")
-    return arrays["variables"], [leaf for _, leaf in sorted(arrays.get("optimizer", {}).items())], notes
+    return arrays, notes
+
+
+def read_variables(stage: Path, step: int) -> Variables:
+    return _read(stage, step)[0]["variables"]
+
+
+def restore(stage: Path, step: int, fresh: State) -> tuple[State, dict[str, Any]]:
+    """The saved state, which must be shaped like `fresh`, and its notes."""
+    arrays, notes = _read(stage, step)
+    wanted, saved = _by_path(fresh.optimizer), arrays.get("optimizer", {})
+    if notes["format"] == 1:
+        saved = dict(zip(wanted, (saved[number] for number in sorted(saved)), strict=False))
+    found_shapes = jax.tree.map(np.shape, (arrays["variables"]["params"], saved))
+    if found_shapes != jax.tree.map(np.shape, (fresh.variables["params"], wanted)):
+        raise UserError(
+            f"The checkpoint in {stage} does not fit the network or the optimiser, whose code must have changed. "
+            "Run again with --redo."
+        )
+    optimizer = jax.tree.unflatten(jax.tree.structure(fresh.optimizer), [saved[path] for path in wanted])
+    return State(np.int32(step), arrays["variables"], optimizer), notes  # type: ignore[arg-type]

@@ -16,14 +16,14 @@ import platformdirs
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
-from rotax.config import Config
 from rotax.errors import RunError, UserError
 from rotax.progress import say
+from rotax.training.settings import System
 
 AXIS = "devices"
 
 
-def prepare(system: Config) -> None:
+def prepare(system: System) -> None:
     """Sets the process up for `system`, and refuses hardware that is asked for and is not there."""
     tune_process(training=True)
     if system.platform == "cpu":
@@ -77,7 +77,7 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _join_hosts(system: Config) -> None:
+def _join_hosts(system: System) -> None:
     if not system.coordinator or system.host_index >= system.hosts:
         raise UserError(
             f"system.hosts is {system.hosts}, so each process needs system.coordinator=HOST:PORT (host 0's address) "
@@ -110,7 +110,7 @@ def on_any_host(happened: bool) -> bool:
     return happened if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.array(happened)).any())
 
 
-def mesh_for(batch_size: int, system: Config) -> Mesh:
+def mesh_for(batch_size: int, system: System) -> Mesh:
     """The most devices that divide the batch, the same number on each host."""
     hosts = jax.process_count()
     most = min(jax.local_device_count(), (system.devices or jax.device_count()) // hosts)
@@ -138,9 +138,14 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0)), tree)
 
 
-def compute_dtype(system: Config) -> np.dtype:
+def precision(system: System) -> str:
+    """What "auto" stands for on this hardware, or else the precision that was asked for."""
     automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return jnp.dtype(automatic if system.precision == "auto" else system.precision)
+    return automatic if system.precision == "auto" else system.precision
+
+
+def compute_dtype(system: System) -> np.dtype:
+    return jnp.dtype(precision(system))
 
 
 @contextlib.contextmanager

@@ -3,9 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
 from rotax.progress import say
 from rotax.storage import write_json
 from rotax.training.step import State
@@ -14,42 +11,41 @@ from rotax.training.step import State
 class Journal:
     """With no folder it keeps nothing, and spares `rotax fit` and `rotax score` the seconds of importing Orbax."""
 
-    def __init__(self, stage: Path | None, description: dict[str, Any]) -> None:
-        self._stage, self._description = stage, description
+    def __init__(self, folder: Path | None, description: dict[str, Any]) -> None:
+        self.folder, self._description = folder, description
         self._history: list[dict[str, float]] = []
         self._logged = 0
 
     def resume(self, fresh: State) -> State:
         """The newest checkpoint, or `fresh` if there is none."""
-        if self._stage is None:
+        if self.folder is None:
             return fresh
         from rotax.training import checkpoints
 
-        if not (steps := checkpoints.saved_steps(self._stage)):
+        if not (steps := checkpoints.saved_steps(self.folder)):
             return fresh
-        variables, leaves, notes = checkpoints.read(self._stage, steps[-1])
+        state, notes = checkpoints.restore(self.folder, steps[-1], fresh)
         self._history, self._logged = notes["history"], len(notes["history"])
         if steps[-1] < notes["total_steps"]:
-            say(f"Resuming {self._stage.name} from step {steps[-1]}.")
-        optimizer = jax.tree.unflatten(jax.tree.structure(fresh.optimizer), leaves)
-        return State(np.int32(steps[-1]), variables, optimizer)  # type: ignore[arg-type]
+            say(f"Resuming {self.folder.name} from step {steps[-1]}.")
+        return state
 
-    def record(self, step: int, terms: dict[str, float]) -> None:
-        self._history.append({"step": step, **terms})
+    def record(self, step: int, metrics: dict[str, float]) -> None:
+        self._history.append({"step": step, **metrics})
 
     def save(self, state: State, total_steps: int, kept_steps: set[int]) -> None:
-        if self._stage is None:
+        if self.folder is None:
             return
         from tensorboardX import SummaryWriter
 
         from rotax.training import checkpoints
 
         # The history goes first: a stage counts as finished once its last checkpoint is there.
-        write_json(self._stage / "history.json", self._history)
-        with SummaryWriter(str((self._stage / "events").absolute()), filename_suffix=f".{state.step}") as events:
+        write_json(self.folder / "history.json", self._history)
+        with SummaryWriter(str((self.folder / "events").absolute()), filename_suffix=f".{state.step}") as events:
             for row in self._history[self._logged :]:
                 for name in row.keys() - {"step"}:
                     events.add_scalar(name, row[name], row["step"])
         self._logged = len(self._history)
         notes = self._description | {"total_steps": total_steps, "history": self._history}
-        checkpoints.save(self._stage, state, notes, kept_steps)
+        checkpoints.save(self.folder, state, notes, kept_steps)

@@ -12,22 +12,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from clu import metrics
+from clu.metrics import Average
 from jax import Array
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from rotax.chunks import take_rows
-from rotax.config import Config
 from rotax.errors import RunError
 from rotax.networks.layers import Variables
 from rotax.progress import Progress, duration, say
 from rotax.training import devices
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase
+from rotax.training.settings import Optimisation, System
 from rotax.training.step import Feed, State, initial_state, train_step, views_of
 
-Averages = dict[str, metrics.Average]
+Averages = dict[str, Average]
 HISTORY_POINTS = 200
 SECONDS_PER_DISPATCH = 1.0
 LONG_SECONDS = 3600
@@ -35,32 +35,36 @@ LONG_SECONDS = 3600
 _initial_state = jax.jit(initial_state, static_argnums=0)
 
 
-def batch_size_for(train: Config, count: int) -> int:
+def batch_size_for(train: Optimisation, count: int) -> int:
     """A set smaller than the batch is taken whole, or nearly: a multiple of 8 divides among most hardware."""
-    return train.batch_size if count >= train.batch_size else count // 8 * 8 or count
+    if count >= train.batch_size:
+        return train.batch_size
+    return count - count % 8 if count >= 8 else count
 
 
-def total_steps_for(train: Config, count: int) -> int:
+def total_steps_for(train: Optimisation, count: int) -> int:
     return train.steps or math.ceil(train.epochs * count / batch_size_for(train, count))
 
 
-def snapshot_steps(train: Config, total: int) -> set[int]:
+def snapshot_steps(train: Optimisation, total: int) -> set[int]:
     return {math.ceil(total * (index + 1) / train.snapshots) for index in range(train.snapshots)}
 
 
 @functools.lru_cache(maxsize=16)
 def mapped_steps(phase: Phase, batch_size: int, mesh: Mesh, dtype: DTypeLike) -> Callable[..., Any]:
-    """(state, feed, n) -> the state n steps on, the mean of each term over them, and whether all is finite."""
+    """(state, feed, n) -> the state n steps on, the mean of each metric over them, and whether all is finite."""
     step = jax.jit(functools.partial(train_step, phase, batch_size, devices.AXIS, dtype))
 
     def steps(state: State, feed: Feed, count: Array) -> tuple[State, Averages, Array]:
         def advance(_: Array, carried: tuple[State, Averages]) -> tuple[State, Averages]:
-            state, terms = step(carried[0], feed)
-            return state, {name: mean.merge(mean.from_model_output(terms[name])) for name, mean in carried[1].items()}
+            state, means = carried
+            state, metrics = step(state, feed)
+            return state, {name: means[name].merge(Average.from_model_output(metrics[name])) for name in means}
 
-        empty = {name: metrics.Average.empty() for name in step.eval_shape(state, feed)[1]}
+        empty = {name: Average.empty() for name in step.eval_shape(state, feed)[1]}
         state, means = jax.lax.fori_loop(0, count, advance, (state, empty))
-        return state, means, jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((state, means))]).all()
+        is_finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((state, means))]
+        return state, means, jnp.stack(is_finite).all()
 
     return jax.jit(jax.shard_map(steps, mesh=mesh, in_specs=jax.P(), out_specs=jax.P()), donate_argnums=0)
 
@@ -69,7 +73,8 @@ def make_feed(examples: Examples, total_steps: int, seed: int) -> Feed:
     """Small sets are padded to a power of two, so that classes of unequal size share a compilation."""
     count = len(examples.inputs)
     if examples.inputs.nbytes < 2**27:
-        examples = take_rows(examples, np.arange(1 << (count - 1).bit_length()) % count)
+        padded = 2 ** math.ceil(math.log2(count))
+        examples = take_rows(examples, np.arange(padded) % count)
     return Feed(examples, np.int32(count), np.int32(total_steps), np.uint32(seed))  # type: ignore[arg-type]
 
 
@@ -100,7 +105,7 @@ def train(
     phase: Phase,
     examples: Examples,
     seed: int,
-    system: Config,
+    system: System,
     journal: Journal,
     previous: Variables | None = None,
     quiet: bool = False,
@@ -117,7 +122,8 @@ def train(
         return state.variables
 
     mesh, key = devices.mesh_for(batch_size, system), jax.random.key(0)
-    views = batch_size * jax.eval_shape(functools.partial(views_of, phase), first_row, key[None], key)[0].shape[1]
+    first_views, _ = jax.eval_shape(functools.partial(views_of, phase), first_row, key[None], key)
+    views = batch_size * first_views.shape[1]
     if not quiet:
         plan = f"{total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s)"
         say(f"{phase.name}: {plan}; compiling")
@@ -131,16 +137,18 @@ def train(
 
 
 def _run(
-    phase: Phase, steps: Callable[[State, int], Any], state: State, total: int, system: Config, journal: Journal
+    phase: Phase, steps: Callable[[State, int], Any], state: State, total: int, system: System, journal: Journal
 ) -> Variables:
     step = first_step = int(devices.to_host(state.step))
-    snapshots, interval = snapshot_steps(phase.train, total), max(total // HISTORY_POINTS, min(total // 20, 10), 1)
+    snapshots, interval = snapshot_steps(phase.train, total), _history_interval(total)
     state = steps(state, 0)[0]  # Compiles, so that the estimates below time steps alone.
     pending: Averages = {}
     count, saved_at = 1, time.monotonic()
     with _deferred_stop() as signals, Progress(phase.name, total, "steps", step) as progress:
         while step < total:
-            count = min(count, interval - step % interval, *(later - step for later in snapshots if later > step))
+            # A dispatch must end at each point of the history and at each snapshot.
+            next_snapshot = min(later for later in snapshots if later > step)
+            count = min(count, interval - step % interval, next_snapshot - step)
             started = time.monotonic()
             state, *measured = steps(state, count)
             means, finite = devices.to_host(measured)
@@ -168,6 +176,11 @@ def _run(
                 signals.append(signal.SIGTERM)
                 break
     return devices.to_host(state.variables)
+
+
+def _history_interval(total: int) -> int:
+    """Steps between points of the history. A short run averages over up to ten, so that its curve is not all noise."""
+    return max(total // HISTORY_POINTS, min(total // 20, 10), 1)
 
 
 def _announce_estimate(name: str, seconds: float) -> None:

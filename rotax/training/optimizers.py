@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rotax.config import Config
+from rotax.training.settings import Optimisation
 
 KERNEL_RATE_FACTOR = 50  # A normalised kernel's step, against that of a parameter under Adam.
 
@@ -29,7 +29,7 @@ def _trust_ratio(weight_decay: float) -> optax.GradientTransformation:
     return optax.stateless_with_tree_map(adapt)
 
 
-def _muon(train: Config) -> optax.GradientTransformation:
+def _muon(train: Optimisation) -> optax.GradientTransformation:
     """Orthogonalised momentum with weight decay for convolution kernels, and Adam for the rest, at a like size."""
     as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
     return optax.contrib.muon(
@@ -51,7 +51,7 @@ def _orthogonalised(direction: Array) -> Array:
     return matrix.reshape(direction.shape)
 
 
-def _normalised_muon(train: Config) -> optax.GradientTransformation:
+def _normalised_muon(train: Optimisation) -> optax.GradientTransformation:
     """Muon as cifar10-airbench has it: kernels keep a norm of sqrt(filters), so a step is a set share of a kernel.
 
     The pull towards that norm is whole at the peak rate, and fades with the steps that it undoes. The rest has AdamW.
@@ -70,7 +70,7 @@ def _normalised_muon(train: Config) -> optax.GradientTransformation:
     )
 
 
-def build_optimizer(train: Config) -> optax.GradientTransformation:
+def build_optimizer(train: Optimisation) -> optax.GradientTransformation:
     if train.optimizer == "muon":
         return _muon(train)
     if train.optimizer == "normalised_muon":
@@ -85,15 +85,16 @@ def build_optimizer(train: Config) -> optax.GradientTransformation:
     return optax.chain(coupled_decay, optax.sgd(1.0, train.momentum, nesterov=train.optimizer == "nesterov"))
 
 
-def learning_rate(train: Config, progress: Array) -> Array:
+def learning_rate(train: Optimisation, progress: Array) -> Array:
     """A linear warm-up from a tenth of the peak rate, then the decay. As in CSI, the warm-up delays the cosine."""
     after = progress - train.warmup
-    decay = {
+    decays: dict[str, Array | float] = {
         "cosine": 0.5 + 0.5 * jnp.cos(jnp.pi * after),
         "linear": 1 - after / (1 - train.warmup),
         "constant": 1.0,
         "step": 0.1 ** (progress >= 1 / 3),
         "late_step": 0.1 ** (progress >= 5 / 7),
         "three_steps": 0.1 ** (progress >= jnp.array([0.6, 0.75, 0.9])).sum(),
-    }[train.schedule]
-    return train.learning_rate * jnp.where(after < 0, 0.1 + 0.9 * progress / max(train.warmup, 1e-9), decay)
+    }
+    is_warming, warming = after < 0, 0.1 + 0.9 * progress / max(train.warmup, 1e-9)
+    return train.learning_rate * jnp.where(is_warming, warming, decays[train.schedule])

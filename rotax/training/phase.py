@@ -8,11 +8,11 @@ import flax.linen as nn
 import numpy as np
 from jax import Array
 
-from rotax.config import Config
 from rotax.networks.layers import Outputs, Variables
+from rotax.training.settings import Optimisation
 
 Labels = dict[str, Array]
-Terms = dict[str, Array]  # Scalars to log. The one named "loss" is minimised.
+Metrics = dict[str, Array]  # Scalars to log. The one named "loss" is minimised.
 
 
 class Examples(NamedTuple):
@@ -60,7 +60,7 @@ class Phase:
     name: str
     network: nn.Module
     views: Callable[[Example], tuple[Array, Labels]]
-    loss: Callable[[Outputs, Labels, Moment], Terms]
-    train: Config
+    loss: Callable[[Outputs, Labels, Moment], Metrics]
+    train: Optimisation
     start: Callable[[Variables, Variables, Examples], Variables] | None = None
     in_fours: bool = False

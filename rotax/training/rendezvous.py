@@ -4,12 +4,12 @@ import contextlib
 import socket
 import time
 
-from rotax.config import Config
 from rotax.errors import UserError
 from rotax.progress import say
+from rotax.training.settings import System
 
 
-def wait_for_hosts(system: Config) -> None:
+def wait_for_hosts(system: System) -> None:
     """Returns once every host has reached host 0 on the coordinator's port, and that port is free again."""
     name, _, port = system.coordinator.rpartition(":")
     if not name or not port.isdecimal() or int(port) > 65535:

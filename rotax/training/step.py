@@ -12,7 +12,7 @@ from rotax.networks.equivariant import sharing_rotations
 from rotax.networks.layers import Training, Variables, run_on_views
 from rotax.training.batches import batch_rows
 from rotax.training.optimizers import build_optimizer, learning_rate
-from rotax.training.phase import Example, Examples, Labels, Moment, Phase, Terms
+from rotax.training.phase import Example, Examples, Labels, Metrics, Moment, Phase
 from rotax.transforms.views import to_float
 
 
@@ -54,36 +54,39 @@ def step_keys(seed: Array, step: Array) -> tuple[Array, Array]:
 
 def train_step(
     phase: Phase, batch_size: int, axis: str | None, dtype: DTypeLike, state: State, feed: Feed
-) -> tuple[State, Terms]:
+) -> tuple[State, Metrics]:
     """One update, given replicated arguments. Map it over `axis` with `shard_map` or `pmap`, or pass None."""
 
-    def mine(batch: Array) -> Array:
+    def shard(batch: Array) -> Array:
+        """This device's rows of a replicated batch."""
         if axis is None:
             return batch
         return batch.reshape(lax.axis_size(axis), -1, *batch.shape[1:])[lax.axis_index(axis)]
 
-    def whole(share: Any) -> Any:
+    def gather(share: Any) -> Any:
+        """The whole batch, from every device's rows."""
         return share if axis is None else lax.all_gather(share, axis, tiled=True)
 
     order_key, (view_key, dropout_key, batch_key, loss_key) = step_keys(feed.seed, state.step)
-    rows = mine(batch_rows(order_key, state.step, batch_size, feed.size))
+    rows = shard(batch_rows(order_key, state.step, batch_size, feed.size))
     examples = jax.tree.map(lambda column: column[rows], feed.examples)
-    views, labels = views_of(phase, examples, mine(jax.random.split(view_key, batch_size)), batch_key)
-    training = Training(mine(jax.random.split(dropout_key, batch_size * views.shape[1])), axis, dtype)
+    views, labels = views_of(phase, examples, shard(jax.random.split(view_key, batch_size)), batch_key)
+    training = Training(shard(jax.random.split(dropout_key, batch_size * views.shape[1])), axis, dtype)
     progress = state.step / feed.total_steps
     network = sharing_rotations(phase.network) if phase.in_fours else phase.network
 
-    def objective(params: Variables) -> tuple[Array, tuple[Terms, Variables]]:
+    def objective(params: Variables) -> tuple[Array, tuple[Metrics, Variables]]:
         outputs, statistics = run_on_views(network, state.variables | {"params": params}, views, training)
-        terms = phase.loss(whole(outputs), whole(labels), Moment(progress, loss_key))
-        return terms["loss"], (terms, statistics)
+        metrics = phase.loss(gather(outputs), gather(labels), Moment(progress, loss_key))
+        return metrics["loss"], (metrics, statistics)
 
     params = state.variables["params"]
-    # Uncast, the gradient would be summed over the devices for us, and the mean below would leave it too large.
+    # JAX sums the gradient of a replicated argument over the devices by itself. Marking the parameters as varying
+    # turns that off, so that the mean below is the only reduction and the gradient keeps its scale.
     varying = params if axis is None else lax.pcast(params, axis, to="varying")
-    gradients, (terms, statistics) = jax.grad(objective, has_aux=True)(varying)
+    gradients, (metrics, statistics) = jax.grad(objective, has_aux=True)(varying)
     if axis is not None:
-        gradients, terms = lax.pmean((gradients, terms), axis)
+        gradients, metrics = lax.pmean((gradients, metrics), axis)
     updates, optimizer = build_optimizer(phase.train).update(gradients, state.optimizer, params)
     params = optax.apply_updates(params, optax.tree.scale(learning_rate(phase.train, progress), updates))
-    return State(state.step + 1, state.variables | statistics | {"params": params}, optimizer), terms
+    return State(state.step + 1, state.variables | statistics | {"params": params}, optimizer), metrics

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 Plane = Array | float
+JITTER_PROBABILITY = 0.8
 # atan(t) / t on [0, 1] as a polynomial in t^2, highest power first (Abramowitz and Stegun, 4.4.49).
 _ARCTANGENT = (
     0.0028662257,
@@ -65,9 +66,11 @@ def csi_jitter(key: Array, image: Array, strength: float, contrast_first: Array 
     draws = jax.random.uniform(key, (5,), minval=-1, maxval=1)
     contrast, saturation, value = 1 + strength * draws[:3]
     jittered = scale_contrast(image, jnp.where(contrast_first, contrast, 1)).clip(0, 1)
-    jittered = shift_hsv(jittered, draws[3] * strength / 4 * 255 / 360, saturation, value)
+    hue_turn = draws[3] * strength / 4 * 255 / 360  # CSI's code scales its hue by 255 / 360.
+    jittered = shift_hsv(jittered, hue_turn, saturation, value)
     jittered = scale_contrast(jittered, jnp.where(contrast_first, 1, contrast)).clip(0, 1)
-    return jnp.where(draws[4] < 0.6, jittered, image)
+    is_jittered = draws[4] < 2 * JITTER_PROBABILITY - 1  # The draw is uniform from -1 to 1.
+    return jnp.where(is_jittered, jittered, image)
 
 
 def droc_jitter(key: Array, image: Array, strength: float) -> Array:

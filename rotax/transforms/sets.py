@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,15 @@ from jax import Array
 
 Move = Callable[[np.ndarray], np.ndarray]
 Factor = tuple[tuple[str, Move], ...]
+
+
+class Transformations(Protocol):
+    """What stage II needs of a set."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def each(self, images: np.ndarray) -> Iterator[np.ndarray]: ...
 
 
 @dataclasses.dataclass(frozen=True)

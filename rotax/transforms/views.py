@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.config import Config
 from rotax.transforms import colour, geometry
+from rotax.transforms.settings import Augmentation
 
 
-def random_flip(key: Array, image: Array, augment: Config) -> tuple[Array, Array]:
+def random_flip(key: Array, image: Array, augment: Augmentation) -> tuple[Array, Array]:
     """The image, mirrored half of the time if the settings allow it, and whether it was."""
     flipped = jax.random.bernoulli(key, 0.5 * augment.flip)
     return geometry.flip_if(flipped, image), flipped
@@ -31,7 +31,7 @@ def csi_view(
     return geometry.resample(colour.maybe_grey(grey_key, image, grey), *geometry.draw_crop(crop_key, len(image), areas))
 
 
-def csi_views(key: Array, images: Array, batch_key: Array, augment: Config) -> Array:
+def csi_views(key: Array, images: Array, batch_key: Array, augment: Augmentation) -> Array:
     """An independent training view of each of [V, S, S, 3]."""
 
     def view(key: Array, image: Array) -> Array:
@@ -40,7 +40,7 @@ def csi_views(key: Array, images: Array, batch_key: Array, augment: Config) -> A
     return jax.vmap(view)(jax.random.split(key, len(images)), images)
 
 
-def ensemble_views(key: Array, images: Array, count: int, area: float, augment: Config) -> Array:
+def ensemble_views(key: Array, images: Array, count: int, area: float, augment: Augmentation) -> Array:
     """`count` test views of each of [K, S, S, 3], as [K, count, S, S, 3]; with a count of 0, the images themselves.
 
     All K share the draws, so the views of a turned image are the original's in another order.
@@ -54,17 +54,17 @@ def ensemble_views(key: Array, images: Array, count: int, area: float, augment: 
     return jax.vmap(jax.vmap(view, (0, None)), (None, 0))(jax.random.split(key, count), images)
 
 
-def droc_view(key: Array, image: Array, augment: Config) -> Array:
+def droc_view(key: Array, image: Array, augment: Augmentation) -> Array:
     crop_key, flip_key, jitter_key, grey_key = jax.random.split(key, 4)
     image, _ = random_flip(flip_key, geometry.square_crop(crop_key, image, augment.min_area), augment)
     return colour.maybe_grey(grey_key, colour.droc_jitter(jitter_key, image, augment.jitter), augment.grey)
 
 
-def droc_views(key: Array, image: Array, count: int, augment: Config) -> Array:
+def droc_views(key: Array, image: Array, count: int, augment: Augmentation) -> Array:
     return jax.vmap(lambda key: droc_view(key, image, augment))(jax.random.split(key, count))
 
 
-def flipped_copies(key: Array, image: Array, augment: Config) -> tuple[Array, Array]:
+def flipped_copies(key: Array, image: Array, augment: Augmentation) -> tuple[Array, Array]:
     """Two copies [2, S, S, 3], flipped independently, and which of them were."""
     return jax.vmap(lambda key: random_flip(key, image, augment))(jax.random.split(key))
 

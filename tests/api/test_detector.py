@@ -9,7 +9,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import rotax
+from rotax.deployment import calibration
 from rotax.errors import UserError
+from rotax.scoring import extraction
 from tests.pictures import landscapes, stripes, textures, write_folder
 
 FRESH = landscapes(7, seed=1)
@@ -88,8 +90,20 @@ def test_invariance_holds_for_pictures_of_any_shape(unfitted, invariance):
     assert np.ptp(detector.score_samples([np.rot90(oblong, k) for k in range(4)])) < 1e-4
 
 
-def test_a_trained_method_calibrates_on_images_it_never_saw():
-    detector = rotax.Detector(method="simclr", budget="smoke", image_size=8).fit(landscapes(35))
+@pytest.mark.parametrize("method", ["knn", "patch"])
+def test_fit_encodes_each_image_once(unfitted, monkeypatch, method):
+    """Besides those, a few are encoded at three turns, to see whether they have an "up"."""
+    encoded, real = [], extraction.map_chunks
+    monkeypatch.setattr(
+        extraction, "map_chunks", lambda run, rows, *rest: encoded.extend(rows) or real(run, rows, *rest)
+    )
+    clone(unfitted).set_params(method=method).fit(landscapes(40))
+    assert len(encoded) == len(np.unique(encoded, axis=0)) == 40 + 3 * calibration.UP_TEST_IMAGES
+
+
+def test_a_trained_method_calibrates_on_images_it_never_saw_and_has_no_use_for_an_encoder(capsys):
+    detector = rotax.Detector("resnet18", method="simclr", budget="smoke", image_size=8).fit(landscapes(35))
+    assert "Warning: encoder=resnet18 has no effect" in capsys.readouterr().err
     assert len(detector.model_.calibration) == 19 and len(detector.model_.fitted["bank"]) == 16
 
 

@@ -12,8 +12,8 @@ import pytest
 
 import rotax
 from rotax.cli import main
-from rotax.pipeline.export import look_up_p_values
-from rotax.pipeline.model import Model
+from rotax.deployment.export import look_up_p_values
+from rotax.model import Model
 from tests.pictures import landscapes, stripes, textures, write_folder
 
 

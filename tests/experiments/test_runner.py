@@ -1,4 +1,5 @@
 import csv
+import html
 import json
 import shutil
 import statistics
@@ -9,12 +10,15 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 import rotax
 from rotax.cli import main
-from rotax.config import freeze
+from rotax.config.planning import stored_plan
 from rotax.data import benchmarks
 from rotax.errors import UserError
 from rotax.experiments.problems import load_dataset, one_class_problem
-from rotax.pipeline.model import Model
+from rotax.experiments.results import read_runs
+from rotax.experiments.summary import write_report
+from rotax.model import Model
 from rotax.scoring import extraction
+from rotax.two_sides import stage_two
 from tests.pictures import landscapes, stripes, write_folder
 
 ONE = {"data.classes": "4", "system.devices": 1}
@@ -85,6 +89,7 @@ def test_evaluate_needs_no_settings_and_changes_nothing(finished, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["evaluate", str(workdir), "--step", "3"])
     assert "Choose from: 2, 4" in capsys.readouterr().err and snapshot(workdir) == before
+    assert rotax.evaluate(workdir, viewpoints=["fixed", "random"]) == [latest]
     main(["table", str(workdir)])
     assert f"{100 * run['metrics']['auroc_anchor']:.1f}" in capsys.readouterr().out
 
@@ -97,6 +102,46 @@ def test_finished_work_is_skipped_stages_are_shared_and_nothing_is_overwritten(f
     assert longer["stages"][:2] == run["stages"][:2] and longer["stages"][2] != run["stages"][2]
     assert longer["dir"] != run["dir"] and longer["overrides"] == {"train.steps": 5}
     assert before.items() <= snapshot(workdir).items()
+
+
+def test_a_setting_without_effect_or_the_precision_by_name_starts_no_new_run(finished, tmp_path, capsys):
+    workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
+    assert run["config"]["system.precision"] == "float32"
+    flags = {"network.dropout": 0.3, "system.precision": "float32"}
+    assert rotax.run_experiment("digits_rai:smoke", workdir, RAI | flags) == [run]
+    assert "Warning: network.dropout=0.3 has no effect" in capsys.readouterr().err
+
+
+def test_an_edit_to_stage_two_is_reported_and_a_redo_sets_every_stage_aside(finished, tmp_path, monkeypatch):
+    workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
+    monkeypatch.setattr(stage_two, "WHITENING_IMAGES", 4999)
+    (stale,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI)
+    assert "stage_two._set_constants" in stale["warnings"][0]
+    (redone,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI, redo=True)
+    assert (redone["warnings"], redone["metrics"]) == ([], run["metrics"])
+    (aside,) = (workdir / "set_aside").iterdir()
+    assert len(list(aside.glob("stages/*/checkpoints"))) == 3 and read_runs(aside) == [run]
+
+
+def test_a_folder_s_file_names_reach_the_tables_and_the_report(tmp_path):
+    write_folder(tmp_path / "train" / "fields", landscapes(12))
+    write_folder(tmp_path / "test" / "fields", landscapes(4, seed=1))
+    write_folder(tmp_path / "test" / "stripes", stripes(4))
+    (tmp_path / "test" / "fields" / "001.png").write_bytes(b"")
+    odd = 'test/stripes/<b>a, "b" #é.png'
+    (tmp_path / "test" / "stripes" / "000.png").rename(tmp_path / odd)
+    settings = {"data.name": "folder", "data.dir": tmp_path, "data.image_size": 16, "system.devices": 4}
+    (run,) = rotax.run_experiment("cifar10_rai:smoke", tmp_path / "work", settings)
+    scores, estimated = (
+        rows(tmp_path / "work" / run["dir"] / f"{it}.csv") for it in ("test_scores", "transformations")
+    )
+    assert list(scores[0])[-1] == list(estimated[0])[-1] == "path" and estimated[0]["path"] == "train/fields/000.png"
+    detector = rotax.load(tmp_path / "work" / run["dir"] / "model.safetensors")
+    by_path = detector.score_samples([tmp_path / row["path"] for row in scores])
+    np.testing.assert_allclose(by_path, [float(row["normality"]) for row in scores], atol=1e-5)
+    write_report(tmp_path / "work")
+    page = (tmp_path / "work" / "report.html").read_text()
+    assert odd in html.unescape(page) and "<b>a" not in page and "train/fields/" in page
 
 
 def test_methods_that_differ_in_their_score_share_a_network(tmp_path):
@@ -148,14 +193,16 @@ def test_a_bad_class_is_refused_before_any_training(tmp_path):
 
 
 def test_holdout_never_touches_the_test_split():
-    whole, tuning = (load_dataset(freeze({"data.name": "digits", "data.holdout": flag})) for flag in (False, True))
+    whole, tuning = (
+        load_dataset(stored_plan({"data.name": "digits", "data.holdout": flag}).data) for flag in (False, True)
+    )
     assert sorted([*tuning.train.ids, *tuning.test.ids]) == list(whole.train.ids)
     np.testing.assert_array_equal(tuning.test.images, whole.train.images[tuning.test.ids])
 
 
 def test_planted_images_are_turned_donors_and_the_truth_names_them():
-    dataset, config = benchmarks.load("digits"), freeze({"data.no_up_class": "7", "data.no_up_share": 0.25})
-    problem = one_class_problem(config, dataset, 4, 0)
+    dataset, plan = benchmarks.load("digits"), stored_plan({"data.no_up_class": "7", "data.no_up_share": 0.25})
+    problem = one_class_problem(plan, dataset, 4, 0)
     assert problem.agnostic_train.mean() == pytest.approx(0.25, abs=0.01) and 7 not in problem.test.labels
     assert problem.agnostic_test[problem.is_normal].mean() == pytest.approx(0.25, abs=0.01)
     turns = set()
@@ -167,45 +214,44 @@ def test_planted_images_are_turned_donors_and_the_truth_names_them():
     assert turns == {(0, 0), (1, 0), (1, 1), (1, 2), (1, 3)}
 
 
-@pytest.mark.parametrize(
-    ("config", "settings", "metrics"),
-    [
-        (
-            "cifar10_correlation",
-            {"train.snapshots": 3, "eval.by_rai": True},
-            {"rotation_accuracy", "rai_fraction_test"},
-        ),
-        ("svhn_transformations", {}, {"rai_fraction_train", "rai_fraction_test"}),
-        ("tiny_imagenet_probe", {"data.classes": "all", "method.mask_source": "pnda"}, {"probe_accuracy"}),
-        (
-            "cifar10_planted",
-            {"seeds": 0, "data.no_up_class": "7", "method.mask_source": "truth"},
-            {"rai_precision", "rai_recall"},
-        ),
-    ],
-)
-def test_the_studies_run(tmp_path, config, settings, metrics):
-    (run,) = rotax.run_experiment(f"{config}:smoke", tmp_path, ONE | {"data.name": "digits"} | settings)
-    assert all(0 <= run["metrics"][name] <= 1 for name in metrics)
-    if config == "cifar10_correlation":
-        *_, last = trajectory = rows(tmp_path / run["dir"] / "trajectory.csv")
-        columns = [[float(row[name]) for row in trajectory] for name in ("rotation_accuracy", "auroc")]
-        assert run["metrics"]["trajectory_r"] == pytest.approx(statistics.correlation(*columns))
-        estimated = rows(tmp_path / run["dir"] / "transformations.csv")
-        rai = {row["id"]: row["rai"] for row in estimated if row["split"] == "test"}
-        for name, flag in (("auroc_rai", "1"), ("auroc_non_rai", "0")):
-            kept = [row for row in rows(tmp_path / run["dir"] / "test_scores.csv") if rai.get(row["id"], flag) == flag]
-            expected = roc_auc_score([int(row["is_normal"]) for row in kept], [float(row["normality"]) for row in kept])
-            assert run["metrics"][name] == pytest.approx(expected)
-        assert (last["step"], float(last["auroc"])) == ("4", run["metrics"]["auroc_fixed"])
-    if config == "svhn_transformations":
-        assert list(rows(tmp_path / run["dir"] / "transformations.csv")[0]) == [
-            "id",
-            "split",
-            "rai",
-            "p_none",
-            "p_vflip",
-        ]
+def study(config, workdir, settings):
+    (run,) = rotax.run_experiment(f"{config}:smoke", workdir, ONE | {"data.name": "digits"} | settings)
+    return run["metrics"], workdir / run["dir"]
+
+
+def test_the_correlation_and_the_aurocs_by_group_follow_from_the_run_s_tables(tmp_path):
+    metrics, folder = study("cifar10_correlation", tmp_path, {"train.snapshots": 3, "eval.by_rai": True})
+    *_, last = trajectory = rows(folder / "trajectory.csv")
+    columns = [[float(row[name]) for row in trajectory] for name in ("rotation_accuracy", "auroc")]
+    assert metrics["trajectory_r"] == pytest.approx(statistics.correlation(*columns))
+    assert (last["step"], float(last["auroc"])) == ("4", metrics["auroc_fixed"])
+    assert float(last["rotation_accuracy"]) == metrics["rotation_accuracy"]
+    rai = {row["id"]: row["rai"] for row in rows(folder / "transformations.csv") if row["split"] == "test"}
+    for name, flag in (("auroc_rai", "1"), ("auroc_non_rai", "0")):
+        kept = [row for row in rows(folder / "test_scores.csv") if rai.get(row["id"], flag) == flag]
+        expected = roc_auc_score([int(row["is_normal"]) for row in kept], [float(row["normality"]) for row in kept])
+        assert metrics[name] == pytest.approx(expected)
+
+
+def test_a_study_of_flips_counts_the_images_that_a_flip_preserves(tmp_path):
+    metrics, folder = study("svhn_transformations", tmp_path, {})
+    table = rows(folder / "transformations.csv")
+    assert list(table[0]) == ["id", "split", "rai", "p_none", "p_vflip"]
+    for split in ("train", "test"):
+        preserved = [float(row["p_vflip"]) >= float(row["p_none"]) for row in table if row["split"] == split]
+        assert metrics[f"rai_fraction_{split}"] == np.mean(preserved)
+
+
+def test_the_probe_tells_two_digits_apart_after_pnda_s_sampler(tmp_path):
+    settings = {"data.classes": "0,1", "data.max_train": 256, "method.mask_source": "pnda", "train.steps": 40}
+    metrics, _ = study("tiny_imagenet_probe", tmp_path, settings)
+    assert metrics["probe_accuracy"] > 0.85
+
+
+def test_the_true_mask_marks_just_the_planted_images(tmp_path):
+    settings = {"seeds": 0, "data.no_up_class": "7", "method.mask_source": "truth"}
+    metrics, _ = study("cifar10_planted", tmp_path, settings)
+    assert metrics["rai_precision"] == metrics["rai_recall"] == 1 and 0.1 < metrics["rai_fraction_train"] < 0.4
 
 
 def test_two_checkpoints_give_no_correlation(tmp_path):

@@ -9,13 +9,15 @@ from sklearn.metrics import roc_auc_score
 
 import rotax
 from rotax.cli import main
+from rotax.config.planning import make_plan
 from rotax.data import benchmarks
+from rotax.deployment import export
 from rotax.experiments import records
 from rotax.experiments.tables import render
-from rotax.pipeline import export, fitting
-from rotax.pipeline.recipe import resolve
-from rotax.pipeline.stages import Stages
+from rotax.stage_store import StageStore
 from rotax.training.phase import Examples
+from rotax.two_sides import stages
+from rotax.two_sides.sources import Known
 from tests.experiments.made_up_runs import made_up_run
 from tests.pictures import landscapes, stripes
 
@@ -85,20 +87,22 @@ def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_pa
     images = landscapes(16, side=8)
 
     def trained(preserving, rotation_aware=True):
-        config = resolve({"method.name": name, "budget": "cpu", "method.rotation_aware": rotation_aware}, TINY, SMALL)
-        stages = Stages(config.system, 0, tmp_path)
-        variables = fitting.train_network(config, images, stages, preserving)
-        return stages.used, variables["params"]["encoder"]["stem"]["kernel"]
+        chosen = {"method.name": name, "budget": "cpu", "method.rotation_aware": rotation_aware}
+        plan = make_plan(chosen, TINY, SMALL)
+        store = StageStore(plan.system, 0, tmp_path)
+        model, _ = stages.train(plan, images, store, Known(mask=preserving))
+        return store.used, model.variables["params"]["encoder"]["stem"]["kernel"]
 
     empty, only_90 = Examples.of(images).preserving, np.tile([True, True, False, False], (16, 1))
     baseline, masked = trained(None, rotation_aware=False), trained(only_90)
     assert np.abs(masked[1] - baseline[1]).max() > 1e-3
-    monkeypatch.setattr(fitting, "MASK_REVISION", 3)
+    monkeypatch.setattr(stages, "MASK_REVISION", 3)
     assert trained(only_90)[0] != masked[0] and trained(empty)[0] == baseline[0]
 
 
 def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path):
-    settings = SHORT | SMALL | {"method.name": "groc_cl", "eval.viewpoints": "anchor", "data.max_test": 60}
+    settings = TINY | SMALL | {"method.name": "groc_cl", "eval.viewpoints": "anchor"}
+    settings |= {"data.classes": "4", "data.max_train": 64, "data.max_test": 60}
     (added,) = rotax.run_experiment("digits_rai", tmp_path, settings)
     (own,) = rotax.run_experiment("digits_rai", tmp_path, settings | {"score.detector": "own"})
     assert own["stages"] == added["stages"]
@@ -110,7 +114,7 @@ def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path)
 )
 def test_the_added_scores_take_search_a_threshold_and_export(method, network, monkeypatch):
     settings = TINY | SMALL | {"network.name": network}
-    monkeypatch.setattr("rotax.api.detector.resolve", lambda chosen: resolve(chosen, settings))
+    monkeypatch.setattr("rotax.api.detector.make_plan", lambda *chosen: make_plan(*chosen, settings))
     detector = rotax.Detector(method=method, image_size=8, invariance="quarter-turns", false_alarm_rate=0.1)
     detector.fit(landscapes(60, side=8))
     fresh = landscapes(20, seed=1, side=8)

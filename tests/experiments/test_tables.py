@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 from scipy import stats
 
-from rotax.config import PATHS
+from rotax.config.keys import KEYS, Role
 from rotax.errors import UserError
 from rotax.experiments.published import all_published, published
 from rotax.experiments.results import into_series
@@ -151,7 +151,7 @@ def test_a_mask_from_a_pretrained_stage_one_is_paired_with_its_baseline():
     assert (row["Method"], row["Mean"]) == ("csi + mask minus csi", "+3.0")
 
 
-@pytest.mark.parametrize("key", PATHS)
+@pytest.mark.parametrize("key", [name for name, key in KEYS.items() if key.role is Role.LOCATES])
 def test_the_place_of_a_file_does_not_split_a_row(key):
     runs = [made_up_run(index=index, config={key: f"/copy{index}"}) for index in range(2)]
     assert len(into_series(runs)) == 1

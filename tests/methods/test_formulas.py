@@ -10,7 +10,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy, multivariate_normal
 
-from rotax.config import freeze
+from rotax.config.planning import make_plan
 from rotax.methods import (
     csi,
     cutpaste,
@@ -34,7 +34,6 @@ from rotax.methods import (
 )
 from rotax.methods.losses import paired_contrast
 from rotax.methods.registry import build_method
-from rotax.pipeline.recipe import resolve
 from rotax.training.phase import Example, Moment
 from rotax.transforms.sets import anchors
 
@@ -90,7 +89,7 @@ def triplet(z):
 def test_simclr(normal):
     z, bank = normal(4, 2, 5), normal(6, 5)
     close(paired_contrast(z, TAU), contrast(z, lambda a, b: a[0] == b[0]))
-    scorer = build_method(resolve({"method.name": "simclr"})).scorer
+    scorer = build_method(make_plan({"method.name": "simclr"}).method).scorer
     expected = [max(cosine(query, row) for row in bank) * np.linalg.norm(query) for query in z[:, 0]]
     close(simclr.norm_score(scorer.fit({"projection": bank}), {"projection": z[:, 0]}), expected)
 
@@ -146,7 +145,7 @@ def test_the_short_recipes_losses(normal):
 def test_views_flip_before_rotating_and_read_the_mask_accordingly(rng, before_rotation):
     image = rng.random((8, 8, 3), np.float32)
     unchanged = {"augment.min_area": 1, "augment.jitter": 0, "augment.grey": 0}
-    plain = freeze(unchanged, {"augment.before_rotation": before_rotation}).augment
+    plain = make_plan(unchanged, {"augment.before_rotation": before_rotation}).method.augment
     only_90 = jnp.array([True, True, False, False])
     draw = jax.jit(jax.vmap(lambda key: rotated_views.rotated_pairs(Example(image, only_90, 0, key, key), plain)))
     views, labels = jax.device_get(draw(jax.random.split(jax.random.key(0), 40)))
@@ -295,7 +294,7 @@ def test_droc_denoising_and_simclr_anchor(normal):
 
 def test_deep_svdd_measures_the_distance_to_its_centre_whatever_the_contrast(rng, normal):
     network, images = (
-        build_method(resolve({"method.name": "dsvdd", "budget": "smoke"})).extractor.network,
+        build_method(make_plan({"method.name": "dsvdd", "budget": "smoke"}).method).extractor.network,
         rng.random((2, 8, 8, 3), np.float32),
     )
     variables = jax.jit(network.init)(jax.random.key(0), images) | {"constants": {"centre": (centre := normal(1, 128))}}

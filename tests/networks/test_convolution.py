@@ -6,10 +6,10 @@ from rotax.networks.convolution import as_lax_conv, as_matrix_products
 from rotax.networks.winograd import winograd
 
 
-def assert_matches_lax_conv(rng, convolution, shape, size, stride):
-    maps = rng.standard_normal(shape, np.float32)
-    kernel = rng.standard_normal((size, size, shape[-1], 5), np.float32)
-    cotangent = rng.standard_normal(jax.eval_shape(lambda: as_lax_conv(maps, kernel, stride)).shape, np.float32)
+def assert_matches_lax_conv(rng, convolution, shape, size, stride, dtype=np.float32, tolerance=5e-5):
+    maps = rng.standard_normal(shape, dtype)
+    kernel = rng.standard_normal((size, size, shape[-1], 5), dtype)
+    cotangent = rng.standard_normal(jax.eval_shape(lambda: as_lax_conv(maps, kernel, stride)).shape, dtype)
 
     def with_gradients(function, maps, kernel, cotangent):
         output, pull_back = jax.vjp(lambda maps, kernel: function(maps, kernel, stride), maps, kernel)
@@ -18,13 +18,19 @@ def assert_matches_lax_conv(rng, convolution, shape, size, stride):
     run = jax.jit(with_gradients, static_argnums=0)
     results = [run(function, maps, kernel, cotangent) for function in (convolution, as_lax_conv)]
     for ours, reference in zip(*results, strict=True):
-        np.testing.assert_allclose(ours, reference, atol=5e-5 * np.abs(reference).max(), strict=True)
+        np.testing.assert_allclose(ours, reference, atol=tolerance * np.abs(reference).max(), strict=True)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("sides", [(32, 32), (20, 17), (8, 9), (13, 8), (3, 2)])
 def test_winograd_matches_lax_conv_in_values_and_gradients(rng, sides, stride):
     assert_matches_lax_conv(rng, winograd, (*sides, 3, 17), 3, stride)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_in_float64_winograd_is_exact_so_the_float32_tolerance_covers_rounding_alone(rng, stride):
+    with jax.enable_x64():
+        assert_matches_lax_conv(rng, winograd, (20, 17, 3, 17), 3, stride, np.float64, tolerance=1e-11)
 
 
 @pytest.mark.parametrize(

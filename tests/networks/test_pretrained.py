@@ -4,8 +4,15 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from rotax.config.planning import make_plan
 from rotax.errors import UserError
-from rotax.networks.pretrained import PRETRAINED, PretrainedEncoder, fitting_size, load_variables, weights_file
+from rotax.networks.encoders import ENCODERS, build_encoder
+from rotax.networks.weights import pretrained_variables, weights_file
+
+
+def network(name, size, weights=""):
+    chosen = {"network.name": name, "network.image_size": size, "network.weights": weights}
+    return make_plan({"method.name": "knn"}, chosen).method.network
 
 
 def torch_resnet(torch, path, pixels):
@@ -26,7 +33,7 @@ def torch_resnet(torch, path, pixels):
 
 
 def torch_transformer(name, pixels):
-    model = pytest.importorskip("transformers").AutoModel.from_pretrained(PRETRAINED[name].repository)
+    model = pytest.importorskip("transformers").AutoModel.from_pretrained(ENCODERS[name].repository)
     tokens = model(pixels, **({"interpolate_pos_encoding": True} if name == "vit-base" else {})).last_hidden_state
     return {"features": tokens[:, 0], "patches": tokens[:, 1:]}
 
@@ -48,11 +55,11 @@ def test_features_match_pytorch(rng, name, size):
         path = weights_file(name)
     except UserError:
         pytest.skip(f"The weights of {name} are neither cached nor within reach.")
-    images, source = rng.random((1, size, size, 3), np.float32), PRETRAINED[name]
+    images, source = rng.random((1, size, size, 3), np.float32), build_encoder(network(name, size))
     pixels = torch.tensor((images - source.mean) / source.std).float().permute(0, 3, 1, 2)
     with torch.no_grad():
         expected = torch_resnet(torch, path, pixels) if name == "resnet18" else torch_transformer(name, pixels)
-    ours = jax.jit(PretrainedEncoder(name).apply)(load_variables(name, size), images)
+    ours = jax.jit(source.apply)(pretrained_variables(network(name, size)), images)
     for output, reference in expected.items():
         difference = np.ravel(ours[output]) - reference.numpy().ravel()
         assert np.linalg.norm(difference) < 1e-3 * np.linalg.norm(reference.numpy())
@@ -72,8 +79,8 @@ def test_wrong_weights_are_refused(resnet_weights, tmp_path):
     (tmp_path / "cut").write_bytes(resnet_weights.read_bytes()[:99_999])
     for name, path in (("dinov2-small", resnet_weights), ("resnet18", tmp_path / "cut")):
         with pytest.raises(UserError, match="does not hold the weights"):
-            load_variables(name, 56, str(path))
+            pretrained_variables(network(name, 56, str(path)))
 
 
 def test_sizes_fit_the_patches():
-    assert [fitting_size("dinov2-small", size) for size in (0, 128, 8)] == [224, 126, 14]
+    assert [network("dinov2-small", size).image_size for size in (0, 128, 8)] == [224, 126, 14]

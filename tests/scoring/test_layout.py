@@ -4,8 +4,9 @@ import pytest
 from sklearn.covariance import ledoit_wolf
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from rotax.methods.registry import METHODS, build_method
-from rotax.pipeline.recipe import resolve
+from rotax.config.catalogue import METHODS
+from rotax.config.planning import make_plan
+from rotax.methods.registry import build_method
 from rotax.scoring import layout, texture
 from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Examples
@@ -99,7 +100,7 @@ ROTATION_TRAINED = [(name, entry.networks[0]) for name, entry in METHODS.items()
 @pytest.mark.parametrize(("name", "network"), [*ROTATION_TRAINED, ("mgt", "wide_resnet"), ("rot", "vit")])
 def test_it_can_read_the_network_of_any_rotation_trained_method(name, network):
     settings = {"method.name": name, "network.name": network, "network.patch": 4, "score.detector": "layout"}
-    method, images = build_method(resolve({"budget": "smoke"} | settings)), landscapes(1, side=8)
+    method, images = build_method(make_plan({"budget": "smoke"} | settings).method), landscapes(1, side=8)
 
     def features():
         variables = initial_state(method.phases[-1], Examples.of(images), np.uint32(0)).variables

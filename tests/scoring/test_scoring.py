@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from sklearn.covariance import LedoitWolf
 from sklearn.svm import OneClassSVM
 
-from rotax.config import freeze
+from rotax.config.planning import stored_plan
 from rotax.scoring import conformal, neighbours, patch_maps
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.dirichlet import fit_dirichlet
@@ -63,7 +63,7 @@ def naive_score(name, bank, queries):
 @pytest.mark.parametrize("name", ["knn", "kde", "gaussian", "ocsvm"])
 def test_detectors_match_their_formulas_with_a_bank_for_each_view(rng, name):
     bank, queries = unit_vectors(rng, 60, 2, 4), unit_vectors(rng, 7, 2, 4)
-    scorer = feature_scorer(freeze({"score.detector": name, "score.neighbours": 2}).score, "knn")
+    scorer = feature_scorer(stored_plan({"score.detector": name, "score.neighbours": 2}).method.score, "knn")
     expected = np.mean([naive_score(name, bank[:, view], queries[:, view]) for view in range(2)], axis=0)
     np.testing.assert_allclose(
         scorer.score(scorer.fit({"features": 2 * bank}), {"features": 3 * queries}), expected, rtol=2e-3, atol=2e-3

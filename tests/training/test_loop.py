@@ -1,6 +1,7 @@
 import dataclasses
 import errno
 import json
+import logging
 
 import flax.linen as nn
 import jax
@@ -10,7 +11,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 from rotax import progress
-from rotax.config import freeze
+from rotax.config.planning import stored_plan
 from rotax.errors import RunError, UserError
 from rotax.training import checkpoints, devices, loop
 from rotax.training.journal import Journal
@@ -24,14 +25,16 @@ class Line(nn.Module):
 
 
 EXAMPLES = Examples.of(np.random.default_rng(0).standard_normal((16, 1, 3), np.float32))
-TRAIN = freeze({"train.steps": 12, "train.batch_size": 4, "train.snapshots": 3}).train
+TRAIN = stored_plan({"train.steps": 12, "train.batch_size": 4, "train.snapshots": 3}).method.train
 PHASE = Phase(
     "line", Line(), lambda row: (row.input, {}), lambda out, *_: {"loss": ((out["y"] - 1) ** 2).mean()}, TRAIN
 )
 
 
 def train(folder, phase=PHASE, count=1):
-    return loop.train(phase, EXAMPLES, 0, freeze({"system.devices": count}).system, Journal(folder, {"phase": "line"}))
+    return loop.train(
+        phase, EXAMPLES, 0, stored_plan({"system.devices": count}).system, Journal(folder, {"phase": "line"})
+    )
 
 
 def test_a_stage_holds_checkpoints_events_and_a_falling_loss(tmp_path, capsys, monkeypatch):
@@ -72,7 +75,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
     with pytest.raises(RunError, match=r"not finite.*train.learning_rate"):
         train(tmp_path, dataclasses.replace(PHASE, loss=breaks_halfway))
     assert checkpoints.saved_steps(tmp_path) == [4]
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(checkpoints.read(tmp_path, 4)[0]))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(checkpoints.read_variables(tmp_path, 4)))
 
 
 def test_running_out_of_memory_names_the_setting(monkeypatch):
@@ -82,6 +85,23 @@ def test_running_out_of_memory_names_the_setting(monkeypatch):
     monkeypatch.setattr(loop, "mapped_steps", lambda *_: exhausted)
     with pytest.raises(RunError, match=r"lower train.batch_size"):
         train(None)
+
+
+def test_a_checkpoint_is_never_restored_into_another_optimiser(tmp_path):
+    train(tmp_path)
+    adam = dataclasses.replace(PHASE, train=dataclasses.replace(TRAIN, optimizer="adam"))
+    with pytest.raises(UserError, match=r"does not fit.*--redo"):
+        train(tmp_path, adam)
+
+
+def test_a_host_program_can_silence_the_messages(capsys):
+    logger = logging.getLogger("rotax")
+    logger.setLevel(logging.WARNING)
+    try:
+        train(None)
+    finally:
+        logger.setLevel(logging.INFO)
+    assert capsys.readouterr().err == ""
 
 
 def test_a_damaged_checkpoint_is_named(tmp_path):
@@ -103,4 +123,4 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
 )
 def test_missing_hardware_is_an_error(settings, message):
     with pytest.raises(UserError, match=message):
-        devices.prepare(freeze(settings).system)
+        devices.prepare(stored_plan(settings).system)

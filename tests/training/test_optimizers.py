@@ -1,10 +1,8 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rotax.pipeline.recipe import resolve
-from rotax.training.batches import batch_rows
+from rotax.config.planning import make_plan
 from rotax.training.optimizers import build_optimizer, learning_rate
 
 
@@ -16,7 +14,7 @@ def lars_direction(g, w, decay):
 @pytest.mark.parametrize(("name", "direction"), [("lars", lars_direction), ("sgd", lambda g, w, decay: g + decay * w)])
 @pytest.mark.parametrize("scale", [0, 1])
 def test_updates_match_the_formula(rng, name, direction, scale):
-    optimizer = build_optimizer(resolve({"train.optimizer": name, "train.weight_decay": 0.1}).train)
+    optimizer = build_optimizer(make_plan({"train.optimizer": name, "train.weight_decay": 0.1}).method.train)
     weights, momentum = scale * rng.standard_normal((3, 2), np.float32), 0
     state = optimizer.init(weights)
     for gradient in rng.standard_normal((3, 3, 2), np.float32):
@@ -27,7 +25,7 @@ def test_updates_match_the_formula(rng, name, direction, scale):
 
 
 def test_normalised_muon_resets_a_kernel_s_norm_and_steps_along_its_orthogonalised_momentum(rng):
-    train = resolve({"method.name": "upright", "budget": "cpu"}).train
+    train = make_plan({"method.name": "upright", "budget": "cpu"}).method.train
     optimizer, momentum = build_optimizer(train), 0
     params = {"kernel": 3 * rng.standard_normal((3, 3, 2, 4), np.float32), "bias": np.ones(4, np.float32)}
     state = optimizer.init(params)
@@ -48,16 +46,6 @@ def test_normalised_muon_resets_a_kernel_s_norm_and_steps_along_its_orthogonalis
 @pytest.mark.parametrize("epoch", [0, 5, 10, 400, 1000])
 def test_csi_s_rate_follows_its_published_schedule(epoch):
     expected = 0.1 + 0.09 * epoch if epoch <= 10 else 0.5 * (1 + np.cos(np.pi * (epoch - 10) / 1000))
-    assert learning_rate(resolve({"method.name": "csi"}).train, jnp.float32(epoch / 1000)) == pytest.approx(
+    assert learning_rate(make_plan({"method.name": "csi"}).method.train, jnp.float32(epoch / 1000)) == pytest.approx(
         expected, rel=1e-3
     )
-
-
-def test_batches_are_cut_from_fresh_permutations():
-    rows = jax.jit(jax.vmap(lambda step, count: batch_rows(jax.random.key(0), step, 4, count), (0, None)))
-    for count in (4, 8, 20, 64, 68, 100):
-        first, second = np.asarray(rows(jnp.arange(50), jnp.int32(count)))[: count // 2].reshape(2, count)
-        assert sorted(first) == sorted(second) == list(range(count))
-        assert count == 4 or list(first) != list(second)
-    times_taken = np.bincount(np.asarray(rows(jnp.arange(3500), jnp.int32(7))).ravel())
-    assert np.abs(times_taken - 2000).max() < 150

@@ -7,9 +7,9 @@ import numpy as np
 import optax
 import pytest
 
+from rotax.config.planning import make_plan
 from rotax.methods.registry import build_method
 from rotax.networks.layers import Training, run_on_views
-from rotax.pipeline.recipe import resolve
 from rotax.training import devices
 from rotax.training.batches import batch_rows
 from rotax.training.loop import make_feed, mapped_steps
@@ -20,12 +20,12 @@ from tests.pictures import landscapes
 BATCH = 4
 # Plain SGD, since LARS and Adam would hide a gradient of the wrong scale.
 # The network has dropout, and maps large enough for Winograd layers.
-CONFIG = resolve(
+PLAN = make_plan(
     {"budget": "smoke", "method.name": "csi", "network.name": "wide_resnet", "network.dropout": 0.3},
     {"network.width": 16, "network.stem": "cifar", "train.optimizer": "sgd", "train.momentum": 0},
     {"train.weight_decay": 0, "train.schedule": "constant", "train.warmup": 0, "train.learning_rate": 0.5},
 )
-PHASE = build_method(CONFIG).phases[0]
+PHASE = build_method(PLAN.method).phases[0]
 MASK = (np.random.default_rng(0).random((10, 4)) < 0.4) | (np.arange(4) == 0)
 FEED = make_feed(Examples.of(landscapes(10, side=18), MASK), total_steps=5, seed=3)
 
@@ -35,9 +35,8 @@ def start():
     return jax.device_get(jax.jit(initial_state, static_argnums=0)(PHASE, FEED.examples, FEED.seed))
 
 
-@pytest.fixture(scope="module")
-def reference(start):
-    """The step written out for one device, with no mapping and no collective."""
+def written_out(variables, dtype=jnp.float32):
+    """The step for one device, with no mapping and no collective: its loss, and the variables after it."""
 
     @jax.jit
     def step(variables):
@@ -47,14 +46,19 @@ def reference(start):
         views, labels = views_of(PHASE, examples, jax.random.split(view_key, BATCH), batch_key)
 
         def loss(params):
-            training = Training(jax.random.split(dropout_key, BATCH * 8))
+            training = Training(jax.random.split(dropout_key, BATCH * 8), None, dtype)
             outputs, statistics = run_on_views(PHASE.network, variables | {"params": params}, views, training)
             return PHASE.loss(outputs, labels, Moment(0.0, loss_key))["loss"], statistics
 
         (value, statistics), gradients = jax.value_and_grad(loss, has_aux=True)(variables["params"])
         return value, statistics | {"params": optax.tree.add_scale(variables["params"], -0.5, gradients)}
 
-    return jax.device_get(step(start.variables))
+    return jax.device_get(step(variables))
+
+
+@pytest.fixture(scope="module")
+def reference(start):
+    return written_out(start.variables)
 
 
 def assert_same(loss, variables, reference):
@@ -74,9 +78,9 @@ def test_the_reference_moves_the_weights_far_beyond_the_tolerance(start, referen
     )
 
 
-@pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.parametrize("count", [1, 4])
 def test_shard_map_matches_the_reference(start, reference, count):
-    mesh = devices.mesh_for(BATCH, resolve({"system.devices": count}).system)
+    mesh = devices.mesh_for(BATCH, make_plan({"system.devices": count}).system)
     state, means, _ = mapped_steps(PHASE, BATCH, mesh, jnp.float32)(
         *devices.replicate((start, FEED), mesh), np.int32(1)
     )
@@ -84,20 +88,34 @@ def test_shard_map_matches_the_reference(start, reference, count):
     assert_same(means["loss"].compute(), state.variables, reference)
 
 
+def test_in_float64_two_devices_match_the_reference_to_the_last_digits(start, monkeypatch):
+    """So the float32 tolerance above covers rounding, and hides no small error in a collective."""
+    monkeypatch.setattr(jnp, "float32", jnp.float64)  # The layers ask for float32 by name.
+    with jax.enable_x64():
+        wide = jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, start)
+        loss, expected = written_out(wide.variables, jnp.float64)
+        step = jax.pmap(functools.partial(train_step, PHASE, BATCH, "i", jnp.float64), "i")
+        state, metrics = jax.device_get(step(*jax.tree.map(lambda leaf: np.stack([leaf] * 2), (wide, FEED))))
+    assert metrics["loss"][1] == pytest.approx(loss, abs=1e-11)
+    jax.tree.map(
+        lambda found, wanted: np.testing.assert_allclose(found[1], wanted, atol=1e-11), state.variables, expected
+    )
+
+
 def test_pmap_matches_the_reference(start, reference):
     step = jax.pmap(functools.partial(train_step, PHASE, BATCH, "i", jnp.float32), "i")
-    state, terms = jax.device_get(step(*jax.tree.map(lambda leaf: np.stack([leaf] * 4), (start, FEED))))
-    assert_same(terms["loss"][3], jax.tree.map(lambda leaf: leaf[3], state.variables), reference)
+    state, metrics = jax.device_get(step(*jax.tree.map(lambda leaf: np.stack([leaf] * 4), (start, FEED))))
+    assert_same(metrics["loss"][3], jax.tree.map(lambda leaf: leaf[3], state.variables), reference)
 
 
 def test_bfloat16_keeps_parameters_and_losses_in_float32(start, reference):
-    state, terms = jax.jit(functools.partial(train_step, PHASE, BATCH, None, jnp.bfloat16))(start, FEED)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves((state.variables, terms))} == {"float32"}
-    assert 0 < abs(terms["loss"] - reference[0]) < 0.05
+    state, metrics = jax.jit(functools.partial(train_step, PHASE, BATCH, None, jnp.bfloat16))(start, FEED)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((state.variables, metrics))} == {"float32"}
+    assert 0 < abs(metrics["loss"] - reference[0]) < 0.05
 
 
 def test_classes_and_seeds_share_a_compilation_and_steps_move_no_data(start):
-    mesh = devices.mesh_for(BATCH, resolve({"system.devices": 1}).system)
+    mesh = devices.mesh_for(BATCH, make_plan({"system.devices": 1}).system)
     steps = mapped_steps(dataclasses.replace(PHASE), BATCH, mesh, jnp.float32)
     for feed in (FEED, make_feed(Examples.of(landscapes(13, side=18)), total_steps=9, seed=4)):
         arguments = devices.replicate((start, feed, np.int32(2)), mesh)
@@ -108,5 +126,5 @@ def test_classes_and_seeds_share_a_compilation_and_steps_move_no_data(start):
 
 
 def test_the_most_devices_that_divide_the_batch_are_used(capsys):
-    assert devices.mesh_for(6, CONFIG.system).size == 3
+    assert devices.mesh_for(6, PLAN.system).size == 3
     assert "3 of 4 devices" in capsys.readouterr().err

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from rotax.config import TRANSFORMATIONS, VIEWPOINTS
+from rotax.config.keys import TRANSFORMATIONS, VIEWPOINTS
 from rotax.transforms.sets import SETS, anchors, flipped_anchors
 from rotax.transforms.viewpoints import seen_from
 from tests.pictures import landscapes
@@ -22,12 +24,24 @@ def test_geom_flips_then_shifts_then_rotates(rng):
     np.testing.assert_array_equal(flipped_anchors(True).apply(image)[36 + 12 * 2 + 1], np.rot90(shifted_right))
 
 
-@pytest.mark.parametrize("transformations", [anchors(True), anchors(False), flipped_anchors(True)])
-def test_a_turn_only_reorders_the_anchors(rng, transformations):
-    image = rng.random((12, 12, 1), np.float32)
-    for turns in range(4):
-        reordered = np.asarray(transformations.apply(image))[transformations.order_after_turn(turns)]
-        np.testing.assert_array_equal(transformations.apply(np.rot90(image, turns)), reordered)
+def numbered(side):
+    """One image whose pixels all differ, so that what holds for it holds for any."""
+    return np.arange(side * side).reshape(1, side, side, 1)
+
+
+@given(st.sampled_from([anchors(True), anchors(False), flipped_anchors(True)]), st.integers(4, 40), st.integers(0, 3))
+def test_a_turn_only_reorders_the_anchors_at_any_size(transformations, side, turns):
+    reordered = np.stack(list(transformations.each(numbered(side))))[transformations.order_after_turn(turns)]
+    np.testing.assert_array_equal(list(transformations.each(np.rot90(numbered(side), turns, (1, 2)))), reordered)
+
+
+@given(st.sampled_from(TRANSFORMATIONS), st.integers(4, 40))
+def test_at_any_size_a_set_is_distinct_and_only_a_shift_loses_pixels(name, side):
+    identity, *others = transformed = list(SETS[name].each(numbered(side)))
+    assert (identity == numbered(side)).all() and len(np.unique(transformed, axis=0)) == len(SETS[name])
+    for label, image in zip(SETS[name].names[1:], others, strict=True):
+        shifted_axes = len({"left", "right", "up", "down"} & set(label.split("_")))
+        assert len(np.unique(image)) == (side - side // 4) ** shifted_axes * side ** (2 - shifted_axes)
 
 
 @pytest.mark.parametrize("viewpoint", VIEWPOINTS[1:])

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from rotax.config import freeze
+from rotax.config.planning import stored_plan
 from rotax.transforms import colour, geometry, views
 
 KEYS = jax.random.split(jax.random.key(0), 4000)
@@ -56,7 +56,7 @@ def test_warp_turns_counter_clockwise_and_mirrors_the_border(rng):
 
 def test_an_ensemble_draws_alike_for_every_image(rng):
     images = rng.random((1, 8, 8, 3), np.float32).repeat(2, axis=0)
-    drawn = jax.jit(lambda: views.ensemble_views(KEYS[0], images, 3, 0.54, freeze().augment))()
+    drawn = jax.jit(lambda: views.ensemble_views(KEYS[0], images, 3, 0.54, stored_plan({}).method.augment))()
     np.testing.assert_array_equal(drawn[0], drawn[1])
     assert np.abs(drawn[0, 0] - drawn[0, 1]).max() > 0.1
 

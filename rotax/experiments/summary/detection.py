@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
+from sklearn.metrics import roc_curve
 
 from rotax.experiments.results import Series, class_index, class_name, grouped
 from rotax.experiments.summary.files import RunFiles
 from rotax.experiments.summary.labels import caveats, described, first_seeds, frame
 from rotax.experiments.tables import CONDITIONS, class_means, coverage
 from rotax.report import charts
-from rotax.report.blocks import Block, Card, Figure, Gallery
+from rotax.report.blocks import Block, Card, Figure, Folded, Gallery, Number, Row, Table
 from rotax.report.charts import Frame, Trace
 from rotax.report.pictures import HeatScale, picture
 
@@ -59,9 +60,22 @@ def roc_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
 
 def roc(normal: np.ndarray, anomalous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The shares of the normal and of the anomalous images at or below each threshold."""
-    thresholds = np.append(-np.inf, np.unique(np.append(normal, anomalous)))
-    flagged = [np.searchsorted(np.sort(side), thresholds, "right") / len(side) for side in (normal, anomalous)]
-    return flagged[0], flagged[1]
+    is_anomalous = np.arange(len(normal) + len(anomalous)) >= len(normal)
+    normal_flagged, anomalies_flagged, _ = roc_curve(
+        is_anomalous, -np.append(normal, anomalous), drop_intermediate=False
+    )
+    return normal_flagged, anomalies_flagged
+
+
+def hardest_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    """Only a user's own folder has names to show."""
+    found = []
+    for one in series:
+        for run in first_seeds(one):
+            rows = [Row([kind, path, Number(score, decimals=3)]) for kind, path, score in files.hardest(run)]
+            if rows:
+                found.append(Table(f"{described(one)} · {class_name(run)}", ["Image", "File", "Normality"], rows))
+    return [Folded("The normal files that score lowest, and the anomalous ones that score highest", found)]
 
 
 def score_histograms(series: Sequence[Series], files: RunFiles) -> list[Block]:

@@ -13,17 +13,27 @@ import numpy as np
 from rotax.experiments.results import Run
 
 Content = TypeVar("Content")
+TEXT_COLUMNS = ("id", "viewpoint", "split", "rai", "path")
+NAMED_FILES = 8
 
 
 @dataclass
 class RunFiles:
     workdir: Path
     damaged: dict[str, str] = field(default_factory=dict)  # Path to reason.
-    _contents: dict[str, Any] = field(default_factory=dict)
+    _contents: dict[tuple[str, object], Any] = field(default_factory=dict)
 
     def scores(self, run: Run) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """By viewpoint, the normality of the normal and of the anomalous test images."""
         return self._read(run, "test_scores.csv", _scores) or {}
+
+    def hardest(self, run: Run) -> list[tuple[str, str, float]]:
+        """The kind, path and normality of the test files that look most like the other kind."""
+        return (run["dataset"] == "folder" and self._read(run, "test_scores.csv", _hardest)) or []
+
+    def most_agnostic(self, run: Run) -> list[tuple[str, float]]:
+        """The paths of the training files whose own pose is least likely, and its probability."""
+        return (run["dataset"] == "folder" and self._read(run, "transformations.csv", _most_agnostic)) or []
 
     def likeliest(self, run: Run) -> dict[str, dict[str, float]]:
         """By split and transformation, the share of the images for which that transformation is the likeliest."""
@@ -40,26 +50,47 @@ class RunFiles:
 
     def _read(self, owner: dict[str, Any], name: str, parse: Callable[[Path], Content]) -> Content | None:
         place = f"{owner.get('dir', '.')}/{name}"
-        if place not in self._contents:
-            self._contents[place] = None
+        if (place, parse) not in self._contents:
+            self._contents[place, parse] = None
             try:
-                self._contents[place] = parse(self.workdir / place)
+                self._contents[place, parse] = parse(self.workdir / place)
             except FileNotFoundError:
                 pass
             except (OSError, EOFError, ValueError, LookupError, TypeError, csv.Error, zipfile.BadZipFile) as error:
                 self.damaged[place] = str(error)
-        return self._contents[place]
+        return self._contents[place, parse]
 
 
 def _columns(path: Path) -> dict[str, np.ndarray]:
     with path.open(encoding="utf-8", newline="") as file:
-        header = next(csv.reader(file), [])
-        lines = file.readlines()
-    if not lines:
+        header, *rows = [row for row in csv.reader(file) if row] or [[]]
+    if not rows:
         raise ValueError("it has no rows")
-    kinds = [(name, "U32" if name in ("id", "viewpoint", "split", "rai") else float) for name in header]
-    rows = np.loadtxt(lines, dtype=kinds, delimiter=",", quotechar='"', ndmin=1)
-    return {name: rows[name] for name in header}
+    columns = zip(header, zip(*rows, strict=True), strict=True)
+    return {name: np.array(cells, str if name in TEXT_COLUMNS else float) for name, cells in columns}
+
+
+def _hardest(path: Path) -> list[tuple[str, str, float]]:
+    """Under the first viewpoint."""
+    columns = _columns(path)
+    if "path" not in columns:
+        return []
+    ranked = np.argsort(columns["normality"], kind="stable")
+    ranked = ranked[columns["viewpoint"][ranked] == columns["viewpoint"][0]]
+    is_normal = columns["is_normal"][ranked] == 1
+    hardest = {"normal": ranked[is_normal][:NAMED_FILES], "anomalous": ranked[~is_normal][::-1][:NAMED_FILES]}
+    paths, normality = columns["path"].tolist(), columns["normality"].tolist()
+    return [(kind, paths[row], normality[row]) for kind, rows in hardest.items() for row in rows]
+
+
+def _most_agnostic(path: Path) -> list[tuple[str, float]]:
+    columns = _columns(path)
+    if "path" not in columns:
+        return []
+    of_identity = next(values for name, values in columns.items() if name.startswith("p_"))
+    ranked = np.argsort(of_identity, kind="stable")
+    training = ranked[columns["split"][ranked] == "train"]
+    return [(str(columns["path"][row]), float(of_identity[row])) for row in training[:NAMED_FILES]]
 
 
 def _scores(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -17,9 +17,14 @@ from rotax.report.page import write_page
 Drawing = Callable[[Sequence[Series], RunFiles], list[Block]]
 
 FIGURES: dict[str, list[Drawing]] = {
-    "Detection": [detection.auroc_by_condition, detection.roc_curves, detection.score_histograms],
+    "Detection": [
+        detection.auroc_by_condition,
+        detection.roc_curves,
+        detection.score_histograms,
+        detection.hardest_files,
+    ],
     "Heat maps": [detection.heat_maps],
-    "Transformations": [rotation.transformation_histograms, rotation.agnostic_images],
+    "Transformations": [rotation.transformation_histograms, rotation.agnostic_images, rotation.agnostic_files],
     "Rotation and detection": [rotation.accuracy_against_auroc, rotation.share_against_auroc, rotation.rai_and_others],
     "Training": [detection.loss_curves],
 }

@@ -10,7 +10,7 @@ from rotax.experiments.summary.files import RunFiles
 from rotax.experiments.summary.labels import caveats, first_seeds, frame
 from rotax.experiments.tables import class_means, pearson
 from rotax.report import charts
-from rotax.report.blocks import Block, Card, Chart, Figure, Folded, Gallery
+from rotax.report.blocks import Block, Card, Chart, Figure, Folded, Gallery, Number, Row, Table
 from rotax.report.charts import Trace
 from rotax.report.pictures import picture
 
@@ -47,6 +47,16 @@ def agnostic_images(series: Sequence[Series], files: RunFiles) -> list[Block]:
             galleries.append(Gallery(title, " · ".join(filter(None, [one.name, caveats(one)])), cards, side=66))
     more = "More classes and settings" + f" (the first {MOST_GALLERIES} in all)" * (len(candidates) > MOST_GALLERIES)
     return [*galleries[:OPEN_GALLERIES], Folded(more, galleries[OPEN_GALLERIES:])]
+
+
+def agnostic_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    """Only a user's own folder has names to show."""
+    found = []
+    for one in _with_own_estimates(series, files):
+        for run in first_seeds(one):
+            if rows := [Row([path, Number(p, decimals=3)]) for path, p in files.most_agnostic(run)]:
+                found.append(Table(f"{one.name} · {class_name(run)}", ["File", "Probability of its own pose"], rows))
+    return [Folded("The most agnostic training files", found)]
 
 
 def accuracy_against_auroc(series: Sequence[Series], files: RunFiles) -> list[Block]:

@@ -1,0 +1,150 @@
+"""Combinations of settings that make no sense, each refused with its reason."""
+
+import itertools
+from collections.abc import Iterator
+
+from rotax.config.catalogue import METHODS
+from rotax.config.keys import ADDED_SCORES, Settings, parse_seeds, parse_viewpoints
+from rotax.config.usage import estimates, trains_method, trains_stage_one
+from rotax.errors import UserError
+from rotax.networks.encoders import PRETRAINED
+from rotax.plan import MIN_IMAGES, PROBE_BATCH_SIZE
+
+
+def methods_that(ability: str) -> str:
+    return ", ".join(name for name, entry in METHODS.items() if getattr(entry, ability))
+
+
+def _length_conflicts(settings: Settings) -> Iterator[str]:
+    needs_length = {
+        "train": METHODS[settings["method.name"]].trains,
+        "stage1.train": settings["stage1.method"] != "pretrained",
+    }
+    for prefix, needed in needs_length.items():
+        epochs, steps = settings[f"{prefix}.epochs"], settings[f"{prefix}.steps"]
+        if epochs and steps:
+            yield f"{prefix}.epochs and {prefix}.steps both give the length of training. Set one of them."
+        if needed and not (epochs or steps):
+            yield f"{prefix}.epochs must be above 0 (or set {prefix}.steps)."
+
+
+def _method_conflicts(settings: Settings) -> Iterator[str]:
+    name, network, on_patches = settings["method.name"], settings["network.name"], settings["patches.size"]
+    entry = METHODS[name]
+    if settings["method.rotation_aware"] and not entry.takes_mask:
+        yield (
+            f"{name} has no loss that could use the rotation mask. Set method.rotation_aware=False, or choose one of "
+            f"{methods_that('takes_mask')}."
+        )
+    if network not in entry.networks:
+        yield f"{name} cannot use the network {network}. Choose from: {', '.join(entry.networks)}."
+    if settings["eval.trajectory"] and (on_patches or not entry.names_rotations):
+        yield f"eval.trajectory follows rotation accuracy on whole images, for {methods_that('names_rotations')}."
+    if settings["network.weights"] and network not in PRETRAINED:
+        yield f"Weights are for a pretrained encoder, and {name} trains its own network. Leave them out."
+    if on_patches and network in PRETRAINED:
+        yield "patches.size is for methods that train. On a pretrained encoder, use method.name=patch."
+    for prefix in ("network", "stage1.network"):
+        width = settings[f"{prefix}.width"]
+        heads = max(width // 64, 1)
+        if settings[f"{prefix}.name"] == "vit" and width % heads:
+            yield f"A vit's width must divide among its heads. Use a multiple of 64, not {width}."
+
+
+def _score_conflicts(settings: Settings) -> Iterator[str]:
+    name, detector, angles = settings["method.name"], settings["score.detector"], settings["score.angles"]
+    entry = METHODS[name]
+    if detector == "layout" and not entry.needs_up:
+        yield f"{name} does not learn to tell rotations apart. score.detector=layout is for {methods_that('needs_up')}."
+    if detector == "margin" and not entry.takes_margin:
+        yield f"score.detector=margin is for {methods_that('takes_margin')}, and not {name}."
+    if detector in ADDED_SCORES and 0 < settings["score.max_fit"] < MIN_IMAGES:
+        yield f"This score holds some images out for its scales. Make score.max_fit at least {MIN_IMAGES}."
+    if detector not in ("own", *ADDED_SCORES) and not entry.takes_detector:
+        yield f"{name} has a score of its own. score.detector={detector} is for {methods_that('takes_detector')}."
+    if angles % 4:
+        yield f"score.angles must be a multiple of 4, so that quarter turns are among them; not {angles}."
+
+
+def _mask_conflicts(settings: Settings) -> Iterator[str]:
+    source, task, labels = settings["method.mask_source"], settings["task"], settings["data.rai_labels"]
+    if settings["stage2.transformations"] != "rotation" and (task != "transformations" or source != "estimator"):
+        yield "The mask is about rotations. Other stage2.transformations need task=transformations and the estimator."
+    if source != "estimator" and not estimates(settings):
+        yield f"method.mask_source={source} has no effect without a mask. Set method.rotation_aware=True."
+    if source == "truth" and not (settings["data.no_up_class"] or labels):
+        yield "method.mask_source=truth needs known labels: set data.rai_labels or data.no_up_class."
+    if source == "truth" and task != "one_class":
+        yield "method.mask_source=truth is for task=one_class."
+    if labels and not estimates(settings):
+        yield "data.rai_labels is compared with the estimate, and this run makes none. Set eval.by_rai=True."
+    if settings["data.no_up_share"] and not settings["data.no_up_class"]:
+        yield "data.no_up_share needs data.no_up_class, the class whose turned images have no up."
+
+
+def _stage_one_conflicts(settings: Settings) -> Iterator[str]:
+    is_pretrained = settings["stage1.method"] == "pretrained"
+    if is_pretrained != (settings["stage1.network.name"] in PRETRAINED):
+        yield f"stage1.method=pretrained goes with, and only with, a stage1.network.name among {', '.join(PRETRAINED)}."
+    if settings["stage1.network.weights"] and not is_pretrained:
+        yield "stage1.network.weights is for a pretrained stage I. Set stage1.method=pretrained."
+    if settings["stage1.network.image_size"] and not is_pretrained and estimates(settings):
+        yield "stage1.network.image_size is for a pretrained stage I. For one that trains, set data.image_size."
+    if settings["method.mask_source"] == "pnda" and settings["stage1.method"] != "simclr":
+        yield "PNDA's sampler trains its own network in place of stage I. Leave stage1.method alone."
+
+
+def _patch_conflicts(settings: Settings) -> Iterator[str]:
+    if not settings["patches.size"]:
+        return
+    if settings["data.no_up_class"]:
+        yield "data.no_up_class plants whole images, so it cannot go with patches.size."
+    judges_whole_images = settings["eval.by_rai"] or settings["data.rai_labels"]
+    if judges_whole_images or settings["task"] != "one_class":
+        yield "Training on patches is for task=one_class, without eval.by_rai or labels of whole images."
+
+
+def _multi_class_conflicts(settings: Settings) -> Iterator[str]:
+    if settings["task"] != "multi_class":
+        return
+    if settings["network.image_size"] and settings["network.name"] not in PRETRAINED:
+        yield "network.image_size is for a pretrained encoder. For a network that trains, set data.image_size."
+    if settings["method.name"] == "idecode":
+        yield "idecode's network takes pairs of images, so it has no features of one image to probe."
+    if settings["data.no_up_class"] or settings["eval.by_rai"] or settings["eval.trajectory"]:
+        yield "task=multi_class has no normal class, so data.no_up_class, eval.by_rai and eval.trajectory do not apply."
+
+
+def _host_conflicts(settings: Settings) -> Iterator[str]:
+    """The loop would refuse these too, but only once the stages before had been trained."""
+    hosts, batches = settings["system.hosts"], {}
+    if trains_stage_one(settings):
+        batches["stage1.train.batch_size"] = settings["stage1.train.batch_size"]
+    if estimates(settings) and settings["method.mask_source"] == "estimator":
+        batches["stage2.pools"] = 2 * settings["stage2.pools"]
+    if trains_method(settings):
+        batches["train.batch_size"] = settings["train.batch_size"]
+    if 0 < settings["system.devices"] < hosts:
+        yield f"system.devices counts the devices of all {hosts} hosts. Make it at least {hosts}, or 0 for all."
+    for key, size in batches.items():
+        if size % hosts:
+            yield f"{hosts} hosts cannot share a batch of {size}. Make {key} a multiple of {hosts}."
+    if settings["task"] == "multi_class" and PROBE_BATCH_SIZE % hosts:
+        yield f"{hosts} hosts cannot share the probe's batch of {PROBE_BATCH_SIZE}. Use a number that divides it."
+
+
+def check_consistent(settings: Settings) -> None:
+    parse_seeds(settings["seeds"])
+    parse_viewpoints(settings["eval.viewpoints"])
+    kinds = (
+        _length_conflicts,
+        _method_conflicts,
+        _score_conflicts,
+        _mask_conflicts,
+        _stage_one_conflicts,
+        _patch_conflicts,
+        _multi_class_conflicts,
+        _host_conflicts,
+    )
+    if reason := next(itertools.chain.from_iterable(kind(settings) for kind in kinds), None):
+        raise UserError(reason)

@@ -1,0 +1,144 @@
+"""From what the user chose to every setting: the shared defaults, then the recipes, then the choices in order."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from rotax.config import recipes
+from rotax.config.budgets import Layer, Recipes, recipe_layers
+from rotax.config.catalogue import entry
+from rotax.config.keys import DEFAULTS, LEARNING_SECTIONS, Role, Settings, checked, role_of
+from rotax.config.refusals import check_consistent
+from rotax.config.usage import unused
+from rotax.networks.encoders import ENCODERS, PRETRAINED
+
+_NETWORKS = ("network", "stage1.network")
+# The length of training has two spellings, and the one that is set last counts.
+_OTHER_SPELLING = {
+    f"{prefix}train.{this}": f"{prefix}train.{other}"
+    for prefix in ("", "stage1.")
+    for this, other in (("epochs", "steps"), ("steps", "epochs"))
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Resolution:
+    settings: Settings
+    origins: dict[str, str]  # The name of the layer that gave each setting.
+    ignored: dict[str, str]  # The choices that were left out because they have no effect, each with the reason.
+    as_chosen: Settings  # The settings with those choices left in, by which the first release named a run.
+
+
+def _method_of(choices: Sequence[Layer]) -> str:
+    names = [layer.settings["method.name"] for layer in choices if "method.name" in layer.settings]
+    return str(names[-1]) if names else DEFAULTS["method.name"]
+
+
+def merge(method: str, layers: Sequence[Layer]) -> tuple[Settings, dict[str, str]]:
+    """The defaults under each layer in turn, in their keys' types, and the layer that each came from."""
+    keys = entry(method).keys
+    settings: Settings = {name: key.default for name, key in keys.items()}
+    origins = dict.fromkeys(keys, "default")
+    for layer in layers:
+        for name, value in layer.settings.items():
+            settings[name], origins[name] = checked(name, value, keys), layer.name
+            other = _OTHER_SPELLING.get(name)
+            if other and other not in layer.settings:
+                settings[other], origins[other] = DEFAULTS[other], layer.name
+    for network in _NETWORKS:
+        kind, key = ENCODERS[settings[f"{network}.name"]], f"{network}.image_size"
+        if kind.pretrained and settings[key] != (side := kind.fitting_side(settings[key])):
+            settings[key], origins[key] = side, f"fitted to {settings[f'{network}.name']}"
+    return settings, origins
+
+
+def _stage_one_recipes(chosen: Settings) -> tuple[str, Recipes]:
+    if chosen["method.mask_source"] == "pnda":
+        return "PNDA's sampler", recipes.PNDA_SAMPLER
+    if chosen["stage1.method"] == "supervised":
+        return "supervised", recipes.SUPERVISED
+    if chosen["stage1.method"] == "pretrained":
+        return "pretrained", recipes.PRETRAINED
+    # A rotation head teaches nothing about flips or shifts, and the patches of MVTec have no "up" to learn.
+    learns_up = chosen["stage2.transformations"] == "rotation" and chosen["data.name"] != "mvtec"
+    return "simclr", recipes.SIMCLR_FOR_ROTATIONS if learns_up else recipes.SIMCLR
+
+
+def _for_stages_one_and_two(layer: Layer) -> Layer:
+    stage_one = {f"stage1.{key}": value for key, value in layer.settings.items() if key.startswith(LEARNING_SECTIONS)}
+    stage_two = {key: value for key, value in layer.settings.items() if key.startswith("stage2.")}
+    return Layer(f"stage I, {layer.name}", stage_one | stage_two)
+
+
+def _recipe_layers(chosen: Settings) -> list[Layer]:
+    """The recipes that the chosen method, budget, data set and stage I call for."""
+    chosen = DEFAULTS | chosen
+    method, budget, dataset = chosen["method.name"], chosen["budget"], chosen["data.name"]
+    layers = recipe_layers(method, entry(method).recipes, budget, dataset)
+    layers += map(_for_stages_one_and_two, recipe_layers(*_stage_one_recipes(chosen), budget, dataset))
+    if "flip" in chosen["stage2.transformations"]:
+        # The transformation under study must not be learnt away.
+        layers.append(Layer("stage I, for a study of flips", {"stage1.augment.flip": False}))
+    return layers
+
+
+def _recipe(chosen: Settings) -> Settings:
+    return merge((DEFAULTS | chosen)["method.name"], _recipe_layers(chosen))[0]
+
+
+def _implied_networks(chosen: Settings) -> Settings:
+    """A setting that only the published networks have asks for the published kind, whatever the budget's own is."""
+    published = _recipe(chosen | {"budget": "paper"})
+    return {
+        f"{network}.name": published[f"{network}.name"]
+        for network in _NETWORKS
+        if any(f"{network}.{key}" in chosen for key in ("stem", "initialiser", "dropout"))
+    }
+
+
+def _implied_by_short_recipe(chosen: Settings) -> Settings:
+    """What a short recipe gives up where it would otherwise ignore a choice."""
+    recipe = _recipe(chosen)
+    implied: Settings = {}
+    tunes_own_score = any(f"score.{key}" in chosen for key in ("neighbours", "views", "crop_area"))
+    # The layouts of tens of thousands of patches would take many gigabytes.
+    if recipe["score.detector"] == "layout" and (tunes_own_score or chosen.get("patches.size")):
+        implied["score.detector"] = "own"
+    # The cpu budget brings any image down to one size. The fast one keeps a size that was asked for.
+    side = chosen.get("patches.size") or chosen.get("data.image_size")
+    if side and chosen.get("budget") == "fast" and ENCODERS[(recipe | chosen)["network.name"]].equivariant:
+        implied["network.grid"] = side // 2
+    return implied
+
+
+def _over_recipes(choices: Sequence[Layer]) -> tuple[Settings, dict[str, str]]:
+    method = _method_of(choices)
+    keys = entry(method).keys
+    chosen = {name: checked(name, value, keys) for layer in choices for name, value in layer.settings.items()}
+    implied = {"stage1.method": "pretrained"} if chosen.get("stage1.network.name") in PRETRAINED else {}
+    implied |= _implied_networks(implied | chosen)
+    implied |= _implied_by_short_recipe(implied | chosen)
+    return merge(method, [*_recipe_layers(implied | chosen), Layer("implied by a choice", implied), *choices])
+
+
+def _without(choices: Sequence[Layer], names: dict[str, str]) -> list[Layer]:
+    return [Layer(name, {key: value for key, value in chosen.items() if key not in names}) for name, chosen in choices]
+
+
+def resolve(choices: Sequence[Layer]) -> Resolution:
+    """Later choices win. A combination that makes no sense is refused here, before any work."""
+    as_chosen, origins = _over_recipes(choices)
+    check_consistent(as_chosen)
+    chosen_keys = {name for layer in choices for name in layer.settings}
+    settings, left_out = as_chosen, dict[str, str]()
+    # Leaving a choice out can undo what it implied, and so leave another without effect.
+    while more := {key: why for key, why in unused(settings).items() if key in chosen_keys - left_out.keys()}:
+        left_out |= more
+        settings, origins = _over_recipes(_without(choices, left_out))
+    ignored = {key: why for key, why in left_out.items() if as_chosen[key] != settings[key]}
+    return Resolution(settings, origins, ignored, as_chosen)
+
+
+def overrides(settings: Settings) -> Settings:
+    """How the settings depart from their recipe."""
+    recipe = _recipe(settings)
+    return {name: value for name, value in settings.items() if role_of(name) is Role.TUNES and value != recipe[name]}

@@ -1,0 +1,102 @@
+"""Which settings a run reads. Any other has no effect on it, and so must not name it."""
+
+import dataclasses
+
+from rotax.config import reads
+from rotax.config.catalogue import METHODS
+from rotax.config.keys import ESTIMATION_SECTIONS, LEARNING_SECTIONS, Settings, section
+from rotax.config.reads import Reads
+from rotax.networks.encoders import ENCODERS
+from rotax.training.settings import Optimisation
+
+_OPTIMISATION = {f"train.{field.name}" for field in dataclasses.fields(Optimisation)}
+_SCORING_SECTIONS = ("score.", "patches.", "eval.")
+
+
+def estimates(settings: Settings) -> bool:
+    """Whether a run needs to know which transformations preserve each image."""
+    return settings["method.rotation_aware"] or settings["eval.by_rai"] or settings["task"] == "transformations"
+
+
+def trains_stage_one(settings: Settings) -> bool:
+    """PNDA's sampler counts, since it takes stage I's place and its settings."""
+    is_given = settings["method.mask_source"] == "truth" or settings["stage1.method"] == "pretrained"
+    return estimates(settings) and not is_given
+
+
+def trains_method(settings: Settings) -> bool:
+    return settings["task"] != "transformations" and METHODS[settings["method.name"]].trains
+
+
+def _switched_on(own: Reads, settings: Settings) -> set[str]:
+    return {key for key, switch in own.items() if not switch or settings[switch]}
+
+
+def _of_encoder(settings: Settings) -> set[str]:
+    fields = set(ENCODERS[settings["network.name"]].reads)
+    if "stem" in fields and "strided" not in settings["network.stem"]:
+        fields.remove("grid")
+    return {f"network.{field}" for field in ("name", *fields)}
+
+
+def _read_by_method(settings: Settings) -> set[str]:
+    entry, detector = METHODS[settings["method.name"]], settings["score.detector"]
+    used = _switched_on(entry.reads, settings) | {"score.detector", "score.search", "patches.size"}
+    if entry.trains:
+        used |= _OPTIMISATION
+    if entry.trains or ENCODERS[settings["network.name"]].pretrained:
+        used |= _of_encoder(settings)
+    if detector != "own":
+        used.add("score.max_fit")
+    if detector == "knn":
+        used.add("score.neighbours")
+    if detector == "layout":
+        used.add("augment.flip")
+    if settings["score.search"] == "any-angle":
+        used.add("score.angles")
+    if settings["patches.size"]:
+        used |= {"patches.count", "patches.stride"}
+    return used
+
+
+def _read_by_estimation(settings: Settings) -> set[str]:
+    source, own = settings["method.mask_source"], section(settings, "stage1.")
+    used = {"method.mask_source", "stage2.transformations"}
+    if source == "truth":
+        return used
+    own_reads = reads.PNDA_SAMPLER if source == "pnda" else reads.STAGE_ONE[own["method"]]
+    in_stage_one = {"method"} | _switched_on(own_reads, own) | _of_encoder(own)
+    if trains_stage_one(settings):
+        in_stage_one |= _OPTIMISATION
+    if source == "estimator":
+        used |= {key for key in settings if key.startswith("stage2.")}
+        if settings["stage2.views"]:
+            in_stage_one |= {"augment.flip", "augment.jitter", "augment.grey"}
+        else:
+            used.remove("stage2.crop_area")
+    return used | {f"stage1.{key}" for key in in_stage_one}
+
+
+def unused(settings: Settings) -> dict[str, str]:
+    """Each key that has no effect on this run, with the reason."""
+    task, method = settings["task"], settings["method.name"]
+    by_method = _read_by_method(settings)
+    by_estimation = _read_by_estimation(settings) if estimates(settings) else set()
+
+    def reason(key: str) -> str:
+        if key.startswith(ESTIMATION_SECTIONS):
+            if not estimates(settings):
+                return "this run estimates no mask"
+            return "" if key in by_estimation else "this estimate of the mask does not read it"
+        if key == "system.precision":
+            return "" if trains_method(settings) or trains_stage_one(settings) else "this run trains no network"
+        if task != "one_class" and key.startswith(_SCORING_SECTIONS):
+            return f"task={task} scores no image"
+        if task == "transformations" and (key.startswith(LEARNING_SECTIONS) or key == "method.rotation_aware"):
+            return "task=transformations ends after stage II, and stage I's keys start with stage1"
+        if key.startswith((*LEARNING_SECTIONS, "score.", "patches.")) and key not in by_method:
+            on_network = f" on {settings['network.name']}" if key.startswith("network.") else ""
+            return f"{method}{on_network} does not read it with these settings"
+        return ""
+
+    return {key: why for key in settings if (why := reason(key))}

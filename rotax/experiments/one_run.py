@@ -1,0 +1,91 @@
+"""One class and seed of an experiment: carried out, resumed, or found finished."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from rotax import provenance
+from rotax.experiments import records
+from rotax.experiments.multi_class import run_multi_class
+from rotax.experiments.one_class import run_one_class
+from rotax.experiments.orientation import report_estimate
+from rotax.experiments.problems import Problem
+from rotax.experiments.results import Run, read_record
+from rotax.plan import Plan
+from rotax.progress import say, warn
+from rotax.scoring.extraction import FeatureCache
+from rotax.stage_store import SetAside, StageStore, exclusive
+from rotax.storage import replacing, write_json
+from rotax.training import devices
+from rotax.two_sides.sources import estimate_transformations
+
+_REMEDY = "Its figures are not those of the present code. Run again with --redo (redo=True in Python)."
+
+
+def _carry_out(work: records.Work, cache: FeatureCache | None) -> None:
+    plan, problem = work.plan, work.problem
+    if plan.task == "one_class":
+        run_one_class(work, cache)
+    elif plan.task == "multi_class":
+        run_multi_class(work)
+    else:
+        assert plan.estimation
+        estimate = estimate_transformations(plan.estimation, problem.train.images, work.store, problem.known(plan))
+        report_estimate(work, estimate)
+    if work.store.stale:
+        work.warnings.append(f"This run rests on a stage that other code trained. {_REMEDY}")
+    for warning in work.warnings:
+        warn(warning)
+    if work.folder and work.examples:
+        with replacing(work.folder / "examples.npz") as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, **work.examples)
+
+
+def _finished(title: str, folder: Path, plan: Plan) -> Run:
+    """The stored record, which says so if the method has been edited since."""
+    record = read_record(folder)
+    assert record
+    say(f"{title}: already finished.")
+    if not provenance.is_recorded(folder):
+        say("It is from a release that kept no record of its code. If you have edited the method, add --redo.")
+    elif changes := provenance.changes(folder, records.code_of(plan)):
+        warning = f"The code has changed since this run finished ({changes}). {_REMEDY}"
+        record |= {"earlier_code": True, "warnings": [*record["warnings"], warning]}
+    for warning in record.get("warnings", ()):
+        warn(warning)
+    return record
+
+
+def run_once(
+    plan: Plan, problem: Problem, workdir: Path | None, set_aside: SetAside | None, cache: FeatureCache | None
+) -> Run | None:
+    """The run's record. Only the first host has a workdir."""
+    record = records.describe(plan, problem)
+    words = [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"]
+    title = " ".join(filter(None, words))
+    folder = workdir and workdir / record["dir"]
+    with exclusive(folder):
+        if folder and set_aside:
+            set_aside.clear(folder)
+        is_finished = folder is not None and (folder / "run.json").exists()
+        if devices.as_on_first_host(np.array(is_finished)):
+            return _finished(title, folder, plan) if folder else None
+
+        say(f"{title}: {len(problem.train)} training and {len(problem.test)} test images, {plan.budget} budget.")
+        started = time.monotonic()
+        store = StageStore(plan.system, problem.seed, workdir, set_aside)
+        if folder:
+            store.announce = lambda: write_json(folder / "plan.json", record | {"stages": store.used})
+        work = records.Work(record["dir"], plan, problem, store, folder)
+        _carry_out(work, cache)
+        record |= {"stages": store.used, "metrics": work.metrics, "warnings": work.warnings} | records.environment()
+        record["seconds"] = round(time.monotonic() - started, 1)
+        if store.stale:
+            record["earlier_code"] = True
+        if folder:
+            provenance.record(folder, records.code_of(plan))
+            write_json(folder / "run.json", record)
+            (folder / "plan.json").unlink(missing_ok=True)
+    say(f"{title}: " + ", ".join(f"{name} {value:.4f}" for name, value in work.metrics.items()))
+    return record

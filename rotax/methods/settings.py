@@ -1,0 +1,40 @@
+"""All that a method is built from."""
+
+import dataclasses
+from typing import Any
+
+from rotax.networks.settings import NetworkSettings
+from rotax.scoring.settings import ScoreSettings
+from rotax.training.settings import Optimisation
+from rotax.transforms.settings import Augmentation
+
+
+@dataclasses.dataclass(frozen=True)
+class LossSettings:
+    temperature: float
+    contrast_weight: float
+    rotation_weight: float
+    shift_weight: float  # Of MGT's shift heads, beside its rotation head.
+    likelihood_weight: float  # GROC-CL's nu.
+    separation_weight: float  # PNDA's lambda.
+
+
+@dataclasses.dataclass(frozen=True)
+class Learning:
+    """What decides a trained network. Stage I has one of these, and so has every method."""
+
+    network: NetworkSettings
+    augment: Augmentation
+    train: Optimisation
+    loss: LossSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class MethodSettings(Learning):
+    name: str
+    score: ScoreSettings
+    options: Any  # An instance of a plug-in's own dataclass of hyperparameters, or None.
+
+    def with_own_score(self) -> "MethodSettings":
+        """The same training, scored as the method's paper does."""
+        return dataclasses.replace(self, score=dataclasses.replace(self.score, detector="own"))

@@ -1,0 +1,180 @@
+"""The fitted model, which benchmarks, the command line and the Python classes all score with."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rotax.chunks import map_chunks, take_rows
+from rotax.methods.method import Method
+from rotax.methods.registry import build_method
+from rotax.networks.encoders import ENCODERS
+from rotax.networks.layers import Variables
+from rotax.plan import Plan
+from rotax.scoring import conformal
+from rotax.scoring.blocks import resized_blocks
+from rotax.scoring.extraction import FeatureCache, Features, extract
+from rotax.scoring.patch_maps import grid_patches, to_pixels, training_inputs
+from rotax.scoring.scorer import Fitted, Scorer
+from rotax.scoring.search import best_turn, turned_features
+
+VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
+
+
+class Scores(NamedTuple):
+    normality: np.ndarray  # [N]
+    angles: np.ndarray  # [N]: the turn that viewpoint search chose.
+    maps: np.ndarray  # Normality by patch [N, h, w] where the method has it, else [N].
+
+
+class Exemplars(NamedTuple):
+    """Some of the training images, to show beside an anomalous one."""
+
+    names: list[str]
+    thumbnails: np.ndarray
+    descriptors: np.ndarray
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _score(scorer: Scorer, fitted: Fitted, features: Features) -> Array:
+    return scorer.score(fitted, features)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    plan: Plan
+    seed: int
+    image_size: int
+    variables: Variables
+    fitted: Fitted = dataclasses.field(default_factory=dict)
+    value_range: tuple[float, float] | None = None  # How images of more than 8 bits are scaled.
+    calibration: np.ndarray | None = None  # Ascending scores of normal images that it did not learn from.
+    false_alarm_rate: float | None = None
+    exemplars: Exemplars | None = None
+
+    @classmethod
+    def unfitted(cls, plan: Plan, variables: Variables, seed: int, side: int) -> "Model":
+        """A model of images of that side, which can give features and no scores yet."""
+        network = plan.method.network
+        return cls(plan, seed, network.image_size if ENCODERS[network.name].pretrained else side, variables)
+
+    @property
+    def method(self) -> Method:
+        return build_method(self.plan.method)
+
+    def _rows_to_fit(self, count: int) -> np.ndarray:
+        limit = self.plan.method.score.max_fit or count
+        return np.sort(np.random.default_rng(self.seed).permutation(count)[:limit])
+
+    def _with_scorer(self, features: Features) -> "Model":
+        assert self.method.scorer.fit
+        return dataclasses.replace(self, fitted=jax.device_get(self.method.scorer.fit(features)))
+
+    def fitted_to(self, images: np.ndarray, cache: FeatureCache | None = None) -> "Model":
+        """With its scorer fitted to the normal images."""
+        if self.method.scorer.fit is None:
+            return self
+        inputs = training_inputs(images, self.plan.patches, self.seed)
+        chosen = inputs[self._rows_to_fit(len(inputs))]
+        return self._with_scorer(self.features(chosen, "Encoding normal images", cache))
+
+    def fitted_to_rows(self, features: Features, rows: np.ndarray) -> "Model":
+        """`fitted_to(images[rows])`, given the features of all the images."""
+        if self.method.scorer.fit is None:
+            return self
+        return self._with_scorer(take_rows(features, rows[self._rows_to_fit(len(rows))]))
+
+    def with_own_score(self) -> "Model":
+        """The same network under the score of the method's paper, which is still to be fitted."""
+        plan = dataclasses.replace(self.plan, method=self.plan.method.with_own_score())
+        return dataclasses.replace(self, plan=plan, fitted={})
+
+    @property
+    def threshold(self) -> float | None:
+        """The normality below which an image is anomalous."""
+        if self.calibration is None or self.false_alarm_rate is None:
+            return None
+        return conformal.threshold(self.calibration, self.false_alarm_rate)
+
+    def judge(self, normality: np.ndarray) -> tuple[list[float | None], list[str]]:
+        """Each score's p-value and verdict; None and "" where the model has no threshold."""
+        if self.calibration is None:
+            return [None] * len(normality), [""] * len(normality)
+        verdicts = np.where(normality < np.float32(self.threshold), "anomalous", "normal")
+        return conformal.p_values(self.calibration, normality).tolist(), verdicts.tolist()
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[Variables, Fitted]:
+        return jax.device_put((self.variables, self.fitted))
+
+    def _extract(self, inputs: np.ndarray | Array, cache: FeatureCache | None = None) -> Features:
+        return extract(self.method.extractor, self._on_device[0], self.seed, np.asarray(inputs), cache=cache)
+
+    def features(self, images: np.ndarray, description: str = "", cache: FeatureCache | None = None) -> Features:
+        """Of uint8 images [N, S, S, 3], or of patches for a model that trained on patches."""
+        blocks = resized_blocks(images, self.plan.patches.size or self.image_size, description)
+        parts = [self._extract(block, cache) for block in blocks]
+        return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+
+    def descriptors(self, images: np.ndarray) -> np.ndarray:
+        """Unit vectors [N, D] by which to find look-alikes, without holding every image's other features."""
+        return np.concatenate([self.features(block)["descriptor"] for block in resized_blocks(images, self.image_size)])
+
+    def _score_features(self, features: Features) -> Array:
+        values_per_image = sum(leaf[0].size for leaf in features.values())
+        size = int(np.clip(VALUES_PER_CHUNK // values_per_image, 1, MOST_IMAGES_PER_CHUNK))
+        return map_chunks(functools.partial(_score, self.method.scorer, self._on_device[1]), features, size)
+
+    def score(
+        self,
+        images: np.ndarray,
+        description: str = "",
+        cache: FeatureCache | None = None,
+        features: Features | None = None,
+    ) -> Scores:
+        """Scores any number of uint8 images [N, S, S, 3] in bounded memory. Their `features` may be known already."""
+        features_of = functools.partial(self._extract, cache=cache)
+        parts, start = [], 0
+        for block in resized_blocks(images, self.image_size, description):
+            known = features and take_rows(features, slice(start, start + len(block)))
+            parts.append(jax.device_get(self._search(block, features_of, self._score_features, known)))
+            start += len(block)
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def pure_normality(self, images: Array) -> Array:
+        """`score(images).normality` as a pure function of uint8 [B, image_size, image_size, 3], for export."""
+        variables, fitted = jax.tree.map(jnp.asarray, (self.variables, self.fitted))
+        features_of = functools.partial(self.method.extractor, variables, jnp.uint32(self.seed))
+        return self._search(images, features_of, functools.partial(self.method.scorer.score, fitted))[0]
+
+    def _search(
+        self,
+        images: np.ndarray | Array,
+        features_of: Callable[[Array], Features],
+        score: Callable[[Features], Array],
+        unturned: Features | None = None,
+    ) -> tuple[Array, Array, Array]:
+        size, stride, settings = self.plan.patches.size, self.plan.patches.stride, self.plan.method.score
+
+        def patch_map(images: Array) -> Features:
+            patches = grid_patches(images, size, stride)
+            normality = score(features_of(patches.reshape(-1, size, size, 3)))
+            return {"map": normality.reshape(patches.shape[:3])}
+
+        if size:
+            found = {angle: features["map"] for angle, features in turned_features(images, settings, patch_map)}
+        else:
+            turns = turned_features(images, settings, features_of, self.method.scorer.turned, unturned)
+            found = {angle: score(features) for angle, features in turns}
+        return best_turn(jnp.array(list(found)), jnp.stack(list(found.values())))
+
+    def heat_maps(self, scores: Scores, side: int) -> np.ndarray | None:
+        """[N, side, side], higher where an image is less normal; None for a method that scores whole images."""
+        if scores.maps.ndim != 3:
+            return None
+        return -to_pixels(scores.maps, side, self.plan.patches.size * side / self.image_size)

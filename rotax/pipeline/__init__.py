@@ -1,1 +1,0 @@
-"""From settings and images to a fitted model, and the file that holds it."""

@@ -1,0 +1,40 @@
+"""All that a method of your own is built from. These names are public; docs/adding-a-method.md explains them."""
+
+from rotax.methods.losses import classification, contrastive_terms, cross_entropy, paired_contrast
+from rotax.methods.method import Method
+from rotax.methods.rotated_views import rotated_pairs
+from rotax.methods.settings import MethodSettings
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head, with_heads
+from rotax.plugin.registration import register_method
+from rotax.scoring.detectors import feature_scorer
+from rotax.scoring.extraction import Extractor
+from rotax.scoring.scorer import Scorer
+from rotax.training.phase import Example, Moment, Phase
+from rotax.transforms.sets import HORIZONTAL_FLIP, ROTATIONS, VERTICAL_FLIP
+from rotax.transforms.views import csi_views, random_flip
+
+__all__ = [
+    "HORIZONTAL_FLIP",
+    "ROTATIONS",
+    "VERTICAL_FLIP",
+    "Example",
+    "Extractor",
+    "Head",
+    "Method",
+    "MethodSettings",
+    "Moment",
+    "Phase",
+    "Scorer",
+    "build_encoder",
+    "classification",
+    "contrastive_terms",
+    "cross_entropy",
+    "csi_views",
+    "feature_scorer",
+    "paired_contrast",
+    "random_flip",
+    "register_method",
+    "rotated_pairs",
+    "with_heads",
+]

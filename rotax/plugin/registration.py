@@ -1,0 +1,148 @@
+"""Adding a method to the tables of built-in ones, from Python or from a file."""
+
+import dataclasses
+import importlib.machinery
+import importlib.util
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rotax import provenance
+from rotax.config.budgets import Recipes
+from rotax.config.catalogue import METHODS, Entry
+from rotax.config.keys import BUDGETS, KEYS, LEARNING_SECTIONS, Role, checked, flatten, role_of
+from rotax.config.reads import always
+from rotax.errors import UserError, unknown
+from rotax.methods.method import Method
+from rotax.methods.registry import BUILDERS, Builder, build_method
+from rotax.methods.settings import MethodSettings
+from rotax.networks.encoders import GENERAL, encoder_kind
+from rotax.plugin.blame import blaming
+
+# Nothing is known of what a plug-in's code reads, so none of these is ever left out for having no effect.
+_MAY_READ = always(*(key for key in KEYS if key.startswith((*LEARNING_SECTIONS, "score."))))
+
+
+def register_method(
+    name: str,
+    build: Builder,
+    *,
+    recipes: Mapping[str, Mapping[str, Any]] | None = None,
+    options: type | None = None,
+    trains: bool = True,
+    networks: Sequence[str] = GENERAL,
+    takes_mask: bool = False,
+    takes_detector: bool = False,
+    needs_up: bool = False,
+) -> None:
+    """Makes a method known by name to experiments, `Detector` and `load`. Registering it again replaces it.
+
+    Args:
+        name: for `method.name` and `--method`.
+        build: from `rotax.plugin.MethodSettings` to a `rotax.plugin.Method`.
+        recipes: settings by dotted key for each budget, such as {"paper": {"train.epochs": 100}}.
+        options: a frozen dataclass of its own hyperparameters, each a bool, int, float or str with a default. They
+            become the config keys `method.<field>`, and reach `build` as `settings.options`.
+        trains: False if it has no phase of training.
+        networks: the encoders that it accepts as `network.name`.
+        takes_mask: it reads `example.preserving`, and so may be rotation-aware.
+        takes_detector: it scores with `feature_scorer`, and so may take `score.detector`.
+        needs_up: it learns to tell rotations apart, and so may take the layout score.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise UserError(f"A method's name must be letters, digits and underscores, not {name!r}.")
+    if name in METHODS and not METHODS[name].plugin:
+        raise UserError(f"{name} is a built-in method. Give yours another name.")
+    if not callable(build):
+        raise UserError(f"The build of {name} must be a function from settings to a Method, not {build!r}.")
+    if trains and any(encoder_kind(network).pretrained for network in networks):
+        raise UserError(f"{name} trains, and a pretrained encoder is frozen. Set trains=False, or name other networks.")
+    _check_options(name, options)
+    module = sys.modules.get(getattr(build, "__module__", None) or "__main__")
+    plugin = Path(getattr(module, "__file__", None) or name).name
+    entry = Entry(
+        recipes={},
+        reads=_MAY_READ,
+        trains=trains,
+        networks=tuple(networks),
+        takes_mask=takes_mask,
+        takes_detector=takes_detector,
+        needs_up=needs_up,
+        options=options,
+        plugin=plugin,
+    )
+    METHODS[name] = dataclasses.replace(entry, recipes=_checked_recipes(name, entry, recipes or {}))
+    BUILDERS[name] = _guarded(build, plugin, trains)
+    build_method.cache_clear()
+    provenance.FOLLOWED_PACKAGES.add(getattr(module, "__name__", name).partition(".")[0])
+
+
+def _check_options(name: str, options: Any) -> None:
+    if options is None:
+        return
+    if not (isinstance(options, type) and dataclasses.is_dataclass(options) and vars(options).get("__hash__")):
+        raise UserError(f"The options of {name} must be a class under @dataclasses.dataclass(frozen=True).")
+    for field in dataclasses.fields(options):
+        if f"method.{field.name}" in KEYS:
+            raise UserError(f"method.{field.name} is a key of rotax's own. Rename that option of {name}.")
+        kind = type(field.default)
+        if kind not in (bool, int, float, str):
+            raise UserError(f"The option {field.name} of {name} needs a default that is a bool, int, float or str.")
+        if field.type in (float, "float") and kind is int:
+            raise UserError(f"The option {field.name} of {name} is a float. Write its default as {field.default}.0.")
+
+
+def _checked_recipes(name: str, entry: Entry, recipes: Any) -> Recipes:
+    if not isinstance(recipes, Mapping) or not all(isinstance(recipe, Mapping) for recipe in recipes.values()):
+        raise UserError(
+            f'The recipes of {name} must give settings by budget, as in {{"paper": {{"train.epochs": 9}}}}.'
+        )
+    accepted = {}
+    for step, recipe in recipes.items():
+        if (budget := str(step).partition("/")[0]) not in BUDGETS:
+            raise UserError(f"In the recipes of {name}: {unknown('budget', budget, BUDGETS)}")
+        try:
+            accepted[step] = {key: checked(key, value, entry.keys) for key, value in flatten(recipe).items()}
+        except UserError as error:
+            raise UserError(f"In the {step} recipe of {name}: {error}") from error
+        for key in accepted[step]:
+            if role_of(key) is not Role.TUNES:
+                raise UserError(f"{key} belongs in a config or a flag, and not in the {step} recipe of {name}.")
+    return accepted
+
+
+def _guarded(build: Builder, plugin: str, trains: bool) -> Builder:
+    def guarded(settings: MethodSettings) -> Method:
+        with blaming(plugin, f"building {settings.name}"):
+            method = build(settings)
+        if not isinstance(method, Method) or not isinstance(method.phases, tuple | list) or None in method[:3]:
+            raise UserError(f"The plug-in {plugin} must build a Method((phase, ...), extractor, scorer).")
+        if bool(method.phases) != trains:
+            has = "no phase" if trains else "phases"
+            raise UserError(f"{settings.name} of {plugin} has {has} of training. Register it with trains={not trains}.")
+        return method
+
+    return guarded
+
+
+def load_file(path: Path) -> None:
+    """Runs a plug-in's file, as `--plugin` does. It may import the files that lie beside it."""
+    path = path.expanduser().absolute()
+    if not path.is_file():
+        raise UserError(f"There is no plug-in file {path}. Check the path.")
+    # The name has no dot, and cannot be taken for that of an installed module.
+    module_name = "rotax_plugin_" + re.sub(r"\W", "_", path.stem)
+    loader = importlib.machinery.SourceFileLoader(module_name, str(path))
+    spec = importlib.util.spec_from_file_location(module_name, path, loader=loader)
+    assert spec
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    before = dict(BUILDERS)
+    with blaming(path.name, "being imported"):
+        # Cached bytecode is checked by the file's size and second, and would miss a quick edit of one digit.
+        exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    if before == BUILDERS:
+        raise UserError(f"The plug-in {path.name} registers no method. End it with rotax.register_method(name, build).")

@@ -1,0 +1,58 @@
+"""A dry run of a plug-in, so that a mistake in its loss or score shows before any stage trains."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rotax.config.catalogue import METHODS
+from rotax.errors import UserError
+from rotax.methods.registry import build_method
+from rotax.model import Model
+from rotax.networks.layers import Training, Variables, run_on_views
+from rotax.networks.weights import pretrained_variables
+from rotax.plan import MIN_IMAGES, Plan
+from rotax.plugin.blame import blaming
+from rotax.scoring.patch_maps import training_inputs
+from rotax.training.phase import Examples, Moment, Phase
+from rotax.training.step import initial_state, views_of
+
+TRIAL_IMAGES = 32
+
+
+def try_plugin(plan: Plan, images: np.ndarray) -> None:
+    """Traces each loss, and scores a few of the uint8 images with an untrained network. A built-in method is spared."""
+    plugin = METHODS[plan.method.name].plugin
+    if not plugin:
+        return
+    images = images[:TRIAL_IMAGES]
+    examples = Examples.of(training_inputs(images, plan.patches, seed=0)[:MIN_IMAGES])
+    variables = pretrained_variables(plan.method.network)
+    for phase in build_method(plan.method).phases:
+        with blaming(plugin, "tracing a step of training"):
+            variables = jax.jit(initial_state, static_argnums=0)(phase, examples, np.uint32(0)).variables
+            metrics = jax.eval_shape(functools.partial(_metrics, phase), variables, examples)
+        if not isinstance(metrics, dict) or "loss" not in metrics:
+            raise UserError(f'The loss of {phase.name} in {plugin} must return a dict with the key "loss".')
+        for name, metric in metrics.items():
+            if metric.shape:
+                raise UserError(f"The {name} of {phase.name} in {plugin} has shape {metric.shape}. Take its mean.")
+    with blaming(plugin, "scoring with an untrained network"):
+        model = Model.unfitted(plan, variables, 0, images.shape[1]).fitted_to(images)
+        _check_score_shape(model, examples.inputs, plugin)
+
+
+def _metrics(phase: Phase, variables: Variables, examples: Examples) -> object:
+    key = jax.random.key(0)
+    views, labels = views_of(phase, examples, jax.random.split(key, len(examples.inputs)), key)
+    training = Training(jax.random.split(key, views.shape[0] * views.shape[1]))
+    outputs, _ = run_on_views(phase.network, variables, views, training)
+    return phase.loss(outputs, labels, Moment(jnp.float32(0), key))
+
+
+def _check_score_shape(model: Model, inputs: np.ndarray, plugin: str) -> None:
+    count = len(inputs)
+    shape = jax.eval_shape(model.method.scorer.score, model.fitted, model.features(inputs)).shape
+    if shape[:1] != (count,) or len(shape) not in (1, 3):
+        raise UserError(f"The score of {plugin} has shape {shape} for {count} images. It must be [B], or [B, h, w].")

@@ -1,0 +1,104 @@
+"""Stored training. A stage's folder is named by a digest of all that decides its result."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rotax import provenance
+from rotax.digests import digest
+from rotax.networks.layers import Variables
+from rotax.progress import say, warn
+from rotax.training import loop
+from rotax.training.journal import Journal
+from rotax.training.phase import Examples, Phase
+from rotax.training.settings import System
+from rotax.training.step import train_step
+
+_LOCK = ".lock"
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path | None) -> Iterator[None]:
+    """Waits for any other process at work in the folder. The system frees the lock of one that is killed."""
+    if folder is None:
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another process, which is working on {folder.name}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclasses.dataclass
+class SetAside:
+    """Where work goes that is to be done again. It is laid out as a workdir, so `rotax table` can read it."""
+
+    destination: Path
+    _visited: set[Path] = dataclasses.field(default_factory=set)
+
+    def clear(self, folder: Path) -> None:
+        """Empties a run's or a stage's locked folder, but only once: runs may share the stage that replaces it."""
+        if folder in self._visited:
+            return
+        self._visited.add(folder)
+        kept = self.destination / folder.parent.name / folder.name
+        for path in [path for path in folder.iterdir() if path.name != _LOCK]:
+            kept.mkdir(parents=True, exist_ok=True)
+            path.rename(kept / path.name)
+
+
+@dataclasses.dataclass
+class StageStore:
+    """Trains the phases of one run under `workdir/stages`, or, with no workdir, in memory.
+
+    It lists the stages in `used`, and calls `announce` as each begins. `stale` says that it found one stored
+    by code that has changed since.
+    """
+
+    system: System
+    seed: int
+    workdir: Path | None = None
+    set_aside: SetAside | None = None
+    announce: Callable[[], None] = lambda: None
+    used: list[dict[str, str]] = dataclasses.field(default_factory=list)
+    stale: bool = False
+
+    @contextlib.contextmanager
+    def stage(self, name: str, identity: Any, made_by: object, role: str = "") -> Iterator[Journal]:
+        """Holds a stage's folder. `identity` is whatever else than the seed and the code `made_by` decides it."""
+        place = f"stages/{name.replace(' ', '_')}-{digest(name, identity, self.seed)}"
+        self.used.append({"name": role or name, "dir": place})
+        self.announce()
+        folder = self.workdir and self.workdir / place
+        with exclusive(folder):
+            if folder:
+                self._check_code(folder, provenance.code_of(made_by, train_step))
+            yield Journal(folder, {"phase": name, "seed": self.seed, "identity": identity})
+
+    def _check_code(self, folder: Path, code: provenance.Code) -> None:
+        if self.set_aside:
+            self.set_aside.clear(folder)
+        if not (folder / "checkpoints").exists():
+            provenance.record(folder, code)
+        elif changes := provenance.changes(folder, code):
+            self.stale = True
+            warn(f"The stored stage {folder.name} was trained by other code ({changes}). Delete it, or use --redo.")
+
+    def train(self, phases: Sequence[Phase], examples: Examples, identity: Any, role: str = "") -> Variables:
+        """Runs or resumes each phase in turn, and returns the last one's variables."""
+        variables: Variables = {}
+        for phase in phases:
+            with self.stage(phase.name, identity, phase, role) as journal:
+                variables = loop.train(phase, examples, self.seed, self.system, journal, variables)
+        return variables

@@ -1,0 +1,102 @@
+"""What stage II reads images with: stage I's network, or a function of the user's own."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rotax.data.sources import ImageSource
+from rotax.errors import UserError
+from rotax.networks.layers import Outputs, Variables, unit
+from rotax.networks.layouts import pool_to_grid
+from rotax.plan import Estimation, StageTwoSettings
+from rotax.reading import map_images, say_failures
+from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract, pooled_features
+from rotax.transforms.geometry import flip_if
+from rotax.transforms.settings import Augmentation
+from rotax.transforms.views import ensemble_views
+
+MOST_FEATURES = 8192  # Stage II whitens them, which takes the square of their number in memory and its cube in time.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Encoder(abc.ABC):
+    """Stage I's result. Calling it on images gives the features [N, D] that stage II reads."""
+
+    estimation: Estimation  # It says how stage II is to train on this encoder.
+    image_size: int
+    identity: object  # Whatever decided its features.
+
+    @abc.abstractmethod
+    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
+        """uint8 [N, image_size, image_size, 3] -> [N, J, D], for J views of each image."""
+
+    def __call__(self, images: Any) -> np.ndarray:
+        source = ImageSource.of(images)
+        rows = map_images(self.view_features, source, self.image_size, source.value_range(), "Encoding")
+        say_failures(source, rows)
+        return rows.spread(rows.values.mean(axis=1)) if len(rows.values) else rows.spread()
+
+    def __repr__(self) -> str:
+        return f"<rotax encoder of {self.image_size}-pixel images>"
+
+
+def _layout_features(outputs: Outputs) -> Features:
+    """The last two maps, pooled to 2 x 2. A global mean would forget where things are, which is what a turn changes."""
+    pooled = [pool_to_grid(outputs[name], 2) for name in ("earlier_map", "last_map")]
+    vectors = [unit(each.reshape(*each.shape[:2], -1)) for each in pooled]
+    return {"features": jnp.concatenate(vectors, axis=-1)}
+
+
+@functools.lru_cache(maxsize=8)
+def view_extractor(network: nn.Module, settings: StageTwoSettings, augment: Augmentation) -> Extractor:
+    def views(key: Array, image: Array) -> Array:
+        """Every second view is mirrored."""
+        drawn = ensemble_views(key, image[None], settings.views, settings.crop_area, augment)[0]
+        return jnp.stack([flip_if(augment.flip and index % 2 == 1, view) for index, view in enumerate(drawn)])
+
+    return Extractor(network, views, _layout_features if settings.features == "layout" else pooled_features)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class NetworkEncoder(Encoder):
+    network: nn.Module
+    variables: Variables
+    seed: int  # Of the views, which are the same for every image.
+
+    @functools.cached_property
+    def _on_device(self) -> Variables:
+        return jax.device_put(self.variables)
+
+    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
+        extractor = view_extractor(self.network, self.estimation.stage_two, self.estimation.stage_one.augment)
+        return np.asarray(extract(extractor, self._on_device, self.seed, images, cache=cache)["features"])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FunctionEncoder(Encoder):
+    function: Callable[[np.ndarray], Any]
+
+    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
+        contract = f"It is given uint8 images {images.shape}, and must return features ({len(images)}, D)."
+        try:
+            features = np.asarray(self.function(images.copy()), np.float32)
+        except Exception as error:  # The function is the user's own code.
+            raise UserError(f"The encoder raised {error!r}. {contract}") from error
+        if features.ndim != 2 or len(features) != len(images) or not features.size:
+            raise UserError(f"The encoder returned shape {features.shape}. {contract}")
+        if not np.isfinite(features).all():
+            raise UserError("The encoder returned features that are NaN or infinite.")
+        if features.shape[1] > MOST_FEATURES:
+            raise UserError(
+                f"The encoder returned {features.shape[1]} features, and stage II takes at most {MOST_FEATURES}. "
+                "Pool them, or lower image_size."
+            )
+        return features[:, None]

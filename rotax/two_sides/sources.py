@@ -1,0 +1,63 @@
+"""The three sources of a mask: stages I and II, PNDA's sampler, and labels that are known."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from rotax.digests import fingerprint
+from rotax.methods import pnda
+from rotax.plan import Estimation
+from rotax.scoring.extraction import extract
+from rotax.stage_store import StageStore
+from rotax.training.phase import Examples
+from rotax.transforms.sets import SETS
+from rotax.two_sides import stage_one, stage_two
+from rotax.two_sides.mask import Estimate, every_rotation_or_none
+
+
+class Known(NamedTuple):
+    """What a caller knows besides the normal images."""
+
+    labelled: Examples | None = None  # Images of every class, for a supervised stage I.
+    mask: np.ndarray | None = None  # bool [N, 4], which takes the place of an estimate.
+
+
+NOTHING_KNOWN = Known()
+
+
+def estimate_transformations(
+    estimation: Estimation, inputs: np.ndarray, store: StageStore, known: Known = NOTHING_KNOWN
+) -> Estimate:
+    """The one entry to stages I and II, for uint8 images or patches [N, S, S, 3]."""
+    if known.mask is not None:
+        return Estimate.of_mask(known.mask)
+    if estimation.source == "pnda":
+        return _by_pnda(estimation, inputs, store)
+    encoder = stage_one.pretrain(estimation, inputs, store, known.labelled)
+    return stage_two.estimate(encoder, SETS[estimation.stage_two.transformations], inputs, store)
+
+
+def _by_pnda(estimation: Estimation, inputs: np.ndarray, store: StageStore) -> Estimate:
+    """An image is agnostic if a rotation classifier stays unsure of it."""
+    sampler = pnda.sampler(estimation.stage_one)
+    identity = [estimation.stage_one_identity, fingerprint(inputs)]
+    variables = store.train(sampler.phases, Examples.of(inputs), identity)
+
+    def estimate_of(images: np.ndarray) -> Estimate:
+        logits = extract(sampler.extractor, variables, store.seed, images, "Sampling agnostic images")["logits"]
+        log_upright = jax.nn.log_softmax(logits)[..., 0]
+        return Estimate(softmax(log_upright, axis=1), every_rotation_or_none(pnda.is_agnostic(logits)))
+
+    return dataclasses.replace(estimate_of(inputs), of_others=estimate_of)
+
+
+def code_roots(estimation: Estimation) -> object:
+    """The functions that decide an estimate, for `provenance`."""
+    if estimation.source == "truth":
+        return None
+    if estimation.source == "pnda":
+        return pnda.sampler(estimation.stage_one), pnda.is_agnostic
+    return stage_one.code_roots(estimation), stage_two.CODE_ROOTS

@@ -1,0 +1,183 @@
+"""Stage II: a linear layer on frozen features estimates p(T x), and is trained by matching distributions.
+
+The encoder is frozen, so each view is encoded once, into a table [N, K, J, D] of unit features: N images,
+K transformations, and J views of each.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from jax import Array
+from scipy.special import softmax
+
+from rotax.digests import fingerprint
+from rotax.errors import UserError
+from rotax.networks.layers import Outputs, Training, Variables, unit
+from rotax.plan import MIN_IMAGES, StageTwoSettings
+from rotax.scoring.blocks import resized_blocks
+from rotax.scoring.detectors import whitening
+from rotax.scoring.extraction import FeatureCache
+from rotax.stage_store import StageStore
+from rotax.storage import write_bytes
+from rotax.training import loop
+from rotax.training.phase import Example, Examples, Labels, Metrics, Moment, Phase
+from rotax.training.settings import Optimisation
+from rotax.transforms.sets import Transformations
+from rotax.two_sides.encoders import Encoder, view_extractor
+from rotax.two_sides.mask import Estimate
+from rotax.two_sides.mmd import median_squared_distance, mmd_squared
+from rotax.two_sides.sampling import gumbel_pick, xy_shuffle
+
+# The whitening is fitted to a sample of the table, of about this size.
+WHITENING_IMAGES, WHITENING_VECTORS = 5000, 20_000
+
+
+class Estimator(NamedTuple):
+    """s(x) = weights . f(x). A bias would cancel in every softmax."""
+
+    weights: np.ndarray
+
+    def scores(self, table: np.ndarray) -> np.ndarray:
+        """[N, K]: the mean score over the views."""
+        return table.mean(axis=2, dtype=np.float32) @ self.weights
+
+    def probabilities(self, table: np.ndarray) -> np.ndarray:
+        """[N, K]: Equation (2)."""
+        return softmax(self.scores(table), axis=1)
+
+
+def feature_table(
+    encoder: Encoder, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
+) -> np.ndarray:
+    """[N, K, J, D], for uint8 images at the encoder's size.
+
+    Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
+    image is the original's, rolled.
+    """
+    table = np.stack([encoder.view_features(each, cache) for each in transformations.each(images)], axis=1)
+    lengths = np.linalg.norm(table, axis=-1, keepdims=True).clip(1e-8)
+    return (table / lengths).astype(np.float16)
+
+
+class Confidence(nn.Module):
+    """Whitens features, which leaves the layer linear but well conditioned, and scores them."""
+
+    @nn.compact
+    def __call__(self, features: Array, training: Training | None = None) -> Outputs:
+        width = features.shape[-1]
+        mean = self.variable("constants", "mean", jnp.zeros, width).value
+        matrix = self.variable("constants", "whitening", jnp.eye, width).value
+        spread = self.variable("constants", "spread", jnp.ones, ()).value
+        white = (features - mean[None]) @ matrix
+        # MMD is taken at a median squared distance of one, so the loss needs no bandwidth of its own.
+        return {
+            "scores": white @ self.param("weights", nn.initializers.zeros, (width,)),
+            "points": unit(white) / spread,
+        }
+
+
+def _set_constants(variables: Variables, _: Variables, examples: Examples, shrinkage: float) -> Variables:
+    images, transformations, _views, width = examples.inputs.shape
+    image_step = math.ceil(images / WHITENING_IMAGES)
+    views_kept = 1 + WHITENING_VECTORS // (images * transformations)
+    sample = examples.inputs[::image_step, :, :views_kept].astype(np.float32)
+    mean, matrix = whitening(sample.reshape(-1, width), shrinkage)
+    untransformed = sample[:, 0].reshape(-1, width)
+    points = np.asarray(unit((untransformed - mean) @ matrix))
+    spread = np.float32(median_squared_distance(points) ** 0.5)
+    return variables | {"constants": {"mean": mean, "whitening": matrix, "spread": spread}}
+
+
+def _one_view_of_each(example: Example) -> tuple[Array, Labels]:
+    transformations, views, _ = example.input.shape
+    chosen = jax.random.randint(example.key, (transformations,), 0, views)
+    return example.input[jnp.arange(transformations), chosen], {}
+
+
+def matching_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Metrics:
+    """Equation (1): the MMD between one pick from each pool and untransformed images.
+
+    The first half of the batch fills the pools, and the second half is the reference.
+    """
+    scores, points = outputs["scores"], outputs["points"]
+    pools, transformations = len(scores) // 2, scores.shape[1]
+    shuffle_key, gumbel_key = jax.random.split(moment.key)
+    image, transformation = xy_shuffle(shuffle_key, pools, transformations)
+    picks = gumbel_pick(gumbel_key, scores[image, transformation], temperature)
+    picked = (picks[:, :, None] * points[image, transformation]).sum(axis=1)
+    return {
+        "loss": mmd_squared(picked, points[pools:, 0], 1.0),
+        "identity_share": (picks * (transformation == 0)).sum() / pools,
+    }
+
+
+@functools.lru_cache(maxsize=16)
+def _phase(settings: StageTwoSettings, pools: int, steps: int) -> Phase:
+    optimisation = Optimisation(
+        epochs=0,
+        steps=steps,
+        batch_size=2 * pools,
+        optimizer="sgd",
+        learning_rate=settings.learning_rate,
+        schedule="cosine",
+        warmup=0.0,
+        momentum=0.9,
+        weight_decay=0.0,
+        snapshots=1,
+    )
+    loss = functools.partial(matching_loss, temperature=settings.temperature)
+    start = functools.partial(_set_constants, shrinkage=settings.shrinkage)
+    return Phase("stage II", Confidence(), _one_view_of_each, loss, optimisation, start)
+
+
+def fit_estimator(
+    table: np.ndarray, settings: StageTwoSettings, train: Callable[[Phase, Examples], Variables]
+) -> Estimator:
+    images = len(table)
+    if images < MIN_IMAGES:
+        raise UserError(f"Stage II needs at least {MIN_IMAGES} images, and has {images}.")
+    # A small set's pools are a power of two, so that sets of like size share a compilation.
+    most_pools = 2 ** math.floor(math.log2(images // 2))
+    pools = min(settings.pools, most_pools)
+    steps = max(round(settings.epochs * images / pools), settings.min_steps)
+    variables = train(_phase(settings, pools, steps), Examples.of(table))
+    return Estimator(variables["constants"]["whitening"] @ variables["params"]["weights"])
+
+
+CODE_ROOTS = (view_extractor, feature_table, fit_estimator, Estimate.by_the_rule)  # For `provenance`.
+
+
+def estimate(encoder: Encoder, transformations: Transformations, images: np.ndarray, store: StageStore) -> Estimate:
+    """Fits the estimator to the normal uint8 images [N, S, S, 3], and gives its estimate for them."""
+
+    def table_of(images: np.ndarray, description: str) -> np.ndarray:
+        blocks = resized_blocks(images, encoder.image_size, description)
+        return np.concatenate([feature_table(encoder, transformations, block) for block in blocks])
+
+    identity = [encoder.identity, encoder.estimation.stage_two_identity, fingerprint(images)]
+    with store.stage("stage II", identity, CODE_ROOTS) as journal:
+        stored = journal.folder and journal.folder / "estimate.safetensors"
+        # The file spares later runs the encoding. Several hosts do without it, since all must take the same path.
+        if stored and stored.exists() and jax.process_count() == 1:
+            arrays = safetensors.numpy.load_file(stored)
+        else:
+            table = table_of(images, "Encoding for stage II")
+            train = functools.partial(loop.train, seed=store.seed, system=store.system, journal=journal)
+            fitted = fit_estimator(table, encoder.estimation.stage_two, train)
+            arrays = {"weights": fitted.weights, "probabilities": fitted.probabilities(table)}
+            if stored:
+                write_bytes(stored, safetensors.numpy.save(arrays))
+
+    def estimate_of(others: np.ndarray) -> Estimate:
+        table = table_of(others, "Estimating transformations")
+        return Estimate.by_the_rule(Estimator(arrays["weights"]).probabilities(table))
+
+    return dataclasses.replace(Estimate.by_the_rule(arrays["probabilities"]), of_others=estimate_of)

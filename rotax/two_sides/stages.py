@@ -1,0 +1,76 @@
+"""The three stages, joined: pretrain an encoder, estimate which rotations preserve each image, train with that mask."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rotax.digests import fingerprint
+from rotax.errors import UserError
+from rotax.methods.registry import build_method
+from rotax.methods.rotated_views import MASK_REVISION
+from rotax.model import Model
+from rotax.networks.encoders import ENCODERS
+from rotax.networks.layers import Variables
+from rotax.networks.weights import pretrained_variables
+from rotax.plan import MIN_IMAGES, Plan
+from rotax.scoring.extraction import FeatureCache
+from rotax.scoring.patch_maps import training_inputs
+from rotax.stage_store import StageStore
+from rotax.training.phase import Examples
+from rotax.two_sides.mask import Estimate
+from rotax.two_sides.sources import NOTHING_KNOWN, Known, estimate_transformations
+
+
+class Fit(NamedTuple):
+    model: Model
+    estimate: Estimate | None  # For the training inputs, if the plan asks for one.
+
+
+def train(plan: Plan, images: np.ndarray, store: StageStore, known: Known = NOTHING_KNOWN) -> Fit:
+    """From normal uint8 images [N, S, S, 3] to a trained network, whose scorer is still to be fitted."""
+    check_trainable(plan, images)
+    inputs = training_inputs(images, plan.patches, store.seed)
+
+    # Stages I and II. A baseline skips them, and takes every rotation to be a negative.
+    estimate = estimate_transformations(plan.estimation, inputs, store, known) if plan.estimation else None
+    mask = estimate.preserving if estimate and plan.use_mask else None
+
+    variables = stage_three(plan, Examples.of(inputs, mask), store)
+    return Fit(Model.unfitted(plan, variables, store.seed, images.shape[1]), estimate)
+
+
+def fit(
+    plan: Plan, images: np.ndarray, store: StageStore, known: Known = NOTHING_KNOWN, cache: FeatureCache | None = None
+) -> Fit:
+    """`train`, and then the scorer. It learns from every image, so the model has no threshold."""
+    model, estimate = train(plan, images, store, known)
+    return Fit(model.fitted_to(images, cache), estimate)
+
+
+def stage_three(plan: Plan, examples: Examples, store: StageStore) -> Variables:
+    """The method's own training, whose loss reads each example's mask."""
+    phases = build_method(plan.method).phases
+    if not phases:
+        return pretrained_variables(plan.method.network)
+    identity = [plan.training_identity, fingerprint(*examples)]
+    # An empty mask trains the baseline, and so shares its stored network.
+    if examples.preserving[:, 1:].any():
+        identity.append({"mask_revision": MASK_REVISION})
+    return store.train(phases, examples, identity)
+
+
+def check_image_size(plan: Plan, side: int) -> None:
+    """Refuses images too small for the patches or for a network."""
+    if plan.patches.size > side:
+        raise UserError(f"patches.size is {plan.patches.size}, more than the images' {side} pixels. Lower it.")
+    side = plan.patches.size or side
+    networks = [plan.method.network, *([plan.estimation.stage_one.network] if plan.estimation else [])]
+    for network in networks:
+        if side < (smallest := ENCODERS[network.name].smallest_side(network)):
+            raise UserError(f"{network.name} needs images of {smallest} pixels, not {side}. Raise the image size.")
+
+
+def check_trainable(plan: Plan, images: np.ndarray) -> None:
+    check_image_size(plan, images.shape[1])
+    if len(images) < MIN_IMAGES:
+        raise UserError(f"Fitting needs at least {MIN_IMAGES} normal images, and has {len(images)}. Give it more.")

@@ -1,0 +1,84 @@
+"""From cross-fitted stage II scores to calibrated probabilities and a verdict on each image.
+
+The paper's rule cannot tell a sideways photo from one with no "up". Here the set is a mixture: a share of its
+images was transformed away from the usual pose, and softmax(sharpness x scores) weighs the poses of each.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, logsumexp, softmax
+
+from rotax.scoring.duplicates import duplicate_groups, group_folds
+from rotax.two_sides.stage_two import Estimator
+
+FOLDS = 5
+MIN_IMAGES = 20
+# The usual pose must be the majority's, or a sharp but meaningless score would explain a set with no "up" as well.
+MISPLACED_SHARES = (0.01, 0.45)
+CONFIDENT, FLAT = 0.6, 0.45
+MISS_COST = 1.5  # Overlooking a turned image is worse than showing the curator an upright one.
+SAFE_SHARE = 0.25  # Halfway between a transformation that always shows and one that never does.
+
+
+class Calibrated(NamedTuple):
+    estimator: Estimator  # Its scores are already multiplied by the sharpness.
+    held_out: np.ndarray  # [N, K]: each training image's probabilities, from a layer that never saw it.
+    wins: np.ndarray  # [K]: the share of images that each transformation leaves at least as typical.
+
+
+def _log_prior(misplaced: float, poses: int) -> np.ndarray:
+    return np.log([1 - misplaced, *[misplaced / (poses - 1)] * (poses - 1)])
+
+
+def _sharpness(scores: np.ndarray) -> float:
+    """The factor under which the poses that the images came in are likeliest. It falls to 0 if nothing tells them."""
+    scale = max(scores.std(axis=1).mean(), 1e-12)
+
+    def surprise(parameters: np.ndarray) -> float:
+        weighed = log_softmax(parameters[0] * scores / scale, axis=1) + _log_prior(parameters[1], scores.shape[1])
+        return -logsumexp(weighed, axis=1).mean()
+
+    return minimize(surprise, [1.0, 0.1], bounds=[(0, 10), MISPLACED_SHARES]).x[0] / scale
+
+
+def cross_fit(table: np.ndarray, fit: Callable[[np.ndarray], Estimator], seed: int) -> Calibrated:
+    """A layer fitted on the images that it judges learns their accidents, so each fold is scored by the others'."""
+    groups = duplicate_groups(table[:, :, 0].astype(np.float32))
+    folds = group_folds(groups if groups.max() >= MIN_IMAGES // 2 else np.arange(len(table)), FOLDS, seed)
+    layers, scores = [fit(table[~fold]) for fold in folds], np.empty(table.shape[:2])
+    for fold, layer in zip(folds, layers, strict=True):
+        scores[fold] = layer.scores(table[fold])
+    sharpness = _sharpness(scores)
+    weights = sharpness * np.mean([layer.weights for layer in layers], axis=0)
+    return Calibrated(Estimator(weights), softmax(sharpness * scores, axis=1), (scores >= scores[:, :1]).mean(axis=0))
+
+
+def judge(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The verdict on each image [N], and the quarter turns that right it, from its rotations' probabilities [N, 4].
+
+    `turned` must also outweigh how rare turned images are in this set, which keeps a clean set free of false alarms.
+    """
+    shares = np.linspace(MISPLACED_SHARES[0], 0.95, 95)
+    priors = np.exp([_log_prior(share, 4) for share in shares])
+    prior = priors[np.log(probabilities @ priors.T).sum(axis=0).argmax()]
+    best, top = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    turned = (best > 0) & (top >= CONFIDENT) & (MISS_COST * top * prior[best] > probabilities[:, 0] * prior[0])
+    upright = (best == 0) & (top >= CONFIDENT)
+    verdicts = np.select([turned, upright, top < FLAT], ["turned", "upright", "orientation-free"], "unsure")
+    return verdicts, best * turned
+
+
+def upright_share(vectors: np.ndarray) -> float:
+    """A quick test for a consistent "up" on a few images' vectors [N, 4, D], one for each rotation.
+
+    It is how often the direction from turned to upright, found on the other images, picks the upright one.
+    Chance is a quarter.
+    """
+    centred = vectors - vectors.mean(axis=1, keepdims=True)
+    centred /= np.linalg.norm(centred, axis=2, keepdims=True).clip(1e-12)
+    directions = centred[:, 0].sum(axis=0) - centred[:, 0]
+    scores = np.einsum("nkd,nd->nk", centred, directions)
+    return float((scores[:, 0] > scores[:, 1:].max(axis=1)).mean())
