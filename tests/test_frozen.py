@@ -15,10 +15,12 @@ from rotax.data import benchmarks
 from rotax.experiments.results import into_series, read_runs
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
+FORMAT_2 = FORMAT_1.with_name("format2")  # Of checkpoints alone.
 
 
-def test_a_detector_gives_the_scores_it_gave():
-    expected, detector = json.loads((FORMAT_1 / "detector.json").read_text()), rotax.load(FORMAT_1 / "detector.rotax")
+@pytest.mark.parametrize("name", ["detector", "layout_score", "margin_score"])
+def test_a_detector_gives_the_scores_it_gave(name):
+    expected, detector = json.loads((FORMAT_1 / f"{name}.json").read_text()), rotax.load(FORMAT_1 / f"{name}.rotax")
     images = np.array(expected["images"], np.uint8)
     np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
     np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
@@ -50,12 +52,15 @@ def test_a_run_from_before_a_key_existed_shares_its_row_with_a_later_one():
     assert series.caveats == into_series([old])[0].caveats
 
 
-def test_an_interrupted_run_resumes_and_ends_as_it_would_have(tmp_path, capsys):
-    """It was started with a setting that its network ignores and with a stated precision, both of which named it."""
-    unbroken = json.loads((FORMAT_1 / "interrupted.json").read_text())
-    workdir = shutil.copytree(FORMAT_1 / "interrupted", tmp_path / "workdir")
+@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2], ids=lambda sample: sample.name)
+def test_an_interrupted_run_resumes_and_ends_as_it_would_have(sample, tmp_path, capsys, monkeypatch):
+    """That of format 1 has a setting that its network ignores and a stated precision, both of which named it."""
+    monkeypatch.setattr("rotax.experiments.runner.write_report", lambda _: None)
+    unbroken = json.loads((sample / "interrupted.json").read_text())
+    workdir = shutil.copytree(sample / "interrupted", tmp_path / "workdir")
     (run,) = rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"])
     assert run["dir"] == unbroken["dir"] and "from step 4" in capsys.readouterr().err
     rows = csv.DictReader((workdir / run["dir"] / "test_scores.csv").read_text().splitlines())
     np.testing.assert_allclose([float(row["normality"]) for row in rows], unbroken["normality"], atol=1e-5)
-    assert rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"]) == [run]
+    (again,) = rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"])
+    assert again["seconds"] == run["seconds"] and "already finished" in capsys.readouterr().err

@@ -152,6 +152,7 @@ DROC = extend(CONTRASTIVE, paper={"train.epochs": 4 * 2048}, fast={"train.epochs
 ROTNET = extend(
     CONTRASTIVE,
     paper={"train.batch_size": 64, "network.head_layers": 7},
+    fast={"network.head_layers": 7},
     cpu={"train.steps": 300, "train.batch_size": 32},
 )
 DENOISING = extend(CONTRASTIVE, cpu={"train.steps": 200, "train.batch_size": 64})

@@ -1,6 +1,7 @@
 import pytest
 
 from rotax.config import files
+from rotax.config.catalogue import METHODS
 from rotax.config.files import shipped_configs
 from rotax.config.keys import BUDGETS, KEYS
 from rotax.config.planning import make_plan, plan_of
@@ -36,6 +37,12 @@ def test_a_file_s_mask_gives_way_to_a_method_that_has_none():
 
 def test_the_cpu_budget_keeps_unicon_ha_s_three_levels():
     assert make_plan({"budget": "cpu", "method.name": "unicon_ha"}).method.network.stages == len(unicon_ha.LEVELS)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_short_recipe_has_a_deeper_head_than_the_published_one(name):
+    paper, *short = (make_plan({"method.name": name, "budget": it}).method.network.head_layers for it in BUDGETS)
+    assert max(short) <= paper
 
 
 def test_a_setting_of_the_published_networks_brings_one_at_a_short_budget():
