@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import matplotlib.figure
 import matplotlib.style
+import matplotlib.ticker
 import operations
 
 import rotax
@@ -29,6 +30,8 @@ SIZES = {
     "fast": ("fast", {}),
 }
 IMAGES_IN_A_CLASS = 5000
+# These points have close neighbours, so their names go elsewhere than below and to the right.
+LABEL_PLACES = {"Rot": ((5, 3), "left"), "iDECODe": ((-5, -3), "right"), "CSI": ((-5, -3), "right")}
 
 
 class Point(NamedTuple):
@@ -69,14 +72,17 @@ def draw(path: Path, normal_class: str, ours: list[Point], theirs: list[Point]) 
         ):
             spent, aurocs = [point.operations for point in points], [point.auroc for point in points]
             axes.plot(spent, aurocs, style, color=colour, markersize=4, label=label)
-        names = [(point, point.budget) for point in ours] + [(point, point.label) for point in theirs]
-        for point, name in names:
-            axes.annotate(name, (point.operations, point.auroc), (5, -9), textcoords="offset points")
+        names = {point: point.budget for point in ours} | {point: point.label for point in theirs}
+        for point, name in names.items():
+            offset, alignment = LABEL_PLACES.get(name, ((5, -9), "left"))
+            place = (point.operations, point.auroc)
+            axes.annotate(name, place, offset, textcoords="offset points", horizontalalignment=alignment)
         axes.set(xscale="log", xlabel="Training operations", ylabel="AUROC, %")
+        axes.xaxis.set_major_formatter(matplotlib.ticker.EngFormatter(unit="FLOP"))
         axes.set_title(f"One-class CIFAR-10, {normal_class}", loc="left")
         axes.margins(0.08)
         axes.legend(frameon=False, loc="upper left")
-        figure.savefig(path, metadata={"Date": None})
+        figure.savefig(path, facecolor="white", metadata={"Date": None})
 
 
 def main() -> None:

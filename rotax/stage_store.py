@@ -9,6 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rotax import provenance
+from rotax.code_digests import Code, code_of
 from rotax.digests import digest
 from rotax.networks.layers import Variables
 from rotax.progress import say, warn
@@ -83,22 +84,25 @@ class StageStore:
         folder = self.workdir and self.workdir / place
         with exclusive(folder):
             if folder:
-                self._check_code(folder, provenance.code_of(made_by, train_step))
+                self._check_code(folder, code_of(made_by, train_step))
             yield Journal(folder, {"phase": name, "seed": self.seed, "identity": identity})
 
-    def _check_code(self, folder: Path, code: provenance.Code) -> None:
+    def _check_code(self, folder: Path, code: Code) -> None:
         if self.set_aside:
             self.set_aside.clear(folder)
         if not (folder / "checkpoints").exists():
             provenance.record(folder, code)
+        elif not provenance.is_recorded(folder):
+            say(f"Found the stored stage {folder.name}. {provenance.UNRECORDED}")
         elif changes := provenance.changes(folder, code):
             self.stale = True
-            warn(f"The stored stage {folder.name} was trained by other code ({changes}). Delete it, or use --redo.")
+            warn(f"The stored stage {folder.name} was trained by other code ({changes}). --redo trains it again.")
 
     def train(self, phases: Sequence[Phase], examples: Examples, identity: Any, role: str = "") -> Variables:
         """Runs or resumes each phase in turn, and returns the last one's variables."""
         variables: Variables = {}
-        for phase in phases:
-            with self.stage(phase.name, identity, phase, role) as journal:
+        for index, phase in enumerate(phases):
+            # A phase starts from the one before, so an edit to that makes it stale too.
+            with self.stage(phase.name, identity, tuple(phases[: index + 1]), role) as journal:
                 variables = loop.train(phase, examples, self.seed, self.system, journal, variables)
         return variables

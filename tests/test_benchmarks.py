@@ -84,7 +84,7 @@ def test_the_chart_shows_the_published_methods_at_their_recipes_operations(bench
     (csi,) = (point for point in theirs if point.label == "CSI")
     assert csi.auroc == 89.9 and csi.operations == pytest.approx(1000 * 5000 * 8 * 3.33e9, rel=0.01)
     chart.draw(tmp_path / "chart.svg", "airplane", [chart.Point("A run", 1e13, 80.0, "cpu")], theirs)
-    assert all(f">{name}<" in (tmp_path / "chart.svg").read_text() for name in ("cpu", "CSI"))
+    assert all(f">{name}<" in (tmp_path / "chart.svg").read_text() for name in ("cpu", "CSI", "10 TFLOP"))
 
 
 def test_the_mask_s_gain_is_paired_by_seed(benchmark_module, capsys):

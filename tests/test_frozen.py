@@ -12,7 +12,7 @@ import rotax
 from rotax.cli import main
 from rotax.config.keys import DEFAULTS
 from rotax.data import benchmarks
-from rotax.experiments.results import into_series, read_runs
+from rotax.experiments.results import into_series, read_runs, read_started_runs
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
 FORMAT_2 = FORMAT_1.with_name("format2")  # Of checkpoints alone.
@@ -64,3 +64,12 @@ def test_an_interrupted_run_resumes_and_ends_as_it_would_have(sample, tmp_path, 
     np.testing.assert_allclose([float(row["normality"]) for row in rows], unbroken["normality"], atol=1e-5)
     (again,) = rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"])
     assert again["seconds"] == run["seconds"] and "already finished" in capsys.readouterr().err
+
+
+def test_a_redo_of_a_format_1_run_leaves_out_the_setting_without_effect(tmp_path, monkeypatch):
+    monkeypatch.setattr("rotax.experiments.runner.write_report", lambda _: None)
+    earlier = json.loads((FORMAT_1 / "interrupted.json").read_text())
+    workdir = shutil.copytree(FORMAT_1 / "interrupted", tmp_path / "workdir")
+    (run,) = rotax.run_experiment(earlier["config"], workdir, earlier["overrides"], redo=True)
+    assert "network.dropout" not in run["overrides"] and len(read_started_runs(workdir)) == 1
+    assert any(workdir.glob(f"set_aside/*/{earlier['dir']}/plan.json"))

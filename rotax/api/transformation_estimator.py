@@ -65,7 +65,9 @@ class TransformationEstimator(BaseEstimator):
         study = Study(plan, encoder, as_transformations(self.transformations, encoder.image_size))
         value_range = source.value_range()
         rows, calibrated = study.fit(source, value_range)
-        self._fitted = (study, value_range, calibrated.estimator)
+        # A pretrained encoder is kept by its name, so that a pickle does not hold its weights.
+        kept = self.encoder if isinstance(self.encoder, str) else encoder
+        self._fitted = (plan, kept, study.transformations, value_range, calibrated.estimator)
         self.names_ = study.transformations.names
         self.held_out_proba_, self.preserved_share_ = rows.spread(calibrated.held_out), calibrated.wins
         return self
@@ -73,8 +75,10 @@ class TransformationEstimator(BaseEstimator):
     def predict_proba(self, images: Any) -> np.ndarray:
         """[N, K], with rows that sum to one."""
         check_is_fitted(self)
-        study, value_range, estimator = self._fitted
-        return study.predict(estimator, ImageSource.of(images), value_range).spread()
+        plan, encoder, transformations, value_range, estimator = self._fitted
+        source = ImageSource.of(images)
+        study = Study(plan, as_encoder(encoder, plan, source, None), transformations)
+        return study.predict(estimator, source, value_range).spread()
 
 
 class Study(NamedTuple):

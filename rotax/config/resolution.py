@@ -134,7 +134,8 @@ def resolve(choices: Sequence[Layer]) -> Resolution:
     while more := {key: why for key, why in unused(settings).items() if key in chosen_keys - left_out.keys()}:
         left_out |= more
         settings, origins = _over_recipes(_without(choices, left_out))
-    ignored = {key: why for key, why in left_out.items() if as_chosen[key] != settings[key]}
+    reasons = left_out | unused(settings)
+    ignored = {key: reasons[key] for key in left_out if as_chosen[key] != settings[key]}
     return Resolution(settings, origins, ignored, as_chosen)
 
 

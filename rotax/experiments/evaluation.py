@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rotax import provenance
 from rotax.config.catalogue import check_plugin_loaded
 from rotax.config.keys import checked, parse_viewpoints
 from rotax.config.planning import stored_plan
@@ -18,7 +19,7 @@ from rotax.experiments.problems import Problem, load_dataset, one_class_problem
 from rotax.experiments.results import Run, read_started_runs
 from rotax.methods.registry import build_method
 from rotax.plan import DataSettings, Plan
-from rotax.progress import say
+from rotax.progress import say, warn
 from rotax.training import checkpoints
 from rotax.training.devices import tune_process
 
@@ -56,6 +57,8 @@ def _problem(run: Run, data_dir: str, load: Callable[[DataSettings], Dataset]) -
 
 def _evaluate(workdir: Path, run: Run, problem: Problem, step: int, viewpoints: Sequence[str]) -> Run:
     plan = _plan(run)
+    if changes := provenance.changes(workdir / run["dir"], records.code_of(plan)):
+        warn(f"The code has changed since {run['dir']} was trained ({changes}). It is scored by the present code.")
     if stage := _last_stage(workdir, run):
         model = model_at(plan, problem, stage, step)
     else:

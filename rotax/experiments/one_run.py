@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rotax import provenance
+from rotax.code_digests import Code
 from rotax.experiments import records
 from rotax.experiments.multi_class import run_multi_class
 from rotax.experiments.one_class import run_one_class
@@ -42,16 +43,19 @@ def _carry_out(work: records.Work, cache: FeatureCache | None) -> None:
             np.savez_compressed(file, **work.examples)
 
 
-def _finished(title: str, folder: Path, plan: Plan) -> Run:
-    """The stored record, which says so if the method has been edited since."""
-    record = read_record(folder)
-    assert record
+def _finished(title: str, folder: Path, code: Code) -> Run:
+    """The stored record. It keeps a mark for as long as the code differs, so that tables and the report show it."""
+    stored = read_record(folder)
+    assert stored
     say(f"{title}: already finished.")
     if not provenance.is_recorded(folder):
-        say("It is from a release that kept no record of its code. If you have edited the method, add --redo.")
-    elif changes := provenance.changes(folder, records.code_of(plan)):
-        warning = f"The code has changed since this run finished ({changes}). {_REMEDY}"
-        record |= {"earlier_code": True, "warnings": [*record["warnings"], warning]}
+        say(provenance.UNRECORDED)
+    record = {name: value for name, value in stored.items() if name != "changed_code"}
+    if changes := provenance.changes(folder, code):
+        record["changed_code"] = changes
+        warn(f"The code has changed since this run finished ({changes}). {_REMEDY}")
+    if record != stored:
+        write_json(folder / "run.json", record)
     for warning in record.get("warnings", ()):
         warn(warning)
     return record
@@ -61,7 +65,7 @@ def run_once(
     plan: Plan, problem: Problem, workdir: Path | None, set_aside: SetAside | None, cache: FeatureCache | None
 ) -> Run | None:
     """The run's record. Only the first host has a workdir."""
-    record = records.describe(plan, problem)
+    record, code = records.describe(plan, problem), records.code_of(plan)
     words = [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"]
     title = " ".join(filter(None, words))
     folder = workdir and workdir / record["dir"]
@@ -70,7 +74,7 @@ def run_once(
             set_aside.clear(folder)
         is_finished = folder is not None and (folder / "run.json").exists()
         if devices.as_on_first_host(np.array(is_finished)):
-            return _finished(title, folder, plan) if folder else None
+            return _finished(title, folder, code) if folder else None
 
         say(f"{title}: {len(problem.train)} training and {len(problem.test)} test images, {plan.budget} budget.")
         started = time.monotonic()
@@ -84,7 +88,7 @@ def run_once(
         if store.stale:
             record["earlier_code"] = True
         if folder:
-            provenance.record(folder, records.code_of(plan))
+            provenance.record(folder, code)
             write_json(folder / "run.json", record)
             (folder / "plan.json").unlink(missing_ok=True)
     say(f"{title}: " + ", ".join(f"{name} {value:.4f}" for name, value in work.metrics.items()))

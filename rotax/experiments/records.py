@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rotax import provenance
+from rotax import code_digests
 from rotax.config.catalogue import METHODS
 from rotax.config.keys import Role, without
 from rotax.config.resolution import overrides
@@ -70,13 +70,13 @@ def run_dir(plan: Plan, problem: Problem) -> str:
     return "runs/" + "-".join(safe_words)
 
 
-def code_of(plan: Plan) -> provenance.Code:
+def code_of(plan: Plan) -> code_digests.Code:
     """Of the functions that decide the run's figures."""
     estimation = plan.estimation and sources.code_roots(plan.estimation)
     if plan.task == "transformations":
-        return provenance.code_of(estimation, train_step)
+        return code_digests.code_of(estimation, train_step)
     methods = build_method(plan.method), build_method(plan.method.with_own_score())
-    return provenance.code_of(estimation, methods, train_step)
+    return code_digests.code_of(estimation, methods, train_step)
 
 
 def _variant(plan: Plan) -> str:

@@ -14,6 +14,7 @@ from rotax.storage import write_json
 
 FORMAT = 1
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
+_STALE_MARKS = {"earlier_code", "changed_code"}
 ALL_CLASSES = -1  # The class index of a run that trains on all classes together.
 
 Run = dict[str, Any]
@@ -118,7 +119,7 @@ class Series:
         return [
             *([f"{self.first['budget']} budget"] if self.first["budget"] != "paper" else []),
             *method_departures(self.first),
-            *(["made by earlier code"] if any(run.get("earlier_code") for run in self.runs) else []),
+            *(["made by earlier code"] if any(_STALE_MARKS & run.keys() for run in self.runs) else []),
             *(["subset of the data"] if self.first.get("subset") else []),
             *(["outside data"] if self.outside_data else []),
             *(f"{key}={value}" for key, value in self.departures.items()),

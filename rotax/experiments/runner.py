@@ -23,7 +23,7 @@ from rotax.plan import Plan
 from rotax.plugin.trial import try_plugin
 from rotax.progress import say
 from rotax.scoring.extraction import FeatureCache
-from rotax.stage_store import SetAside
+from rotax.stage_store import SetAside, exclusive
 from rotax.storage import check_writable
 from rotax.training import devices
 from rotax.two_sides.stages import check_trainable
@@ -88,7 +88,11 @@ def run_experiment(
     set_aside = _set_aside(folder) if redo else None
     runs = []
     for problem in _problems(plan, dataset):
-        its_plan = as_chosen if _was_started(as_chosen, problem, own_folder) else plan
+        was_started = _was_started(as_chosen, problem, own_folder)
+        if was_started and set_aside and own_folder:
+            with exclusive(earlier := own_folder / records.run_dir(as_chosen, problem)):
+                set_aside.clear(earlier)
+        its_plan = as_chosen if was_started and not redo else plan
         run = run_once(its_plan, problem, own_folder, set_aside, cache)
         if run and own_folder:
             runs.append(run)

@@ -3,13 +3,14 @@
 import dataclasses
 import importlib.machinery
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rotax import provenance
+from rotax.code_digests import FOLLOWED_PACKAGES
 from rotax.config.budgets import Recipes
 from rotax.config.catalogue import METHODS, Entry
 from rotax.config.keys import BUDGETS, KEYS, LEARNING_SECTIONS, Role, checked, flatten, role_of
@@ -23,6 +24,7 @@ from rotax.plugin.blame import blaming
 
 # Nothing is known of what a plug-in's code reads, so none of these is ever left out for having no effect.
 _MAY_READ = always(*(key for key in KEYS if key.startswith((*LEARNING_SECTIONS, "score."))))
+_PLAIN_RECIPES = {"paper": {"train.epochs": 100}, "cpu": {"train.steps": 500}}
 
 
 def register_method(
@@ -42,7 +44,8 @@ def register_method(
     Args:
         name: for `method.name` and `--method`.
         build: from `rotax.plugin.MethodSettings` to a `rotax.plugin.Method`.
-        recipes: settings by dotted key for each budget, such as {"paper": {"train.epochs": 100}}.
+        recipes: settings by dotted key for each budget, such as {"paper": {"train.epochs": 100}}. The `paper`
+            one must give the length of training. By default that is 100 epochs, and 500 steps at `cpu`.
         options: a frozen dataclass of its own hyperparameters, each a bool, int, float or str with a default. They
             become the config keys `method.<field>`, and reach `build` as `settings.options`.
         trains: False if it has no phase of training.
@@ -60,8 +63,8 @@ def register_method(
     if trains and any(encoder_kind(network).pretrained for network in networks):
         raise UserError(f"{name} trains, and a pretrained encoder is frozen. Set trains=False, or name other networks.")
     _check_options(name, options)
-    module = sys.modules.get(getattr(build, "__module__", None) or "__main__")
-    plugin = Path(getattr(module, "__file__", None) or name).name
+    caller = inspect.stack(context=0)[1].frame.f_globals
+    plugin = Path(caller.get("__file__") or name).name
     entry = Entry(
         recipes={},
         reads=_MAY_READ,
@@ -73,10 +76,12 @@ def register_method(
         options=options,
         plugin=plugin,
     )
-    METHODS[name] = dataclasses.replace(entry, recipes=_checked_recipes(name, entry, recipes or {}))
+    METHODS[name] = dataclasses.replace(
+        entry, recipes=_checked_recipes(name, entry, _PLAIN_RECIPES if recipes is None else recipes)
+    )
     BUILDERS[name] = _guarded(build, plugin, trains)
     build_method.cache_clear()
-    provenance.FOLLOWED_PACKAGES.add(getattr(module, "__name__", name).partition(".")[0])
+    FOLLOWED_PACKAGES.add(caller.get("__name__", name).partition(".")[0])
 
 
 def _check_options(name: str, options: Any) -> None:

@@ -71,15 +71,15 @@ class TransformationSet:
         return np.array([index[source.tobytes()] for source in turned])
 
 
-def _shift(down: int, right: int, fill: str) -> Move:
+def _shifted(grid: np.ndarray, down: int, right: int, fill: str) -> np.ndarray:
     """By a quarter of the side. numpy's "reflect" does not repeat the edge pixel; its "symmetric" does."""
+    side, step = len(grid), len(grid) // 4
+    padded = np.pad(grid, step, "symmetric" if fill == "symmetric" else "reflect")
+    return padded[step * (1 - down) :, step * (1 - right) :][:side, :side]
 
-    def move(grid: np.ndarray) -> np.ndarray:
-        side, step = len(grid), len(grid) // 4
-        padded = np.pad(grid, step, "symmetric" if fill == "symmetric" else "reflect")
-        return padded[step * (1 - down) :, step * (1 - right) :][:side, :side]
 
-    return move
+def _shift(down: int, right: int, fill: str) -> Move:
+    return functools.partial(_shifted, down=down, right=right, fill=fill)
 
 
 def _single(**moves: Move) -> TransformationSet:

@@ -32,7 +32,8 @@ class Encoder(abc.ABC):
 
     estimation: Estimation  # It says how stage II is to train on this encoder.
     image_size: int
-    identity: object  # Whatever decided its features.
+    identity: object  # The settings and images that decided its features.
+    made_by: object  # The code that did, by which a stored stage II is known to be stale.
 
     @abc.abstractmethod
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:

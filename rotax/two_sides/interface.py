@@ -126,7 +126,7 @@ def as_encoder(encoder: Any, plan: Plan, source: ImageSource, image_size: int | 
             f"images to features; not a value of type {type(encoder).__name__}."
         )
     side = image_size or source.square_side() or plan.estimation.stage_one.network.image_size
-    return FunctionEncoder(plan.estimation, side, None, encoder)
+    return FunctionEncoder(plan.estimation, side, identity=None, made_by=None, function=encoder)
 
 
 def as_transformations(transformations: Any, side: int) -> Transformations:

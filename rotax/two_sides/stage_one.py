@@ -44,8 +44,8 @@ def self_supervised_phase(settings: Learning) -> Phase:
 def pretrained_encoder(estimation: Estimation, seed: int) -> NetworkEncoder:
     """A stage I that others trained, on outside data."""
     network = estimation.stage_one.network
-    variables, identity = pretrained_variables(network), pretrained_identity(network)
-    return NetworkEncoder(estimation, network.image_size, identity, build_encoder(network), variables, seed)
+    module, variables = build_encoder(network), pretrained_variables(network)
+    return NetworkEncoder(estimation, network.image_size, pretrained_identity(network), module, module, variables, seed)
 
 
 def pretrain(
@@ -62,7 +62,8 @@ def pretrain(
         phase, examples = supervised.classifier(estimation.stage_one, int(labelled.labels.max()) + 1), labelled
     identity = [estimation.stage_one_identity, fingerprint(*examples)]
     variables = store.train([phase], examples, identity, "stage I")
-    return NetworkEncoder(estimation, images.shape[1], [phase.name, identity], phase.network, variables, store.seed)
+    side = images.shape[1]
+    return NetworkEncoder(estimation, side, [phase.name, identity], phase, phase.network, variables, store.seed)
 
 
 def code_roots(estimation: Estimation) -> object:

@@ -163,7 +163,7 @@ def estimate(encoder: Encoder, transformations: Transformations, images: np.ndar
         return np.concatenate([feature_table(encoder, transformations, block) for block in blocks])
 
     identity = [encoder.identity, encoder.estimation.stage_two_identity, fingerprint(images)]
-    with store.stage("stage II", identity, CODE_ROOTS) as journal:
+    with store.stage("stage II", identity, (encoder.made_by, CODE_ROOTS)) as journal:
         stored = journal.folder and journal.folder / "estimate.safetensors"
         # The file spares later runs the encoding. Several hosts do without it, since all must take the same path.
         if stored and stored.exists() and jax.process_count() == 1:

@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ import rotax
 from rotax.deployment import calibration
 from rotax.errors import UserError
 from rotax.scoring import extraction
+from rotax.transforms.sets import SETS
 from tests.pictures import landscapes, stripes, textures, write_folder
 
 FRESH = landscapes(7, seed=1)
@@ -163,6 +165,9 @@ def test_the_transformation_estimator_names_the_turn(resnet_weights):
     with pytest.raises(NotFittedError):
         estimator.predict_proba(FRESH)
     estimator = clone(estimator).fit(landscapes(60))
+    pickled = pickle.dumps(estimator)
+    assert len(pickled) < 100_000 and pickle.dumps(SETS)
+    estimator = pickle.loads(pickled)
     upright, turned = (estimator.predict_proba(np.rot90(FRESH, k, (1, 2))) for k in (0, 1))
     assert (upright.argmax(axis=1) == 0).all() and estimator.held_out_proba_.shape == (60, 4)
     np.testing.assert_allclose(turned, np.roll(upright, -1, axis=1), atol=1e-5)

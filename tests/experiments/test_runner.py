@@ -16,6 +16,7 @@ from rotax.errors import UserError
 from rotax.experiments.problems import load_dataset, one_class_problem
 from rotax.experiments.results import read_runs
 from rotax.experiments.summary import write_report
+from rotax.methods import losses, simclr
 from rotax.model import Model
 from rotax.scoring import extraction
 from rotax.two_sides import stage_two
@@ -116,11 +117,20 @@ def test_an_edit_to_stage_two_is_reported_and_a_redo_sets_every_stage_aside(fini
     workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
     monkeypatch.setattr(stage_two, "WHITENING_IMAGES", 4999)
     (stale,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI)
-    assert "stage_two._set_constants" in stale["warnings"][0]
+    assert "stage_two._set_constants" in stale["changed_code"]
     (redone,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI, redo=True)
     assert (redone["warnings"], redone["metrics"]) == ([], run["metrics"])
     (aside,) = (workdir / "set_aside").iterdir()
-    assert len(list(aside.glob("stages/*/checkpoints"))) == 3 and read_runs(aside) == [run]
+    assert len(list(aside.glob("stages/*/checkpoints"))) == 3 and read_runs(aside) == [stale]
+
+
+def test_a_stored_stage_two_is_stale_once_stage_one_s_code_changes(finished, tmp_path, monkeypatch, capsys):
+    workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
+    for place in (run["dir"], run["stages"][0]["dir"]):
+        shutil.rmtree(workdir / place)
+    monkeypatch.setattr(simclr, "paired_contrast", lambda *given: losses.paired_contrast(*given))
+    (again,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI)
+    assert again["earlier_code"] and "stage stage_II" in capsys.readouterr().err
 
 
 def test_a_folder_s_file_names_reach_the_tables_and_the_report(tmp_path):

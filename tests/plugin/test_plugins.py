@@ -13,8 +13,10 @@ import rotax
 from rotax.config.catalogue import METHODS
 from rotax.config.planning import make_plan
 from rotax.errors import UserError
+from rotax.experiments.results import read_runs
 from rotax.experiments.tables import render
 from rotax.plugin.registration import load_file
+from rotax.plugin.trial import try_plugin
 from rotax.training.journal import Journal
 from tests.manual import ROOT, examples
 from tests.pictures import landscapes, textures, write_folder
@@ -104,29 +106,32 @@ def test_an_edited_method_never_serves_its_old_figure_in_silence(tmp_path, write
     assert run(workdir) == first and "Warning" not in capsys.readouterr().err
 
     load_file(write_plugin(("trace(axis1=1, axis2=2)", "trace(axis1=1, axis2=2) ** 2")))
-    assert "made by earlier code" in render([run(workdir)])
-    assert "upside_down.score" in capsys.readouterr().err
+    assert run(workdir)["changed_code"] == "upside_down.score" and "upside_down.score" in capsys.readouterr().err
+    assert "made by earlier code" in render(read_runs(workdir))
     assert run(workdir, {"eval.viewpoints": "anchor"})["warnings"] == [], "A new score may reuse the network."
 
+    load_file(write_plugin())
+    assert run(workdir) == first
+
     load_file(write_plugin(("targets).mean()", "targets).max()")))
-    assert run(workdir)["earlier_code"] and "loss" in capsys.readouterr().err
+    assert "loss" in run(workdir)["changed_code"]
     reusing = run(workdir, {"score.search": "quarter-turns"})
     assert reusing["earlier_code"] and "--redo" in reusing["warnings"][0]
 
     redone = run(workdir, redo=True)
-    assert redone["dir"] == first["dir"] and "earlier_code" not in redone
+    assert redone["dir"] == first["dir"] and "changed_code" not in redone
     assert normality(workdir, redone) != old_scores and run(workdir) == redone
     (aside,) = (workdir / "set_aside").iterdir()
     assert normality(aside, first) == old_scores and (aside / first["stages"][0]["dir"] / "checkpoints").is_dir()
 
 
-def test_an_edit_to_a_constant_in_a_file_beside_the_plug_in_counts(tmp_path, write_plugin, monkeypatch):
-    (tmp_path / "weights_of_mine.py").write_text("POWER = 1\n")
-    edits = ("import optax", "import optax\nimport weights_of_mine"), ("axis2=2)", "axis2=2) ** weights_of_mine.POWER")
-    load_file(write_plugin(*edits))
-    assert "earlier_code" not in run(tmp_path / "work")
-    monkeypatch.setattr(sys.modules["weights_of_mine"], "POWER", 2)
-    assert run(tmp_path / "work")["earlier_code"]
+def test_a_loss_may_need_its_whole_batch_and_the_registering_file_is_the_plug_in(write_plugin):
+    hardest = ("targets).mean()", "targets).ravel().sort()[-24:].reshape(24).mean()")
+    wrapped = ('"upside_down", build, recipes=recipes', '"upside_down", functools.partial(build)')
+    load_file(write_plugin(hardest, wrapped, ("import dataclasses", "import dataclasses\nimport functools")))
+    plan = make_plan({"method.name": "upside_down", "budget": "cpu", "network.width": 4, "train.batch_size": 12})
+    try_plugin(plan, landscapes(12, side=8))
+    assert METHODS["upside_down"].plugin == "upside_down.py" and plan.method.train.steps == 500
 
 
 def test_a_plug_in_never_gets_the_network_of_a_built_in_phase_of_the_same_name(write_plugin):
