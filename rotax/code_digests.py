@@ -13,7 +13,7 @@ import types
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -56,6 +56,21 @@ def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
             yield instruction.opname, bisect.bisect_left(offsets, instruction.argval)
         else:
             yield instruction.opname, instruction.argval
+
+
+class _Body(NamedTuple):
+    digest: str  # Of the instructions and their constants.
+    global_names: tuple[str, ...]
+    words: tuple[str, ...]  # Every name and string in it, among them the attributes that it takes.
+
+
+@functools.cache
+def _body(code: types.CodeType) -> _Body:
+    """Cached, since taking bytecode apart is slow, and every stage of every run asks for the same functions."""
+    instructions = list(_instructions(code))
+    global_names = dict.fromkeys(word for operation, word in instructions if operation == "LOAD_GLOBAL")
+    words = dict.fromkeys(word for _, word in instructions if isinstance(word, str))
+    return _Body(digest(_Walk().describe(instructions)), tuple(global_names), tuple(words))
 
 
 def _held_by(value: Any) -> list[Any]:
@@ -157,17 +172,14 @@ class _Walk:
     def _function(self, function: types.FunctionType) -> str:
         name = function.__code__.co_qualname
         if self._is_new(function):
-            instructions = list(_instructions(function.__code__))
-            words = dict.fromkeys(word for _, word in instructions if isinstance(word, str))
-            loaded = dict.fromkeys(word for operation, word in instructions if operation == "LOAD_GLOBAL")
-            named = []
-            for value in map(function.__globals__.get, loaded):
+            body, named = _body(function.__code__), []
+            for value in map(function.__globals__.get, body.global_names):
                 if not isinstance(value, types.ModuleType):
                     named.append(value)
                 elif _is_ours(value.__name__):  # As in `losses.cross_entropy`.
-                    named += [vars(value)[word] for word in words if word in vars(value)]
+                    named += [vars(value)[word] for word in body.words if word in vars(value)]
             defaults = function.__defaults__, function.__kwdefaults__
-            content = self.describe((instructions, named, _held_by(function), defaults))
+            content = self.describe((body.digest, named, _held_by(function), defaults))
             self.functions[f"{_label(function.__globals__['__name__'])}.{name}"].append(content)
         return name
 

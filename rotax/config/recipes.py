@@ -48,10 +48,27 @@ CSI: Recipes = {
     "cpu/digits": {"train.steps": 100},
 }
 _SHORT_UNICON_LOSS = {"train.rotation_weight": 1.0, "train.contrast_weight": 0.1, "train.temperature": 0.2}
+# Digits are easy, and most of a first run goes on compiling. UniCon's own objective and score on a small ResNet
+# compile soonest, and are no less accurate there.
+_FIRST_RUN = {
+    "network.name": "resnet",
+    "augment.before_rotation": False,
+    "augment.jitter": 0.4,
+    "augment.grey": 0.2,
+    "train.steps": 100,
+    "train.optimizer": "muon",
+    "train.learning_rate": 0.02,
+    "train.momentum": 0.9,
+    "train.weight_decay": 0.1,
+    "train.contrast_weight": 1.0,
+    "train.rotation_weight": 0.0,
+    "score.detector": "own",
+    "score.views": 2,
+}
 UNICON: Recipes = {
     "paper": {"train.epochs": 2048, "train.batch_size": 32, "train.learning_rate": 0.01, "train.weight_decay": 3e-4},
     **short_rotation_recipes(2, _SHORT_UNICON_LOSS | LAYOUT_SCORE | {"score.neighbours": 5}),
-    "cpu/digits": {"train.steps": 100},
+    "cpu/digits": _FIRST_RUN,
 }
 UNICON_HA: Recipes = {
     "paper": UNICON["paper"],
@@ -217,7 +234,6 @@ SIMCLR_FOR_ROTATIONS: Recipes = SIMCLR | {
     "fast": _WITH_ROTATION_HEAD | {"network.width": 64, "train.steps": 940},
     "fast/tiny_imagenet": {"train.epochs": 6},
     "cpu": _WITH_ROTATION_HEAD | {"network.width": 32, "train.steps": 470},
-    "cpu/digits": {"train.steps": 60},
 }
 SUPERVISED: Recipes = {
     "paper": {"train.epochs": 100, "train.optimizer": "nesterov", "train.weight_decay": 5e-4},

@@ -58,8 +58,9 @@ def _stage_one_recipes(chosen: Settings) -> tuple[str, Recipes]:
         return "supervised", recipes.SUPERVISED
     if chosen["stage1.method"] == "pretrained":
         return "pretrained", recipes.PRETRAINED
-    # A rotation head teaches nothing about flips or shifts, and the patches of MVTec have no "up" to learn.
-    learns_up = chosen["stage2.transformations"] == "rotation" and chosen["data.name"] != "mvtec"
+    # A rotation head teaches nothing about flips or shifts. The patches of MVTec have no "up" to learn, and it would
+    # learn the hundred images of a digit by heart.
+    learns_up = chosen["stage2.transformations"] == "rotation" and chosen["data.name"] not in ("mvtec", "digits")
     return "simclr", recipes.SIMCLR_FOR_ROTATIONS if learns_up else recipes.SIMCLR
 
 

@@ -19,26 +19,36 @@ from rotax.training.phase import Examples
 from rotax.two_sides import stages
 from rotax.two_sides.sources import Known
 from tests.experiments.made_up_runs import made_up_run
-from tests.pictures import landscapes, stripes
+from tests.pictures import landscapes, stripes, write_folder
 
 TINY = {"network.width": 8, "network.grid": 4, "train.steps": 30, "train.batch_size": 8}
 SMALL = {"network.stages": 1, "train.steps": 4, "train.snapshots": 1, "system.devices": 1}
 SHORT = {
     **TINY,
     **{f"stage1.{key}": value for key, value in TINY.items()},
-    **{"data.classes": "4", "data.max_train": 64, "data.max_test": 200, "system.devices": 2},
+    **{"network.stages": 2, "stage1.network.stages": 2, "data.image_size": 16, "system.devices": 2},
     **{"stage2.epochs": 0, "stage2.min_steps": 50},
 }
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
+def short(tmp_path_factory):
+    """Digits as a user's folder, since the bundled set has a recipe of its own."""
+    digits, folder = benchmarks.load("digits"), tmp_path_factory.mktemp("digits")
+    write_folder(folder / "train" / "4", digits.train.images[digits.train.labels == 4][:64])
+    write_folder(folder / "test" / "4", digits.test.images[digits.test.labels == 4][:20])
+    write_folder(folder / "test" / "others", digits.test.images[digits.test.labels != 4][:180])
+    return SHORT | {"data.name": "folder", "data.dir": folder}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, short):
     workdir = tmp_path_factory.mktemp("short")
-    (run,) = rotax.run_experiment("digits_rai", workdir, SHORT | {"eval.by_rai": True})
+    (run,) = rotax.run_experiment("digits_rai", workdir, short | {"eval.by_rai": True})
     return workdir, run
 
 
-def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configured_one(finished, capsys):
+def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configured_one(finished, short, capsys):
     workdir, run = finished
     metrics = run["metrics"]
     assert metrics["auroc_fixed"] > 0.95 and metrics["rai_fraction_test"] < 0.2
@@ -46,7 +56,7 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
         rows = list(csv.DictReader(file))
     normality = [float(row["normality"]) for row in rows]
     assert roc_auc_score([int(row["is_normal"]) for row in rows], normality) == metrics["auroc_fixed"]
-    images = benchmarks.load("digits").test.images[[int(row["id"]) for row in rows]]
+    images = [short["data.dir"] / row["path"] for row in rows]
     stored = rotax.load(workdir / run["dir"] / "model.safetensors")
     np.testing.assert_allclose(stored.score_samples(images), normality, atol=1e-5)
 
@@ -54,7 +64,7 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
     (evaluated,) = json.loads(capsys.readouterr().out)["runs"]
     assert evaluated["metrics"] == {name: metrics[name] for name in ("auroc_fixed", "auroc_own_fixed")}
 
-    (own,) = rotax.run_experiment("digits_rai", workdir, SHORT | {"score.detector": "own"})
+    (own,) = rotax.run_experiment("digits_rai", workdir, short | {"score.detector": "own"})
     assert own["stages"] == run["stages"]
     assert own["metrics"]["auroc_fixed"] == metrics["auroc_own_fixed"] != metrics["auroc_fixed"]
 
@@ -73,10 +83,10 @@ def test_tables_and_the_report_name_each_departure(finished):
     )
 
 
-def test_a_masked_run_of_an_earlier_revision_is_neither_served_nor_tabulated_as_a_new_one(finished, monkeypatch):
+def test_a_masked_run_of_an_earlier_revision_is_neither_served_nor_tabulated_as_a_new_one(finished, short, monkeypatch):
     workdir, run = finished
     monkeypatch.setattr(records, "MASK_REVISION", 1)
-    (other,) = rotax.run_experiment("digits_rai", workdir, SHORT | {"eval.by_rai": True})
+    (other,) = rotax.run_experiment("digits_rai", workdir, short | {"eval.by_rai": True})
     assert other["dir"] != run["dir"]
     table = render([made_up_run(mask=True, auroc=0.611), made_up_run(mask=True, auroc=0.622, mask_revision=2)])
     assert "61.1" in table and "62.2" in table and "mask_revision=1" in table
