@@ -9,7 +9,6 @@ from rotax.scoring.settings import Patches
 from rotax.training.settings import System
 
 MIN_IMAGES = 8  # The fewest that anything is fitted to.
-PROBE_BATCH_SIZE = 128
 
 Identity = Mapping[str, Any]  # What stored work is named by. Only `rotax.config` looks inside.
 

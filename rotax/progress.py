@@ -16,8 +16,7 @@ SECONDS_BETWEEN_LINES = 10.0
 class _BesideTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        # A file's name need not be valid text.
-        tqdm.write(prefix + self.format(record).encode(errors="backslashreplace").decode(), file=sys.stderr)
+        tqdm.write(prefix + self.format(record), file=sys.stderr)
 
 
 _logger = logging.getLogger("rotax")
@@ -28,12 +27,17 @@ if not _logger.level:
     _logger.setLevel(logging.INFO)
 
 
+def _as_text(message: str) -> str:
+    """A file's name need not be valid text, and any handler must be able to write the message."""
+    return message.encode(errors="backslashreplace").decode()
+
+
 def say(message: str) -> None:
-    _logger.info(message)
+    _logger.info(_as_text(message))
 
 
 def warn(message: str) -> None:
-    _logger.warning(message)
+    _logger.warning(_as_text(message))
 
 
 def duration(seconds: float) -> str:

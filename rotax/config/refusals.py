@@ -7,8 +7,9 @@ from rotax.config.catalogue import METHODS
 from rotax.config.keys import ADDED_SCORES, Settings, parse_seeds, parse_viewpoints
 from rotax.config.usage import estimates, trains_method, trains_stage_one
 from rotax.errors import UserError
+from rotax.methods.settings import PROBE_BATCH_SIZE
 from rotax.networks.encoders import PRETRAINED
-from rotax.plan import MIN_IMAGES, PROBE_BATCH_SIZE
+from rotax.plan import MIN_IMAGES
 
 
 def methods_that(ability: str) -> str:

@@ -8,6 +8,8 @@ from rotax.scoring.settings import ScoreSettings
 from rotax.training.settings import Optimisation
 from rotax.transforms.settings import Augmentation
 
+PROBE_BATCH_SIZE = 128  # Of the linear probe, which has no settings of its own.
+
 
 @dataclasses.dataclass(frozen=True)
 class LossSettings:

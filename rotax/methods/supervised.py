@@ -7,11 +7,10 @@ import jax
 from jax import Array
 
 from rotax.methods.losses import classification
-from rotax.methods.settings import Learning
+from rotax.methods.settings import PROBE_BATCH_SIZE, Learning
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, Training, linear
-from rotax.plan import PROBE_BATCH_SIZE
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.training.settings import Optimisation
 from rotax.transforms.geometry import padded_crop
