@@ -22,7 +22,9 @@ BATCH_SIZES = {"cpu": 8, "cuda": 128}
 def _encoder(network: NetworkSettings, device: str) -> Callable[[Tensor], Tensor]:
     name, path = network.name, weights_file(network.name, network.weights)
     if name == "resnet18":
-        resnet = ResNet(dataclasses.replace(network, width=64, depth=2, stages=4, stem="imagenet")).eval()
+        resnet = ResNet(
+            dataclasses.replace(network, name="resnet", width=64, depth=2, stages=4, stem="imagenet")
+        ).eval()
         resnet.load_state_dict(from_flax(*conversion.resnet(safetensors.numpy.load_file(path), 0).values()))
         resnet.fold_batch_norms()
         return resnet.to(device, memory_format=torch.channels_last)

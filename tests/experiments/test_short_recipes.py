@@ -38,7 +38,7 @@ def short(tmp_path_factory):
     write_folder(folder / "train" / "4", digits.train.images[digits.train.labels == 4][:64])
     write_folder(folder / "test" / "4", digits.test.images[digits.test.labels == 4][:20])
     write_folder(folder / "test" / "others", digits.test.images[digits.test.labels != 4][:180])
-    return SHORT | {"data.name": "folder", "data.dir": folder}
+    return SHORT | {"data.name": "folder", "data.dir": folder, "data.classes": "4"}
 
 
 @pytest.fixture(scope="module")
