@@ -50,6 +50,7 @@ def errors(settings: MethodSettings) -> dict[str, float]:
     model, start = pytorch_csi.CSI(settings), from_flax(*state.variables.values())
     model.load_state_dict(start)
     weights = dict(model.named_parameters())
+    views = views[:, ::4] if settings.augment.before_rotation else views
     their_loss = model(torch.tensor(views).flatten(0, 1).permute(0, 3, 1, 2))
     their_gradients = dict(zip(weights, torch.autograd.grad(their_loss, list(weights.values())), strict=True))
     optimizer = pytorch_csi.LARS(weights.values(), settings.train)

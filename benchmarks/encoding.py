@@ -2,9 +2,11 @@
 
     python benchmarks/encoding.py [--encoder resnet18] [--json]
 
-Both use full float32 and the same weights. The exit status is 1 if their features differ.
+Each is tried in float32 and bfloat16, and PyTorch under torch.compile too. The exit status is 1 if their float32
+features differ.
 """
 
+import dataclasses
 import functools
 
 import jax
@@ -13,7 +15,7 @@ import timing
 
 from rotax.config.planning import make_plan
 from rotax.errors import RunError, exit_on_error
-from rotax.networks.encoders import PRETRAINED, build_encoder
+from rotax.networks.encoders import ENCODERS, PRETRAINED, build_encoder
 from rotax.networks.settings import NetworkSettings
 from rotax.networks.weights import pretrained_variables, weights_file
 from rotax.scoring.extraction import Extractor, extract
@@ -21,10 +23,13 @@ from rotax.scoring.extraction import Extractor, extract
 TOLERANCE = 1e-3
 
 
-def workload(network: NetworkSettings, images: np.ndarray) -> timing.Workload:
-    extractor, variables = Extractor(build_encoder(network)), jax.device_put(pretrained_variables(network))
+def workload(network: NetworkSettings, images: np.ndarray, precision: str = "float32") -> timing.Workload:
+    encoder = build_encoder(dataclasses.replace(network, precision=precision))
+    extractor, variables = Extractor(encoder), jax.device_put(pretrained_variables(network))
     return timing.Workload(
-        lambda count: [extract(extractor, variables, 0, images) for _ in range(count)][-1]["features"][:, 0]
+        lambda count: [extract(extractor, variables, 0, images, most_devices=1) for _ in range(count)][-1]["features"][
+            :, 0
+        ]
     )
 
 
@@ -42,18 +47,24 @@ def main() -> None:
     count = arguments.images or (32 if figures["platform"] == "cpu" else 1024)
     figures |= {"encoder": name, "image_size": side, "images": count}
     images = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
-    sides = {"rotax": functools.partial(workload, network, images)}
+    theirs = None
     if arguments.pytorch:
         import pytorch_encoders
         import pytorch_networks
 
         figures |= pytorch_networks.describe(figures["platform"])
-        sides["pytorch"] = functools.partial(pytorch_encoders.workload, network, images, figures["pytorch_device"])
+        theirs = functools.partial(pytorch_encoders.workload, network, images, figures["pytorch_device"])
+    sides = timing.settings_to_try(functools.partial(workload, network, images), theirs, arguments.compiled, figures)
+    if "precision" not in ENCODERS[name].reads:
+        del sides["rotax bfloat16"]
     timings = timing.alternate(sides, arguments.rounds)
     figures |= timing.compared(timings, "images", count)
     if arguments.pytorch:
-        error = timing.relative_error(timings["rotax"].result, timings["pytorch"].result)
+        error = timing.relative_error(timings["rotax float32"].result, timings["pytorch float32"].result)
         figures |= {"feature_error": error, "agree": error <= TOLERANCE}
+    if "rotax bfloat16" in timings:
+        narrow, wide = (timings[f"rotax {precision}"].result for precision in ("bfloat16", "float32"))
+        figures["bfloat16_feature_error"] = timing.relative_error(narrow, wide)
     timing.report(figures, arguments.json)
     if not figures.get("agree", True):
         raise RunError("rotax and PyTorch computed different features, so their speeds cannot be compared.")

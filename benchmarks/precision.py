@@ -23,13 +23,11 @@ MOST_FIRST_LOSS_ERROR, LEAST_UPDATE_COSINE, MOST_LATER_LOSS_ERROR = 0.02, 0.7, 0
 def train(plan: Plan, precision: str, steps: int) -> tuple[float, np.ndarray, float]:
     """The first loss, the direction of the first update, and the mean of the later losses."""
     say(f"Training in {precision}.")
-    # An accelerator's float32 products are otherwise rounded too, and would be no reference.
-    with jax.default_matmul_precision("highest" if precision == "float32" else None):
-        advance = rotax_csi.trainer(with_precision(plan, precision))
-        state, first_loss = advance(1)
-        # After one step, LARS's momentum is that step's update.
-        update = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(to_host(state.optimizer))]).astype(float)
-        return first_loss, update / np.linalg.norm(update), advance(steps)[1]
+    advance = rotax_csi.trainer(with_precision(plan, precision))
+    state, first_loss = advance(1)
+    # After one step, LARS's momentum is that step's update.
+    update = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(to_host(state.optimizer))]).astype(float)
+    return first_loss, update / np.linalg.norm(update), advance(steps)[1]
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pytorch_equivariant import EquivariantNet
 from pytorch_networks import ResNet, device_peak, head
 from timing import Workload
 from torch import Tensor, nn
@@ -69,10 +70,14 @@ def _random_crop(images: Tensor, min_area: float) -> Tensor:
 
 
 def augment(images: Tensor, settings: Augmentation) -> Tensor:
-    """[B, 3, S, S] in [0, 1] -> [B x 2 x 4, 3, S, S]: for each image, two copies at four rotations."""
+    """[B, 3, S, S] in [0, 1] -> [B x 2 x 4, 3, S, S]: for each image, two copies at four rotations.
+
+    Under `before_rotation` the rotations are left to the equivariant network, and it gives [B x 2, 3, S, S].
+    """
     copies = images.repeat_interleave(2, dim=0)
     copies = torch.where(_coins(0.5 * settings.flip, copies), copies.flip(3), copies)
-    views = torch.stack([copies.rot90(quarters, (2, 3)) for quarters in range(4)], dim=1).flatten(0, 1)
+    turns = range(1 if settings.before_rotation else 4)
+    views = torch.stack([copies.rot90(quarters, (2, 3)) for quarters in turns], dim=1).flatten(0, 1)
     views = torch.where(_coins(0.8, views), _jitter(views, settings.jitter), views)
     grey = 0.299 * views[:, :1] + 0.587 * views[:, 1:2] + 0.114 * views[:, 2:]
     return _random_crop(torch.where(_coins(settings.grey, views), grey, views), settings.min_area)
@@ -83,14 +88,15 @@ class CSI(nn.Module):
 
     def __init__(self, settings: MethodSettings, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.encoder, self.temperature, self.dtype = ResNet(settings.network), settings.loss.temperature, dtype
+        self.encoder = (EquivariantNet if settings.network.name == "equivariant" else ResNet)(settings.network)
+        self.temperature, self.dtype = settings.loss.temperature, dtype
         self.projection = head(self.encoder.features, 128, settings.network.head_layers)
         self.rotation = head(self.encoder.features, 4, 0)
 
     def forward(self, views: Tensor) -> Tensor:
         with torch.autocast(views.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             features = self.encoder(2 * views - 1).float()
-        embeddings, index = F.normalize(self.projection(features)), torch.arange(len(views), device=views.device)
+        embeddings, index = F.normalize(self.projection(features)), torch.arange(len(features), device=views.device)
         logits = (embeddings @ embeddings.T / self.temperature).masked_fill(index[:, None] == index, -math.inf)
         other_copy = index ^ 4
         return F.cross_entropy(logits, other_copy) + F.cross_entropy(self.rotation(features), index % 4)
@@ -112,12 +118,14 @@ class LARS:
         torch._foreach_add_(self.weights, self.velocities, alpha=-rate)
 
 
-def workload(settings: MethodSettings, images: np.ndarray, device: str, compiled: bool = False) -> Workload:
+def workload(
+    settings: MethodSettings, images: np.ndarray, device: str, precision: str = "float32", compiled: bool = False
+) -> Workload:
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     if device == "cuda":
-        torch.set_float32_matmul_precision("high")  # As JAX does by default.
-    model = CSI(settings, torch.bfloat16 if device == "cuda" else torch.float32)
+        torch.set_float32_matmul_precision("high")  # TF32, which rotax forgoes.
+    model = CSI(settings, getattr(torch, precision))
     model.to(device, memory_format=torch.channels_last)
     optimizer = LARS(model.parameters(), settings.train)
     data = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous()

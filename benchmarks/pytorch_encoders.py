@@ -37,17 +37,21 @@ def _encoder(network: NetworkSettings, device: str) -> Callable[[Tensor], Tensor
     return lambda pixels: vit(pixels).last_hidden_state[:, 0]
 
 
-def workload(network: NetworkSettings, images: np.ndarray, device: str) -> Workload:
+def workload(
+    network: NetworkSettings, images: np.ndarray, device: str, precision: str = "float32", compiled: bool = False
+) -> Workload:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # rotax encodes in full float32, as PyTorch's matrix products do.
     encode, source = _encoder(network, device), build_encoder(network)
+    encode = torch.compile(encode) if compiled else encode
     mean, std = (torch.tensor(values, device=device).view(1, 3, 1, 1) for values in (source.mean, source.std))
     batches = torch.from_numpy(images).permute(0, 3, 1, 2).split(BATCH_SIZES[device])
 
     @torch.inference_mode()
+    @torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16")
     def repeat(count: int) -> np.ndarray:
         for _ in range(count):
             features = torch.cat([encode((batch.to(device) / 255 - mean) / std) for batch in batches]).cpu()
-        return features.numpy()
+        return features.float().numpy()
 
     return Workload(repeat, device_peak)

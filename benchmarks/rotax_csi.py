@@ -4,23 +4,25 @@ import argparse
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import operations
 from timing import Workload, positive
 
 from rotax.config.keys import Settings
-from rotax.config.planning import make_plan
+from rotax.config.planning import make_plan, with_precision
 from rotax.methods.registry import build_method
 from rotax.methods.settings import MethodSettings
+from rotax.networks.encoders import ENCODERS
 from rotax.plan import Plan
 from rotax.training import devices
-from rotax.training.loop import make_feed, mapped_steps
+from rotax.training.loop import dispatch, make_feed, mapped_step
 from rotax.training.phase import Examples
 from rotax.training.step import State, initial_state
 
 SIDE, IMAGES, VIEWS = 32, 1024, 8
 TOTAL_STEPS = 40_000  # The published run on CIFAR-10. Only the learning rate depends on it.
-NETWORK_BUDGETS = {"resnet18": "paper", "narrow": "cpu", "tiny": "smoke"}
+NETWORK_BUDGETS = {"resnet18": "paper", "equivariant": "cpu", "narrow": "cpu", "tiny": "smoke"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--network",
         choices=NETWORK_BUDGETS,
         default="resnet18",
-        help="SimCLR's at the paper (default), cpu or smoke budget",
+        help="the paper's (default), that of CSI's cpu recipe, or SimCLR's at the cpu or smoke budget",
     )
     parser.add_argument(
         "--batch-size", type=positive, help="source images, of 8 views each (default: 16 on a CPU, else 128)"
@@ -37,8 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def csi_plan(network: str, batch_size: int | None, platform: str, changes: Settings | None = None) -> Plan:
     """The published recipe, LARS included, on the named network. Of several accelerators it takes one."""
-    simclr = make_plan({"method.name": "simclr", "budget": NETWORK_BUDGETS[network]})
-    shape = {key: value for key, value in simclr.settings.items() if key.startswith("network.")}
+    owner = make_plan(
+        {"method.name": "csi" if network == "equivariant" else "simclr", "budget": NETWORK_BUDGETS[network]}
+    )
+    read = ("name", "head_layers", *ENCODERS[owner.method.network.name].reads)
+    shape = {key: owner.settings[key] for key in (*(f"network.{field}" for field in read), "augment.before_rotation")}
     batch_size = batch_size or (16 if platform == "cpu" else 128)
     csi = {"method.name": "csi", "train.batch_size": batch_size, "system.devices": int(platform != "cpu")}
     return make_plan(shape, csi, changes or {})
@@ -61,20 +66,20 @@ def trainer(plan: Plan) -> Callable[[int], tuple[State, float]]:
     devices.prepare(plan.system)
     batch_size = plan.method.train.batch_size
     mesh = devices.mesh_for(batch_size, plan.system)
-    steps = mapped_steps(build_method(plan.method).phases[0], batch_size, mesh, devices.compute_dtype(plan.system))
+    step = mapped_step(build_method(plan.method).phases[0], batch_size, mesh, jnp.dtype(plan.system.precision))
     examples = Examples.of(generated_images(max(IMAGES, batch_size)))
     state, feed = devices.replicate((fresh_state(plan.method), make_feed(examples, TOTAL_STEPS, 0)), mesh)
 
     def advance(count: int) -> tuple[State, float]:
         nonlocal state
-        state, means, _ = steps(state, feed, np.int32(count))
-        return state, float(devices.to_host(means)["loss"].compute())
+        state, means = dispatch(lambda state: step(state, feed), state, count)
+        return state, float(means["loss"].compute())
 
     return advance
 
 
-def workload(plan: Plan) -> Workload:
-    advance = trainer(plan)
+def workload(plan: Plan, precision: str) -> Workload:
+    advance = trainer(with_precision(plan, precision))
     return Workload(lambda count: advance(count)[1])
 
 

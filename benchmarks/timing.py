@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import importlib.util
 import json
 import multiprocessing
@@ -18,11 +19,14 @@ import jax
 import numpy as np
 
 from rotax.errors import UserError
+from rotax.process import tune_process
 from rotax.progress import say
-from rotax.training.devices import describe_hardware, tune_process
+from rotax.training.devices import describe_hardware
+from rotax.two_sides.hardware import has_bfloat16
 
 Figures = dict[str, Any]
 SECONDS_PER_TURN = 2.0
+PRECISIONS = ("float32", "bfloat16")
 
 # The workers inherit these. They may share a GPU, and a cache on disk would hide the time that compiling takes.
 _WORKER_ENVIRONMENT = {
@@ -69,11 +73,14 @@ def parser_for(description: str | None, rounds: int = 0, pytorch: bool = False) 
         parser.add_argument("--rounds", type=positive, default=rounds, help=f"timed turns (default {rounds})")
     if pytorch:
         parser.add_argument("--no-pytorch", dest="pytorch", action="store_false", help="measure rotax alone")
+        parser.add_argument("--no-compiled", dest="compiled", action="store_false", help="leave out torch.compile")
     return parser
 
 
 def report(figures: Figures, as_json: bool) -> None:
     def shown(value: Any) -> str:
+        if isinstance(value, dict):
+            return "; ".join(f"{name}: {shown(each)}" for name, each in value.items())
         if isinstance(value, list):
             return ", ".join(map(shown, value))
         return format(value, ",.0f" if value >= 100 else ".3g") if isinstance(value, float) else str(value)
@@ -123,7 +130,25 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def machine() -> Figures:
-    return {"platform": jax.default_backend(), "hardware": describe_hardware(), "jax_version": jax.__version__}
+    return {
+        "platform": jax.default_backend(),
+        "hardware": describe_hardware(),
+        "has_bfloat16": has_bfloat16(jax.local_devices()[0]),
+        "jax_version": jax.__version__,
+    }
+
+
+def settings_to_try(
+    ours: Callable[..., Workload], theirs: Callable[..., Workload] | None, compiled: bool, figures: Figures
+) -> dict[str, Callable[[], Workload]]:
+    """Each library in both precisions, and PyTorch also compiled in the one that the hardware favours."""
+    sides = {f"rotax {precision}": functools.partial(ours, precision) for precision in PRECISIONS}
+    if theirs:
+        sides |= {f"pytorch {precision}": functools.partial(theirs, precision) for precision in PRECISIONS}
+    if theirs and compiled:
+        favoured = PRECISIONS[figures["has_bfloat16"]]
+        sides[f"pytorch {favoured} compiled"] = functools.partial(theirs, favoured, compiled=True)
+    return dict(sides)
 
 
 _workload: Workload  # A worker's own, like the next.
@@ -178,10 +203,25 @@ def alternate(sides: dict[str, Callable[[], Workload]], rounds: int, training: b
 
 
 def compared(timings: dict[str, Timing], unit: str, amount: float) -> Figures:
-    """Each side's figures for `amount` units a repetition, and rotax's speed over the others', round by round."""
-    figures: Figures = {}
-    for name, timing in timings.items():
-        figures |= timing.figures(name, unit, amount)
-        if name != "rotax":
-            figures[f"rotax_over_{name}"] = float(np.median(np.divide(timing.seconds, timings["rotax"].seconds)))
+    """Each library's figures at its fastest setting, for `amount` units a repetition, and their ratio round by round.
+
+    A side's name is its library, its precision, and "compiled" if it is.
+    """
+    speeds = {name: amount / statistics.median(timing.seconds) for name, timing in timings.items()}
+    figures: Figures = {f"{unit}_per_second": speeds}
+    fastest = {}
+    for library in dict.fromkeys(name.split()[0] for name in timings):
+        tried = [name for name in timings if name.startswith(library)]
+        fastest[library] = max(tried, key=speeds.__getitem__)
+        figures[f"{library}_precisions"] = list(dict.fromkeys(name.split()[1] for name in tried))
+        figures[f"{library}_fastest_setting"] = fastest[library].partition(" ")[2]
+        figures |= timings[fastest[library]].figures(library, unit, amount)
+
+    def ratio_to(name: str) -> float:
+        return float(np.median(np.divide(timings[name].seconds, timings[fastest["rotax"]].seconds)))
+
+    if "pytorch" in fastest:
+        eager = [name for name in timings if name.startswith("pytorch") and "compiled" not in name]
+        figures["rotax_over_pytorch"] = ratio_to(fastest["pytorch"])
+        figures["rotax_over_pytorch_eager"] = ratio_to(max(eager, key=speeds.__getitem__))
     return figures

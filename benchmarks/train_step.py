@@ -1,8 +1,8 @@
 """Times a whole CSI step (augmentation, network, loss, LARS) in rotax and in PyTorch, on the device that JAX finds.
 
-    python benchmarks/train_step.py [--network narrow] [--json]
+    python benchmarks/train_step.py [--network equivariant] [--json]
 
-Both use float32 on a CPU and bfloat16 on a GPU, where PyTorch also runs under torch.compile. The ceiling is the speed
+Each is tried in float32 and bfloat16, and PyTorch under torch.compile too. The ceiling is the speed
 of a large matrix product. Shares of it count the operations of direct convolution; Winograd's method needs fewer, so
 a share can pass 1. The exit status is 1 if the two disagree on the loss, the gradients or the update.
 """
@@ -18,7 +18,7 @@ import timing
 from rotax.errors import RunError, exit_on_error
 from rotax.plan import Plan
 from rotax.progress import say
-from rotax.training.devices import compute_dtype
+from rotax.two_sides.hardware import on_this_hardware
 
 
 def ceiling(plan: Plan) -> float:
@@ -26,7 +26,7 @@ def ceiling(plan: Plan) -> float:
     on_cpu = jax.default_backend() == "cpu"
     side = 2048 if on_cpu else 8192
     matrix = np.random.default_rng(0).random((side, side), np.float32)
-    operands = [jax.device_put(matrix).astype(compute_dtype(plan.system)), *([matrix] if on_cpu else [])]
+    operands = [jax.device_put(matrix).astype(on_this_hardware(plan).system.precision), *([matrix] if on_cpu else [])]
     seconds = [timing.seconds_of(lambda it: jax.block_until_ready(it @ it), it) for it in operands for _ in range(6)]
     return 2 * side**3 / min(seconds)
 
@@ -38,7 +38,6 @@ def survey(arguments: argparse.Namespace) -> tuple[Plan, timing.Figures]:
     figures |= {
         "network": arguments.network,
         "width_depth_stages": [plan.method.network.width, plan.method.network.depth, plan.method.network.stages],
-        "precision": compute_dtype(plan.system).name,
         "views_per_step": plan.method.train.batch_size * rotax_csi.VIEWS,
         "gigaflop_per_view": rotax_csi.operations_per_view(plan.method) / 1e9,
         "ceiling_gigaflop_per_second": ceiling(plan) / 1e9,
@@ -61,18 +60,18 @@ def main() -> None:
     if arguments.pytorch:
         timing.require("torch")
     plan, figures = timing.in_fresh_process(survey, arguments)
-    sides = {"rotax": functools.partial(rotax_csi.workload, plan)}
+    theirs = None
     if arguments.pytorch:
         import pytorch_csi
 
         images = rotax_csi.generated_images(max(rotax_csi.IMAGES, plan.method.train.batch_size))
-        sides["pytorch"] = functools.partial(pytorch_csi.workload, plan.method, images, figures["pytorch_device"])
-        if figures["pytorch_device"] == "cuda":
-            sides["pytorch_compiled"] = functools.partial(sides["pytorch"], compiled=True)
+        theirs = functools.partial(pytorch_csi.workload, plan.method, images, figures["pytorch_device"])
+    sides = timing.settings_to_try(functools.partial(rotax_csi.workload, plan), theirs, arguments.compiled, figures)
     timings = timing.alternate(sides, arguments.rounds, training=True)
     figures |= timing.compared(timings, "views", figures["views_per_step"])
     most_views = figures["ceiling_gigaflop_per_second"] / figures["gigaflop_per_view"]
-    figures |= {f"{name}_share_of_ceiling": figures[f"{name}_views_per_second"] / most_views for name in sides}
+    for library in ("rotax", "pytorch") if theirs else ("rotax",):
+        figures[f"{library}_share_of_ceiling"] = figures[f"{library}_views_per_second"] / most_views
     timing.report(figures, arguments.json)
     if not figures.get("agree", True):
         raise RunError("rotax and PyTorch computed different steps, so their speeds cannot be compared.")

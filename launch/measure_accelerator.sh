@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Measures a GPU or TPU: bfloat16 against float32, the benchmarks, then CIFAR-10 with and without the mask.
+# Measures a GPU or TPU, with the most valuable results first.
 #
 #   launch/measure_accelerator.sh [--allow-cpu] FOLDER [--config.KEY=VALUE ...]
 #
-# Stop it whenever you like: FOLDER/table.md holds the finished classes, and the same command carries on.
-# BUDGET is fast by default. CLASSES lists names or indices, separated by spaces (default: 0 to 9). PYTHON is the
-# interpreter that has rotax. --allow-cpu tries the script without an accelerator, at the cpu budget.
+# MINUTES limits the time. Stop it whenever you like: what has finished is kept, and the same command carries on.
+# BUDGET is fast by default. CLASSES lists names or indices, separated by spaces (default: airplane and bird, the only
+# classes whose training images it then needs). PYTHON is the interpreter that has rotax. --allow-cpu tries the script
+# without an accelerator, at the cpu budget.
+# shellcheck disable=SC2329  # `attempt` calls the other functions.
 set -euo pipefail
 
 allow_cpu=false
@@ -13,12 +15,13 @@ if [[ ${1:-} == --allow-cpu ]]; then
   allow_cpu=true
   shift
 fi
-if (($# < 1)) || [[ $1 == -* ]]; then
-  echo "Usage: launch/measure_accelerator.sh [--allow-cpu] FOLDER [--config.KEY=VALUE ...]" >&2
+if (($# < 1)) || [[ $1 == -* || $1 == *://* || ! ${MINUTES:-0} =~ ^[0-9]+$ ]]; then
+  echo "Usage: [MINUTES=9] launch/measure_accelerator.sh [--allow-cpu] LOCAL_FOLDER [--config.KEY=VALUE ...]" >&2
   exit 2
 fi
 folder=$1 python=${PYTHON:-python} benchmarks=$(dirname "$0")/../benchmarks
 shift
+flags=("$@")
 if [[ " $*" =~ \ --config\.(data\.classes|method\.rotation_aware|system\.platform)([=\ ]|$) ]]; then
   echo "This script sets ${BASH_REMATCH[1]} itself, so leave that flag out. CLASSES chooses the classes." >&2
   exit 2
@@ -34,39 +37,73 @@ if [[ $platform == cpu ]]; then
   budget=${BUDGET:-cpu} checked_network=narrow
 fi
 
+seconds_to_save=15 failures=0
+
+# Runs Python within the time that is left. A training that is told to stop saves a checkpoint.
+in_time() {
+  if [[ -z ${MINUTES:-} ]]; then
+    "$python" "$@"
+    return
+  fi
+  local left=$((60 * MINUTES - seconds_to_save - SECONDS))
+  ((left > 0)) || return 124
+  timeout --kill-after=$((seconds_to_save - 5)) "$left" "$python" "$@"
+}
+
+# One measurement's failure does not cost the others.
+attempt() {
+  "$@" && return
+  if [[ -n ${MINUTES:-} ]] && ((SECONDS >= 60 * MINUTES - seconds_to_save)); then
+    echo "The $MINUTES minutes are over. The same command carries on from $folder." >&2
+    exit $((failures > 0))
+  fi
+  echo "Failed: $*" >&2
+  failures=$((failures + 1))
+}
+
 # A result takes its name only once it is whole, and is then kept.
 keep() {
   local result=$folder/$1
   shift
-  "$python" "$@" >"$result.part" || { cat "$result.part" >&2 && return 1; }
+  in_time "$@" >"$result.part" || { cat "$result.part" >&2 && return 1; }
   mv "$result.part" "$result"
 }
 
 benchmark() {
-  [[ -f $folder/$1.json ]] || keep "$1.json" "$benchmarks/$2.py" --json "${@:3}"
+  [[ -f $folder/$1.json ]] || keep "$1.json" "$benchmarks/$2.py" --json "${@:3}" || return
   cat "$folder/$1.json"
+}
+
+experiment() {
+  in_time -m rotax.main --workdir="$folder/cifar10" --config.system.platform="$platform" "$@" "${flags[@]}" >/dev/null &&
+    keep table.md -m rotax.cli table "$folder/cifar10"
 }
 
 comparison=(--rounds=3)
 if [[ $platform == tpu ]] ||
-  ! "$python" -c "import torch, transformers; assert '$platform' == 'cpu' or torch.cuda.is_available()" 2>/dev/null; then
-  echo "No PyTorch and transformers that can use this $platform: measuring rotax alone." >&2
+  ! "$python" -c "import torch; assert '$platform' == 'cpu' or torch.cuda.is_available()" 2>/dev/null; then
+  echo "No PyTorch that can use this $platform: measuring rotax alone." >&2
   comparison+=(--no-pytorch)
 fi
+read -ra classes <<<"$(tr '\n' ' ' <<<"${CLASSES:-airplane bird}")"
 
 mkdir -p "$folder"
-benchmark precision precision --network="$checked_network"
-benchmark train_step train_step "${comparison[@]}"
-benchmark train_step_narrow train_step --network=narrow "${comparison[@]}"
-benchmark encoding encoding "${comparison[@]}"
-benchmark stage_two stage_two --rounds=1
-
+attempt benchmark precision precision --network="$checked_network"
+attempt benchmark train_step train_step --no-compiled "${comparison[@]}"
 # Class by class, so that a run cut short leaves pairs to compare.
-for class in ${CLASSES:-$(seq 0 9)}; do
+for class in "${classes[@]}"; do
   for mask in True False; do
-    "$python" -m rotax.main --config="cifar10_rai:$budget" --workdir="$folder/cifar10" "$@" \
-      --config.system.platform="$platform" --config.data.classes="$class" --config.method.rotation_aware="$mask" >/dev/null
+    attempt experiment --config="cifar10_rai:$budget" --config.data.classes="$class" \
+      --config.method.rotation_aware="$mask" --config.system.profile
   done
-  keep table.md -m rotax.cli table "$folder/cifar10"
 done
-cat "$folder/table.md"
+attempt benchmark train_step_compiled train_step "${comparison[@]}"
+attempt benchmark train_step_cpu_network train_step --network=equivariant "${comparison[@]}"
+attempt benchmark encoding encoding "${comparison[@]}"
+attempt benchmark stage_two stage_two --rounds=1
+if [[ $platform != cpu ]]; then
+  attempt experiment --config=cifar10_rai:paper --config.method.name=csi --config.data.classes="${classes[0]}" \
+    --config.method.rotation_aware=False
+fi
+[[ ! -f $folder/table.md ]] || cat "$folder/table.md"
+exit $((failures > 0))

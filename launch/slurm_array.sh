@@ -8,7 +8,7 @@
 #
 #SBATCH --job-name=rotax
 #SBATCH --ntasks=1
-#SBATCH --gpus-per-node=1
+#SBATCH --gres=gpu:1
 #SBATCH --cpus-per-task=4
 #SBATCH --mem=32G
 #SBATCH --time=04:00:00
@@ -32,6 +32,9 @@ read -ra classes <<<"${list//$'\n'/ }"
 # it requeues a pre-empted one itself, and a cancelled one must stay cancelled.
 ended_by_slurm=false
 trap 'ended_by_slurm=true' TERM
+
+# On Slurm 22.05 to 23.02, srun does not inherit the job's CPUs.
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 
 status=0
 srun "${PYTHON:-python}" -m rotax.main --config="$1" --workdir="$2" --config.system.platform=gpu "${@:3}" \

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs this clone's last commit on every worker of an existing Cloud TPU VM, and starts an experiment there.
 #
-#   launch/tpu_vm.sh NAME ZONE cifar10_rai [--config.KEY=VALUE ...]
+#   launch/tpu_vm.sh NAME ZONE cifar10_rai [--workdir=gs://BUCKET/FOLDER] [--config.KEY=VALUE ...]
 #
 # Run it where gcloud is signed in. The experiment outlives the connection, and the same command resumes it.
+# Without a gs:// workdir, the results are lost with the VM.
 set -euo pipefail
 
 if (($# < 3)); then
@@ -31,13 +32,18 @@ tpu ssh "$name" --worker=all --command='set -e
   tar -xzf rotax.tar.gz && cd rotax
   python3 -m pip install --quiet --upgrade --target=.uv uv
   [ -d .venv ] || .uv/bin/uv venv --python=3.12
-  .uv/bin/uv pip install --quiet --editable . "jax[tpu]"'
+  .uv/bin/uv pip install --quiet --editable . "jax[tpu]" gcsfs'
 
-for worker in "${!addresses[@]}"; do
-  flags=$(printf ' %q' --config="$config" --config.system.platform=tpu "$@" --config.system.hosts="${#addresses[@]}" \
-    --config.system.host_index="$worker" --config.system.coordinator="${addresses[0]}:${PORT:-29400}")
-  tpu ssh "$name" --worker="$worker" \
-    --command="cd rotax; nohup .venv/bin/python -m rotax.main$flags >>rotax.log 2>&1 </dev/null &"
-done
-echo "Started. Results go to rotax/runs on one of the workers. To follow the log:"
+flags=$(printf ' %q' --config="$config" --config.system.platform=tpu "$@")
+((${#addresses[@]} == 1)) || flags+=" --config.system.detect_cluster"
+tpu ssh "$name" --worker=all --command="cd rotax
+  ${PORT:+export JAX_COORDINATOR_PORT=$PORT}
+  nohup .venv/bin/python -m rotax.main$flags >>rotax.log 2>&1 </dev/null &
+  started=\$!
+  sleep ${SECONDS_TO_WATCH:-45}
+  kill -0 \$started 2>/dev/null || wait \$started || { tail -n 20 rotax.log; exit 1; }" || {
+  echo "The experiment stopped with an error on a worker. The end of its log is above." >&2
+  exit 1
+}
+echo "Started, and no worker has failed in the first ${SECONDS_TO_WATCH:-45} seconds. To follow the log:"
 echo "  gcloud compute tpus tpu-vm ssh $name --zone=$zone --worker=all --command='tail -f rotax/rotax.log'"

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rotax.experiments.evaluation import evaluate
     from rotax.experiments.runner import run_experiment
     from rotax.plugin import register_method
+    from rotax.process import tune_process
 
 __all__ = [
     "Detector",
@@ -21,6 +22,7 @@ __all__ = [
     "plugin",
     "register_method",
     "run_experiment",
+    "tune_process",
     "two_sides",
 ]
 _HOMES = {
@@ -30,6 +32,7 @@ _HOMES = {
     "load": "rotax.api.detector",
     "register_method": "rotax.plugin",
     "run_experiment": "rotax.experiments.runner",
+    "tune_process": "rotax.process",
 }
 
 

@@ -46,7 +46,7 @@ def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         allow_abbrev=False,
     )
     parser.add_argument("--config", required=True, help="a config file or a shipped config's name, then :BUDGET")
-    parser.add_argument("--workdir", help="where results go (default: runs/<config>-<budget>)")
+    parser.add_argument("--workdir", help="a folder or a URL for the results (default: runs/<config>-<budget>)")
     parser.add_argument("--print-config", action="store_true", help="print each setting and where it is from, and stop")
     parser.add_argument("--redo", action="store_true", help="do finished runs again, and set the old ones aside")
     add_plugin_option(parser)
@@ -63,7 +63,9 @@ def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
     # These import JAX, which takes seconds that --help and --print-config should not.
     from rotax.experiments.runner import run_experiment
     from rotax.experiments.tables import render
+    from rotax.process import tune_process
 
+    tune_process(training=True)
     if runs := run_experiment(arguments.config, arguments.workdir, overrides, redo=arguments.redo):
         print(render(runs, "markdown"))
 

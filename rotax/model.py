@@ -2,15 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.chunks import map_chunks, take_rows
+from rotax.chunks import join_blocks, take_rows
 from rotax.methods.method import Method
 from rotax.methods.registry import build_method
 from rotax.networks.encoders import ENCODERS
@@ -18,9 +18,10 @@ from rotax.networks.layers import Variables
 from rotax.plan import Plan
 from rotax.scoring import conformal
 from rotax.scoring.blocks import resized_blocks
-from rotax.scoring.extraction import FeatureCache, Features, extract
+from rotax.scoring.extraction import FeatureCache, Features, extract, feature_bytes
+from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
 from rotax.scoring.patch_maps import grid_patches, to_pixels, training_inputs
-from rotax.scoring.scorer import Fitted, Scorer
+from rotax.scoring.scorer import Fitted
 from rotax.scoring.search import best_turn, turned_features
 
 VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
@@ -38,11 +39,6 @@ class Exemplars(NamedTuple):
     names: list[str]
     thumbnails: np.ndarray
     descriptors: np.ndarray
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _score(scorer: Scorer, fitted: Fitted, features: Features) -> Array:
-    return scorer.score(fitted, features)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,7 +69,8 @@ class Model:
 
     def _with_scorer(self, features: Features) -> "Model":
         assert self.method.scorer.fit
-        return dataclasses.replace(self, fitted=jax.device_get(self.method.scorer.fit(features)))
+        with jax.default_matmul_precision("highest"):
+            return dataclasses.replace(self, fitted=jax.device_get(self.method.scorer.fit(features)))
 
     def fitted_to(self, images: np.ndarray, cache: FeatureCache | None = None) -> "Model":
         """With its scorer fitted to the normal images."""
@@ -110,25 +107,37 @@ class Model:
 
     @functools.cached_property
     def _on_device(self) -> tuple[Variables, Fitted]:
-        return jax.device_put((self.variables, self.fitted))
+        return on_every_device((self.variables, self.fitted), local_mesh(self.plan.system.devices))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the devices' copy of the weights."""
+        return {name: value for name, value in vars(self).items() if name != "_on_device"}
+
+    def _blocks(self, images: np.ndarray, side: int, description: str = "") -> Iterator[np.ndarray]:
+        """Of images at `side` pixels, small enough with their features and with any patches that are cut from them."""
+        size, stride = self.plan.patches.size or side, self.plan.patches.stride
+        inputs_per_image = ((side - size) // stride + 1) ** 2
+        bytes_per_input = 3 * size**2 + feature_bytes(self.method.extractor, size)
+        return resized_blocks(images, side, description, inputs_per_image * bytes_per_input)
 
     def _extract(self, inputs: np.ndarray | Array, cache: FeatureCache | None = None) -> Features:
-        return extract(self.method.extractor, self._on_device[0], self.seed, np.asarray(inputs), cache=cache)
+        variables, most_devices = self._on_device[0], self.plan.system.devices
+        return extract(self.method.extractor, variables, self.seed, np.asarray(inputs), "", cache, most_devices)
 
     def features(self, images: np.ndarray, description: str = "", cache: FeatureCache | None = None) -> Features:
         """Of uint8 images [N, S, S, 3], or of patches for a model that trained on patches."""
-        blocks = resized_blocks(images, self.plan.patches.size or self.image_size, description)
-        parts = [self._extract(block, cache) for block in blocks]
-        return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+        blocks = self._blocks(images, self.plan.patches.size or self.image_size, description)
+        return join_blocks((self._extract(block, cache) for block in blocks), len(images))
 
     def descriptors(self, images: np.ndarray) -> np.ndarray:
         """Unit vectors [N, D] by which to find look-alikes, without holding every image's other features."""
-        return np.concatenate([self.features(block)["descriptor"] for block in resized_blocks(images, self.image_size)])
+        return np.concatenate([self.features(block)["descriptor"] for block in self._blocks(images, self.image_size)])
 
     def _score_features(self, features: Features) -> Array:
         values_per_image = sum(leaf[0].size for leaf in features.values())
         size = int(np.clip(VALUES_PER_CHUNK // values_per_image, 1, MOST_IMAGES_PER_CHUNK))
-        return map_chunks(functools.partial(_score, self.method.scorer, self._on_device[1]), features, size)
+        mesh = local_mesh(self.plan.system.devices)
+        return map_over_devices(self.method.scorer.score, self._on_device[1], features, size, mesh)
 
     def score(
         self,
@@ -140,7 +149,7 @@ class Model:
         """Scores any number of uint8 images [N, S, S, 3] in bounded memory. Their `features` may be known already."""
         features_of = functools.partial(self._extract, cache=cache)
         parts, start = [], 0
-        for block in resized_blocks(images, self.image_size, description):
+        for block in self._blocks(images, self.image_size, description):
             known = features and take_rows(features, slice(start, start + len(block)))
             parts.append(jax.device_get(self._search(block, features_of, self._score_features, known)))
             start += len(block)

@@ -7,6 +7,7 @@ import logging
 import sys
 import time
 from types import TracebackType
+from typing import Self
 
 from tqdm import tqdm
 
@@ -59,6 +60,10 @@ class Progress:
             desc=description, total=total, initial=done, unit=f" {unit}", disable=hidden, leave=False, delay=0.5
         )
 
+    def restart_clock(self) -> None:
+        """Leaves the time so far, such as that of compiling, out of the estimate."""
+        self._start = self._last_line = time.monotonic()
+
     def advance(self, count: int = 1, note: str = "") -> None:
         self._done += count
         self._bar.set_postfix_str(note, refresh=False)
@@ -70,7 +75,7 @@ class Progress:
             line = f"{self._description}: {self._done}/{self._total} {self._unit}, {duration(left)} left"
             say(f"{line}, {note}" if note else line)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(

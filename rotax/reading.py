@@ -8,9 +8,10 @@ import numpy as np
 from rotax.data.decoding import Unreadable
 from rotax.data.sources import ImageSource
 from rotax.errors import UserError
+from rotax.parallel import LOOK_AHEAD
+from rotax.process import release_freed_memory
 from rotax.progress import Progress, say
 from rotax.scoring.blocks import block_length
-from rotax.training.devices import release_freed_memory
 
 LISTED = 10
 
@@ -48,7 +49,7 @@ def map_images(
 
     def blocks() -> Iterator[np.ndarray]:
         block = []
-        for image in source.stream(side, value_range):
+        for image in source.stream(side, value_range, ahead=max(block_length(side), LOOK_AHEAD)):
             status.append(str(image) if isinstance(image, Unreadable) else "ok")
             if not isinstance(image, Unreadable):
                 block.append(image)

@@ -6,39 +6,31 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+import numpy as np
+import safetensors.numpy
 
 from rotax import provenance
 from rotax.code_digests import Code, code_of
 from rotax.digests import digest
+from rotax.locking import holding
+from rotax.mirror import Mirror
 from rotax.networks.layers import Variables
 from rotax.progress import say, warn
-from rotax.training import loop
+from rotax.storage import write_bytes
+from rotax.training import devices, loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase
 from rotax.training.settings import System
 from rotax.training.step import train_step
 
+Arrays = dict[str, np.ndarray]
+
 _LOCK = ".lock"
 
 
-@contextlib.contextmanager
-def exclusive(folder: Path | None) -> Iterator[None]:
-    """Waits for any other process at work in the folder. The system frees the lock of one that is killed."""
-    if folder is None:
-        yield
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        say(f"Waiting for another process, which is working on {folder.name}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+def exclusive(folder: Path | None) -> contextlib.AbstractContextManager[None]:
+    """Waits for any other process at work in the folder."""
+    return holding(folder / _LOCK, folder.name) if folder else contextlib.nullcontext()
 
 
 @dataclasses.dataclass
@@ -71,6 +63,7 @@ class StageStore:
     seed: int
     workdir: Path | None = None
     set_aside: SetAside | None = None
+    mirror: Mirror | None = None
     announce: Callable[[], None] = lambda: None
     used: list[dict[str, str]] = dataclasses.field(default_factory=list)
     stale: bool = False
@@ -83,9 +76,30 @@ class StageStore:
         self.announce()
         folder = self.workdir and self.workdir / place
         with exclusive(folder):
+            if self.mirror:
+                self.mirror.pull(lambda file: file.startswith(f"{place}/"))
             if folder:
                 self._check_code(folder, code_of(made_by, train_step))
-            yield Journal(folder, {"phase": name, "seed": self.seed, "identity": identity})
+            yield Journal(folder, {"phase": name, "seed": self.seed, "identity": identity}, self._push)
+
+    def _push(self) -> None:
+        if self.mirror:
+            self.mirror.push_or_warn()
+
+    def remembered(self, compute: Callable[[], Arrays], like: Arrays) -> Arrays:
+        """Arrays that follow from the latest stage, shaped `like` those given. All hosts get the first one's.
+
+        They are computed once and kept. Computed again they could differ by a bit, and a mask that differs by one
+        entry names another training, which would start from nothing.
+        """
+        file = self.workdir and self.workdir / self.used[-1]["dir"] / "estimate.safetensors"
+        if devices.as_on_first_host(np.array(file is not None and file.exists())):
+            return devices.as_on_first_host(safetensors.numpy.load_file(file) if file else like)
+        arrays = devices.as_on_first_host(compute())
+        if file:
+            write_bytes(file, safetensors.numpy.save({name: np.ascontiguousarray(it) for name, it in arrays.items()}))
+            self._push()
+        return arrays
 
     def _check_code(self, folder: Path, code: Code) -> None:
         if self.set_aside:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rotax.errors import UserError
+from rotax.locations import local_path
 
 
 @contextlib.contextmanager
@@ -32,6 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def check_writable(path: Path, *, folder: bool = False) -> None:
     """Refuses, before any long work, an output file or folder that could not be written afterwards."""
+    path = local_path(path)
     if path.exists() and path.is_dir() != folder:
         found, wanted = ("file", "folder") if folder else ("folder", "file")
         raise UserError(f"{path} is a {found}. Give the name of a {wanted} to write.")

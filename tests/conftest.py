@@ -3,10 +3,10 @@ import os
 import shutil
 import tempfile
 import urllib.parse
-import urllib.request
 
 import numpy as np
 import pytest
+import requests
 import safetensors.numpy
 from hypothesis import settings
 
@@ -29,23 +29,25 @@ def pytest_configure(config):
 
     import jax
 
+    from rotax import processor
     from rotax.scoring import extraction
 
     jax.config.update("jax_numpy_rank_promotion", "raise")
+    processor.multiplies_bfloat16 = lambda: False  # So that "auto" means the same on every machine.
     extraction.PIXELS_PER_CHUNK = 2**13  # Most tests score a few images, and a chunk is padded to its full size.
 
 
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
-    """Every download starts with `urlopen`, so a reader that goes for a real address fails the test instead."""
-    real_urlopen = urllib.request.urlopen
+    """Every data set is downloaded by `requests.get`, so a reader that goes for a real address fails the test."""
+    real_get = requests.get
 
-    def urlopen(url, **options):
+    def get(url, **options):
         if urllib.parse.urlsplit(url).hostname != "127.0.0.1":
             pytest.fail(f"Tried to fetch {url}")
-        return real_urlopen(url, **options)
+        return real_get(url, **options)
 
-    monkeypatch.setattr(urllib.request, "urlopen", urlopen)
+    monkeypatch.setattr(requests, "get", get)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rotax.config.files import shipped_configs
 from rotax.config.planning import make_plan
 from rotax.errors import UserError
 from rotax.transforms import colour, geometry
@@ -33,6 +34,12 @@ def test_rotax_and_pytorch_agree_on_loss_gradients_and_update(torch, benchmark_m
     assert errors["loss_error"] < 1e-5
     assert errors["gradient_error"] < 2e-3
     assert errors["update_error"] < 2e-3
+
+
+def test_the_equivariant_network_agrees_with_its_pytorch_twin(torch, benchmark_module):
+    plan = benchmark_module("rotax_csi").csi_plan("equivariant", 2, "cpu", {"network.width": 8, "network.stages": 2})
+    errors = benchmark_module("agreement").errors(plan.method)
+    assert errors["loss_error"] < 1e-5 and errors["gradient_error"] < 2e-3
 
 
 def test_rotax_and_pytorch_agree_on_augmentation(torch, benchmark_module, rng):
@@ -99,12 +106,22 @@ def test_the_mask_s_gain_is_paired_by_seed(benchmark_module, capsys):
     assert "| Cat | Agnostic | 75.0 | +2.0 ± 1.4 | -1.0 ± 0.0 |" in capsys.readouterr().out
 
 
-def test_speeds_are_compared_round_by_round(benchmark_module):
+def test_each_library_s_fastest_setting_is_compared_round_by_round(benchmark_module):
     timing = benchmark_module("timing")
-    sides = {"rotax": [1, 2, 9], "pytorch": [3, 6, 4]}
-    figures = timing.compared({name: timing.Timing(it, 0, 0, None) for name, it in sides.items()}, "views", 8)
+    names = timing.settings_to_try(print, print, True, {"has_bfloat16": True})
+    seconds = [[5, 5, 5], [1, 2, 9], [9, 9, 9], [8, 8, 8], [3, 6, 4]]
+    timings = {name: timing.Timing(it, 0, 0, None) for name, it in zip(names, seconds, strict=True)}
+    figures = timing.compared(timings, "views", 8)
     assert (figures["rotax_views_per_second"], figures["pytorch_views_per_second"]) == (4, 2)
-    assert figures["rotax_over_pytorch"] == 3
+    assert (figures["rotax_over_pytorch"], figures["rotax_over_pytorch_eager"]) == (3, 4)
+    assert figures["pytorch_fastest_setting"] == "bfloat16 compiled"
+    assert figures["rotax_precisions"] == figures["pytorch_precisions"] == ["float32", "bfloat16"]
+
+
+def test_every_config_at_the_paper_budget_fits_16_gb_and_a_host_of_12(benchmark_module):
+    figures = {name: benchmark_module("memory").gigabytes(name) for name in shipped_configs()}
+    assert all(least < 16 and host < 12 for *_, least, host in figures.values()), figures
+    assert figures["cats_vs_dogs_rai"][1] > 16
 
 
 @pytest.mark.parametrize("name", ["train_step", "encoding"])

@@ -113,21 +113,26 @@ def test_only_a_warned_job_requeues_itself(site, script, job, ending, status, re
     assert site.calls("scontrol", "requeue") == [f"requeue {job}"] * requeued
 
 
-def hosts(calls):
-    return [tuple(settings(it)[f"system.{key}"] for key in ("hosts", "host_index", "coordinator")) for it in calls]
+def test_each_node_detects_the_cluster_with_all_its_gpus_and_cpus(site):
+    site.fake("python", 'echo "$JAX_LOCAL_DEVICE_IDS $SRUN_CPUS_PER_TASK $JAX_COORDINATOR_PORT" >seen')
+    node = {"SLURM_GPUS_ON_NODE": "3", "SLURM_CPUS_PER_TASK": "16", "PORT": "9"}
+    assert site.run("slurm_multi_node.sh", "cifar10_rai", "work", **JOB | node) == 0
+    assert settings(*site.calls("python"))["system.detect_cluster"]
+    assert (site.folder / "seen").read_text() == "0,1,2 16 9\n"
+    assert not any("--gpus-per-node" in path.read_text() for path in LAUNCH.glob("slurm*"))
 
 
-def test_each_node_gets_its_own_index(site):
-    site.fake("srun", 'for node in 0 1; do SLURM_PROCID=$node "$@"; done')
-    assert site.run("slurm_multi_node.sh", "cifar10_rai", "work", **JOB) == 0
-    assert hosts(site.calls("python")) == [(2, 0, "node1:20007"), (2, 1, "node1:20007")]
-
-
-def test_each_tpu_worker_gets_its_own_index(site):
+@pytest.mark.parametrize(("ending", "status"), [("sleep 1", 0), ("echo No TPU; exit 2", 1)])
+def test_a_tpu_experiment_counts_as_started_only_if_it_still_runs(site, capfd, ending, status):
     site.fake("git", "")
-    site.fake("gcloud", '[[ $4 != describe ]] || echo "worker0;worker1"')
-    assert site.run("tpu_vm.sh", "name", "zone", "cifar10_rai", PORT="9") == 0
-    assert hosts(site.calls("gcloud", "rotax.main")) == [(2, 0, "worker0:9"), (2, 1, "worker0:9")]
+    site.fake("python", ending)
+    shutil.copytree(site.folder / "bin", site.folder / "rotax" / ".venv" / "bin")
+    worker = 'for word; do [[ $word != *rotax.main* ]] || exec bash -c "${word#--command=}"; done'
+    site.fake("gcloud", f'[[ $4 != describe ]] || echo "worker0;worker1"\n{worker}')
+    assert site.run("tpu_vm.sh", "name", "zone", "cifar10_rai", SECONDS_TO_WATCH="0.5") == status
+    printed = capfd.readouterr().out
+    assert ("Started" in printed, "No TPU" in printed) == (not status, bool(status))
+    assert settings(*site.calls("python")) == {"system.platform": "tpu", "system.detect_cluster": True}
 
 
 def test_measuring_refuses_a_cpu(site, tmp_path, capfd):
@@ -137,16 +142,24 @@ def test_measuring_refuses_a_cpu(site, tmp_path, capfd):
 
 
 @pytest.mark.parametrize(("platform", "flags", "budget"), [("tpu", [], "fast"), ("cpu", ["--allow-cpu"], "cpu")])
-def test_measuring_stops_at_a_failure_and_resumes(site, tmp_path, platform, flags, budget):
+def test_measuring_goes_on_past_a_failure_and_resumes(site, tmp_path, platform, flags, budget):
     site.fake("python", f"[[ $1 != *encoding.py ]] && echo {platform}")
     assert site.run("measure_accelerator.sh", *flags, "out", CLASSES="ship") == 1
-    assert not site.calls("python", "rotax.main")
+    assert [settings(call) for call in site.calls("python", f"cifar10_rai:{budget}")] == [
+        {"system.platform": platform, "data.classes": "ship", "method.rotation_aware": mask, "system.profile": True}
+        for mask in (True, False)
+    ]
+    assert site.calls("python", "stage_two.py") and (tmp_path / "out" / "table.md").is_file()
     site.fake("python", f"echo {platform}")
     assert site.run("measure_accelerator.sh", *flags, "out", CLASSES="ship") == 0
     assert [len(site.calls("python", f"{name}.py")) for name in ("precision", "encoding")] == [1, 2]
     assert all(Path(call.split()[0]).is_file() for call in site.calls("python", "--json"))
     assert bool(site.calls("python", "--no-pytorch")) == (platform == "tpu")
-    assert [settings(call) for call in site.calls("python", f"cifar10_rai:{budget}")] == [
-        {"system.platform": platform, "data.classes": "ship", "method.rotation_aware": mask} for mask in (True, False)
-    ]
-    assert (tmp_path / "out" / "table.md").is_file()
+
+
+def test_measuring_ends_when_its_minutes_are_over_and_keeps_what_it_has(site, tmp_path, capfd):
+    site.fake("python", "[[ $2 != rotax.main ]] || exec sleep 50; echo gpu")
+    # bash takes its clock from SECONDS, which leaves three of the nine minutes' seconds.
+    assert site.run("measure_accelerator.sh", "out", MINUTES="9", SECONDS="522") == 0
+    assert "9 minutes are over" in capfd.readouterr().err and len(site.calls("python", "rotax.main")) == 1
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"precision.json", "train_step.json"}

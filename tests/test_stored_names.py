@@ -21,7 +21,7 @@ from rotax.networks import weights
 from rotax.stage_store import StageStore
 from rotax.training import loop
 from rotax.training.phase import Examples
-from rotax.two_sides import sources, stage_two, stages
+from rotax.two_sides import encoders, sources, stage_two, stages
 
 PINS = json.loads((Path(__file__).parent / "stored_names.json").read_text())
 CASES = {
@@ -42,6 +42,7 @@ def no_work(monkeypatch):
     monkeypatch.setattr(weights, "_file_version", lambda *_: (None, 0))
     monkeypatch.setattr(weights, "_load", lambda *_: {})
     monkeypatch.setattr(weights, "_checksum", lambda *_: "weights")
+    monkeypatch.setattr(encoders.NetworkEncoder, "width", lambda *_: 1)
     monkeypatch.setattr(stage_two, "feature_table", lambda _, __, images: np.zeros((len(images), 4, 1, 1)))
     monkeypatch.setattr(stage_two, "fit_estimator", lambda *_: stage_two.Estimator(np.zeros(1)))
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from rotax.arguments import check_choice, check_image_size
 from rotax.config.catalogue import METHODS, entry
 from rotax.config.keys import INVARIANCES
-from rotax.config.planning import make_plan, with_precision
+from rotax.config.planning import make_plan
 from rotax.config.refusals import methods_that
 from rotax.data.sources import ImageSource
 from rotax.deployment.calibration import Findings, check_enough, fit_calibrated
@@ -29,8 +29,8 @@ from rotax.progress import say, warn
 from rotax.reading import Rows, map_images, say_failures, say_list
 from rotax.scoring import conformal
 from rotax.storage import check_writable
-from rotax.training import devices
 from rotax.two_sides import stages
+from rotax.two_sides.hardware import on_this_hardware
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
 from rotax.two_sides.mask import checked_mask
 
@@ -137,8 +137,7 @@ class Detector(OutlierMixin, BaseEstimator):
         side, rate = plan.data.image_size or plan.method.network.image_size, float(self.false_alarm_rate)
         check_enough(plan, len(source), rate)
         stages.check_image_size(plan, side)
-        devices.tune_process()
-        plan = with_precision(plan, devices.precision(plan.system))
+        plan = on_this_hardware(plan)
         pretrained_variables(plan.method.network)  # Missing weights are reported before a large folder is decoded.
         value_range = source.value_range()
         rows = map_images(np.asarray, source, side, value_range, "Decoding")
@@ -224,7 +223,6 @@ def load(path: str | os.PathLike[str]) -> Detector:
 
 def score_source(model: Model, source: ImageSource) -> Rows:
     """The normality of each image, streamed from disk."""
-    devices.tune_process()
     rows = map_images(
         lambda block: model.score(block).normality, source, model.image_size, model.value_range, "Scoring"
     )

@@ -32,8 +32,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     from rotax.api.audit import audit
     from rotax.cli.audit_page import headline, write_page
+    from rotax.process import tune_process
     from rotax.two_sides.interface import as_encoder, outside_plan
 
+    tune_process()
     encoder = arguments.encoder or "dinov2-small"
     plan = outside_plan(encoder, arguments.image_size, arguments.weights, arguments.seed)
     found = audit(plan, as_encoder(encoder, plan, source, arguments.image_size), source, reference)

@@ -7,13 +7,12 @@ Each run is evaluated with the settings that it was trained with. Nothing in the
 
 import argparse
 import json
-from pathlib import Path
 
 from rotax.cli.options import add_plugin_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("workdir", type=Path, metavar="WORKDIR")
+    parser.add_argument("workdir", metavar="WORKDIR", help="a folder or a URL")
     parser.add_argument("--step", type=int, metavar="N", help="the checkpoint's step (default: the newest)")
     parser.add_argument("--viewpoints", metavar="LIST", help="such as fixed,anchor,random (default: the run's own)")
     parser.add_argument("--data-dir", metavar="DIR", help="where the data set lies now, if it has moved")
@@ -22,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.experiments.evaluation import evaluate
+    from rotax.process import tune_process
 
+    tune_process()
     runs = evaluate(arguments.workdir, arguments.step, arguments.viewpoints, data_dir=arguments.data_dir)
     print(json.dumps({"runs": runs}, indent=1))

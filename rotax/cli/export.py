@@ -24,7 +24,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     from rotax.deployment import export
     from rotax.deployment.model_file import load_model
+    from rotax.process import tune_process
 
+    tune_process()
     model = load_model(arguments.model)
     say("Exporting, and checking the export against the model.")
     content = export.serialise(model)

@@ -52,7 +52,9 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.api.detector import Detector
     from rotax.config.catalogue import entry
     from rotax.networks.encoders import PRETRAINED
+    from rotax.process import tune_process
 
+    tune_process()
     arguments.options = dict(option.partition("=")[::2] for option in arguments.option) or None
     if arguments.encoder and not set(entry(arguments.method).networks) <= set(PRETRAINED):
         raise UserError(

@@ -33,7 +33,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     from rotax.api.detector import score_source
     from rotax.deployment.model_file import load_model
+    from rotax.process import tune_process
 
+    tune_process()
     model = load_model(arguments.model)
     scored = score_source(model, source)
     p_values, verdicts = model.judge(scored.values)

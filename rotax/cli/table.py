@@ -4,16 +4,19 @@ rotax table runs/cifar10_rai-cpu runs/cifar10_groc-cpu --format latex
 """
 
 import argparse
-from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("workdirs", nargs="+", type=Path, metavar="WORKDIR")
+    parser.add_argument("workdirs", nargs="+", metavar="WORKDIR", help="folders or URLs")
     parser.add_argument("--format", choices=("markdown", "csv", "latex"), default="markdown")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.experiments.results import read_runs
     from rotax.experiments.tables import render
+    from rotax.mirror import fetched_workdir
 
-    print(render([run for workdir in arguments.workdirs for run in read_runs(workdir)], arguments.format).rstrip("\n"))
+    folders = [
+        fetched_workdir(it, lambda name: name.endswith(("run.json", "results.json"))) for it in arguments.workdirs
+    ]
+    print(render([run for folder in folders for run in read_runs(folder)], arguments.format).rstrip("\n"))

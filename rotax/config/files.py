@@ -14,6 +14,7 @@ from rotax.config.keys import BUDGETS, DEFAULTS, Role, Settings, flatten, role_o
 from rotax.config.resolution import Resolution, resolve
 from rotax.data.benchmarks import check_name
 from rotax.errors import UserError, unknown
+from rotax.locations import local_path
 from rotax.progress import say
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -26,8 +27,8 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def _find(name: str) -> Path:
-    if Path(name).is_file():
-        return Path(name)
+    if local_path(name).is_file():
+        return local_path(name)
     shipped = shipped_configs()
     if (stem := name.removeprefix("configs/").removesuffix(".py")) not in shipped:
         raise UserError(f"There is no config file {name}. {unknown('shipped config', stem, shipped)}")
@@ -37,7 +38,7 @@ def _find(name: str) -> Path:
 def read_config(spec: str) -> tuple[str, Settings]:
     """The config's name, and the settings that its `get_config(budget)` returns."""
     name, colon, budget = spec.rpartition(":")
-    if not colon or Path(spec).is_file():
+    if not colon or local_path(spec).is_file():
         name, budget = spec, ""
     path = _find(name)
     if budget and budget not in BUDGETS:
@@ -67,4 +68,4 @@ def configure(spec: str, overrides: Mapping[str, Any]) -> tuple[str, Resolution]
 
 def _with_absolute_paths(settings: Settings) -> Settings:
     paths = [key for key, value in settings.items() if value and role_of(key) is Role.LOCATES]
-    return settings | {key: str(Path(str(settings[key])).expanduser().absolute()) for key in paths}
+    return settings | {key: str(local_path(str(settings[key])).absolute()) for key in paths}

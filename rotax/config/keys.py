@@ -68,6 +68,7 @@ _LEARNING = {
     "network.latent": Key(0),
     "network.image_size": Key(0, high=1024),
     "network.weights": Key("", role=Role.LOCATES),
+    "network.precision": _one_of("float32", "bfloat16"),
     "augment.flip": Key(True),
     "augment.shifts": Key(True),
     "augment.min_area": Key(0.08, low=0.01, high=1),
@@ -144,6 +145,10 @@ KEYS = {
     "system.host_index": Key(0, role=Role.HARDWARE),
     "system.coordinator": Key("", role=Role.HARDWARE),
     "system.host_timeout": Key(300, low=1, role=Role.HARDWARE),
+    "system.detect_cluster": Key(False, role=Role.HARDWARE),
+    "system.mirror": Key("", role=Role.HARDWARE),
+    "system.rematerialise": Key(False, role=Role.HARDWARE),
+    "system.profile": Key(False, role=Role.HARDWARE),
 }
 DEFAULTS: Settings = {name: key.default for name, key in KEYS.items()}
 LEARNING_SECTIONS = ("network.", "augment.", "train.")  # The keys under these decide a trained network.

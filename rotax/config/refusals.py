@@ -125,6 +125,8 @@ def _host_conflicts(settings: Settings) -> Iterator[str]:
         batches["stage2.pools"] = 2 * settings["stage2.pools"]
     if trains_method(settings):
         batches["train.batch_size"] = settings["train.batch_size"]
+    if settings["system.detect_cluster"] and settings["system.coordinator"]:
+        yield "system.detect_cluster finds the hosts by itself. Leave out either it or system.coordinator."
     if 0 < settings["system.devices"] < hosts:
         yield f"system.devices counts the devices of all {hosts} hosts. Make it at least {hosts}, or 0 for all."
     for key, size in batches.items():

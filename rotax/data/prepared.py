@@ -27,6 +27,7 @@ def read_prepared(name: str, directories: list[Path], size: int) -> Dataset:
     layout = Layout(
         PREFIX + name,
         "<name>/[<config>/]<version>/dataset_info.json, with labelled images in train and test or validation splits",
+        "`pip install tensorflow mlcroissant`, and then "
         f"`tfds build {name} --file_format=array_record --data_dir={directories[0]}`.",
     )
     folder = _locate(layout, name, directories)

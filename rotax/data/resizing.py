@@ -8,6 +8,7 @@ import functools
 
 import numpy as np
 
+from rotax.parallel import map_ahead
 from rotax.progress import Progress
 
 WEIGHT_SCALE = 2**20
@@ -33,8 +34,8 @@ def resize_all(images: np.ndarray, size: int) -> np.ndarray:
         return np.ascontiguousarray(images)
     resized = np.empty((len(images), size, size, 3), np.uint8)
     with Progress("Resizing", len(images)) as progress:
-        for row, image in enumerate(images):
-            resized[row] = resize(image, size)
+        for row, image in enumerate(map_ahead(functools.partial(resize, size=size), images)):
+            resized[row] = image
             progress.advance()
     return resized
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from rotax.data.decoding import Picture, Unreadable, decode, find_value_range
 from rotax.data.depth import ValueRange
 from rotax.data.folders import find_images
 from rotax.errors import UserError
-from rotax.parallel import map_ahead
+from rotax.locations import local_path
+from rotax.parallel import LOOK_AHEAD, map_ahead
 
 ACCEPTED = "a folder, a file, an array, or a list of paths, PIL images or arrays"
 MAX_CHANNELS = 4
@@ -57,7 +57,9 @@ class ImageSource:
         """The range to map to 0..255 in the images that have more than 8 bits; None if none has."""
         return find_value_range(self.pictures)
 
-    def stream(self, size: int, value_range: ValueRange | None = None) -> Iterator[np.ndarray | Unreadable]:
+    def stream(
+        self, size: int, value_range: ValueRange | None = None, ahead: int = LOOK_AHEAD
+    ) -> Iterator[np.ndarray | Unreadable]:
         """Exactly one item per image, in order: uint8 [size, size, 3], or the reason why there is none."""
 
         def attempt(picture: Picture) -> np.ndarray | Unreadable:
@@ -66,7 +68,7 @@ class ImageSource:
             except Unreadable as reason:
                 return Unreadable(str(reason))  # A fresh one has no traceback to keep half-decoded pixels alive.
 
-        return map_ahead(attempt, self.pictures)
+        return map_ahead(attempt, self.pictures, ahead)
 
 
 def _entries(image: Any, index: int) -> list[tuple[str, Picture]]:
@@ -77,7 +79,7 @@ def _entries(image: Any, index: int) -> list[tuple[str, Picture]]:
     if not isinstance(image, str | os.PathLike):
         raise UserError(f"Cannot read a value of type {type(image).__name__} as an image. Give {ACCEPTED}.")
     given = os.fsdecode(image)
-    path = Path(given)
+    path = local_path(given)
     if not given or not path.exists():
         raise UserError(f"There is no file or folder {given!r}. Check the path.")
     if not path.is_dir():

@@ -1,5 +1,8 @@
 """A model as a `jax.export` file, which runs without rotax."""
 
+import dataclasses
+import functools
+
 import jax
 import jax.export
 import jax.numpy as jnp
@@ -9,6 +12,7 @@ from jax import Array
 from rotax.data.resizing import resize_all
 from rotax.errors import RunError
 from rotax.model import Model
+from rotax.networks.convolution import traced_for
 from rotax.scoring.conformal import p_values
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -26,9 +30,18 @@ def look_up_p_values(calibration: np.ndarray, normality: Array) -> Array:
 def serialise(model: Model) -> bytes:
     """uint8 [b, S, S, 3] -> (normality [b], p_value [b]), for any b. With no threshold, p-values are NaN."""
 
+    # Both branches below close over these very arrays, and so the file holds them once.
+    model = dataclasses.replace(model, variables=jax.device_put(model.variables), fitted=jax.device_put(model.fitted))
+
+    def normality_on(platform: str, images: Array) -> Array:
+        with traced_for(platform):
+            # One image at a time keeps memory flat, and keeps the symbolic size out of every method.
+            return jax.lax.map(lambda image: model.pure_normality(image[None])[0], images)
+
     def score(images: Array) -> tuple[Array, Array]:
-        # One image at a time keeps memory flat, and keeps the symbolic size out of every method.
-        normality = jax.lax.map(lambda image: model.pure_normality(image[None])[0], images)
+        # The CPU's way to convolve would be slow on an accelerator, and the accelerator's on a CPU.
+        on_cpu, elsewhere = (functools.partial(normality_on, platform) for platform in ("cpu", "cuda"))
+        normality = jax.lax.platform_dependent(images, cpu=on_cpu, default=elsewhere)
         if model.calibration is None:
             return normality, normality * jnp.nan
         return normality, look_up_p_values(model.calibration, normality)

@@ -14,6 +14,7 @@ from rotax.config.catalogue import METHODS, check_plugin_loaded
 from rotax.config.keys import Role, without
 from rotax.config.planning import stored_plan
 from rotax.errors import UserError
+from rotax.locations import local_path
 from rotax.model import Exemplars, Model
 from rotax.storage import write_bytes
 from rotax.version import __version__
@@ -68,6 +69,7 @@ def _why_unreadable(path: Path) -> str:
 
 
 def load_model(path: Path) -> Model:
+    path = local_path(path)
     if not path.is_file():
         raise UserError(f"There is no model file {path}. Check the path, or make one with `rotax fit`.")
     try:

@@ -17,11 +17,12 @@ from rotax.experiments import records
 from rotax.experiments.one_class import model_at, own_score_metrics, ranking_metrics, score_viewpoint
 from rotax.experiments.problems import Problem, load_dataset, one_class_problem
 from rotax.experiments.results import Run, read_started_runs
+from rotax.locations import local_path
 from rotax.methods.registry import build_method
+from rotax.mirror import fetched_workdir
 from rotax.plan import DataSettings, Plan
 from rotax.progress import say, warn
 from rotax.training import checkpoints
-from rotax.training.devices import tune_process
 
 
 def _plan(run: Run) -> Plan:
@@ -84,7 +85,7 @@ def evaluate(
         viewpoints: such as ["fixed", "random"] or "fixed,random"; by default each run's own.
         data_dir: where the data set lies now, if it has moved.
     """
-    workdir = Path(workdir).expanduser()
+    workdir = fetched_workdir(workdir, lambda name: not name.startswith("set_aside/"))
     asked = [] if viewpoints is None else parse_viewpoints(checked("eval.viewpoints", viewpoints))
     found = [(run, _steps(workdir, run)) for run in read_started_runs(workdir) if run["task"] == "one_class"]
     kept = sorted({saved for _, steps in found for saved in steps})
@@ -92,12 +93,11 @@ def evaluate(
         raise UserError(f"{workdir} holds no checkpoint of a one-class method. Run an experiment into it first.")
     if step is not None and step not in kept:
         raise UserError(f"No run has a checkpoint at step {step}. Choose from: {', '.join(map(str, kept))}.")
-    tune_process()
     evaluated, load = [], functools.lru_cache(maxsize=1)(load_dataset)
     for run, steps in found:
         if not steps or step not in (None, *steps):
             say(f"Passing over {run['dir']}, which has no such checkpoint.")
-        elif problem := _problem(run, os.fspath(data_dir or ""), load):
+        elif problem := _problem(run, str(local_path(data_dir)) if data_dir else "", load):
             evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, asked))
         else:
             say(f"Passing over {run['dir']}, whose images have changed.")

@@ -1,5 +1,8 @@
 """Appendix C of "Rotation Has Two Sides": pretrain on all classes without labels, then train a linear probe."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,11 +25,15 @@ def run_multi_class(work: Work) -> None:
 
     def features(images: np.ndarray) -> np.ndarray:
         blocks = resized_blocks(images, model.image_size, "Encoding for the probe")
-        return np.concatenate([extract(extractor, model.variables, model.seed, block)["features"] for block in blocks])
+        encode = functools.partial(
+            extract, extractor, model.variables, model.seed, most_devices=work.plan.system.devices
+        )
+        return np.concatenate([encode(block)["features"] for block in blocks])
 
     probe = linear_probe(len(problem.dataset.classes))
     examples = Examples.of(features(problem.train.images), labels=problem.train.labels)
     variables = work.store.train([probe], examples, work.name)
-    outputs, _ = run_on_views(probe.network, variables, jnp.asarray(features(problem.test.images)))
+    with jax.default_matmul_precision("highest"):
+        outputs, _ = run_on_views(probe.network, variables, jnp.asarray(features(problem.test.images)))
     predicted = np.argmax(outputs["logits"][:, 0], axis=1)
     work.metrics["probe_accuracy"] = float((predicted == problem.test.labels).mean())

@@ -13,12 +13,14 @@ from rotax.experiments.one_class import run_one_class
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
 from rotax.experiments.results import Run, read_record
+from rotax.mirror import Mirror
 from rotax.plan import Plan
 from rotax.progress import say, warn
 from rotax.scoring.extraction import FeatureCache
 from rotax.stage_store import SetAside, StageStore, exclusive
 from rotax.storage import replacing, write_json
 from rotax.training import devices
+from rotax.two_sides.memory import check_memory
 from rotax.two_sides.sources import estimate_transformations
 
 _REMEDY = "Its figures are not those of the present code. Run again with --redo (redo=True in Python)."
@@ -62,7 +64,12 @@ def _finished(title: str, folder: Path, code: Code) -> Run:
 
 
 def run_once(
-    plan: Plan, problem: Problem, workdir: Path | None, set_aside: SetAside | None, cache: FeatureCache | None
+    plan: Plan,
+    problem: Problem,
+    workdir: Path | None,
+    set_aside: SetAside | None,
+    mirror: Mirror | None,
+    cache: FeatureCache | None,
 ) -> Run | None:
     """The run's record. Only the first host has a workdir."""
     record, code = records.describe(plan, problem), records.code_of(plan)
@@ -78,7 +85,10 @@ def run_once(
 
         say(f"{title}: {len(problem.train)} training and {len(problem.test)} test images, {plan.budget} budget.")
         started = time.monotonic()
-        store = StageStore(plan.system, problem.seed, workdir, set_aside)
+        images = problem.train.images
+        held = problem.dataset.train.images.nbytes + problem.dataset.test.images.nbytes
+        check_memory(plan, len(images), images.shape[1], held)
+        store = StageStore(plan.system, problem.seed, workdir, set_aside, mirror)
         if folder:
             store.announce = lambda: write_json(folder / "plan.json", record | {"stages": store.used})
         work = records.Work(record["dir"], plan, problem, store, folder)

@@ -6,18 +6,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import jax
 
 from rotax.config.catalogue import METHODS
 from rotax.config.files import configure
-from rotax.config.planning import plan_of, warn_of_ignored, with_precision
+from rotax.config.planning import plan_of, warn_of_ignored
+from rotax.config.refusals import check_consistent
 from rotax.data import selection
 from rotax.data.splits import Dataset
 from rotax.experiments import records
 from rotax.experiments.one_run import run_once
 from rotax.experiments.problems import Problem, load_dataset, multi_class_problem, one_class_problem
-from rotax.experiments.results import Run, read_record, write_results
+from rotax.experiments.results import Run, write_results
+from rotax.experiments.resuming import was_begun_by_first_release, with_recorded_precision
 from rotax.experiments.summary import write_report
+from rotax.mirror import Mirror, open_workdir
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import Plan
 from rotax.plugin.trial import try_plugin
@@ -38,14 +41,6 @@ def _problems(plan: Plan, dataset: Dataset) -> Iterator[Problem]:
                 yield one_class_problem(plan, dataset, normal, seed)
 
 
-def _was_started(as_chosen: Plan, problem: Problem, workdir: Path | None) -> bool:
-    """Whether the first release began this run, under a name that holds "auto" or a setting without effect."""
-    record = read_record(workdir / records.run_dir(as_chosen, problem)) if workdir else None
-    # On an accelerator, "auto" gives the name of a run in float32, which is another run.
-    started = record is not None and record["config"]["system.precision"] == as_chosen.system.precision
-    return bool(devices.as_on_first_host(np.array(started)))
-
-
 def _set_aside(workdir: Path) -> SetAside:
     return SetAside(workdir / "set_aside" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"))
 
@@ -61,7 +56,7 @@ def run_experiment(
 
     Args:
         config: a config file or a shipped config's name, with an optional budget: "cifar10_rai:cpu".
-        workdir: by default `runs/<config>-<budget>`.
+        workdir: a folder, or a URL such as `gs://bucket/runs`; by default `runs/<config>-<budget>`.
         overrides: settings by dotted key, which win over the file's: {"data.classes": "airplane"}.
         redo: do the runs and their stages again. What was stored of them moves to `set_aside/` in the workdir.
 
@@ -71,10 +66,15 @@ def run_experiment(
     name, resolution = configure(os.fspath(config), overrides or {})
     warn_of_ignored(resolution)
     plan, as_chosen = plan_of(resolution.settings), plan_of(resolution.as_chosen, naming=resolution.as_chosen)
-    folder = Path(workdir or f"runs/{name}-{plan.budget}").expanduser().absolute()
+    folder, mirror = open_workdir(workdir or f"runs/{name}-{plan.budget}", plan.system.mirror)
     check_writable(folder, folder=True)
     devices.prepare(plan.system)
-    plan = with_precision(plan, devices.precision(plan.system))
+    if plan.system.detect_cluster:
+        check_consistent(resolution.settings | {"system.hosts": jax.process_count()})
+    own_folder, mirror = (folder, mirror) if devices.is_first_host() else (None, None)
+    if mirror:
+        mirror.check_writable()
+        mirror.pull_records()
     dataset = load_dataset(plan.data)
     for problem in _problems(plan, dataset):
         check_trainable(plan, problem.train.images)
@@ -84,22 +84,34 @@ def run_experiment(
     entry = METHODS[plan.method.name]
     shares_features = plan.method.network.name in PRETRAINED and entry.takes_detector and not entry.plugin
     cache: FeatureCache | None = {} if shares_features else None
-    own_folder = folder if devices.is_first_host() else None
     set_aside = _set_aside(folder) if redo else None
     runs = []
     for problem in _problems(plan, dataset):
-        was_started = _was_started(as_chosen, problem, own_folder)
-        if was_started and set_aside and own_folder:
+        was_begun = was_begun_by_first_release(as_chosen, problem, own_folder)
+        if was_begun and set_aside and own_folder:
             with exclusive(earlier := own_folder / records.run_dir(as_chosen, problem)):
                 set_aside.clear(earlier)
-        its_plan = as_chosen if was_started and not redo else plan
-        run = run_once(its_plan, problem, own_folder, set_aside, cache)
+        its_plan = as_chosen if was_begun and not redo else with_recorded_precision(plan, problem, own_folder)
+        run = run_once(its_plan, problem, own_folder, set_aside, mirror, cache)
         if run and own_folder:
             runs.append(run)
             write_results(own_folder)
+        if mirror:
+            mirror.push_or_warn()
     if own_folder:
-        write_report(own_folder)
+        _write_summaries(own_folder, mirror)
         if set_aside and set_aside.destination.exists():
             say(f"The earlier work is in {set_aside.destination}")
-        say(f"Report: {own_folder / 'report.html'}")
     return runs
+
+
+def _write_summaries(folder: Path, mirror: Mirror | None) -> None:
+    if mirror:
+        mirror.push()
+        mirror.pull_records()  # Other machines may have finished runs meanwhile.
+        write_results(folder)
+    write_report(folder)
+    say(f"Report: {folder / 'report.html'}")
+    if mirror:
+        mirror.push()
+        say(f"The workdir is kept at {mirror.url}")

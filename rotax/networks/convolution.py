@@ -1,4 +1,4 @@
-"""Two-dimensional convolution, as matrix products for small float32 kernels on a CPU and as `lax.conv` otherwise.
+"""Two-dimensional convolution, as matrix products for small kernels on a CPU and as `lax.conv` otherwise.
 
 XLA's own CPU convolution is several times slower than its matrix product, above all in the weight gradient.
 Maps are laid out [H, W, N, C]. With the batch inside the pixel, cutting tiles copies long runs of memory, and
@@ -9,12 +9,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rotax.networks.products import product
 from rotax.networks.winograd import winograd
+
+# Within `with traced_for("cuda")`, code is traced for that platform, whatever this process runs on.
+traced_for = jax.make_user_context(default_value="")
 
 
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
     """Cross-correlates [H, W, N, C] with [k, k, C, F], padding (k - 1) // 2 zeros on every side as PyTorch does."""
-    if jax.default_backend() == "cpu" and maps.dtype == jnp.float32 and kernel.shape[0] <= 5:
+    platform = traced_for.value or jax.default_backend()
+    if platform == "cpu" and maps.dtype in (jnp.float32, jnp.bfloat16) and kernel.shape[0] <= 5:
         return as_matrix_products(maps, kernel, stride)
     return as_lax_conv(maps, kernel, stride)
 
@@ -51,5 +56,5 @@ def _unfolded(maps: Array, kernel: Array, stride: int) -> Array:
         for j in range(size)
     ]
     windows = jnp.concatenate(taps, axis=-1)
-    product = windows.reshape(-1, windows.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
-    return product.reshape(*windows.shape[:3], -1)
+    outputs = product(windows.reshape(-1, windows.shape[-1]), kernel.reshape(-1, kernel.shape[-1]), maps.dtype)
+    return outputs.reshape(*windows.shape[:3], -1)

@@ -6,14 +6,23 @@ Each builder imports its network itself, so that a config can be checked and pri
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rotax.errors import unknown
 from rotax.networks.settings import NetworkSettings
 
 if TYPE_CHECKING:
     from flax.linen import Module
+
+
+class HubFile(NamedTuple):
+    """A `model.safetensors` on the Hugging Face hub, pinned so that it never changes under a user."""
+
+    repository: str
+    revision: str
+    sha256: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,13 +32,14 @@ class EncoderKind:
     smallest_side: Callable[[NetworkSettings], int] = lambda network: 8
     general: bool = True  # Whether any method that trains may use it.
     equivariant: bool = False  # Whether its maps already hold all four rotations of an image.
-    repository: str = ""  # Of a pretrained encoder's weights, on the Hugging Face hub.
+    rematerialises: bool = False  # Whether its blocks go through `run_block`.
+    weights: HubFile | None = None  # Of a pretrained encoder.
     usual_side: int = 0  # Of a pretrained encoder's input.
     side_step: int = 1  # That side must be a multiple of this.
 
     @property
     def pretrained(self) -> bool:
-        return bool(self.repository)
+        return self.weights is not None
 
     def fitting_side(self, wish: int) -> int:
         """A pretrained encoder's input side that is nearest to a wish. A wish of 0 asks for the usual one."""
@@ -68,10 +78,11 @@ def _equivariant(network: NetworkSettings) -> Module:
     return EquivariantNet(network.width, network.depth, network.stages, network.grid)
 
 
-def _dinov2_small(network: NetworkSettings) -> Module:
+def _dinov2(width: int, network: NetworkSettings) -> Module:
     from rotax.networks import conversion, pretrained, vit
 
-    return pretrained.PretrainedEncoder(vit.ViT(384, patch=14, eps=1e-6, layer_scale=True), conversion.dinov2)
+    backbone = vit.ViT(width, patch=14, eps=1e-6, layer_scale=True, precision=network.precision)
+    return pretrained.PretrainedEncoder(backbone, conversion.dinov2)
 
 
 def _resnet18(network: NetworkSettings) -> Module:
@@ -83,31 +94,48 @@ def _resnet18(network: NetworkSettings) -> Module:
 def _vit_base(network: NetworkSettings) -> Module:
     from rotax.networks import conversion, pretrained, vit
 
-    return pretrained.PretrainedEncoder(vit.ViT(), conversion.vit, mean=(0.5,) * 3, std=(0.5,) * 3)
+    backbone = vit.ViT(precision=network.precision)
+    return pretrained.PretrainedEncoder(backbone, conversion.vit, mean=(0.5,) * 3, std=(0.5,) * 3)
 
 
-def _pretrained(build: Callable[[NetworkSettings], Module], repository: str, side_step: int) -> EncoderKind:
+def _pretrained(build: Callable[[NetworkSettings], Module], weights: HubFile, patch: int = 0) -> EncoderKind:
+    """A transformer has a `patch`."""
     return EncoderKind(
         build,
-        ("image_size", "weights"),
+        ("image_size", "weights", "precision") if patch else ("image_size", "weights"),
         smallest_side=lambda network: 1,
         general=False,
-        repository=repository,
+        weights=weights,
         usual_side=224,
-        side_step=side_step,
+        side_step=patch or 1,
     )
 
 
+_DINOV2_SMALL = HubFile(
+    "facebook/dinov2-small",
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+)
+_RESNET18 = HubFile(
+    "timm/resnet18.a1_in1k",
+    "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+)
+_VIT_BASE = HubFile(
+    "google/vit-base-patch16-224",
+    "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+    "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d",
+)
 _RESIDUAL = ("width", "depth", "stages", "stem", "grid", "initialiser")
 ENCODERS = {
-    "resnet": EncoderKind(_resnet, _RESIDUAL),
-    "wide_resnet": EncoderKind(_wide_resnet, (*_RESIDUAL, "dropout")),
+    "resnet": EncoderKind(_resnet, _RESIDUAL, rematerialises=True),
+    "wide_resnet": EncoderKind(_wide_resnet, (*_RESIDUAL, "dropout"), rematerialises=True),
     "lenet": EncoderKind(_lenet, ("width", "stages"), lambda network: 2**network.stages, general=False),
     "vit": EncoderKind(_vit, ("width", "depth", "patch"), lambda network: network.patch),
     "equivariant": EncoderKind(_equivariant, ("width", "depth", "stages", "grid"), equivariant=True),
-    "dinov2-small": _pretrained(_dinov2_small, "facebook/dinov2-small", side_step=14),
-    "resnet18": _pretrained(_resnet18, "timm/resnet18.a1_in1k", side_step=1),
-    "vit-base": _pretrained(_vit_base, "google/vit-base-patch16-224", side_step=16),
+    "dinov2-small": _pretrained(functools.partial(_dinov2, 384), _DINOV2_SMALL, patch=14),
+    "resnet18": _pretrained(_resnet18, _RESNET18),
+    "vit-base": _pretrained(_vit_base, _VIT_BASE, patch=16),
 }
 GENERAL = tuple(name for name, kind in ENCODERS.items() if kind.general)
 PRETRAINED = tuple(name for name, kind in ENCODERS.items() if kind.pretrained)

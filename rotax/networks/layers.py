@@ -24,11 +24,19 @@ INITIALISERS = {
 
 
 class Training(NamedTuple):
-    """What a module needs in training mode. Inference passes None in its place, and is always float32."""
+    """What a module needs in training mode. Inference passes None in its place."""
 
     keys: Array  # One for each image, so that dropout does not depend on how the batch is split.
     axis: str | None = None
     dtype: DTypeLike = jnp.float32
+    rematerialise: bool = False
+
+
+def run_block(module: nn.Module, block: Callable[[Array], Array], maps: Array, training: Training | None) -> Array:
+    """`block(maps)`. When rematerialising, the gradient keeps only `maps`, and computes the block's inside again."""
+    if training and training.rematerialise:
+        return nn.remat(lambda _, maps: block(maps))(module, maps)
+    return block(maps)
 
 
 class Conv(nn.Module):

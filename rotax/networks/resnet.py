@@ -15,6 +15,7 @@ from rotax.networks.layers import (
     map_outputs,
     max_pool,
     pool_globally,
+    run_block,
     to_maps,
 )
 
@@ -57,6 +58,11 @@ class ResNet(nn.Module):
             maps = Conv(features, size, stride, self.initialiser, name=name)(maps)
             return batch_norm(maps, training, f"{name}_norm")
 
+        def basic_block(features: int, stride: int, name: str, maps: Array) -> Array:
+            inner = nn.relu(conv_norm(maps, features, 3, stride, f"{name}_conv1"))
+            shortcut = conv_norm(maps, features, 1, stride, f"{name}_shortcut") if stride > 1 else maps
+            return nn.relu(conv_norm(inner, features, 3, 1, f"{name}_conv2") + shortcut)
+
         maps = _stem(to_maps(pixels, training), self.stem, self.width, self.grid, self.initialiser, training)
         maps = nn.relu(batch_norm(maps, training, "stem_norm"))
         if self.stem == "imagenet":
@@ -66,9 +72,7 @@ class ResNet(nn.Module):
             for block in range(self.depth):
                 name, features = f"stage{stage + 1}_block{block}", self.width << stage
                 stride = 2 if stage and not block else 1
-                inner = nn.relu(conv_norm(maps, features, 3, stride, f"{name}_conv1"))
-                shortcut = conv_norm(maps, features, 1, stride, f"{name}_shortcut") if stride > 1 else maps
-                maps = nn.relu(conv_norm(inner, features, 3, 1, f"{name}_conv2") + shortcut)
+                maps = run_block(self, functools.partial(basic_block, features, stride, name), maps, training)
             outputs.append(maps)
         return outputs
 
@@ -88,20 +92,24 @@ class WideResNet(nn.Module):
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         """Images [N, H, W, 3] in [0, 1] -> `features` [N, D] and the `map_outputs`."""
         conv = functools.partial(Conv, initialiser=self.initialiser)
+
+        def wide_block(stage: int, block: int, maps: Array) -> Array:
+            name, features = f"stage{stage + 1}_block{block}", self.width << stage
+            stride = 2 if stage and not block else 1
+            active = nn.relu(batch_norm(maps, training, f"{name}_norm1"))
+            inner = conv(features, 3, stride, name=f"{name}_conv1")(active)
+            inner = nn.relu(batch_norm(inner, training, f"{name}_norm2"))
+            inner = dropout(inner, self.dropout, training, stage * self.depth + block)
+            if maps.shape[-1] != features:
+                maps = conv(features, 1, stride, name=f"{name}_shortcut")(active)
+            return maps + conv(features, name=f"{name}_conv2")(inner)
+
         stem_features = 16 if self.stem == "cifar" else self.width
         maps = _stem(to_maps(2 * images - 1, training), self.stem, stem_features, self.grid, self.initialiser, training)
         by_stage = []
         for stage in range(self.stages):
             for block in range(self.depth):
-                name, features = f"stage{stage + 1}_block{block}", self.width << stage
-                stride = 2 if stage and not block else 1
-                active = nn.relu(batch_norm(maps, training, f"{name}_norm1"))
-                inner = conv(features, 3, stride, name=f"{name}_conv1")(active)
-                inner = nn.relu(batch_norm(inner, training, f"{name}_norm2"))
-                inner = dropout(inner, self.dropout, training, stage * self.depth + block)
-                if maps.shape[-1] != features:
-                    maps = conv(features, 1, stride, name=f"{name}_shortcut")(active)
-                maps += conv(features, name=f"{name}_conv2")(inner)
+                maps = run_block(self, functools.partial(wide_block, stage, block), maps, training)
             by_stage.append(maps)
         by_stage[-1] = nn.relu(batch_norm(maps, training, "final_norm"))
         return {"features": pool_globally(by_stage[-1])} | map_outputs(by_stage)

@@ -19,3 +19,4 @@ class NetworkSettings:
     latent: int  # The dimension of GROC-CL's Gaussians; 0 is that of the features.
     image_size: int  # Of a pretrained encoder's input.
     weights: str  # A local file of a pretrained encoder's weights.
+    precision: str  # Of a pretrained transformer's products.

@@ -5,8 +5,10 @@ import functools
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from rotax.networks.layers import Outputs, Training
+from rotax.networks.products import product
 
 
 def _gelu(inputs: Array) -> Array:
@@ -15,9 +17,12 @@ def _gelu(inputs: Array) -> Array:
 
 
 class Block(nn.Module):
+    """`factors` is the type that its products' factors are rounded to. The tokens keep their own."""
+
     heads: int
     eps: float
     layer_scale: bool
+    factors: DTypeLike
 
     @nn.compact
     def __call__(self, tokens: Array, kept: int) -> Array:
@@ -25,10 +30,13 @@ class Block(nn.Module):
         batch, _, width = tokens.shape
         norm = functools.partial(nn.LayerNorm, epsilon=self.eps, dtype=tokens.dtype)
 
+        def multiply(left: Array, right: Array, *_: object, **__: object) -> Array:
+            return product(left, right, self.factors)
+
         def dense(inputs: Array, features: int, name: str) -> Array:
             # XLA's CPU backend threads a plain matrix product, but not one with a batch axis.
-            flat = nn.Dense(features, dtype=tokens.dtype, name=name)(inputs.reshape(-1, inputs.shape[-1]))
-            return flat.reshape(batch, -1, features)
+            layer = nn.Dense(features, dtype=tokens.dtype, dot_general=multiply, name=name)
+            return layer(inputs.reshape(-1, inputs.shape[-1])).reshape(batch, -1, features)
 
         def by_head(inputs: Array, name: str) -> Array:
             return dense(inputs, width, name).reshape(batch, -1, self.heads, width // self.heads).swapaxes(1, 2)
@@ -40,8 +48,8 @@ class Block(nn.Module):
 
         normed = norm(name="norm1")(tokens)
         query, key, value = by_head(normed[:, :kept], "query"), by_head(normed, "key"), by_head(normed, "value")
-        weights = nn.softmax((query * query.shape[-1] ** -0.5) @ key.swapaxes(2, 3))
-        attended = (weights @ value).swapaxes(1, 2).reshape(batch, kept, width)
+        weights = nn.softmax(multiply(query * query.shape[-1] ** -0.5, key.mT))
+        attended = multiply(weights, value).swapaxes(1, 2).reshape(batch, kept, width)
         tokens = tokens[:, :kept] + scaled(dense(attended, width, "attended"), "scale1")
         hidden = _gelu(dense(norm(name="norm2")(tokens), 4 * width, "hidden"))
         return tokens + scaled(dense(hidden, width, "output"), "scale2")
@@ -55,6 +63,7 @@ class ViT(nn.Module):
     patch: int = 16
     eps: float = 1e-12
     layer_scale: bool = False
+    precision: str = "float32"  # Of the blocks' products in inference.
 
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         return self.encode(2 * images - 1, training)
@@ -74,7 +83,10 @@ class ViT(nn.Module):
         tokens = jnp.concatenate([class_token, nn.Dense(self.width, name="embedding")(patches)], axis=1)
         tokens = (tokens + self.param("positions", start, (1, 1 + grid * grid, self.width))).astype(dtype)
         heads = max(self.width // 64, 1)
-        *blocks, last = (Block(heads, self.eps, self.layer_scale, name=f"block{i}") for i in range(self.depth))
+        block_named = functools.partial(
+            Block, heads, self.eps, self.layer_scale, dtype if training else jnp.dtype(self.precision)
+        )
+        *blocks, last = (block_named(name=f"block{i}") for i in range(self.depth))
         for block in blocks:
             tokens = block(tokens, tokens.shape[1])
         norm = nn.LayerNorm(epsilon=self.eps, name="norm")

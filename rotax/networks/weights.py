@@ -11,7 +11,8 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from rotax.errors import UserError
-from rotax.networks.encoders import ENCODERS, build_encoder
+from rotax.locations import local_path
+from rotax.networks.encoders import ENCODERS, HubFile, build_encoder
 from rotax.networks.layers import Variables
 from rotax.networks.settings import NetworkSettings
 
@@ -19,25 +20,36 @@ from rotax.networks.settings import NetworkSettings
 def weights_file(name: str, weights: str = "") -> Path:
     """The local file if one is named, else the hub's, downloaded once and then read from the hub's cache."""
     if weights:
-        path = Path(weights).expanduser()
+        path = local_path(weights)
         path = path / "model.safetensors" if path.is_dir() else path
         if not path.is_file():
             raise UserError(f"There is no weights file {path}. {_how_to_fetch(name)}")
         return path
     import huggingface_hub
 
-    repository = ENCODERS[name].repository
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, "model.safetensors"), str):
-        return Path(cached)
+    pinned = _hub_file(name)
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
+        # Given a revision that its cache holds, the hub's client does not touch the network.
+        path = Path(huggingface_hub.hf_hub_download(pinned.repository, "model.safetensors", revision=pinned.revision))
     except Exception as error:  # The hub passes on the errors of whichever HTTP client it is built on.
         raise UserError(f"Could not download {name} ({type(error).__name__}). {_how_to_fetch(name)}") from error
+    if _checksum(path, path.stat().st_mtime_ns) != pinned.sha256:
+        raise UserError(
+            f"The downloaded weights of {name} have the wrong checksum. Delete {path.resolve()}, and retry."
+        )
+    return path
+
+
+def _hub_file(name: str) -> HubFile:
+    pinned = ENCODERS[name].weights
+    assert pinned
+    return pinned
 
 
 def _how_to_fetch(name: str) -> str:
+    repository, revision, _ = _hub_file(name)
     return (
-        f"Fetch https://huggingface.co/{ENCODERS[name].repository}/resolve/main/model.safetensors and pass its path "
+        f"Fetch https://huggingface.co/{repository}/resolve/{revision}/model.safetensors and pass its path "
         "as --weights (weights= in Python; network.weights or stage1.network.weights in a config)."
     )
 
@@ -80,4 +92,5 @@ def pretrained_identity(network: NetworkSettings) -> list[object]:
     """What decides a pretrained encoder's features: its weights, not where they lie."""
     if not ENCODERS[network.name].pretrained:
         return []
-    return [network.name, network.image_size, _checksum(*_file_version(network))]
+    rounding = [] if network.precision == "float32" else [network.precision]
+    return [network.name, network.image_size, _checksum(*_file_version(network)), *rounding]

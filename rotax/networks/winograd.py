@@ -12,6 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+
+from rotax.networks.products import product
 
 # Where to interpolate besides infinity, by the number of points. Ratios near one round less than 0, 1, 2, ... do.
 _NODES = {
@@ -52,17 +55,23 @@ def _strided() -> _Tiling:
     return _Tiling(inputs, taps, np.hstack([odd.outputs, np.eye(4)]))
 
 
-def _tilings(height: int, stride: int) -> tuple[_Tiling, _Tiling]:
+def _tilings(height: int, stride: int, dtype: DTypeLike) -> tuple[_Tiling, _Tiling]:
     if stride == 2:
         return _strided(), _strided()
     # Tiles of 8 x 8 would be a little faster than 8 x 4, and round five times as much.
-    return _toom_cook(8 if height % 8 == 0 else 4, 3), _toom_cook(4, 3)
+    # In bfloat16, tiles of 8 x 4 would be off by 5%, where those of 4 x 4 are off by 1%.
+    takes_tall_tiles = height % 8 == 0 and dtype != jnp.bfloat16
+    return _toom_cook(8 if takes_tall_tiles else 4, 3), _toom_cook(4, 3)
 
 
 def winograd(maps: Array, kernel: Array, stride: int) -> Array:
-    """Cross-correlates [H, W, N, C] with [3, 3, C, F] at stride 1 or 2, with one zero of padding on every side."""
-    height, width, batch, channels = maps.shape
-    down, across = _tilings(height, stride)
+    """Cross-correlates [H, W, N, C] with [3, 3, C, F] at stride 1 or 2, with one zero of padding on every side.
+
+    Of bfloat16 maps, only the products that mix the channels are in bfloat16. The transforms cancel large terms.
+    """
+    (height, width, batch, channels), dtype = maps.shape, maps.dtype
+    maps, kernel = (each.astype(jnp.promote_types(dtype, jnp.float32)) for each in (maps, kernel))
+    down, across = _tilings(height, stride, dtype)
     rows, columns = -(-height // down.block), -(-width // across.block)
     points = len(down.inputs) * len(across.inputs)
 
@@ -72,12 +81,12 @@ def winograd(maps: Array, kernel: Array, stride: int) -> Array:
     tiles = jax.vmap(jax.custom_gradient(functools.partial(_column_transform, across)))(blocks)
 
     weights = _times(np.kron(down.taps, across.taps), kernel.reshape(9, -1))
-    products = tiles.reshape(points, -1, channels) @ weights.reshape(points, channels, -1)
+    products = product(tiles.reshape(points, -1, channels), weights.reshape(points, channels, -1), dtype)
 
     outputs = _times(np.kron(down.outputs, across.outputs), products.reshape(points, -1))
     outputs = outputs.reshape(len(down.outputs), len(across.outputs), rows, columns, -1).transpose(2, 0, 3, 1, 4)
     outputs = outputs.reshape(rows * len(down.outputs), columns * len(across.outputs), batch, -1)
-    return outputs[: -(-height // stride), : -(-width // stride)]
+    return outputs[: -(-height // stride), : -(-width // stride)].astype(dtype)
 
 
 def _row_transform(tiling: _Tiling, height: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Cutting a set of images into blocks that are small at the network's input size."""
+"""Cutting a set of images into blocks that are small in bytes, with all that is computed from them."""
 
 from collections.abc import Iterator
 
@@ -6,19 +6,26 @@ import jax
 import numpy as np
 
 from rotax.data.resizing import resize_all
+from rotax.parallel import map_ahead
 from rotax.progress import Progress
 
-
-def block_length(side: int) -> int:
-    """At least one whole chunk of the extractor's, which is larger on an accelerator."""
-    return int(np.clip(2**20 // side**2, 1, 256)) * (1 if jax.default_backend() == "cpu" else 16)
+RESULT_BYTES_PER_BLOCK = 2**28
 
 
-def resized_blocks(images: np.ndarray, side: int, description: str = "") -> Iterator[np.ndarray]:
-    """uint8 [N, S, S, 3] in order, at `side` pixels (0 leaves them as they are)."""
+def block_length(side: int, result_bytes: int = 0) -> int:
+    """For images that each give so many bytes. Where those allow it, a block holds whole chunks for every device."""
+    by_pixels = int(np.clip(2**20 // side**2, 1, 256))
+    if jax.default_backend() != "cpu":
+        by_pixels *= 16 * jax.local_device_count()
+    return int(np.clip(RESULT_BYTES_PER_BLOCK // max(result_bytes, 1), 1, by_pixels))
+
+
+def resized_blocks(images: np.ndarray, side: int, description: str = "", result_bytes: int = 0) -> Iterator[np.ndarray]:
+    """uint8 [N, S, S, 3] in order, at `side` pixels (0 leaves them as they are). The next is resized meanwhile."""
     side = side or images.shape[1]
+    length = block_length(side, result_bytes)
+    blocks = (images[start : start + length] for start in range(0, len(images), length))
     with Progress(description, len(images)) as progress:
-        for start in range(0, len(images), block_length(side)):
-            block = images[start : start + block_length(side)]
-            yield resize_all(block, side)
+        for block in map_ahead(lambda block: resize_all(block, side), blocks, ahead=2):
+            yield block
             progress.advance(len(block))

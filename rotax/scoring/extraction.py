@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, MutableMapping
+from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 from jax import Array
 
-from rotax.chunks import map_chunks, take_rows
+from rotax.chunks import take_rows
 from rotax.networks.equivariant import sharing_rotations
 from rotax.networks.layers import Outputs, Variables, run_on_views, unit
+from rotax.scoring.mapping import local_mesh, map_over_devices
 from rotax.transforms.views import to_float
 
 Features = dict[str, Array]
@@ -48,20 +50,44 @@ class Extractor:
         """
         views = jax.vmap(self.views, (None, 0))(jax.random.key(seed), to_float(images))
         network = sharing_rotations(self.network) if self.in_fours else self.network
-        with jax.default_matmul_precision("highest"):  # Or an accelerator would round, and move the threshold.
-            outputs, _ = run_on_views(network, variables, views)
+        outputs, _ = run_on_views(network, variables, views)
+        return self.of_outputs(outputs)
+
+    def of_outputs(self, outputs: Outputs) -> Features:
         return self.features(outputs) | {"descriptor": unit(outputs["features"][:, 0])}
 
 
-_compiled = jax.jit(Extractor.__call__, static_argnums=0)
+@functools.lru_cache(maxsize=64)
+def _of_rows(extractor: Extractor) -> Callable[[tuple[Variables, Array], Array], Features]:
+    """One function for equal extractors, since compiled code is looked up by it."""
+    return lambda variables_and_seed, images: extractor(*variables_and_seed, images)
 
 
 @functools.lru_cache(maxsize=64)
+def _views_of_one(extractor: Extractor, side: int) -> jax.ShapeDtypeStruct:
+    return jax.eval_shape(extractor.views, jax.random.key(0), jax.ShapeDtypeStruct((side, side, 3), np.float32))
+
+
+@functools.lru_cache(maxsize=64)
+def feature_shapes(extractor: Extractor, side: int) -> dict[str, Any]:
+    """Of the features [1, ...] of one image."""
+
+    def features(views: Array) -> Features:
+        outputs, _ = extractor.network.init_with_output(jax.random.key(0), views, None)
+        return extractor.of_outputs(jax.tree.map(lambda output: output[None], outputs))
+
+    return jax.eval_shape(features, _views_of_one(extractor, side))
+
+
+def feature_bytes(extractor: Extractor, side: int) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in feature_shapes(extractor, side).values())
+
+
 def _chunk_size(extractor: Extractor, side: int) -> int:
-    image = jax.ShapeDtypeStruct((side, side, 3), np.float32)
-    pixels = len(jax.eval_shape(extractor.views, jax.random.key(0), image)) * side * side
+    """The images that a device takes at once. A CPU is fastest with what its cache holds."""
+    pixels = len(_views_of_one(extractor, side)) * side * side
     if jax.default_backend() != "cpu":
-        return int(np.clip(32 * PIXELS_PER_CHUNK // pixels, 1, 1024))
+        return int(np.clip(8 * PIXELS_PER_CHUNK // pixels, 1, 1024))
     return int(np.clip(PIXELS_PER_CHUNK // pixels, 1, 128))
 
 
@@ -72,16 +98,18 @@ def extract(
     images: np.ndarray,
     description: str = "",
     cache: FeatureCache | None = None,
+    most_devices: int = 0,
 ) -> Features:
     """The features of any number of uint8 images. A cache is keyed by content, and serves one network and seed."""
-    run = functools.partial(_compiled, extractor, jax.device_put(variables), np.uint32(seed))
-    size = _chunk_size(extractor, images.shape[1])
-    # XLA leaves some operations to one core of a CPU, and a second chunk keeps the others busy meanwhile.
-    at_once = 2 if jax.default_backend() == "cpu" else 1
+    size, mesh = _chunk_size(extractor, images.shape[1]), local_mesh(most_devices)
+
+    def encode(images: np.ndarray) -> Features:
+        return map_over_devices(_of_rows(extractor), (variables, np.uint32(seed)), images, size, mesh, description)
+
     if cache is None:
-        return map_chunks(run, images, size, description, at_once)
+        return encode(images)
     keys = [hashlib.sha1(image.tobytes(), usedforsecurity=False).digest() for image in images]
     if missing := {key: row for row, key in enumerate(keys) if key not in cache}:
-        fresh = map_chunks(run, images[list(missing.values())], size, description, at_once)
+        fresh = encode(images[list(missing.values())])
         cache.update({key: take_rows(fresh, row) for row, key in enumerate(missing)})
     return jax.tree.map(lambda *rows: np.stack(rows), *(cache[key] for key in keys))

@@ -4,6 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+# At least a quarter of the values land inside, so one in 10**12 is still outside after so many passes. A loop that
+# ended as soon as it could would make a GPU wait for the host after every pass.
+PASSES = 96
+
 
 def shuffled(key: Array, positions: Array, count: Array) -> Array:
     """Where a seeded permutation of range(count) sends `positions`.
@@ -23,12 +27,11 @@ def shuffled(key: Array, positions: Array, count: Array) -> Array:
             left, right = right, left ^ ((mixed >> 16) & mask)
         return (left << half) | right
 
-    values = lax.while_loop(
-        lambda values: (values >= limit).any(),
-        lambda values: jnp.where(values >= limit, permute(values), values),
-        permute(positions.astype(jnp.uint32)),
-    )
-    return values.astype(jnp.int32)
+    def again_if_outside(_: Array, values: Array) -> Array:
+        return jnp.where(values >= limit, permute(values), values)
+
+    values = lax.fori_loop(0, PASSES, again_if_outside, permute(positions.astype(jnp.uint32)))
+    return (values % limit).astype(jnp.int32)
 
 
 def batch_rows(key: Array, step: Array, batch_size: int, count: Array) -> Array:

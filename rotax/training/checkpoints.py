@@ -54,9 +54,11 @@ def save(stage: Path, state: State, notes: dict[str, Any], kept_steps: set[int])
         with ocp.CheckpointManager(folder, options=options) as manager:
             manager.save(int(state.step), args=ocp.args.Composite(**items), force=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        is_full = any(words in str(error).lower() for words in ("no space", "quota", "resource_exhausted"))
+        remedy = "Free some space" if is_full else "If this is a mounted bucket, give its URL as the workdir instead"
         raise RunError(
-            f"Could not save a checkpoint in {folder}: {str(error)[:300]}. Earlier checkpoints are intact; "
-            "free some space and run the same command again."
+            f"Could not save a checkpoint in {folder}: {str(error)[:300]}. Earlier checkpoints are intact. "
+            f"{remedy}, and run the command again."
         ) from error
 
 

@@ -1,18 +1,28 @@
 """What a phase leaves in its stage folder as it trains: checkpoints, TensorBoard events and a loss history."""
 
+import contextlib
+import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from rotax.progress import say
 from rotax.storage import write_json
+from rotax.training.phase import Phase
 from rotax.training.step import State
+
+_described: weakref.WeakSet[Phase] = weakref.WeakSet()
 
 
 class Journal:
     """With no folder it keeps nothing, and spares `rotax fit` and `rotax score` the seconds of importing Orbax."""
 
-    def __init__(self, folder: Path | None, description: dict[str, Any]) -> None:
-        self.folder, self._description = folder, description
+    def __init__(
+        self, folder: Path | None, description: dict[str, Any], after_saving: Callable[[], None] = lambda: None
+    ) -> None:
+        self.folder, self._description, self.after_saving = folder, description, after_saving
         self._history: list[dict[str, float]] = []
         self._logged = 0
 
@@ -29,6 +39,22 @@ class Journal:
         if steps[-1] < notes["total_steps"]:
             say(f"Resuming {self.folder.name} from step {steps[-1]}.")
         return state
+
+    def describe(self, phase: Phase, state: State) -> None:
+        """Logs a phase's parameters, once for all its classes and seeds."""
+        if self.folder is None or phase in _described:
+            return
+        from clu import parameter_overview
+
+        _described.add(phase)
+        table = parameter_overview.get_parameter_overview(state.variables["params"], include_stats=False)
+        say(f"The parameters of {phase.name}:\n{table}")
+
+    def profiling(self) -> contextlib.AbstractContextManager[None]:
+        if self.folder is None:
+            return contextlib.nullcontext()
+        say(f"Writing a trace of the next steps to {self.folder / 'profile'}")
+        return jax.profiler.trace(self.folder / "profile", create_perfetto_trace=True)
 
     def record(self, step: int, metrics: dict[str, float]) -> None:
         self._history.append({"step": step, **metrics})
@@ -49,3 +75,4 @@ class Journal:
         self._logged = len(self._history)
         notes = self._description | {"total_steps": total_steps, "history": self._history}
         checkpoints.save(self.folder, state, notes, kept_steps)
+        self.after_saving()

@@ -1,4 +1,4 @@
-"""The one training loop: the step mapped over the devices, many steps to a dispatch."""
+"""The one training loop: the step mapped over the devices, with many steps queued at a time."""
 
 import contextlib
 import functools
@@ -13,24 +13,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from clu.metrics import Average
-from jax import Array
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
+from rotax import capacity
 from rotax.chunks import take_rows
 from rotax.errors import RunError
 from rotax.networks.layers import Variables
 from rotax.progress import Progress, duration, say
 from rotax.training import devices
+from rotax.training.activations import shapes_of
 from rotax.training.journal import Journal
-from rotax.training.phase import Examples, Phase
+from rotax.training.phase import Examples, Metrics, Phase
 from rotax.training.settings import Optimisation, System
-from rotax.training.step import Feed, State, initial_state, train_step, views_of
+from rotax.training.step import Feed, State, initial_state, train_step
 
 Averages = dict[str, Average]
 HISTORY_POINTS = 200
 SECONDS_PER_DISPATCH = 1.0
 LONG_SECONDS = 3600
+PROFILED_STEPS = 5
+ROOMY_SHARE = 0.8  # A step that would take more of the memory is rematerialised.
 
 _initial_state = jax.jit(initial_state, static_argnums=0)
 
@@ -51,22 +54,24 @@ def snapshot_steps(train: Optimisation, total: int) -> set[int]:
 
 
 @functools.lru_cache(maxsize=16)
-def mapped_steps(phase: Phase, batch_size: int, mesh: Mesh, dtype: DTypeLike) -> Callable[..., Any]:
-    """(state, feed, n) -> the state n steps on, the mean of each metric over them, and whether all is finite."""
-    step = jax.jit(functools.partial(train_step, phase, batch_size, devices.AXIS, dtype))
+def mapped_step(
+    phase: Phase, batch_size: int, mesh: Mesh, dtype: DTypeLike, rematerialise: bool = False
+) -> Callable[[State, Feed], tuple[State, Metrics]]:
+    """`train_step` over the devices of a mesh. It uses up the state that it is given."""
+    step = functools.partial(train_step, phase, batch_size, devices.AXIS, dtype, rematerialise=rematerialise)
+    return jax.jit(jax.shard_map(step, mesh=mesh, in_specs=jax.P(), out_specs=jax.P()), donate_argnums=0)
 
-    def steps(state: State, feed: Feed, count: Array) -> tuple[State, Averages, Array]:
-        def advance(_: Array, carried: tuple[State, Averages]) -> tuple[State, Averages]:
-            state, means = carried
-            state, metrics = step(state, feed)
-            return state, {name: means[name].merge(Average.from_model_output(metrics[name])) for name in means}
 
-        empty = {name: Average.empty() for name in step.eval_shape(state, feed)[1]}
-        state, means = jax.lax.fori_loop(0, count, advance, (state, empty))
-        is_finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((state, means))]
-        return state, means, jnp.stack(is_finite).all()
-
-    return jax.jit(jax.shard_map(steps, mesh=mesh, in_specs=jax.P(), out_specs=jax.P()), donate_argnums=0)
+def dispatch(step: Callable[[State], tuple[State, Metrics]], state: State, count: int) -> tuple[State, Averages]:
+    """The state `count` steps on, and the mean of each metric. An accelerator never waits for the host between them."""
+    measured = []
+    for _ in range(count):
+        state, metrics = step(state)
+        if jax.default_backend() == "cpu":  # Its devices share their threads, which queued collectives would use up.
+            jax.block_until_ready(metrics)
+        measured.append(metrics)
+    totals = jax.tree.map(lambda *values: np.sum(values), *devices.to_host(measured))
+    return state, {name: Average(total, np.int32(count)) for name, total in totals.items()}
 
 
 def make_feed(examples: Examples, total_steps: int, seed: int) -> Feed:
@@ -121,46 +126,66 @@ def train(
     if state.step == total:
         return state.variables
 
-    mesh, key = devices.mesh_for(batch_size, system), jax.random.key(0)
-    first_views, _ = jax.eval_shape(functools.partial(views_of, phase), first_row, key[None], key)
-    views = batch_size * first_views.shape[1]
+    precision = system.precision.replace("auto", "float32")
+    mesh, inputs = devices.mesh_for(batch_size, system), examples.inputs
+    shapes = shapes_of(phase, inputs.shape[1:], inputs.dtype)
+    views = batch_size * shapes.views
+    needed = shapes.step_bytes(batch_size, mesh.size, precision) + inputs.nbytes
+    is_tight = needed > ROOMY_SHARE * (capacity.device_bytes() or capacity.host_bytes())
+    rematerialise = devices.on_any_host(is_tight or system.rematerialise)
     if not quiet:
+        journal.describe(phase, state)
         plan = f"{total} steps of {batch_size} source images ({views} views) on {mesh.size} device(s)"
-        say(f"{phase.name}: {plan}; compiling")
+        manner = f"in {precision}, rematerialised" if rematerialise else f"in {precision}"
+        say(f"{phase.name}: {plan} {manner}; compiling")
     remedy = (
-        f"A step holds {views} views of {batch_size} images: lower train.batch_size (or stage I's, or stage2.views)."
+        f"A step holds {views} views of {batch_size} images: lower train.batch_size (or stage I's, or stage2.views), "
+        "or set system.rematerialise."
     )
     with devices.explain_out_of_memory(remedy):
-        steps = mapped_steps(phase, batch_size, mesh, devices.compute_dtype(system))
+        step = mapped_step(phase, batch_size, mesh, jnp.dtype(precision), rematerialise)
         state, feed = devices.replicate((state, make_feed(examples, total, seed)), mesh)
-        return _run(phase, lambda state, count: steps(state, feed, np.int32(count)), state, total, system, journal)
+        return _run(phase, lambda state: step(state, feed), state, total, system, journal)
+
+
+def _check_finite(phase: Phase, values: Any, step: int) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
+        raise RunError(
+            f"{phase.name} diverged: the loss or a weight is not finite by step {step}. The last good "
+            "checkpoint is kept. Lower train.learning_rate (or stage I's or II's own)."
+        )
 
 
 def _run(
-    phase: Phase, steps: Callable[[State, int], Any], state: State, total: int, system: System, journal: Journal
+    phase: Phase,
+    take_step: Callable[[State], tuple[State, Metrics]],
+    state: State,
+    total: int,
+    system: System,
+    journal: Journal,
 ) -> Variables:
     step = first_step = int(devices.to_host(state.step))
     snapshots, interval = snapshot_steps(phase.train, total), _history_interval(total)
-    state = steps(state, 0)[0]  # Compiles, so that the estimates below time steps alone.
     pending: Averages = {}
     count, saved_at = 1, time.monotonic()
     with _deferred_stop() as signals, Progress(phase.name, total, "steps", step) as progress:
         while step < total:
+            # The first step compiles, so the second dispatch is the first that shows the speed.
+            is_second = step == first_step + 1
+            is_profiled = is_second and system.profile
             # A dispatch must end at each point of the history and at each snapshot.
             next_snapshot = min(later for later in snapshots if later > step)
-            count = min(count, interval - step % interval, next_snapshot - step)
-            started = time.monotonic()
-            state, *measured = steps(state, count)
-            means, finite = devices.to_host(measured)
-            if not finite:
-                raise RunError(
-                    f"{phase.name} diverged: the loss or a weight is not finite by step {step + count}. The last good "
-                    "checkpoint is kept. Lower train.learning_rate (or stage I's or II's own)."
-                )
-            seconds_per_step = (time.monotonic() - started) / count
-            if step == first_step + 1:
+            count = min(PROFILED_STEPS if is_profiled else count, interval - step % interval, next_snapshot - step)
+            with journal.profiling() if is_profiled else contextlib.nullcontext():
+                started = time.monotonic()
+                state, means = dispatch(take_step, state, count)
+                seconds_per_step = (time.monotonic() - started) / count
+            if is_second:
                 _announce_estimate(phase.name, seconds_per_step * (total - step))
+            if step == first_step:
+                progress.restart_clock()
             step += count
+            _check_finite(phase, means, step)
             pending = {name: mean.merge(pending[name]) if pending else mean for name, mean in means.items()}
             progress.advance(count, f"loss {float(pending['loss'].compute()):.3f}")
             if step % interval == 0 or step == total:
@@ -170,7 +195,8 @@ def _run(
             count = int(devices.as_on_first_host(np.int32(max(SECONDS_PER_DISPATCH / seconds_per_step, 1))))
             stopping = devices.on_any_host(bool(signals))
             if stopping or step in snapshots or time.monotonic() - saved_at >= system.checkpoint_seconds:
-                journal.save(devices.to_host(state), total, snapshots)
+                _check_finite(phase, on_host := devices.to_host(state), step)
+                journal.save(on_host, total, snapshots)
                 saved_at = time.monotonic()
             if stopping:
                 signals.append(signal.SIGTERM)

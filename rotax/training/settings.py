@@ -21,9 +21,13 @@ class Optimisation:
 class System:
     platform: str
     devices: int  # The most to use; 0 is all.
-    precision: str
+    precision: str  # An "auto" that the hardware has not settled counts as float32.
     checkpoint_seconds: float
     hosts: int
     host_index: int
     coordinator: str
     host_timeout: int
+    detect_cluster: bool
+    mirror: str
+    rematerialise: bool
+    profile: bool

@@ -52,8 +52,16 @@ def step_keys(seed: Array, step: Array) -> tuple[Array, Array]:
     return jax.random.fold_in(root, 1), jax.random.split(jax.random.fold_in(jax.random.fold_in(root, 2), step), 4)
 
 
+# By default a TPU rounds the factors of a float32 product to bfloat16, and a GPU to TF32.
+@jax.default_matmul_precision("highest")
 def train_step(
-    phase: Phase, batch_size: int, axis: str | None, dtype: DTypeLike, state: State, feed: Feed
+    phase: Phase,
+    batch_size: int,
+    axis: str | None,
+    dtype: DTypeLike,
+    state: State,
+    feed: Feed,
+    rematerialise: bool = False,
 ) -> tuple[State, Metrics]:
     """One update, given replicated arguments. Map it over `axis` with `shard_map` or `pmap`, or pass None."""
 
@@ -71,7 +79,8 @@ def train_step(
     rows = shard(batch_rows(order_key, state.step, batch_size, feed.size))
     examples = jax.tree.map(lambda column: column[rows], feed.examples)
     views, labels = views_of(phase, examples, shard(jax.random.split(view_key, batch_size)), batch_key)
-    training = Training(shard(jax.random.split(dropout_key, batch_size * views.shape[1])), axis, dtype)
+    dropout_keys = shard(jax.random.split(dropout_key, batch_size * views.shape[1]))
+    training = Training(dropout_keys, axis, dtype, rematerialise)
     progress = state.step / feed.total_steps
     network = sharing_rotations(phase.network) if phase.in_fours else phase.network
 

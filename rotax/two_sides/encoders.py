@@ -7,18 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rotax.data.resizing import resize_all
 from rotax.data.sources import ImageSource
 from rotax.errors import UserError
 from rotax.networks.layers import Outputs, Variables, unit
 from rotax.networks.layouts import pool_to_grid
-from rotax.plan import Estimation, StageTwoSettings
+from rotax.plan import MIN_IMAGES, Estimation, StageTwoSettings
 from rotax.reading import map_images, say_failures
-from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract, pooled_features
+from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract, feature_shapes, pooled_features
+from rotax.scoring.mapping import local_mesh, on_every_device
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import ensemble_views
@@ -38,6 +39,10 @@ class Encoder(abc.ABC):
     @abc.abstractmethod
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
         """uint8 [N, image_size, image_size, 3] -> [N, J, D], for J views of each image."""
+
+    @abc.abstractmethod
+    def width(self, images: np.ndarray) -> int:
+        """D, for images like these."""
 
     def __call__(self, images: Any) -> np.ndarray:
         source = ImageSource.of(images)
@@ -71,19 +76,33 @@ class NetworkEncoder(Encoder):
     network: nn.Module
     variables: Variables
     seed: int  # Of the views, which are the same for every image.
+    most_devices: int = 0
 
     @functools.cached_property
     def _on_device(self) -> Variables:
-        return jax.device_put(self.variables)
+        return on_every_device(self.variables, local_mesh(self.most_devices))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_on_device"}
+
+    @property
+    def _extractor(self) -> Extractor:
+        return view_extractor(self.network, self.estimation.stage_two, self.estimation.stage_one.augment)
+
+    def width(self, images: np.ndarray) -> int:
+        return feature_shapes(self._extractor, self.image_size)["features"].shape[-1]
 
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
-        extractor = view_extractor(self.network, self.estimation.stage_two, self.estimation.stage_one.augment)
-        return np.asarray(extract(extractor, self._on_device, self.seed, images, cache=cache)["features"])
+        features = extract(self._extractor, self._on_device, self.seed, images, "", cache, self.most_devices)
+        return np.asarray(features["features"])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class FunctionEncoder(Encoder):
     function: Callable[[np.ndarray], Any]
+
+    def width(self, images: np.ndarray) -> int:
+        return self.view_features(resize_all(images[:MIN_IMAGES], self.image_size)).shape[-1]
 
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
         contract = f"It is given uint8 images {images.shape}, and must return features ({len(images)}, D)."

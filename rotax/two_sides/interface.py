@@ -12,6 +12,7 @@ from rotax.config.keys import TRANSFORMATIONS, flatten
 from rotax.config.planning import make_plan, with_precision
 from rotax.data.sources import ImageSource
 from rotax.errors import UserError
+from rotax.mirror import Mirror, open_workdir
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.progress import warn
@@ -23,7 +24,9 @@ from rotax.transforms.custom import CustomTransformations
 from rotax.transforms.sets import SETS, Transformations
 from rotax.two_sides import stage_one, stage_two, stages
 from rotax.two_sides.encoders import Encoder, FunctionEncoder
+from rotax.two_sides.hardware import on_this_hardware
 from rotax.two_sides.mask import Estimate
+from rotax.two_sides.memory import check_memory
 
 TRAINED_IMAGE_SIZE = 32
 # A short stage II on one plain view of each image, which suits an encoder that has seen many images before.
@@ -46,7 +49,7 @@ def pretrain(
         budget: "smoke", "cpu", "fast" or "paper".
         image_size: the side that images are stretched to, by default 32.
         seed: of every random draw.
-        workdir: where to keep checkpoints, so that the same call resumes or finds its result.
+        workdir: a folder or a URL for its checkpoints, so that the same call resumes or finds its result.
         overrides: settings of stages I and II by dotted key, such as {"stage1.train.steps": 1000}.
     """
     check_image_size(image_size)
@@ -54,16 +57,32 @@ def pretrain(
     plan = make_plan(chosen, flatten(overrides or {}))
     if plan.estimation is None or plan.estimation.source != "estimator":
         raise UserError("Stage I belongs to the paper's estimator. Leave task and method.mask_source out of overrides.")
-    folder = None if workdir is None else Path(workdir).expanduser().absolute()
+    folder, mirror = (None, None) if workdir is None else open_workdir(workdir, plan.system.mirror)
     if folder:
         check_writable(folder, folder=True)
+    if mirror:
+        mirror.check_writable()
     devices.prepare(plan.system)
     side = image_size or plan.data.image_size or TRAINED_IMAGE_SIZE
     pixels = _decode(ImageSource.of(images), side, "Stage I").values
     stages.check_trainable(plan, pixels)
-    plan = with_precision(plan, devices.precision(plan.system))
+    plan = _with_workdir_s_precision(plan, folder, mirror)
     assert plan.estimation
-    return stage_one.pretrain(plan.estimation, pixels, StageStore(plan.system, plan.seeds[0], folder))
+    check_memory(plan, len(pixels), side, pixels.nbytes)
+    encoder = stage_one.pretrain(plan.estimation, pixels, StageStore(plan.system, plan.seeds[0], folder, mirror=mirror))
+    if mirror:
+        mirror.push()
+    return encoder
+
+
+def _with_workdir_s_precision(plan: Plan, folder: Path | None, mirror: Mirror | None) -> Plan:
+    """Under auto, stage I keeps to the precision of the stages that the workdir holds, so that it finds them."""
+    if mirror:
+        mirror.pull(lambda name: name.startswith("stages/"))
+    notes = sorted(folder.glob("stages/*/checkpoints/*/notes/metadata")) if folder else []
+    if plan.system.precision != "auto" or not notes:
+        return on_this_hardware(plan)
+    return with_precision(plan, "bfloat16" if any('"bfloat16"' in it.read_text() for it in notes) else "float32")
 
 
 def estimate(
@@ -107,13 +126,12 @@ def outside_plan(encoder: Any, image_size: int | None, weights: Any, seed: int) 
         chosen |= flatten(network, "stage1.network.")
     elif weights:
         warn("weights has no effect, and is left out: it is for an encoder that is given by name.")
-    return make_plan(chosen, _ON_OUTSIDE_FEATURES)
+    return with_precision(make_plan(chosen, _ON_OUTSIDE_FEATURES), "float32")
 
 
 def as_encoder(encoder: Any, plan: Plan, source: ImageSource, image_size: int | None) -> Encoder:
     """From what the user gave, and its `outside_plan`."""
     assert plan.estimation
-    devices.tune_process()
     if isinstance(encoder, str):
         return stage_one.pretrained_encoder(plan.estimation, seed=0)
     if isinstance(encoder, Encoder):

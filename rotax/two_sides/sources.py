@@ -11,7 +11,7 @@ from rotax.digests import fingerprint
 from rotax.methods import pnda
 from rotax.plan import Estimation
 from rotax.scoring.extraction import extract
-from rotax.stage_store import StageStore
+from rotax.stage_store import Arrays, StageStore
 from rotax.training.phase import Examples
 from rotax.transforms.sets import SETS
 from rotax.two_sides import stage_one, stage_two
@@ -46,12 +46,17 @@ def _by_pnda(estimation: Estimation, inputs: np.ndarray, store: StageStore) -> E
     identity = [estimation.stage_one_identity, fingerprint(inputs)]
     variables = store.train(sampler.phases, Examples.of(inputs), identity)
 
-    def estimate_of(images: np.ndarray) -> Estimate:
-        logits = extract(sampler.extractor, variables, store.seed, images, "Sampling agnostic images")["logits"]
+    def logits_of(images: np.ndarray) -> Arrays:
+        description, most_devices = "Sampling agnostic images", store.system.devices
+        features = extract(sampler.extractor, variables, store.seed, images, description, most_devices=most_devices)
+        return {"logits": np.asarray(features["logits"])}
+
+    def estimate_from(logits: np.ndarray) -> Estimate:
         log_upright = jax.nn.log_softmax(logits)[..., 0]
         return Estimate(softmax(log_upright, axis=1), every_rotation_or_none(pnda.is_agnostic(logits)))
 
-    return dataclasses.replace(estimate_of(inputs), of_others=estimate_of)
+    kept = store.remembered(lambda: logits_of(inputs), {"logits": np.zeros((len(inputs), 4, 4), np.float32)})
+    return dataclasses.replace(estimate_from(**kept), of_others=lambda others: estimate_from(**logits_of(others)))
 
 
 def code_roots(estimation: Estimation) -> object:

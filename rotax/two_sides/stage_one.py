@@ -41,11 +41,12 @@ def self_supervised_phase(settings: Learning) -> Phase:
     return rotated_views.on_rotated_pairs("simclr_rotation", network, objective, settings)
 
 
-def pretrained_encoder(estimation: Estimation, seed: int) -> NetworkEncoder:
+def pretrained_encoder(estimation: Estimation, seed: int, most_devices: int = 0) -> NetworkEncoder:
     """A stage I that others trained, on outside data."""
     network = estimation.stage_one.network
     module, variables = build_encoder(network), pretrained_variables(network)
-    return NetworkEncoder(estimation, network.image_size, pretrained_identity(network), module, module, variables, seed)
+    identity = pretrained_identity(network)
+    return NetworkEncoder(estimation, network.image_size, identity, module, module, variables, seed, most_devices)
 
 
 def pretrain(
@@ -53,7 +54,7 @@ def pretrain(
 ) -> NetworkEncoder:
     """Trains on the normal uint8 images [N, S, S, 3], or on the `labelled` ones if stage I is supervised."""
     if estimation.pretraining == "pretrained":
-        return pretrained_encoder(estimation, store.seed)
+        return pretrained_encoder(estimation, store.seed, store.system.devices)
     if estimation.pretraining == "simclr":
         phase, examples = self_supervised_phase(estimation.stage_one), Examples.of(images)
     elif labelled is None:
@@ -62,8 +63,8 @@ def pretrain(
         phase, examples = supervised.classifier(estimation.stage_one, int(labelled.labels.max()) + 1), labelled
     identity = [estimation.stage_one_identity, fingerprint(*examples)]
     variables = store.train([phase], examples, identity, "stage I")
-    side = images.shape[1]
-    return NetworkEncoder(estimation, side, [phase.name, identity], phase, phase.network, variables, store.seed)
+    side, named = images.shape[1], [phase.name, identity]
+    return NetworkEncoder(estimation, side, named, phase, phase.network, variables, store.seed, store.system.devices)
 
 
 def code_roots(estimation: Estimation) -> object:

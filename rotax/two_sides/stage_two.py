@@ -7,27 +7,28 @@ K transformations, and J views of each.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
 from jax import Array
 from scipy.special import softmax
 
+from rotax.chunks import join_blocks
 from rotax.digests import fingerprint
 from rotax.errors import UserError
 from rotax.networks.layers import Outputs, Training, Variables, unit
 from rotax.plan import MIN_IMAGES, StageTwoSettings
+from rotax.progress import warn
 from rotax.scoring.blocks import resized_blocks
 from rotax.scoring.detectors import whitening
 from rotax.scoring.extraction import FeatureCache
-from rotax.stage_store import StageStore
-from rotax.storage import write_bytes
+from rotax.stage_store import Arrays, StageStore
 from rotax.training import loop
+from rotax.training.journal import Journal
 from rotax.training.phase import Example, Examples, Labels, Metrics, Moment, Phase
 from rotax.training.settings import Optimisation
 from rotax.transforms.sets import Transformations
@@ -38,6 +39,7 @@ from rotax.two_sides.sampling import gumbel_pick, xy_shuffle
 
 # The whitening is fitted to a sample of the table, of about this size.
 WHITENING_IMAGES, WHITENING_VECTORS = 5000, 20_000
+MOST_TABLE_BYTES = 4 * 10**9  # Every device holds the table, and so does the host.
 
 
 class Estimator(NamedTuple):
@@ -62,9 +64,32 @@ def feature_table(
     Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
     image is the original's, rolled.
     """
-    table = np.stack([encoder.view_features(each, cache) for each in transformations.each(images)], axis=1)
-    lengths = np.linalg.norm(table, axis=-1, keepdims=True).clip(1e-8)
-    return (table / lengths).astype(np.float16)
+    columns = []
+    for transformed in transformations.each(images):
+        features = encoder.view_features(transformed, cache)
+        lengths = np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-8)
+        columns.append((features / lengths).astype(np.float16))
+    return np.stack(columns, axis=1)
+
+
+def table_bytes(rows: int, views: int, width: int) -> int:
+    """For N x K `rows`."""
+    return rows * max(views, 1) * width * np.dtype(np.float16).itemsize
+
+
+def views_that_fit(views: int, rows: int, width: int) -> int:
+    """The limit is the same on every machine, so that the estimate is too."""
+    return min(views, max(MOST_TABLE_BYTES // table_bytes(rows, 1, width), 1))
+
+
+def _with_views_that_fit(encoder: Encoder, rows: int, width: int) -> Encoder:
+    settings = encoder.estimation.stage_two
+    views = views_that_fit(settings.views, rows, width)
+    if views == settings.views:
+        return encoder
+    warn(f"Stage II takes {views} views and not {settings.views}, to keep its table to {MOST_TABLE_BYTES / 1e9:g} GB.")
+    estimation = dataclasses.replace(encoder.estimation, stage_two=dataclasses.replace(settings, views=views))
+    return dataclasses.replace(encoder, estimation=estimation)
 
 
 class Confidence(nn.Module):
@@ -157,27 +182,28 @@ CODE_ROOTS = (view_extractor, feature_table, fit_estimator, Estimate.by_the_rule
 
 def estimate(encoder: Encoder, transformations: Transformations, images: np.ndarray, store: StageStore) -> Estimate:
     """Fits the estimator to the normal uint8 images [N, S, S, 3], and gives its estimate for them."""
+    count, poses, width = len(images), len(transformations.names), encoder.width(images)
+    encoder = _with_views_that_fit(encoder, count * poses, width)
+    settings = encoder.estimation.stage_two
 
-    def table_of(images: np.ndarray, description: str) -> np.ndarray:
-        blocks = resized_blocks(images, encoder.image_size, description)
-        return np.concatenate([feature_table(encoder, transformations, block) for block in blocks])
+    def tables(images: np.ndarray, description: str) -> Iterator[np.ndarray]:
+        # A block's table is held twice while its columns are joined.
+        blocks = resized_blocks(images, encoder.image_size, description, 2 * table_bytes(poses, settings.views, width))
+        return (feature_table(encoder, transformations, block) for block in blocks)
+
+    def fit(journal: Journal) -> Arrays:
+        table = join_blocks(tables(images, "Encoding for stage II"), count)
+        train = functools.partial(loop.train, seed=store.seed, system=store.system, journal=journal)
+        fitted = fit_estimator(table, settings, train)
+        return {"weights": fitted.weights, "probabilities": fitted.probabilities(table)}
 
     identity = [encoder.identity, encoder.estimation.stage_two_identity, fingerprint(images)]
+    like = {"weights": np.zeros(width, np.float32), "probabilities": np.zeros((count, poses), np.float32)}
     with store.stage("stage II", identity, (encoder.made_by, CODE_ROOTS)) as journal:
-        stored = journal.folder and journal.folder / "estimate.safetensors"
-        # The file spares later runs the encoding. Several hosts do without it, since all must take the same path.
-        if stored and stored.exists() and jax.process_count() == 1:
-            arrays = safetensors.numpy.load_file(stored)
-        else:
-            table = table_of(images, "Encoding for stage II")
-            train = functools.partial(loop.train, seed=store.seed, system=store.system, journal=journal)
-            fitted = fit_estimator(table, encoder.estimation.stage_two, train)
-            arrays = {"weights": fitted.weights, "probabilities": fitted.probabilities(table)}
-            if stored:
-                write_bytes(stored, safetensors.numpy.save(arrays))
+        arrays = store.remembered(functools.partial(fit, journal), like)
 
     def estimate_of(others: np.ndarray) -> Estimate:
-        table = table_of(others, "Estimating transformations")
-        return Estimate.by_the_rule(Estimator(arrays["weights"]).probabilities(table))
+        probabilities = map(Estimator(arrays["weights"]).probabilities, tables(others, "Estimating transformations"))
+        return Estimate.by_the_rule(join_blocks(probabilities, len(others)))
 
     return dataclasses.replace(Estimate.by_the_rule(arrays["probabilities"]), of_others=estimate_of)

@@ -95,9 +95,11 @@ def test_invariance_holds_for_pictures_of_any_shape(unfitted, invariance):
 @pytest.mark.parametrize("method", ["knn", "patch"])
 def test_fit_encodes_each_image_once(unfitted, monkeypatch, method):
     """Besides those, a few are encoded at three turns, to see whether they have an "up"."""
-    encoded, real = [], extraction.map_chunks
+    encoded, real = [], extraction.map_over_devices
     monkeypatch.setattr(
-        extraction, "map_chunks", lambda run, rows, *rest: encoded.extend(rows) or real(run, rows, *rest)
+        extraction,
+        "map_over_devices",
+        lambda run, fixed, rows, *rest: encoded.extend(rows) or real(run, fixed, rows, *rest),
     )
     clone(unfitted).set_params(method=method).fit(landscapes(40))
     assert len(encoded) == len(np.unique(encoded, axis=0)) == 40 + 3 * calibration.UP_TEST_IMAGES

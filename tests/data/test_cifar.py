@@ -3,15 +3,17 @@ import hashlib
 import http.server
 import pickle
 import shutil
+import signal
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from rotax.data import cifar
+from rotax.data import cifar, downloads
 from rotax.data.benchmarks import load
 from rotax.data.downloads import Download
 from rotax.errors import UserError
@@ -105,10 +107,13 @@ def publisher(write, monkeypatch):
     """A loopback server in place of CIFAR-10's. Its `body` and `status` can be spoilt."""
     archive = pack(write("bin"))
     content = archive.read_bytes()
-    served = types.SimpleNamespace(body=content, status=200)
+    served = types.SimpleNamespace(body=content, status=200, requests=0, may_answer=threading.Event())
+    served.may_answer.set()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
+            served.requests += 1
+            served.may_answer.wait(60)
             self.send_response(served.status)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
@@ -120,6 +125,7 @@ def publisher(write, monkeypatch):
     download = Download(url, len(content), hashlib.sha256(content).hexdigest())
     monkeypatch.setattr(cifar, "CIFAR10", dataclasses.replace(cifar.CIFAR10, download=download))
     yield served
+    served.may_answer.set()
     server.shutdown()
     server.server_close()
 
@@ -127,7 +133,7 @@ def publisher(write, monkeypatch):
 def test_downloads_once(publisher, images, tmp_path):
     cache = tmp_path / "cache"
     assert_array_equal(load("cifar10", str(cache)).test.images, images[5])
-    assert [file.name for file in cache.iterdir()] == ["cifar-10-binary.tar.gz"]
+    assert [file.name for file in cache.iterdir() if file.suffix != ".lock"] == ["cifar-10-binary.tar.gz"]
     publisher.status = 404
     assert load("cifar10", str(cache)).classes == NAMES
 
@@ -139,4 +145,29 @@ def test_a_failed_download_leaves_nothing(publisher, tmp_path, fault, cause):
     cache = tmp_path / "cache"
     with pytest.raises(UserError, match=f"{cause}.* by hand and put it at .*cache/cifar-10-binary.tar.gz"):
         load("cifar10", str(cache))
-    assert not list(cache.iterdir())
+    assert not [file for file in cache.iterdir() if file.suffix != ".lock"]
+
+
+def test_a_silent_server_is_given_up(publisher, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "SECONDS_OF_SILENCE", 0.05)
+    publisher.may_answer.clear()
+    with pytest.raises(UserError, match="timed out"):
+        load("cifar10", str(tmp_path / "cache"))
+
+
+def test_one_ctrl_c_ends_a_stalled_download(publisher, tmp_path):
+    publisher.may_answer.clear()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.5, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+            downloads.fetch(cifar.CIFAR10.download, tmp_path / "cache")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not [file for file in (tmp_path / "cache").iterdir() if file.suffix != ".lock"]
+
+
+def test_tasks_that_start_together_download_once(publisher, tmp_path):
+    with ThreadPoolExecutor(4) as tasks:
+        files = list(tasks.map(downloads.fetch, [cifar.CIFAR10.download] * 4, [tmp_path / "cache"] * 4))
+    assert publisher.requests == 1 and all(file.read_bytes() == publisher.body for file in files)

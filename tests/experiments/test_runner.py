@@ -172,9 +172,11 @@ def test_a_frozen_encoder_sees_each_image_once_for_all_classes(tmp_path, resnet_
     for split, seed in (("train", 0), ("test", 1)):
         write_folder(tmp_path / split / "fields", landscapes(10, seed))
         write_folder(tmp_path / split / "stripes", stripes(10, seed))
-    encoded, real = [], extraction.map_chunks
+    encoded, real = [], extraction.map_over_devices
     monkeypatch.setattr(
-        extraction, "map_chunks", lambda run, images, *rest: encoded.append(len(images)) or real(run, images, *rest)
+        extraction,
+        "map_over_devices",
+        lambda run, fixed, images, *rest: encoded.append(len(images)) or real(run, fixed, images, *rest),
     )
     network = {"name": "resnet18", "weights": resnet_weights, "image_size": 32}
     runs = rotax.run_experiment(

@@ -27,7 +27,7 @@ SHORT = {
     **TINY,
     **{f"stage1.{key}": value for key, value in TINY.items()},
     **{"network.stages": 2, "stage1.network.stages": 2, "data.image_size": 16, "system.devices": 2},
-    **{"stage2.epochs": 0, "stage2.min_steps": 50},
+    **{"stage2.epochs": 0, "stage2.min_steps": 50, "train.steps": 90},
 }
 
 

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -49,3 +50,23 @@ def test_in_float64_winograd_is_exact_so_the_float32_tolerance_covers_rounding_a
 )
 def test_every_kind_of_layer_matches_lax_conv_in_values_and_gradients(rng, shape, size, stride):
     assert_matches_lax_conv(rng, as_matrix_products, shape, size, stride)
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((16, 16, 3, 16), 1), ((16, 16, 128, 64), 2), ((4, 4, 3, 16), 1)])
+def test_in_bfloat16_values_and_gradients_are_within_two_per_cent_and_every_product_is_narrow(rng, shape, stride):
+    """Tiles of 8 x 4, as in float32, would be off by five."""
+    maps, kernel = rng.standard_normal(shape, np.float32), rng.standard_normal((3, 3, shape[-1], 5), np.float32)
+
+    def with_gradients(convolution, dtype):
+        output, pull_back = jax.vjp(
+            lambda *given: convolution(*given, stride), maps.astype(dtype), kernel.astype(dtype)
+        )
+        return output, *pull_back(jnp.cos(jnp.arange(output.size)).reshape(output.shape).astype(dtype))
+
+    traced = jax.jit(with_gradients, static_argnums=(0, 1)).trace(as_matrix_products, jnp.bfloat16)
+    products = [step for step in traced.jaxpr.eqns if step.primitive.name == "dot_general"]
+    narrow = [step for step in products if {each.aval.dtype.name for each in step.invars} == {"bfloat16"}]
+    assert [step.outvars[0].aval.dtype for step in narrow] == [np.float32] * 3
+    for ours, exact in zip(traced.lower().compile()(), with_gradients(as_lax_conv, np.float32), strict=True):
+        assert ours.dtype == jnp.bfloat16
+        assert np.linalg.norm(ours.astype(np.float32) - exact) < 0.02 * np.linalg.norm(exact)

@@ -66,13 +66,22 @@ def test_features_match_pytorch(rng, name, size):
 
 
 def test_with_no_network_the_message_says_what_to_fetch(monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(UserError, match=r"facebook/dinov2-small/resolve/main/model.safetensors.*--weights"):
+    with pytest.raises(UserError, match=r"facebook/dinov2-small/resolve/[0-9a-f]{40}/model.safetensors.*--weights"):
         weights_file("dinov2-small")
+
+
+def test_a_download_is_of_the_pinned_revision_and_must_have_its_checksum(monkeypatch, resnet_weights):
+    asked = []
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda *_, revision: asked.append(revision) or resnet_weights
+    )
+    with pytest.raises(UserError, match="wrong checksum"):
+        weights_file("resnet18")
+    assert len(asked[0]) == 40
 
 
 def test_wrong_weights_are_refused(resnet_weights, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME places the user's cache on Linux only")
 def test_compiled_code_is_kept_in_the_user_s_cache(tmp_path):
     program = (
-        "import jax; from rotax.training.devices import tune_process; tune_process(); "
+        "import jax; from rotax import tune_process; tune_process(); "
         "jax.config.update('jax_persistent_cache_min_compile_time_secs', 0); jax.jit(lambda x: x + 1)(1)"
     )
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
@@ -20,7 +20,7 @@ def test_compiled_code_is_kept_in_the_user_s_cache(tmp_path):
 
 PAGE_FAULTS_OF_EACH_CALL = """
 import resource, jax
-from rotax.training.devices import tune_process
+from rotax import tune_process
 
 tune_process(training=True)
 rows = jax.numpy.ones((6000, 2))

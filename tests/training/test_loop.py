@@ -50,6 +50,20 @@ def test_a_stage_holds_checkpoints_events_and_a_falling_loss(tmp_path, capsys, m
     assert "add :cpu" in log
 
 
+def test_the_log_has_the_parameters_once_and_a_profile_is_written_on_request(tmp_path, capsys):
+    phase, system = dataclasses.replace(PHASE), stored_plan({"system.profile": True}).system
+    for folder in (tmp_path / "a", tmp_path / "b"):
+        loop.train(phase, EXAMPLES, 0, system, Journal(folder, {}))
+    assert capsys.readouterr().err.count("Dense_0/kernel") == 1
+    assert any(path.stat().st_size for path in tmp_path.glob("a/profile/**/*.xplane.pb"))
+
+
+def test_a_step_that_would_hardly_fit_is_rematerialised(monkeypatch, capsys):
+    monkeypatch.setattr(loop.capacity, "device_bytes", lambda: 100)
+    train(None)
+    assert "rematerialised" in capsys.readouterr().err
+
+
 def test_a_failed_save_keeps_earlier_checkpoints_and_the_run_resumes_on_other_devices(tmp_path, monkeypatch):
     real_save = ocp.CheckpointManager.save
 
@@ -82,7 +96,7 @@ def test_running_out_of_memory_names_the_setting(monkeypatch):
     def exhausted(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
 
-    monkeypatch.setattr(loop, "mapped_steps", lambda *_: exhausted)
+    monkeypatch.setattr(loop, "mapped_step", lambda *_: exhausted)
     with pytest.raises(RunError, match=r"lower train.batch_size"):
         train(None)
 

@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 
 import jax
@@ -12,7 +11,7 @@ from rotax.methods.registry import build_method
 from rotax.networks.layers import Training, run_on_views
 from rotax.training import devices
 from rotax.training.batches import batch_rows
-from rotax.training.loop import make_feed, mapped_steps
+from rotax.training.loop import make_feed, mapped_step
 from rotax.training.phase import Examples, Moment
 from rotax.training.step import initial_state, step_keys, train_step, views_of
 from tests.pictures import landscapes
@@ -78,14 +77,14 @@ def test_the_reference_moves_the_weights_far_beyond_the_tolerance(start, referen
     )
 
 
-@pytest.mark.parametrize("count", [1, 4])
-def test_shard_map_matches_the_reference(start, reference, count):
+@pytest.mark.parametrize(("count", "rematerialise"), [(1, False), (4, False), (2, True)])
+def test_shard_map_matches_the_reference(start, reference, count, rematerialise):
     mesh = devices.mesh_for(BATCH, make_plan({"system.devices": count}).system)
-    state, means, _ = mapped_steps(PHASE, BATCH, mesh, jnp.float32)(
-        *devices.replicate((start, FEED), mesh), np.int32(1)
+    state, metrics = mapped_step(PHASE, BATCH, mesh, jnp.float32, rematerialise)(
+        *devices.replicate((start, FEED), mesh)
     )
     assert mesh.size == count
-    assert_same(means["loss"].compute(), state.variables, reference)
+    assert_same(metrics["loss"], state.variables, reference)
 
 
 def test_in_float64_two_devices_match_the_reference_to_the_last_digits(start, monkeypatch):
@@ -116,13 +115,13 @@ def test_bfloat16_keeps_parameters_and_losses_in_float32(start, reference):
 
 def test_classes_and_seeds_share_a_compilation_and_steps_move_no_data(start):
     mesh = devices.mesh_for(BATCH, make_plan({"system.devices": 1}).system)
-    steps = mapped_steps(dataclasses.replace(PHASE), BATCH, mesh, jnp.float32)
+    step = mapped_step(PHASE, BATCH, mesh, jnp.float32, False)
     for feed in (FEED, make_feed(Examples.of(landscapes(13, side=18)), total_steps=9, seed=4)):
-        arguments = devices.replicate((start, feed, np.int32(2)), mesh)
+        arguments = devices.replicate((start, feed), mesh)
         with jax.transfer_guard("disallow"):
-            state = steps(*arguments)[0]
-        assert state.step == 2
-    assert steps._cache_size() == 1
+            state = step(*arguments)[0]
+        assert state.step == 1
+    assert step._cache_size() == 1
 
 
 def test_the_most_devices_that_divide_the_batch_are_used(capsys):

@@ -1,0 +1,198 @@
+"""What can be checked without the hardware: the programs that a GPU and a TPU would get, and their memory."""
+
+import dataclasses
+import functools
+import re
+import types
+
+import jax
+import jax.export
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rotax
+from rotax import capacity, processor
+from rotax.config.catalogue import METHODS
+from rotax.config.planning import make_plan
+from rotax.errors import RunError, UserError
+from rotax.methods.registry import build_method
+from rotax.networks.convolution import traced_for
+from rotax.networks.layers import Training
+from rotax.scoring import blocks, extraction, mapping
+from rotax.training import loop
+from rotax.training.activations import shapes_of
+from rotax.training.phase import Examples
+from rotax.training.step import initial_state
+from rotax.two_sides import hardware, stage_two, stages
+from tests.pictures import landscapes
+
+PRODUCT = re.compile(r"stablehlo\.(?:dot_general|convolution)(.*) : \(tensor<[\dx]*(\w+)>, tensor<[\dx]*(\w+)>\)")
+MESH = mapping.local_mesh(2)
+
+
+def lowered(function, *arguments):
+    with traced_for("cuda"):
+        exported = jax.export.export(function, platforms=("cuda", "tpu"))(*arguments)
+    text = exported.mlir_module()
+    assert "callback" not in text and "stablehlo.send" not in text
+    return text
+
+
+def factor_types(text):
+    """Of every product. One of float32 factors must ask for their full precision, which is not the default."""
+    found = PRODUCT.findall(text)
+    assert len(found) == text.count("stablehlo.dot_general") + text.count("stablehlo.convolution")
+    for attributes, left, right in found:
+        assert left == right and (left == "bf16" or attributes.count("HIGHEST") == 2), attributes
+    return {left for _, left, _ in found}
+
+
+def assert_loops_have_known_lengths(text):
+    """Each must run until a counter reaches a constant, whose names begin with %c."""
+    bounds = re.findall(r"cond \{\s*(?:.*constant.*\s*)?%\w+ = stablehlo.compare\s+LT, %iterArg\w*, (%\w+),", text)
+    assert len(bounds) == text.count("stablehlo.while") and all(re.fullmatch(r"%c(_\d+)?", it) for it in bounds)
+
+
+def lowered_step(phase, inputs, dtype):
+    feed = loop.make_feed(Examples.of(inputs), 10, 0)
+    state = jax.eval_shape(functools.partial(initial_state, phase), Examples.of(inputs[:1]), feed.seed)
+    text = lowered(loop.mapped_step(phase, phase.train.batch_size, MESH, dtype), state, feed)
+    assert_loops_have_known_lengths(text)
+    return text
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_paper_recipe_lowers_for_gpus_and_tpus(name):
+    settings = make_plan({"method.name": name}).method
+    for phase in build_method(settings).phases:
+        assert factor_types(lowered_step(phase, landscapes(2), jnp.bfloat16)) == {"bf16", "f32"}
+
+    # The scorer is really fitted, which takes long for wide features. The program's operations are the same.
+    narrow = dataclasses.replace(settings.network, width=4, depth=1, image_size=settings.network.image_size and 28)
+    method, side = build_method(dataclasses.replace(settings, network=narrow)), narrow.image_size or 32
+    with traced_for("cuda"):
+        views = jax.eval_shape(method.extractor.views, jax.random.key(0), jnp.zeros((side, side, 3)))
+        variables = jax.eval_shape(method.extractor.network.init, jax.random.key(0), views)
+        shapes = extraction.feature_shapes(method.extractor, side)
+    rng = np.random.default_rng(0)
+    features = {key: rng.random((16, *it.shape[1:])).astype(it.dtype) for key, it in shapes.items()}
+    fitted = method.scorer.fit(features) if method.scorer.fit else {}
+
+    def score(constants, images):
+        return method.scorer.score(constants[1], method.extractor(constants[0], jnp.uint32(0), images))
+
+    images = jax.ShapeDtypeStruct((2, side, side, 3), np.uint8)
+    assert factor_types(lowered(mapping.mapped(score, MESH), (variables, fitted), images)) == {"f32"}
+
+
+def test_float32_means_float32_in_a_network_and_in_stage_two():
+    plan = make_plan({"method.rotation_aware": True, "budget": "cpu"})
+    (phase,) = build_method(plan.method).phases
+    assert factor_types(lowered_step(phase, landscapes(2), jnp.float32)) == {"f32"}
+    table = np.zeros((2, 4, 3, 16), np.float16)
+    assert factor_types(lowered_step(stage_two._phase(plan.estimation.stage_two, 8, 5), table, jnp.bfloat16)) == {"f32"}
+
+
+def test_the_check_of_loops_would_notice_one_of_unknown_length():
+    with pytest.raises(AssertionError):
+        assert_loops_have_known_lengths(lowered(jax.jit(lambda n: jax.lax.fori_loop(0, n, jnp.add, 0)), 3))
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [
+        ({"platform": "gpu", "compute_capability": "7.5"}, False),
+        ({"platform": "gpu", "compute_capability": "8.0"}, True),
+        ({"platform": "gpu", "compute_capability": "12.0"}, True),
+        ({"platform": "tpu"}, True),
+    ],
+)
+def test_bfloat16_is_for_hardware_that_has_it(device, expected):
+    assert hardware.has_bfloat16(types.SimpleNamespace(**device)) == expected
+
+
+@pytest.mark.parametrize(("has_it", "budget", "expected"), [(True, "cpu", "bfloat16"), (False, "cpu", "float32")])
+def test_a_cpu_trains_in_bfloat16_if_it_can(monkeypatch, has_it, budget, expected):
+    monkeypatch.setattr(processor, "multiplies_bfloat16", lambda: has_it)
+    assert hardware.on_this_hardware(make_plan({"budget": budget})).system.precision == expected
+
+
+def test_a_run_that_cannot_fit_is_refused_before_any_training(tmp_path, monkeypatch):
+    monkeypatch.setattr(capacity, "device_bytes", lambda: 10**8)
+    monkeypatch.setattr(stages, "train", pytest.fail)
+    settings = {"data.classes": "4", "system.devices": 1}
+    with pytest.raises(UserError, match=r"needs about \d+.\d GB.*has 0.1 GB. Lower stage1.train.batch_size from"):
+        rotax.run_experiment("digits_rai:paper", tmp_path, settings)
+
+
+def test_the_estimate_of_a_step_is_near_the_compiler_s_and_rematerialising_lowers_both():
+    network = {"network.width": 16, "network.stages": 2, "network.depth": 3, "train.batch_size": 32}
+    (phase,) = build_method(make_plan({"method.name": "simclr"}, network).method).phases
+    feed = loop.make_feed(Examples.of(landscapes(2)), 10, 0)
+    state = jax.eval_shape(functools.partial(initial_state, phase), feed.examples, feed.seed)
+    shapes = shapes_of(phase, (32, 32, 3), np.dtype(np.uint8))
+    with traced_for("cuda"):
+        step = loop.mapped_step(phase, 32, mapping.local_mesh(1), jnp.float32)
+        compiled = step.lower(state, feed).compile().memory_analysis().temp_size_in_bytes
+    assert shapes.step_bytes(32, 1, "float32") == pytest.approx(compiled, rel=0.5)
+
+    def kept_for_the_gradient(rematerialise):
+        training = Training(jax.random.split(jax.random.key(0), 64), rematerialise=rematerialise)
+
+        def features(variables):
+            return phase.network.apply(variables, jnp.zeros((64, 32, 32, 3)), training, mutable=True)[0]["features"]
+
+        with traced_for("cuda"):
+            pull_back = jax.eval_shape(lambda variables: jax.vjp(features, variables)[1], state.variables)
+        return sum(leaf.size for leaf in jax.tree.leaves(pull_back))
+
+    assert kept_for_the_gradient(True) < kept_for_the_gradient(False) / 3
+
+
+def test_stage_two_s_table_takes_as_many_views_as_fit():
+    assert stage_two.views_that_fit(50, 5000 * 4, 512) == 50 and stage_two.views_that_fit(0, 10**9, 512) == 0
+    assert stage_two.views_that_fit(50, 5000 * 72, 512) == 10
+
+
+def test_a_block_is_small_with_what_is_computed_from_it(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert blocks.block_length(32) >= 4096 and blocks.block_length(32, 10**7) == 26
+    assert blocks.block_length(256, 10**10) == 1
+
+
+def test_inference_uses_every_device_that_it_may():
+    def device_of_each(_, rows):
+        return 0 * rows + jax.lax.axis_index("devices")
+
+    for most, expected in ((0, {0, 1, 2, 3}), (2, {0, 1})):
+        assert set(mapping.map_over_devices(device_of_each, (), np.arange(9), 8, mapping.local_mesh(most))) == expected
+
+
+def test_inference_takes_fewer_images_at_once_when_memory_runs_out(monkeypatch):
+    def holding(most):
+        def run(_, rows):
+            if len(rows) > most:
+                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory.")
+            return 2 * rows
+
+        monkeypatch.setattr(mapping, "mapped", lambda *_: run)
+        return mapping.map_over_devices(None, (), np.arange(9), 16, mapping.local_mesh(1))
+
+    np.testing.assert_array_equal(holding(3), 2 * np.arange(9))
+    with pytest.raises(RunError, match="lower the image size"):
+        holding(0)
+
+
+def test_verdicts_do_not_depend_on_how_the_machine_convolves(resnet_weights):
+    detector = rotax.Detector("resnet18", image_size=32, weights=resnet_weights).fit(landscapes(40))
+    images, model = landscapes(16, seed=1), detector.model_
+    here = detector.score_samples(images)
+
+    def normality(variables):
+        return dataclasses.replace(model, variables=variables).pure_normality(images)
+
+    with traced_for("cuda"):
+        elsewhere = jax.jit(normality)(model.variables)
+    assert np.abs(here - elsewhere).max() < 1e-5
+    assert np.abs(here - elsewhere).max() < 0.01 * model.calibration.std()
