@@ -1,46 +1,119 @@
-"""The default detector's false alarms on fresh normal images, at a nominal 5%, over random splits of CIFAR-10 classes.
+"""False alarms on fresh normal images at a nominal 5%, under conditions that make training images dependent or alike.
 
-    python benchmarks/false_alarms.py [--classes airplane,automobile,cat] [--splits 10] [--json]
+    python benchmarks/false_alarms.py SET [SET ...] [--encoder resnet18 --image-size 128] [--splits 10]
 
-Each split fits on 100 of a class's 200 images and tests on the others: once as they are, and once with a JPEG copy
-of every training image beside it.
+A SET is a folder of distinct normal images, or cifar10:CLASS. Each split fits on 59 of 120 images and tests on the
+others, all under the same condition. It prints one JSON line for each set and condition. `distinct` is the number of
+groups that `fit` counted, over the number of images that the training files were made from.
 """
 
+import argparse
 import io
+import json
+import logging
+from collections.abc import Callable
 
 import numpy as np
-import timing
+from caching import encoding_once
 from PIL import Image
 
 import rotax
 from rotax.data import benchmarks, selection
-from rotax.errors import exit_on_error
+from rotax.data.decoding import decode
+from rotax.data.folders import find_images
+from rotax.errors import UserError
 
-POOL, JPEG_QUALITY = 200, 85
+POOL, FITTED, FEWEST = 120, 59, 20
+rng = np.random.default_rng(0)
+
+
+def shot(image: np.ndarray, shift: float = 0, degrees: float = 0, exposure: float = 0, noise: float = 0) -> np.ndarray:
+    """Moved by up to a share of its side, turned, exposed by up to a share more or less, and with sensor noise."""
+    margin = len(image) // 8
+    padded = Image.fromarray(np.pad(image, ((margin, margin), (margin, margin), (0, 0)), "edge"))
+    offset = tuple(rng.uniform(-shift, shift, 2) * len(image))
+    moved = padded.rotate(rng.uniform(-degrees, degrees), Image.Resampling.BICUBIC, translate=offset)
+    exposed = np.asarray(moved)[margin:-margin, margin:-margin] * rng.uniform(1 - exposure, 1 + exposure)
+    return np.rint(exposed + noise * rng.standard_normal(image.shape, np.float32)).clip(0, 255).astype(np.uint8)
 
 
 def resaved(image: np.ndarray) -> np.ndarray:
-    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=80)
     return np.asarray(Image.open(file))
 
 
+def burst(image: np.ndarray, length: int) -> list[np.ndarray]:
+    return [shot(image, shift=0.02, degrees=0.5, exposure=0.03, noise=3) for _ in range(length)]
+
+
+# From an image to its files, of which the first stands for it when it is fresh.
+CONDITIONS: dict[str, Callable[[np.ndarray], list[np.ndarray]]] = {
+    "as they are": lambda image: [image],
+    "shifted": lambda image: [shot(image, shift=0.05)],
+    "exposures": lambda image: [shot(image, exposure=0.25)],
+    "re-saved": lambda image: [image, resaved(image)],
+    "bursts of 2": lambda image: burst(image, 2),
+}
+# The images to fit on, the frames of the first, and those of each other. They are slow, and get fewer splits.
+LONG_BURSTS = {"bursts of 40": (FEWEST, 40, 40), "a stall of 1,000": (FITTED, 1000, 1)}
+
+
+def pool_of(name: str, side: int) -> list[np.ndarray]:
+    if name.startswith("cifar10:"):
+        dataset = benchmarks.load("cifar10")
+        (label,) = selection.select_classes(dataset, name.partition(":")[2])
+        return list(selection.one_class(dataset, label, POOL, 0, 0)[0].images)
+    files = find_images(name)
+    return [decode(files[row], side) for row in rng.permutation(len(files))[:POOL]]
+
+
+def trial(detector: rotax.Detector, training: list[list[np.ndarray]], fresh: list[np.ndarray]) -> tuple[float, float]:
+    """The share of false alarms, and of distinct groups. Both are NaN if `fit` refuses."""
+    try:
+        detector.fit([file for files in training for file in files])
+    except UserError:
+        return np.nan, np.nan
+    return (detector.predict(fresh) < 0).mean(), len(detector.model_.calibration) / len(training)
+
+
+def report(name: str, condition: str, trials: list[tuple[float, float]]) -> None:
+    rates, distinct = np.array(trials).T
+    figures = {"false_alarms": np.nanmean(rates), "distinct": np.nanmean(distinct), "refused": np.isnan(rates).mean()}
+    print(json.dumps({"set": name, "condition": condition, "splits": len(trials)} | figures), flush=True)
+
+
 def main() -> None:
-    parser = timing.parser_for(__doc__)
-    parser.add_argument("--classes", default="airplane,automobile,cat")
-    parser.add_argument("--splits", type=timing.positive, default=10, help="for each class (default 10)")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sets", nargs="+", metavar="SET")
+    parser.add_argument("--encoder", default="dinov2-small")
+    parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--long-splits", type=int, default=2, help="for the long bursts (default 2)")
     arguments = parser.parse_args()
-    dataset, rng = benchmarks.load("cifar10"), np.random.default_rng(0)
-    rates: dict[str, list[float]] = {"plain": [], "with_copies": []}
-    for label in selection.select_classes(dataset, arguments.classes):
-        pool = selection.one_class(dataset, label, POOL, 0, 0)[0].images
-        for _ in range(arguments.splits):
-            train, fresh = np.split(rng.permutation(pool), 2)
-            for name, images in (("plain", train), ("with_copies", [*train, *map(resaved, train)])):
-                rates[name].append((rotax.Detector().fit(images).predict(fresh) < 0).mean())
-    figures = {f"{name}_mean_and_deviation": [np.mean(it), np.std(it)] for name, it in rates.items()}
-    timing.report(figures | {"splits": len(rates["plain"])}, arguments.json)
+    rotax.tune_process()
+    logging.getLogger("rotax").setLevel(logging.WARNING)
+    detector = rotax.Detector(arguments.encoder, image_size=arguments.image_size)
+    for name in arguments.sets:
+        pool = pool_of(name, arguments.image_size)
+
+        def split(files: list[list[np.ndarray]], count: int) -> tuple[list[list[np.ndarray]], list[np.ndarray]]:
+            shuffled = [files[row] for row in rng.permutation(len(files))]
+            return shuffled[:count], [each[0] for each in shuffled[count:]]
+
+        with encoding_once():
+            for condition, make in CONDITIONS.items():
+                files = [make(image) for image in pool]
+                report(name, condition, [trial(detector, *split(files, FITTED)) for _ in range(arguments.splits)])
+            few = [trial(detector, *split([[image] for image in pool], FEWEST)) for _ in range(arguments.splits)]
+            report(name, f"{FEWEST} images", few)
+            for condition, (count, first, others) in LONG_BURSTS.items() if arguments.long_splits else ():
+                trials = []
+                for _ in range(arguments.long_splits):
+                    training, fresh = split([[image] for image in pool], count)
+                    bursts = [burst(image, others if row else first) for row, (image,) in enumerate(training)]
+                    trials.append(trial(detector, bursts, [burst(image, 1)[0] for image in fresh]))
+                report(name, condition, trials)
 
 
 if __name__ == "__main__":
-    with exit_on_error():
-        main()
+    main()

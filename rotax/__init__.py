@@ -7,6 +7,7 @@ from rotax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rotax import plugin, two_sides
+    from rotax.api.audit import audit
     from rotax.api.detector import Detector, load
     from rotax.api.transformation_estimator import TransformationEstimator
     from rotax.experiments.evaluation import evaluate
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Detector",
     "TransformationEstimator",
+    "audit",
     "evaluate",
     "load",
     "plugin",
@@ -28,6 +30,7 @@ __all__ = [
 _HOMES = {
     "Detector": "rotax.api.detector",
     "TransformationEstimator": "rotax.api.transformation_estimator",
+    "audit": "rotax.api.audit",
     "evaluate": "rotax.experiments.evaluation",
     "load": "rotax.api.detector",
     "register_method": "rotax.plugin",

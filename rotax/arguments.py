@@ -1,5 +1,6 @@
 """Checks that the public classes and functions share, in their arguments' own names and not the config's."""
 
+import numbers
 from collections.abc import Sequence
 
 from rotax.errors import UserError, unknown
@@ -8,6 +9,11 @@ from rotax.errors import UserError, unknown
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
     if value not in choices:
         raise unknown(name, value, choices)
+
+
+def check_rate(rate: object) -> None:
+    if not (isinstance(rate, numbers.Real) and 0 < float(rate) < 1):
+        raise UserError(f"The false-alarm rate must lie between 0 and 1, such as 0.05; not {rate}.")
 
 
 def check_image_size(image_size: int | None) -> None:

@@ -24,14 +24,19 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {listing}.")
 
 
+def let_stdout_go() -> None:
+    """Once its reader has gone, so that no later write or flush fails."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 @contextlib.contextmanager
 def exit_on_error() -> Iterator[None]:
     """Ends a command with a message and no traceback: status 2 for a user's mistake, 1 for a failed run."""
     try:
         yield
         sys.stdout.flush()
-    except BrokenPipeError:  # A reader such as `head` has had enough. Python's last flush must not fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # A reader such as `head` has had enough.
+        let_stdout_go()
         sys.exit(141)
     except (UserError, RunError, OSError) as error:
         print(f"rotax: error: {error}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rotax.arguments import check_rate
 from rotax.chunks import join_blocks, take_rows
+from rotax.data.depth import PixelRule, ValueRange
+from rotax.errors import UserError
 from rotax.methods.method import Method
 from rotax.methods.registry import build_method
 from rotax.networks.encoders import ENCODERS
@@ -18,27 +22,21 @@ from rotax.networks.layers import Variables
 from rotax.plan import Plan
 from rotax.scoring import conformal
 from rotax.scoring.blocks import resized_blocks
-from rotax.scoring.extraction import FeatureCache, Features, extract, feature_bytes
+from rotax.scoring.extraction import FeatureCache, Features, extract, feature_bytes, feature_shapes
 from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
 from rotax.scoring.patch_maps import grid_patches, to_pixels, training_inputs
 from rotax.scoring.scorer import Fitted
 from rotax.scoring.search import best_turn, turned_features
+from rotax.training_record import Exemplars, TrainingRecord
 
 VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
+PIXELS_PER_PATCH = 5  # Along a side, at which a map's peak is looked for.
 
 
 class Scores(NamedTuple):
     normality: np.ndarray  # [N]
     angles: np.ndarray  # [N]: the turn that viewpoint search chose.
     maps: np.ndarray  # Normality by patch [N, h, w] where the method has it, else [N].
-
-
-class Exemplars(NamedTuple):
-    """Some of the training images, to show beside an anomalous one."""
-
-    names: list[str]
-    thumbnails: np.ndarray
-    descriptors: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,10 +46,12 @@ class Model:
     image_size: int
     variables: Variables
     fitted: Fitted = dataclasses.field(default_factory=dict)
-    value_range: tuple[float, float] | None = None  # How images of more than 8 bits are scaled.
+    pixel_rule: PixelRule = dataclasses.field(default_factory=PixelRule)
     calibration: np.ndarray | None = None  # Ascending scores of normal images that it did not learn from.
     false_alarm_rate: float | None = None
     exemplars: Exemplars | None = None
+    record: TrainingRecord | None = None
+    own_threshold: float | None = None  # One that the user has set, in place of the rate's.
 
     @classmethod
     def unfitted(cls, plan: Plan, variables: Variables, seed: int, side: int) -> "Model":
@@ -63,7 +63,37 @@ class Model:
     def method(self) -> Method:
         return build_method(self.plan.method)
 
-    def _rows_to_fit(self, count: int) -> np.ndarray:
+    @property
+    def value_range(self) -> ValueRange | None:
+        return self.pixel_rule.value_range
+
+    def _sharing_devices(self, **changes: Any) -> "Model":
+        """A changed copy, for which the weights are not sent to the devices again."""
+        changed = dataclasses.replace(self, **changes)
+        unchanged = {"_device_variables"} | (set() if "fitted" in changes else {"_device_fitted"})
+        vars(changed).update({name: value for name, value in vars(self).items() if name in unchanged})
+        return changed
+
+    def with_fitted(self, fitted: Fitted) -> "Model":
+        return self._sharing_devices(fitted=fitted)
+
+    def calibrated(self, record: TrainingRecord, false_alarm_rate: float) -> "Model":
+        calibration = record.calibration(record.normality)
+        return self._sharing_devices(record=record, calibration=calibration).at_rate(false_alarm_rate)
+
+    def at_rate(self, false_alarm_rate: float) -> "Model":
+        """With the threshold for that rate, which its calibration must be large enough to promise."""
+        if self.calibration is None:
+            raise UserError("A benchmark's model has no threshold. Use its scores, or fit a detector on the images.")
+        check_rate(false_alarm_rate)
+        if (count := len(self.calibration)) < (needed := conformal.images_needed(false_alarm_rate)):
+            raise UserError(
+                f"A false-alarm rate of {100 * false_alarm_rate:g}% needs {needed} distinct calibration images, and "
+                f"this model has {count}. Its lowest rate is {math.ceil(1e4 / (count + 1)) / 1e4:g}."
+            )
+        return self._sharing_devices(false_alarm_rate=float(false_alarm_rate), own_threshold=None)
+
+    def rows_to_fit(self, count: int) -> np.ndarray:
         limit = self.plan.method.score.max_fit or count
         return np.sort(np.random.default_rng(self.seed).permutation(count)[:limit])
 
@@ -77,14 +107,14 @@ class Model:
         if self.method.scorer.fit is None:
             return self
         inputs = training_inputs(images, self.plan.patches, self.seed)
-        chosen = inputs[self._rows_to_fit(len(inputs))]
+        chosen = inputs[self.rows_to_fit(len(inputs))]
         return self._with_scorer(self.features(chosen, "Encoding normal images", cache))
 
     def fitted_to_rows(self, features: Features, rows: np.ndarray) -> "Model":
         """`fitted_to(images[rows])`, given the features of all the images."""
         if self.method.scorer.fit is None:
             return self
-        return self._with_scorer(take_rows(features, rows[self._rows_to_fit(len(rows))]))
+        return self._with_scorer(take_rows(features, rows[self.rows_to_fit(len(rows))]))
 
     def with_own_score(self) -> "Model":
         """The same network under the score of the method's paper, which is still to be fitted."""
@@ -94,24 +124,30 @@ class Model:
     @property
     def threshold(self) -> float | None:
         """The normality below which an image is anomalous."""
-        if self.calibration is None or self.false_alarm_rate is None:
-            return None
+        if self.own_threshold is not None or self.calibration is None or self.false_alarm_rate is None:
+            return self.own_threshold
         return conformal.threshold(self.calibration, self.false_alarm_rate)
 
     def judge(self, normality: np.ndarray) -> tuple[list[float | None], list[str]]:
-        """Each score's p-value and verdict; None and "" where the model has no threshold."""
-        if self.calibration is None:
-            return [None] * len(normality), [""] * len(normality)
-        verdicts = np.where(normality < np.float32(self.threshold), "anomalous", "normal")
-        return conformal.p_values(self.calibration, normality).tolist(), verdicts.tolist()
+        """Each score's p-value and verdict; None and "" where the model has no calibration or no threshold."""
+        p_values, verdicts = [None] * len(normality), [""] * len(normality)
+        if self.calibration is not None:
+            p_values = conformal.p_values(self.calibration, normality).tolist()
+        if self.threshold is not None:
+            verdicts = np.where(normality.astype(float) >= self.threshold, "normal", "anomalous").tolist()
+        return p_values, verdicts  # type: ignore[return-value]
 
     @functools.cached_property
-    def _on_device(self) -> tuple[Variables, Fitted]:
-        return on_every_device((self.variables, self.fitted), local_mesh(self.plan.system.devices))
+    def _device_variables(self) -> Variables:
+        return on_every_device(self.variables, local_mesh(self.plan.system.devices))
+
+    @functools.cached_property
+    def _device_fitted(self) -> Fitted:
+        return on_every_device(self.fitted, local_mesh(self.plan.system.devices))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out the devices' copy of the weights."""
-        return {name: value for name, value in vars(self).items() if name != "_on_device"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_device")}
 
     def _blocks(self, images: np.ndarray, side: int, description: str = "") -> Iterator[np.ndarray]:
         """Of images at `side` pixels, small enough with their features and with any patches that are cut from them."""
@@ -121,7 +157,7 @@ class Model:
         return resized_blocks(images, side, description, inputs_per_image * bytes_per_input)
 
     def _extract(self, inputs: np.ndarray | Array, cache: FeatureCache | None = None) -> Features:
-        variables, most_devices = self._on_device[0], self.plan.system.devices
+        variables, most_devices = self._device_variables, self.plan.system.devices
         return extract(self.method.extractor, variables, self.seed, np.asarray(inputs), "", cache, most_devices)
 
     def features(self, images: np.ndarray, description: str = "", cache: FeatureCache | None = None) -> Features:
@@ -129,15 +165,19 @@ class Model:
         blocks = self._blocks(images, self.plan.patches.size or self.image_size, description)
         return join_blocks((self._extract(block, cache) for block in blocks), len(images))
 
+    @property
+    def descriptor_width(self) -> int:
+        return feature_shapes(self.method.extractor, self.plan.patches.size or self.image_size)["descriptor"].shape[1]
+
     def descriptors(self, images: np.ndarray) -> np.ndarray:
         """Unit vectors [N, D] by which to find look-alikes, without holding every image's other features."""
         return np.concatenate([self.features(block)["descriptor"] for block in self._blocks(images, self.image_size)])
 
-    def _score_features(self, features: Features) -> Array:
+    def score_features(self, features: Features) -> Array:
         values_per_image = sum(leaf[0].size for leaf in features.values())
         size = int(np.clip(VALUES_PER_CHUNK // values_per_image, 1, MOST_IMAGES_PER_CHUNK))
         mesh = local_mesh(self.plan.system.devices)
-        return map_over_devices(self.method.scorer.score, self._on_device[1], features, size, mesh)
+        return map_over_devices(self.method.scorer.score, self._device_fitted, features, size, mesh)
 
     def score(
         self,
@@ -151,7 +191,7 @@ class Model:
         parts, start = [], 0
         for block in self._blocks(images, self.image_size, description):
             known = features and take_rows(features, slice(start, start + len(block)))
-            parts.append(jax.device_get(self._search(block, features_of, self._score_features, known)))
+            parts.append(jax.device_get(self._search(block, features_of, self.score_features, known)))
             start += len(block)
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -182,8 +222,34 @@ class Model:
             found = {angle: score(features) for angle, features in turns}
         return best_turn(jnp.array(list(found)), jnp.stack(list(found.values())))
 
+    @property
+    def has_maps(self) -> bool:
+        if self.plan.patches.size:
+            return True
+        features = feature_shapes(self.method.extractor, self.image_size)
+        return jax.eval_shape(self.method.scorer.score, self.fitted, features).ndim == 3
+
+    def anomaly_map(self, maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """`Scores.maps` [..., h, h] -> [..., H, W], higher where an image is less normal."""
+        return 1 - to_pixels(maps, shape, self.plan.patches.size / self.image_size)
+
     def heat_maps(self, scores: Scores, side: int) -> np.ndarray | None:
-        """[N, side, side], higher where an image is less normal; None for a method that scores whole images."""
+        """[N, side, side]; None for a method that scores whole images."""
+        return self.anomaly_map(scores.maps, (side, side)) if scores.maps.ndim == 3 else None
+
+    def peaks(self, scores: Scores) -> np.ndarray:
+        """[N]: the normality of each image's least normal pixel; NaN for a method that scores whole images."""
         if scores.maps.ndim != 3:
-            return None
-        return -to_pixels(scores.maps, side, self.plan.patches.size * side / self.image_size)
+            return np.full(len(scores.maps), np.nan, np.float32)
+        shape = (PIXELS_PER_PATCH * scores.maps.shape[1],) * 2
+        return np.array([1 - self.anomaly_map(each, shape).max() for each in scores.maps], np.float32)
+
+    @property
+    def pixel_threshold(self) -> float | None:
+        """The value of the anomaly map that normal images pass anywhere no more often than the false-alarm rate.
+
+        A model of format 1 kept no peaks, and uses its images' threshold.
+        """
+        if self.record is None or self.false_alarm_rate is None or np.isnan(self.record.peaks).all():
+            return None if self.threshold is None else 1 - self.threshold
+        return 1 - conformal.threshold(self.record.calibration(self.record.peaks), self.false_alarm_rate)

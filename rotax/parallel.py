@@ -1,6 +1,8 @@
 """Mapping in threads, in order and in bounded memory."""
 
+import contextlib
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,9 +11,27 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each thread may hold one full-size photograph.
 THREADS = min(os.cpu_count() or 1, 8)
 LOOK_AHEAD = 64
+
+
+class Allowance:
+    """Bytes that threads share. One that asks for more than there are waits until it is alone."""
+
+    def __init__(self, total: int) -> None:
+        self.total, self._taken, self._changed = total, 0, threading.Condition()
+
+    @contextlib.contextmanager
+    def taking(self, count: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._taken or self._taken + count <= self.total)
+            self._taken += count
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._taken -= count
+                self._changed.notify_all()
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = LOOK_AHEAD) -> Iterator[Result]:

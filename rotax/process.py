@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import os
 import platform
 
 import jax
 import platformdirs
 
+from rotax.errors import RunError
 from rotax.processor import processor_name
 
 
@@ -38,6 +40,20 @@ def tune_process(training: bool = False) -> None:
             jax.config.update("jax_cpu_enable_async_dispatch", False)  # Has no effect once JAX has started.
         else:
             mallopt(arena_max, 1)
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def check_not_forked() -> None:
+    """A fork does not copy JAX's threads, so a child of a process that has used them would wait for ever."""
+    if _first_process() != os.getpid():
+        raise RunError(
+            "rotax was used before this process was forked, and JAX cannot work in such a child. Start workers with "
+            'multiprocessing.get_context("spawn"), or first use rotax after the fork.'
+        )
 
 
 def release_freed_memory() -> None:

@@ -6,25 +6,40 @@ from typing import NamedTuple
 import numpy as np
 
 from rotax.data.decoding import Unreadable
+from rotax.data.depth import PixelRule
 from rotax.data.sources import ImageSource
 from rotax.errors import UserError
 from rotax.parallel import LOOK_AHEAD
-from rotax.process import release_freed_memory
-from rotax.progress import Progress, say
+from rotax.process import check_not_forked, release_freed_memory
+from rotax.progress import Progress, say, warn
 from rotax.scoring.blocks import block_length
 
 LISTED = 10
+DOUBTFUL = "read, but "  # How the status begins of an image that has a result, but perhaps not the right one.
+
+
+def is_read(status: str) -> bool:
+    return status == "ok" or status.startswith(DOUBTFUL)
+
+
+class Block(NamedTuple):
+    """Some consecutive images of a source."""
+
+    rows: range
+    status: list[str]  # For each of the rows.
+    images: np.ndarray  # uint8 [n, side, side, 3], of those that were read.
+    shapes: list[tuple[int, int]]  # Their own heights and widths.
 
 
 class Rows(NamedTuple):
     """A result for each readable image of a source."""
 
     values: np.ndarray  # [readable, ...]
-    status: list[str]  # [N]: "ok", or why the image could not be read.
+    status: list[str]  # [N]: "ok", a doubt about the image, or why it could not be read.
 
     @property
     def readable(self) -> np.ndarray:
-        return np.flatnonzero([status == "ok" for status in self.status])
+        return np.flatnonzero([is_read(status) for status in self.status])
 
     def spread(self, values: np.ndarray | None = None) -> np.ndarray:
         """[N, ...]: one row for every image, NaN for the unreadable."""
@@ -34,51 +49,61 @@ class Rows(NamedTuple):
         return full
 
     def failures(self, source: ImageSource) -> list[tuple[str, str]]:
-        return [(name, status) for name, status in zip(source.names, self.status, strict=True) if status != "ok"]
+        return [(name, status) for name, status in zip(source.names, self.status, strict=True) if not is_read(status)]
+
+    def doubts(self, source: ImageSource) -> list[tuple[str, str]]:
+        pairs = zip(source.names, self.status, strict=True)
+        return [(name, status) for name, status in pairs if status.startswith(DOUBTFUL)]
+
+
+def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str = "") -> Iterator[Block]:
+    """Decoding runs a block ahead of the consumer."""
+    check_not_forked()
+    length = block_length(side)
+    outcomes = source.stream(side, rule, ahead=max(length, LOOK_AHEAD))
+    with Progress(description, len(source)) as progress:
+        for start in range(0, len(source), length):
+            rows = range(start, min(start + length, len(source)))
+            status, read = [], []
+            for _, outcome in zip(rows, outcomes, strict=False):
+                if isinstance(outcome, Unreadable):
+                    status.append(str(outcome))
+                else:
+                    status.append(DOUBTFUL + "; ".join(outcome.doubts) if outcome.doubts else "ok")
+                    read.append(outcome)
+            images = np.array([each.pixels for each in read], np.uint8).reshape(-1, side, side, 3)
+            yield Block(rows, status, images, [each.shape for each in read])
+            progress.advance(len(rows))
+            if len(source) > length:
+                release_freed_memory()
 
 
 def map_images(
-    function: Callable[[np.ndarray], np.ndarray],
-    source: ImageSource,
-    side: int,
-    value_range: tuple[float, float] | None,
-    description: str = "",
+    function: Callable[[np.ndarray], np.ndarray], source: ImageSource, side: int, rule: PixelRule, description: str = ""
 ) -> Rows:
     """`function` of each block of uint8 images [n, side, side, 3]. Only its results are kept."""
-    status: list[str] = []
-
-    def blocks() -> Iterator[np.ndarray]:
-        block = []
-        for image in source.stream(side, value_range, ahead=max(block_length(side), LOOK_AHEAD)):
-            status.append(str(image) if isinstance(image, Unreadable) else "ok")
-            if not isinstance(image, Unreadable):
-                block.append(image)
-            if block and (len(block) == block_length(side) or len(status) == len(source)):
-                yield np.stack(block)
-                block = []
-
-    values, filled = np.empty(0), 0
-    with Progress(description, len(source)) as progress:
-        for block in blocks():
-            result = function(block)
+    status, values, filled = [], np.empty(0), 0
+    for block in blocks_of(source, side, rule, description):
+        status += block.status
+        if len(block.images):
+            result = function(block.images)
             if not filled:
                 values = np.empty((len(source), *result.shape[1:]), result.dtype)
-            values[filled : filled + len(block)] = result
-            filled += len(block)
-            progress.advance(len(block))
-            release_freed_memory()
+            values[filled : filled + len(result)] = result
+            filled += len(result)
     return Rows(values[:filled], status)
 
 
-def say_list(heading: str, lines: list[str]) -> None:
-    if lines:
-        rest = [f"and {len(lines) - LISTED} more"] if len(lines) > LISTED else []
-        say("\n  ".join([heading, *lines[:LISTED], *rest]))
+def listing(heading: str, lines: list[str]) -> str:
+    rest = [f"and {len(lines) - LISTED} more"] if len(lines) > LISTED else []
+    return "\n  ".join([heading, *lines[:LISTED], *rest])
 
 
 def say_failures(source: ImageSource, rows: Rows) -> None:
-    failures = rows.failures(source)
-    say_list(f"Skipped {len(failures)} unreadable of {len(source)}:", [f"{name}: {why}" for name, why in failures])
+    if failures := [f"{name}: {why}" for name, why in rows.failures(source)]:
+        say(listing(f"Skipped {len(failures)} unreadable of {len(source)}:", failures))
+    if doubts := [f"{name}: {doubt.removeprefix(DOUBTFUL)}" for name, doubt in rows.doubts(source)]:
+        warn(listing(f"{len(doubts)} of {len(source)} images may not have been seen rightly:", doubts))
 
 
 def check_count(count: int, needed: int, job: str) -> None:

@@ -2,15 +2,19 @@
 
 import contextlib
 import csv
+import io
+import itertools
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from rotax.errors import UserError
 from rotax.locations import local_path
+from rotax.progress import warn
 
 
 @contextlib.contextmanager
@@ -19,13 +23,17 @@ def replacing(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         yield path  # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
         return
-    path = Path(os.path.realpath(path))  # A link stays a link, and its target gets the content.
+    path = Path(os.path.realpath(local_path(path)))  # A link stays a link, and its target gets the content.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
+        if path.exists():  # A private file stays private, and is so from the first byte.
+            scratch.touch(0o600)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        if path.exists():
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -62,12 +70,41 @@ def as_text_cell(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
+def csv_line(cells: Iterable[object]) -> str:
+    line = io.StringIO()
+    # The writer quotes the characters of its line end. With "\n" alone, a "\r" in a file's name would split the row.
+    csv.writer(line, lineterminator="\r\n").writerow(map(as_text_cell, cells))
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
 def write_rows(stream: Any, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(as_text_cell, header))
-    writer.writerows(map(as_text_cell, row) for row in rows)
+    stream.write(csv_line(header))
+    stream.writelines(map(csv_line, rows))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         write_rows(file, header, rows)
+
+
+@contextlib.contextmanager
+def growing(path: Path) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` once it is whole. If the work stops, it is kept beside it."""
+    if path.exists() and not path.is_file():
+        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+            yield stream
+        return
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    names = (f"{path.stem}.partial{number or ''}{path.suffix}" for number in itertools.count())
+    partial = next(path.with_name(name) for name in names if not os.path.lexists(path.with_name(name)))
+    partial.touch(0o600 if path.exists() else 0o666, exist_ok=False)
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+            yield stream
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    except BaseException:
+        warn(f"{path} is unchanged. The rows so far are in {partial}")
+        raise

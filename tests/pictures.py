@@ -29,3 +29,22 @@ def write_folder(folder, images, suffix=".png", **options):
     for index, image in enumerate(images):
         Image.fromarray(image).save(folder / f"{index:03}{suffix}", **options)
     return folder
+
+
+def scenes(count, seed=0, side=32):
+    """Distinct, colourful and smooth."""
+    return resize_all(np.random.default_rng(seed).integers(256, size=(count, 4, 4, 3), dtype=np.uint8), side)
+
+
+def frames(images, count, seed=0, shake=0.02, noise=3):
+    """A burst of each image in turn, with shake as a share of the side, and changes of exposure."""
+    rng, shots = np.random.default_rng(seed), []
+    for image in images.repeat(count, axis=0):
+        shift = tuple(rng.uniform(-shake, shake, 2) * len(image))
+        margin = len(image) // 8
+        padded = Image.fromarray(np.pad(image, ((margin, margin), (margin, margin), (0, 0)), "edge"))
+        shot = np.asarray(padded.rotate(0.01, Image.Resampling.BICUBIC, translate=shift))[
+            margin:-margin, margin:-margin
+        ]
+        shots.append(shot * rng.uniform(0.95, 1.05) + rng.normal(0, noise, image.shape))
+    return np.rint(shots).clip(0, 255).astype(np.uint8)

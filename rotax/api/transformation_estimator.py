@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rotax.data.depth import ValueRange
+from rotax.data.depth import PixelRule
 from rotax.data.sources import ImageSource
 from rotax.plan import Plan
 from rotax.progress import say
@@ -63,11 +63,11 @@ class TransformationEstimator(BaseEstimator):
         source = ImageSource.of(images)
         encoder = as_encoder(self.encoder, plan, source, self.image_size)
         study = Study(plan, encoder, as_transformations(self.transformations, encoder.image_size))
-        value_range = source.value_range()
-        rows, calibrated = study.fit(source, value_range)
+        rule = source.survey().rule
+        rows, calibrated = study.fit(source, rule)
         # A pretrained encoder is kept by its name, so that a pickle does not hold its weights.
         kept = self.encoder if isinstance(self.encoder, str) else encoder
-        self._fitted = (plan, kept, study.transformations, value_range, calibrated.estimator)
+        self._fitted = (plan, kept, study.transformations, rule, calibrated.estimator)
         self.names_ = study.transformations.names
         self.held_out_proba_, self.preserved_share_ = rows.spread(calibrated.held_out), calibrated.wins
         return self
@@ -75,10 +75,10 @@ class TransformationEstimator(BaseEstimator):
     def predict_proba(self, images: Any) -> np.ndarray:
         """[N, K], with rows that sum to one."""
         check_is_fitted(self)
-        plan, encoder, transformations, value_range, estimator = self._fitted
+        plan, encoder, transformations, rule, estimator = self._fitted
         source = ImageSource.of(images)
         study = Study(plan, as_encoder(encoder, plan, source, None), transformations)
-        return study.predict(estimator, source, value_range).spread()
+        return study.predict(estimator, source, rule).spread()
 
 
 class Study(NamedTuple):
@@ -88,18 +88,16 @@ class Study(NamedTuple):
     encoder: Encoder
     transformations: Transformations
 
-    def _tables(self, source: ImageSource, value_range: ValueRange | None, cache: FeatureCache | None) -> Rows:
+    def _tables(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> Rows:
         table_of = functools.partial(feature_table, self.encoder, self.transformations, cache=cache)
         description = f"Encoding under {len(self.transformations.names)} transformations"
-        rows = map_images(table_of, source, self.encoder.image_size, value_range, description)
+        rows = map_images(table_of, source, self.encoder.image_size, rule, description)
         say_failures(source, rows)
         return rows
 
-    def fit(
-        self, source: ImageSource, value_range: ValueRange | None, cache: FeatureCache | None = None
-    ) -> tuple[Rows, Calibrated]:
+    def fit(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None = None) -> tuple[Rows, Calibrated]:
         check_count(len(source), MIN_IMAGES, "Estimating transformations")
-        rows, seed = self._tables(source, value_range, cache), self.plan.seeds[0]
+        rows, seed = self._tables(source, rule, cache), self.plan.seeds[0]
         check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
 
         say(f"Fitting the estimator on each of {FOLDS} folds.")
@@ -107,8 +105,8 @@ class Study(NamedTuple):
         fit = functools.partial(fit_estimator, settings=self.encoder.estimation.stage_two, train=in_memory)
         return rows, cross_fit(rows.values, fit, seed)
 
-    def predict(self, estimator: Estimator, source: ImageSource, value_range: ValueRange | None) -> Rows:
-        rows = self._tables(source, value_range, None)
+    def predict(self, estimator: Estimator, source: ImageSource, rule: PixelRule) -> Rows:
+        rows = self._tables(source, rule, None)
         if not len(rows.values):
             return rows._replace(values=np.empty((0, len(self.transformations.names))))
         return rows._replace(values=estimator.probabilities(rows.values))

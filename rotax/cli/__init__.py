@@ -5,12 +5,21 @@ import io
 import sys
 from collections.abc import Sequence
 
-from rotax.cli import audit, evaluate, export, fit, score, table
+from rotax.cli import audit, evaluate, export, fit, score, straighten, table, test
 from rotax.cli.options import load_plugins
 from rotax.errors import exit_on_error
 from rotax.version import __version__
 
-COMMANDS = {"fit": fit, "score": score, "audit": audit, "export": export, "evaluate": evaluate, "table": table}
+COMMANDS = {
+    "fit": fit,
+    "score": score,
+    "test": test,
+    "audit": audit,
+    "straighten": straighten,
+    "export": export,
+    "evaluate": evaluate,
+    "table": table,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -7,17 +7,16 @@ It writes audit.csv and report.html, and never changes the pictures.
 
 import argparse
 import collections
-from pathlib import Path
 
-from rotax.cli.options import add_encoder_options, check_outputs
+from rotax.cli.options import add_encoder_options, check_outputs, path
 from rotax.storage import check_writable, write_csv
 
-HEADER = ["path", "status", "verdict", "fix_degrees", "p_0", "p_90", "p_180", "p_270"]
+HEADER = ["path", "status", "verdict", "fix_degrees", "p_0", "p_90", "p_180", "p_270", "likeliest_degrees"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="the images to audit; subfolders are read too")
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write to")
+    parser.add_argument("--out", required=True, type=path, metavar="DIR", help="the folder to write to")
     parser.add_argument("--reference", metavar="FOLDER", help="trusted upright images (default: the folder's majority)")
     add_encoder_options(parser)
 
@@ -33,19 +32,17 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.api.audit import audit
     from rotax.cli.audit_page import headline, write_page
     from rotax.process import tune_process
-    from rotax.two_sides.interface import as_encoder, outside_plan
 
     tune_process()
     encoder = arguments.encoder or "dinov2-small"
-    plan = outside_plan(encoder, arguments.image_size, arguments.weights, arguments.seed)
-    found = audit(plan, as_encoder(encoder, plan, source, arguments.image_size), source, reference)
-    results = zip(found.verdicts.tolist(), found.fix_degrees.tolist(), *found.rows.values.T.tolist(), strict=True)
-    pairs = zip(source.names, found.rows.status, strict=True)
-    write_csv(
-        arguments.out / "audit.csv",
-        HEADER,
-        ([name, status, *(next(results) if status == "ok" else [None] * 6)] for name, status in pairs),
-    )
+    options = {name: getattr(arguments, name) for name in ("image_size", "weights", "seed")}
+    found = audit(source, reference, encoder=encoder, **options)
+
+    def cells(row: int) -> list[object]:
+        judged = [found.verdicts[row], found.fix_degrees[row], *found.probabilities[row], found.likeliest_degrees[row]]
+        return [found.paths[row], found.status[row], *(judged if found.verdicts[row] else [None] * len(judged))]
+
+    write_csv(arguments.out / "audit.csv", HEADER, map(cells, range(len(source))))
     facts = {
         "Folder": arguments.folder,
         "Reference": arguments.reference or "the folder's majority",
@@ -54,7 +51,10 @@ def run(arguments: argparse.Namespace) -> None:
     write_page(arguments.out / "report.html", source, found, facts)
     print(headline(found))
     print(
-        ", ".join(f"{count} {verdict}" for verdict, count in collections.Counter(found.verdicts.tolist()).most_common())
+        ", ".join(
+            f"{count} {verdict}"
+            for verdict, count in collections.Counter(filter(None, found.verdicts.tolist())).most_common()
+        )
     )
     for transformation, safe, evidence in found.advice:
         print(f"{transformation}: {'safe' if safe else 'not safe'} as augmentation. {evidence}")

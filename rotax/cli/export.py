@@ -1,36 +1,51 @@
-"""Write a model as a jax.export file, which runs without rotax.
+"""Write a model as an ONNX or jax.export file, which runs without rotax.
 
-  rotax export parts.rotax --out parts.jaxexport
+  rotax export parts.rotax --out parts.onnx          # knn and patch; takes images of any size
+  rotax export parts.rotax --out parts.jaxexport     # any method; takes images of the model's size
 
-The file maps uint8 images [batch, size, size, 3] to (normality, p_value). It is checked against the model first.
+The file maps uint8 images to normality and p-values. It is checked against the model first.
 """
 
 import argparse
-from pathlib import Path
+import importlib.util
 
-from rotax.cli.options import add_plugin_option, check_outputs
-from rotax.progress import say
+from rotax.cli.options import add_model_options, check_outputs, load_scoring_model, path
+from rotax.errors import UserError
+from rotax.progress import say, warn
 from rotax.storage import write_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from rotax fit")
-    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the file to write")
-    add_plugin_option(parser)
+    add_model_options(parser)
+    parser.add_argument("--out", required=True, type=path, metavar="FILE", help="the suffix .onnx chooses ONNX")
 
 
 def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.out], [arguments.model, *arguments.plugin])
+    is_onnx = arguments.out.suffix.lower() == ".onnx"
+    if is_onnx and not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime")):
+        raise UserError('ONNX needs an extra. Run pip install ".[onnx]" in the clone, or pip install "rotax[onnx]".')
 
     from rotax.deployment import export
-    from rotax.deployment.model_file import load_model
-    from rotax.process import tune_process
 
-    tune_process()
-    model = load_model(arguments.model)
+    model = load_scoring_model(arguments)
+    serialise, check = export.serialise, export.check
+    signature = f"uint8 [batch, {model.image_size}, {model.image_size}, 3] -> (normality, p_value)"
+    if is_onnx:
+        from rotax.deployment import onnx_export
+
+        onnx_export.check_exportable(model)
+        serialise, check = onnx_export.serialise, onnx_export.check
+        signature = f"images uint8 [N, H, W, 3] -> (normality, p_value{', map' * model.has_maps})"
     say("Exporting, and checking the export against the model.")
-    content = export.serialise(model)
-    difference = export.check(content, model)
+    content = serialise(model)
+    difference = check(content, model)
     write_bytes(arguments.out, content)
-    size = model.image_size
-    print(f"{arguments.out}: uint8 [batch, {size}, {size}, 3] -> (normality, p_value), off by {difference:.1g}")
+    if model.value_range:
+        low, high = model.value_range
+        warn(f"The model was fitted on images of more than 8 bits. Map {low:g} to 0 and {high:g} to 255 beforehand.")
+    if model.own_threshold is not None:
+        warn(
+            f"This model has a threshold of your own. Compare normality with {model.own_threshold!r}, not the p-value."
+        )
+    print(f"{arguments.out}: {signature}, off by {difference:.1g}")

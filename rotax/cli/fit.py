@@ -1,23 +1,30 @@
-"""Learn a detector and its threshold from a folder of normal images.
+"""Learn a detector and its threshold from folders of normal images.
 
 rotax fit good/ --out parts.rotax
-rotax fit good/ --out parts.rotax --method patch     # small defects, with heat maps
+rotax fit monday/ tuesday/ --out parts.rotax --method patch     # small defects, with maps
 """
 
 import argparse
+import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_encoder_options, add_plugin_option, check_outputs
+from rotax.cli.options import add_encoder_options, add_plugin_option, check_outputs, path
 from rotax.errors import UserError
+from rotax.progress import say
+from rotax.storage import write_csv
+
+if TYPE_CHECKING:
+    from rotax.training_record import TrainingRecord
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER", help="normal images; subfolders are read too")
-    parser.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the one file to write")
+    parser.add_argument("folders", nargs="+", metavar="FOLDER", help="normal images; subfolders are read too")
+    parser.add_argument("--out", required=True, type=path, metavar="MODEL", help="the one file to write")
     parser.add_argument(
         "--method", default="knn", metavar="NAME", help="knn (default), patch, or one that trains, such as upright"
     )
-    add_encoder_options(parser)
+    add_encoder_options(parser, "224; for patch that of the images, up to 448")
     parser.add_argument(
         "--false-alarm-rate",
         type=float,
@@ -27,10 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--invariance",
-        default="none",
         metavar="KIND",
-        help="turns to tolerate: none (default), quarter-turns or any-angle",
+        help="turns to tolerate: none, quarter-turns, any-angle, or auto for those that the images contain "
+        "(default: auto for patch, else none)",
     )
+    parser.add_argument(
+        "--groups",
+        default="auto",
+        metavar="HOW",
+        help="which images count as one: auto finds copies and bursts (default); folders; or none",
+    )
+    parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far below the rest")
+    parser.add_argument(
+        "--list",
+        type=path,
+        metavar="CSV",
+        help="write each image's group and score (default: to MODEL.images.csv, if there are suspects)",
+    )
+    parser.add_argument("--precision", metavar="TYPE", help="float32 or bfloat16, which is faster on some hardware")
     parser.add_argument("--budget", default="cpu", help="for a method that trains: smoke, cpu (default), fast or paper")
     parser.add_argument(
         "--rotation-aware",
@@ -43,11 +64,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _write_list(file: Path, record: "TrainingRecord") -> None:
+    """The least normal come first, and so the suspects do."""
+    suspects, rows = set(record.suspects().tolist()), []
+    for row in record.normality.argsort(kind="stable").tolist():
+        status = "left out" if record.left_out[row] else "suspect" if row in suspects else "ok"
+        normality = float(record.normality[row])
+        rows.append([record.names[row], status, record.groups[row], None if math.isnan(normality) else normality])
+    rows += [[name, reason, None, None] for name, reason in record.skipped]
+    write_csv(file, ["path", "status", "group", "normality"], rows)
+    say(f"Every training image is listed in {file}, the least normal first.")
+
+
 def run(arguments: argparse.Namespace) -> None:
     from rotax.data.sources import ImageSource
 
-    source = ImageSource.of(arguments.folder)
-    check_outputs([arguments.out], [arguments.weights, *arguments.plugin, *source.names])
+    source = ImageSource.of(arguments.folders).without_repeats()
+    inputs = [arguments.weights, *arguments.plugin, *source.names]
+    check_outputs([arguments.out], inputs, are_models=True)
+    check_outputs([arguments.list], [arguments.out, *inputs])
 
     from rotax.api.detector import Detector
     from rotax.config.catalogue import entry
@@ -61,10 +96,14 @@ def run(arguments: argparse.Namespace) -> None:
             f"{arguments.method} brings its own network. Leave out --encoder, or use --method knn or patch."
         )
     given = {name: value for name in Detector().get_params() if (value := getattr(arguments, name)) is not None}
-    detector = Detector(**given).fit(source)
+    detector = Detector(**given).fit(source, groups=arguments.groups)
     detector.save(arguments.out)
+    record = detector.model_.record
+    assert record
+    if arguments.list or (detector.suspects_ and arguments.out.is_file()):
+        _write_list(arguments.list or Path(f"{arguments.out}.images.csv"), record)
     print(
-        f"{arguments.out}: {arguments.method}, {len(source) - len(detector.skipped_)} images used, "
-        f"{len(detector.skipped_)} skipped, threshold {detector.threshold_:.4g} "
+        f"{arguments.out}: {arguments.method}, {(~record.left_out).sum()} images used, "
+        f"{len(record.skipped)} skipped, threshold {detector.threshold_:.4g} "
         f"for {100 * detector.false_alarm_rate:g}% false alarms"
     )

@@ -4,15 +4,45 @@ import argparse
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rotax.errors import UserError
-from rotax.storage import check_writable
+from rotax.locations import local_path
+
+if TYPE_CHECKING:
+    from rotax.model import Model
 
 
-def add_encoder_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--encoder", metavar="NAME", help="dinov2-small (default), resnet18 (quickest) or vit-base")
+def path(text: str) -> Path:
+    """The type of an argument. A shell leaves the ~ of --out=~/a as it is."""
+    try:
+        return local_path(text)
+    except UserError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=path, metavar="MODEL", help="a file from rotax fit")
+    parser.add_argument("--false-alarm-rate", type=float, metavar="RATE", help="in place of the model's own")
+    add_plugin_option(parser)
+
+
+def load_scoring_model(arguments: argparse.Namespace) -> "Model":
+    """As `add_model_options` describes it."""
+    from rotax.deployment.model_file import load_model
+    from rotax.process import tune_process
+
+    tune_process()
+    model = load_model(arguments.model)
+    return model if arguments.false_alarm_rate is None else model.at_rate(arguments.false_alarm_rate)
+
+
+def add_encoder_options(parser: argparse.ArgumentParser, usual_size: str = "224") -> None:
     parser.add_argument(
-        "--image-size", type=int, metavar="N", help="the side that images are stretched to (default 224)"
+        "--encoder", metavar="NAME", help="dinov2-small (default), dinov2-base, resnet18 (quickest) or vit-base"
+    )
+    parser.add_argument(
+        "--image-size", type=int, metavar="N", help=f"the side that images are stretched to (default {usual_size})"
     )
     parser.add_argument("--weights", metavar="PATH", help="the encoder's model.safetensors, in place of a download")
     parser.add_argument("--seed", type=int, default=0, help="of every random draw (default 0)")
@@ -20,27 +50,27 @@ def add_encoder_options(parser: argparse.ArgumentParser) -> None:
 
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--plugin", action="append", default=[], type=Path, metavar="FILE", help="a Python file that registers a method"
+        "--plugin", action="append", default=[], type=path, metavar="FILE", help="a Python file that registers a method"
     )
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
-    for path in paths:
+    for file in paths:
         from rotax.plugin.registration import load_file  # It imports JAX, which a command without one may not need.
 
-        load_file(path)
+        load_file(file)
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
-    """Refuses outputs that cannot be written, or that would replace an input, a picture or each other."""
-    from rotax.data.folders import IMAGE_SUFFIXES
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], are_models: bool = False
+) -> None:
+    """Refuses outputs that cannot be written, or that would replace an input, a picture, a model or each other."""
+    from rotax.outputs import check_replaceable, is_picture
 
-    paths = list(filter(None, outputs))
-    taken = {os.path.realpath(path) for path in paths}.intersection(map(os.path.realpath, filter(None, inputs)))
-    for path in paths:
-        check_writable(path)
-        if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
-            raise UserError(f"{path} is a picture, and rotax never writes over one. Choose another name.")
-        if os.path.realpath(path) in taken:
-            raise UserError(f"{path} is already an input or an output of this command. Choose another name.")
-        taken.add(os.path.realpath(path))
+    files = list(filter(None, outputs))
+    taken = {os.path.realpath(file) for file in files}.intersection(map(os.path.realpath, filter(None, inputs)))
+    for file in files:
+        if os.path.realpath(file) in taken and not is_picture(file):
+            raise UserError(f"{file} is already an input or an output of this command. Choose another name.")
+        check_replaceable(file, are_models)
+        taken.add(os.path.realpath(file))

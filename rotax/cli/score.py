@@ -1,28 +1,28 @@
-"""Score images with a model: one CSV row for every image file.
+"""Score images with a model: one CSV row for every image file, written as soon as it is known.
 
-  rotax score parts.rotax new/ --out scores.csv --report report.html
+  rotax score parts.rotax new/ --out scores.csv --report report.html --maps maps/
 
 The columns are path, status, normality (higher is more normal), p_value and verdict.
 """
 
 import argparse
-import collections
+import contextlib
 import sys
-from pathlib import Path
 
-from rotax.cli.options import add_plugin_option, check_outputs
+from rotax.cli.options import add_model_options, check_outputs, load_scoring_model, path
+from rotax.errors import let_stdout_go
 from rotax.progress import say
-from rotax.storage import write_csv, write_rows
+from rotax.storage import csv_line, growing
 
 HEADER = ["path", "status", "normality", "p_value", "verdict"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a file from rotax fit")
+    add_model_options(parser)
     parser.add_argument("paths", nargs="+", metavar="PATH", help="image files and folders")
-    parser.add_argument("--out", type=Path, metavar="CSV", help="where to write the rows (default: standard output)")
-    parser.add_argument("--report", type=Path, metavar="HTML", help="also write a page with the most anomalous images")
-    add_plugin_option(parser)
+    parser.add_argument("--out", type=path, metavar="CSV", help="where to write the rows (default: standard output)")
+    parser.add_argument("--report", type=path, metavar="HTML", help="also write a page with the flagged images")
+    parser.add_argument("--maps", type=path, metavar="DIR", help="for patch: write each image's map, overlay and mask")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -31,31 +31,32 @@ def run(arguments: argparse.Namespace) -> None:
     source = ImageSource.of(arguments.paths)
     check_outputs([arguments.out, arguments.report], [arguments.model, *arguments.plugin, *source.names])
 
-    from rotax.api.detector import score_source
-    from rotax.deployment.model_file import load_model
-    from rotax.process import tune_process
+    from rotax.cli.map_files import MapWriter
+    from rotax.deployment.results import Tally, score_each
 
-    tune_process()
-    model = load_model(arguments.model)
-    scored = score_source(model, source)
-    p_values, verdicts = model.judge(scored.values)
-    results = zip(scored.values.tolist(), p_values, verdicts, strict=True)
-    rows = (
-        [name, status, *(next(results) if status == "ok" else [None] * 3)]
-        for name, status in zip(source.names, scored.status, strict=True)
-    )
-    if arguments.out:
-        write_csv(arguments.out, HEADER, rows)
-    counts = collections.Counter(verdicts)
-    found = (
-        "this model has no threshold"
-        if model.threshold is None
-        else f"{counts['anomalous']} anomalous, {counts['normal']} normal"
-    )
-    say(f"Scored {len(scored.values)} of {len(source)} images: {found}.")
+    model = load_scoring_model(arguments)
+    maps = arguments.maps and MapWriter(arguments.maps, model, source, arguments.paths)
+    tally = Tally()
+    with growing(arguments.out) if arguments.out else contextlib.nullcontext(sys.stdout) as stream:
+
+        def write(cells: list) -> None:
+            try:
+                print(csv_line(cells), end="", file=stream, flush=True)
+            except BrokenPipeError:  # A reader such as `head` has had enough, but the files are still wanted.
+                if arguments.out or not (maps or arguments.report):
+                    raise
+                let_stdout_go()
+
+        write(HEADER)
+        for result in score_each(model, source):
+            write([result.name, result.status, result.normality, result.p_value, result.verdict])
+            tally.add(result)
+            if maps:
+                maps.write(result)
+    found = f"{tally.verdicts['anomalous']} anomalous, {tally.verdicts['normal']} normal"
+    found = "this model has no threshold" if model.threshold is None else found
+    say(f"Scored {len(tally.normality)} of {len(source)} images: {found}.")
     if arguments.report:
         from rotax.cli.score_page import write_page
 
-        write_page(arguments.report, arguments.model, model, source, scored)
-    if not arguments.out:  # Last, since a reader such as `head` may close the pipe and so end the command.
-        write_rows(sys.stdout, HEADER, rows)
+        write_page(arguments.report, arguments.model, model, source, tally)

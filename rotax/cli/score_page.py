@@ -1,66 +1,63 @@
-"""What the page of `rotax score --report` shows. The least normal images are read a second time for it."""
+"""What the pages of `rotax score` and `rotax test` show of an image. Those that are shown are read a second time."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from rotax.data.decoding import Unreadable
 from rotax.data.sources import ImageSource
+from rotax.deployment.results import Result, Tally
 from rotax.model import Model
 from rotax.networks.encoders import PRETRAINED
-from rotax.reading import Rows, map_images
 from rotax.report.scores import Suspect, write_score_report
 from rotax.scoring.search import tilt
 
-SHOWN, NEIGHBOURS, HEAT_SIDE = 24, 3, 112
+FEWEST_SHOWN, NEIGHBOURS, HEAT_SIDE = 24, 3, 112
 
 
-def _neighbours(model: Model, image: np.ndarray, degrees: float) -> list[tuple[str, np.ndarray]]:
+def _neighbours(model: Model, image: np.ndarray, result: Result) -> list[tuple[str, np.ndarray]]:
     if model.exemplars is None:
         return []
-    descriptor = model.descriptors(np.asarray(tilt(image[None], degrees)))[0]
+    descriptor = result.descriptor
+    if descriptor is None or result.angle:
+        descriptor = model.descriptors(np.asarray(tilt(image[None], float(result.angle))))[0]
     nearest = np.argsort(-(model.exemplars.descriptors @ descriptor))[:NEIGHBOURS]
     return [(model.exemplars.names[row], model.exemplars.thumbnails[row]) for row in nearest]
 
 
-def _suspects(model: Model, source: ImageSource, scored: Rows) -> list[Suspect]:
-    worst = source.take(scored.readable[np.argsort(scored.values, kind="stable")[:SHOWN]])
-    rows = map_images(np.asarray, worst, model.image_size, model.value_range)
-    if not len(rows.values):
-        return []
-    scores = model.score(rows.values)
-    heat, (p_values, verdicts) = model.heat_maps(scores, HEAT_SIDE), model.judge(scores.normality)
-    return [
-        Suspect(
-            worst.names[row],
-            image,
-            float(scores.normality[i]),
-            p_values[i],
-            verdicts[i],
-            _neighbours(model, image, float(scores.angles[i])),
-            None if heat is None else heat[i],
-        )
-        for i, (row, image) in enumerate(zip(rows.readable, rows.values, strict=True))
-    ]
+def shown(model: Model, source: ImageSource, results: Sequence[Result]) -> list[Suspect]:
+    decoded = source.take([result.row for result in results]).stream(model.image_size, model.pixel_rule)
+    suspects = []
+    for result, image in zip(results, decoded, strict=True):
+        if not isinstance(image, Unreadable) and result.normality is not None:
+            heat = None if result.map is None else model.anomaly_map(result.map, (HEAT_SIDE, HEAT_SIDE))
+            judged = result.normality, result.p_value, result.verdict
+            suspects.append(Suspect(result.name, image.pixels, *judged, _neighbours(model, image.pixels, result), heat))
+    return suspects
 
 
-def write_page(path: Path, model_path: Path, model: Model, source: ImageSource, scored: Rows) -> None:
-    method = model.plan.method
+def model_facts(model_path: Path, model: Model) -> dict[str, str]:
+    method, tolerated = model.plan.method, model.record.tolerated if model.record else []
     facts = {
         "Model": str(model_path),
         "Method": method.name,
         "Image size": str(model.image_size),
-        "Invariance": method.score.search,
+        "Invariance": ", ".join(tolerated) or method.score.search,
     }
-    if method.network.name in PRETRAINED:
-        facts["Encoder"] = method.network.name
+    return facts | ({"Encoder": method.network.name} if method.network.name in PRETRAINED else {})
+
+
+def write_page(path: Path, model_path: Path, model: Model, source: ImageSource, tally: Tally) -> None:
     write_score_report(
         path,
-        normality=scored.values,
+        normality=np.array(tally.normality),
         calibration=np.empty(0) if model.calibration is None else model.calibration,
         threshold=model.threshold,
-        false_alarm_rate=model.false_alarm_rate or 0,
-        anomalous_count=model.judge(scored.values)[1].count("anomalous"),
-        unreadable=scored.failures(source),
-        suspects=_suspects(model, source, scored),
-        facts=facts,
+        false_alarm_rate=None if model.own_threshold is not None else model.false_alarm_rate,
+        anomalous_count=tally.verdicts["anomalous"],
+        unreadable=tally.unreadable,
+        doubtful=tally.doubtful,
+        suspects=shown(model, source, tally.least_normal[: max(tally.verdicts["anomalous"], FEWEST_SHOWN)]),
+        facts=model_facts(model_path, model),
     )

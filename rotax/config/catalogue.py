@@ -64,7 +64,7 @@ METHODS = {
     "dsvdd_aug": Entry(recipes.DSVDD, reads.DSVDD_AUG, networks=("lenet",)),
     "ocsvm": Entry(recipes.OCSVM, reads.OCSVM, trains=False),
     "knn": Entry(recipes.KNN, reads.KNN, trains=False, networks=PRETRAINED, takes_detector=True),
-    "patch": Entry(recipes.PATCH, reads.KNN, trains=False, networks=PRETRAINED),
+    "patch": Entry(recipes.PATCH, reads.PATCH, trains=False, networks=PRETRAINED),
 }
 
 

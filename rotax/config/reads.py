@@ -43,6 +43,7 @@ DSVDD: Reads = {}
 DSVDD_AUG = always("augment.shifts")
 OCSVM = _FITTED_SCORE
 KNN = _NEIGHBOURS
+PATCH = KNN | always("score.depth")
 
 # What stage I reads, by `stage1.method`, and PNDA's sampler in its place.
 STAGE_ONE = {

@@ -213,8 +213,13 @@ KNN: Recipes = {
     "smoke": {"network.image_size": 56},
 }
 PATCH = extend(
-    KNN, paper={"score.neighbours": 1, "score.max_fit": 1000}, cpu={"data.max_train": 0, "data.max_test": 300}
-)
+    KNN,
+    paper={"score.neighbours": 1, "score.max_fit": 1000, "score.depth": "middle"},
+    cpu={"data.max_train": 0, "data.max_test": 300},
+) | {
+    "paper/mvtec": {"data.image_size": 448, "network.image_size": 448},
+    "smoke/mvtec": {"data.image_size": 56},
+}
 
 # Stage I. Its recipes are written as a method's are, and may also say how stage II is to read the encoder.
 

@@ -10,6 +10,7 @@ from rotax.data import prepared
 from rotax.data.cats_vs_dogs import read_cats_vs_dogs
 from rotax.data.cifar import read_cifar10, read_cifar100, read_cifar100_csi
 from rotax.data.class_folders import read_class_folders
+from rotax.data.depth import PixelRule
 from rotax.data.digits import read_digits
 from rotax.data.mvtec import read_mvtec
 from rotax.data.splits import Dataset
@@ -41,10 +42,13 @@ def default_directory() -> Path:
     return Path(os.environ.get("ROTAX_DATA_DIR") or platformdirs.user_cache_dir("rotax")).expanduser()
 
 
-def load(name: str, directory: str = "", image_size: int = 0, classes: str = "all") -> Dataset:
+def load(
+    name: str, directory: str = "", image_size: int = 0, classes: str = "all", rule: PixelRule | None = None
+) -> Dataset:
     """Reads a data set from the publisher's folder, or from the folder above it.
 
     An `image_size` of 0 is the set's usual one. `classes` spares MVTec from reading the other categories' images.
+    A user's folder is read by the `rule` of an earlier run, if one is given.
     """
     check_name(name)
     if image_size < 0:
@@ -56,4 +60,6 @@ def load(name: str, directory: str = "", image_size: int = 0, classes: str = "al
     read, usual_size = _READERS[name]
     if name == "mvtec":
         return read_mvtec(place, image_size or usual_size, classes)
+    if name == "folder":
+        return read_class_folders(place, image_size or usual_size, rule)
     return read(place, image_size or usual_size)

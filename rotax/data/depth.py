@@ -1,49 +1,137 @@
 """From samples of more than 8 bits to 8 bits, by one range for a whole set of images."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 ValueRange = tuple[float, float]
 
-SENSOR_BITS = (8, 10, 12, 14, 16)
+SENSOR_BITS = (8, 10, 12, 14, 16, 32)
 UNIT_RANGE = (0.0, 1.0)
 SIXTEEN_BIT_RANGE = (0.0, 65535.0)
+# Values that fill less of their sensor's range are stretched instead. Floats in [0, 1] are mostly made from 8 bits,
+# and should stay as their 8-bit twins are.
+LEAST_FILL, LEAST_FILL_OF_UNIT_RANGE = 1 / 4, 1 / 16
+HEADROOM = 1 / 8  # On either side of stretched values, so that a defect can be brighter than anything normal.
+FENCE = 2  # A stray lies beyond the usual values by more than so many times their spread.
+SAMPLES_AT_ONCE = 2**20
 
 
-def range_of(samples: np.ndarray) -> ValueRange:
-    """The range that these samples were most likely recorded in, so that a dark image stays dark."""
-    low, high = float(samples.min()), float(samples.max())
-    if _in_unit_range(samples):
-        return UNIT_RANGE
-    if low < 0 or high > SIXTEEN_BIT_RANGE[1] or (samples.dtype.kind == "f" and (samples % 1).any()):
-        return low, high
-    if high > 0 and not (samples % 257).any():  # 8 bits widened to 16, however dark.
-        return SIXTEEN_BIT_RANGE
-    return 0.0, next(2.0**bits - 1 for bits in SENSOR_BITS if high < 2**bits)
+class PixelRule(NamedTuple):
+    """How a model turns samples into pixels. The defaults are those of format 1."""
+
+    value_range: ValueRange | None = None  # What becomes 0..255 in images of more than 8 bits.
+    stray_share: float = 0.0  # The most of a training image that lay outside that range, as dead pixels do.
+    colour_profiles: bool = False
 
 
-def widest(ranges: Iterable[ValueRange | None]) -> ValueRange | None:
-    known = [span for span in ranges if span]
-    return (min(low for low, _ in known), max(high for _, high in known)) if known else None
+class Extent(NamedTuple):
+    """Of one image's values, without its strays."""
+
+    low: float
+    high: float
+    stray_share: float
+    is_whole: bool
+    is_widened: bool  # From 8 bits, so that stretching could add nothing.
 
 
-def to_8_bits(samples: np.ndarray, value_range: ValueRange | None = None) -> np.ndarray:
-    """Maps `value_range` to 0..255. With None, that is [0, 1] for floats and 16 bits for integers."""
+def _within_fences(lows: np.ndarray, highs: np.ndarray, tail: float) -> np.ndarray:
+    """Which spans are not strays. The usual ones are all but a `tail` at each end."""
+    low, high = np.quantile(lows, tail), np.quantile(highs, 1 - tail)
+    reach = FENCE * (high - low) or math.inf
+    return (lows >= low - reach) & (highs <= high + reach)
+
+
+def extent_of(samples: np.ndarray) -> Extent | None:
     if samples.dtype == np.uint8:
-        return samples
+        return None
+    step = math.ceil((samples.size / SAMPLES_AT_ONCE) ** 0.5)
+    values = samples[::step, ::step].astype(np.float64).ravel()
+    kept = values[_within_fences(values, values, 0.01)]
+    is_unit = samples.dtype.kind == "f" and 0 <= kept.min() <= kept.max() <= 1
+    is_whole = not is_unit and not (kept % 1).any()
+    steps = (1 / 255,) if is_unit else (256, 257)
+    is_widened = kept.max() > 0 and any(np.abs(kept / step - np.rint(kept / step)).max() < 1e-3 for step in steps)
+    return Extent(float(kept.min()), float(kept.max()), 1 - len(kept) / len(values), is_whole, bool(is_widened))
+
+
+def _sensor_range(low: float, high: float, is_whole: bool) -> ValueRange | None:
+    """The range that such values were most likely recorded in, so that a dark image stays dark."""
+    if not is_whole:
+        return UNIT_RANGE if 0 <= low <= high <= 1 else None
+    starts_and_bits = ((-(2.0 ** (bits - 1)) if low < 0 else 0.0, bits) for bits in SENSOR_BITS)
+    ranges = ((start, start + 2.0**bits - 1) for start, bits in starts_and_bits)
+    return next((each for each in ranges if each[0] <= low and high <= each[1]), None)
+
+
+def rule_for(extents: Sequence[Extent]) -> PixelRule:
+    """For a new model, given the extents of those of its training images that have more than 8 bits."""
+    if not extents:
+        return PixelRule(colour_profiles=True)
+    # Floats in [0, 1] keep their own range beside whole numbers.
+    extents = [each for each in extents if each.is_whole or not 0 <= each.low <= each.high <= 1] or extents
+    lows, highs, stray_shares, is_whole, is_widened = map(np.array, zip(*extents, strict=True))
+    usual = _within_fences(lows, highs, 0.1)
+    low, high = float(lows[usual].min()), float(highs[usual].max())
+    sensor = _sensor_range(low, high, is_whole[usual].all())
+    least_fill = LEAST_FILL_OF_UNIT_RANGE if sensor == UNIT_RANGE else LEAST_FILL
+    if is_widened[usual].all() and 0 <= low <= high <= SIXTEEN_BIT_RANGE[1]:
+        value_range = UNIT_RANGE if sensor == UNIT_RANGE else SIXTEEN_BIT_RANGE
+    elif sensor and (low == high or high - low >= least_fill * (sensor[1] - sensor[0])):
+        value_range = sensor
+    else:
+        value_range = low - HEADROOM * (high - low), high + HEADROOM * (high - low)
+        if sensor == UNIT_RANGE:
+            value_range = max(value_range[0], 0.0), min(value_range[1], 1.0)
+    return PixelRule(value_range, float(stray_shares[usual].max()), colour_profiles=True)
+
+
+def _range_in_force(samples: np.ndarray, value_range: ValueRange | None, in_unit_range: bool) -> ValueRange:
     floats = samples.dtype.kind == "f"
     natural = UNIT_RANGE if floats else SIXTEEN_BIT_RANGE
     low, high = value_range or natural
+    is_for_unit_floats = 0 <= low <= high <= 1
     # A range found for integers would turn floats in [0, 1] black, and theirs would turn integers white.
-    would_be_black = floats and high >= 255 and _in_unit_range(samples)
-    would_be_white = not floats and (low, high) == UNIT_RANGE
-    if would_be_black or would_be_white:
-        low, high = natural
-    shares = (samples.astype(np.float64) - low) / (high - low or 1)
-    # Equal bins undo both ways of widening integers: repeating the bits and shifting them.
-    return (np.rint(shares * 255) if floats else shares * 256).clip(0, 255).astype(np.uint8)
+    would_be_black = floats and (in_unit_range or (high >= 255 and 0 <= samples.min() <= samples.max() <= 1))
+    would_be_white = not floats and is_for_unit_floats
+    return natural if would_be_white or (would_be_black and not is_for_unit_floats) else (low, high)
 
 
-def _in_unit_range(samples: np.ndarray) -> bool:
-    return samples.dtype.kind == "f" and samples.min() >= 0 and samples.max() <= 1
+def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray, int]:
+    """And how many samples were clipped. It goes band by band, since float64 takes four times their memory."""
+    pixels, clipped = np.empty(samples.shape, np.uint8), 0
+    rows = max(SAMPLES_AT_ONCE // samples[0].size, 1)
+    for band in (slice(start, start + rows) for start in range(0, len(samples), rows)):
+        shares = (samples[band].astype(np.float64) - low) / (high - low or 1)
+        clipped += int(np.count_nonzero((shares < 0) | (shares > 1)))
+        # Equal bins undo both ways of widening integers: repeating the bits and shifting them.
+        pixels[band] = (np.rint(shares * 255) if samples.dtype.kind == "f" else shares * 256).clip(0, 255)
+    return pixels, clipped
+
+
+def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[str]]:
+    """uint8 pixels, and what speaks against them. `in_unit_range` promises that floats are in [0, 1]."""
+    is_stretched = rule.value_range not in (None, UNIT_RANGE, *((0.0, 2.0**bits - 1) for bits in SENSOR_BITS))
+    if samples.dtype == np.uint8:
+        return samples, ["it has 8 bits, and the model's range is of deeper images"] * is_stretched
+    low, high = _range_in_force(samples, rule.value_range, in_unit_range)
+    pixels, clipped = _to_8_bits(samples, low, high)
+    of_the_model = f"the model's range of {low:g} to {high:g}"
+    if clipped > 2 * rule.stray_share * samples.size:
+        return pixels, [f"{100 * clipped / samples.size:.2g}% of its values lie outside {of_the_model}"]
+    lost_contrast = samples.dtype.kind != "f" and not is_stretched and np.ptp(pixels) < 16 <= np.ptp(samples)
+    if lost_contrast and (samples % 257).any():
+        return pixels, [f"its values fill under a sixteenth of {of_the_model}"]
+    return pixels, []
+
+
+def opacity(alpha: np.ndarray) -> np.ndarray:
+    """uint8. A camera of 12 bits writes 4,095 for opaque, whatever the file could hold."""
+    if alpha.dtype == np.uint8:
+        return alpha
+    opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
+    if int(alpha.max()) + 1 in (2**bits for bits in SENSOR_BITS):
+        opaque = int(alpha.max())
+    return _to_8_bits(alpha, 0, opaque)[0]

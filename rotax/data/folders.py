@@ -1,14 +1,36 @@
 """Listing the image files under a folder."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rotax.progress import say
 
-DECODED_SUFFIXES = "apng avif bmp gif jfif jp2 jpe jpeg jpg mpo pbm pgm png pnm ppm tga tif tiff webp"
-# Pictures all the same: listing them gets each a row with its reason, instead of vanishing from the results.
-OTHER_SUFFIXES = "arw cr2 cr3 dcm dng exr heic heif hif jxl nef orf raf rw2"
-IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in f"{DECODED_SUFFIXES} {OTHER_SUFFIXES}".split())
+
+def _suffixes(words: str) -> frozenset[str]:
+    return frozenset(f".{word}" for word in words.split())
+
+
+RAW_SUFFIXES = _suffixes("3fr arw cr2 cr3 crw dng erf iiq kdc mrw nef nrw orf pef raf rw2 rwl sr2 srw x3f")
+# Some are not decoded. Listing them gets each a row with its reason, instead of vanishing from the results.
+IMAGE_SUFFIXES = RAW_SUFFIXES | _suffixes(
+    "apng avif bmp dcm exr gif heic heif hif jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm tga tif tiff webp"
+)
+# Where systems and storage boxes keep thumbnails, snapshots and deleted files. Hidden folders are passed over too.
+SYSTEM_FOLDERS = frozenset(
+    {
+        "__macosx",
+        "@eadir",
+        "#recycle",
+        "#snapshot",
+        "@recycle",
+        "@recently-snapshot",
+        "@tmp",
+        "$recycle.bin",
+        "~snapshot",
+    }
+    | {"recycler", "recycled", "system volume information", "lost+found", "network trash folder", "temporary items"}
+)
 
 
 def find_images(path: Path | str) -> list[Path]:
@@ -18,6 +40,7 @@ def find_images(path: Path | str) -> list[Path]:
         return [root] if root.exists() else []
     real_root = root.resolve()
     visited = set(real_root.parents)
+    passed_over: list[Path] = []
 
     def walk(folder: Path) -> Iterator[Path]:
         real = folder.resolve()
@@ -27,6 +50,7 @@ def find_images(path: Path | str) -> list[Path]:
         visited.add(real)
         try:
             entries = [(entry, entry.is_dir()) for entry in _visible(folder)]
+            passed_over.extend(entry for entry in folder.iterdir() if entry.name.lower() in SYSTEM_FOLDERS)
         except OSError as error:
             say(f"Passing over {folder}: {error.strerror}.")
             return
@@ -36,7 +60,20 @@ def find_images(path: Path | str) -> list[Path]:
             elif entry.suffix.lower() in IMAGE_SUFFIXES:
                 yield entry
 
-    return list(walk(root))
+    found = list(walk(root))
+    if passed_over:
+        names = ", ".join(sorted({folder.name for folder in passed_over}))
+        say(f"Passed over {len(passed_over)} system folder(s) in {root}: {names}.")
+    return found
+
+
+def relative_names(files: Sequence[Path]) -> list[Path]:
+    """Each file's place below the deepest folder that holds them all."""
+    whole = [Path(os.path.normpath(file.absolute())) for file in files]
+    if len({file.anchor for file in whole}) != 1:  # Several drives of Windows, or no file at all.
+        return [Path(file.drive.strip(":\\"), *file.parts[1:]) for file in whole]
+    common = os.path.commonpath([file.parent for file in whole])
+    return [file.relative_to(common) for file in whole]
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -45,5 +82,5 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def _visible(folder: Path) -> list[Path]:
-    entries = (entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "__MACOSX")
+    entries = (entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in SYSTEM_FOLDERS)
     return sorted(entries, key=lambda entry: entry.name)

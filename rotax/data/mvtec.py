@@ -1,13 +1,14 @@
-"""MVTec AD: each category has good training images, and good and defective test images with masks."""
+"""MVTec AD: each category has good training images, and good and defective test images, perhaps with masks."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from rotax.data.decoding import Unreadable, decode
+from rotax.data.decoding import Unreadable, decode, shape_of
 from rotax.data.folders import find_images, subfolders
 from rotax.data.layouts import Layout, find_root
+from rotax.data.masks import read_mask
 from rotax.data.selection import class_indices
 from rotax.data.splits import Dataset, Split
 from rotax.data.stacking import read_split
@@ -16,7 +17,8 @@ from rotax.progress import Progress
 
 LAYOUT = Layout(
     "MVTec AD",
-    "mvtec/<category>/ with train/good/, test/good/, test/<defect>/N.png and ground_truth/<defect>/N_mask.png",
+    "mvtec/<category>/ with train/good/, test/good/, test/<defect>/N.png "
+    "and, if there are masks, ground_truth/<defect>/N_mask.png",
     "https://www.mvtec.com/company/research/datasets/mvtec-ad and unpack it.",
 )
 FULL_COUNTS = {
@@ -55,7 +57,8 @@ def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
     test, files = _read_chosen("test", test_files, chosen, size)
     defective = np.array([file.parent.name != "good" for file in files])
     masks = np.zeros((len(files), size, size), bool)
-    rows = np.flatnonzero(defective)
+    has_masks = np.array([any((file.parents[2] / "ground_truth").glob("*/*")) for file in files])
+    rows = np.flatnonzero(defective & has_masks)
     with Progress(f"Reading {LAYOUT.title} masks", len(rows)) as progress:
         for row, mask in zip(rows, map_ahead(lambda row: _mask(files[row], size), rows), strict=True):
             masks[row] = mask
@@ -80,6 +83,8 @@ def _read_chosen(part: str, by_category: list[list[Path]], chosen: list[int], si
 def _mask(image: Path, size: int) -> np.ndarray:
     file = image.parents[2] / "ground_truth" / image.parent.name / f"{image.stem}_mask.png"
     try:
-        return decode(file, size)[..., 0] > 127
+        if (its := shape_of(file)) != (own := shape_of(image)):
+            raise Unreadable(f"it is {its[1]} x {its[0]} pixels, and its image {own[1]} x {own[0]}")
+        return decode(255 * read_mask(file).astype(np.uint8), size)[..., 0] > 127
     except Unreadable as reason:
         raise LAYOUT.error(f"cannot read {file} ({reason})") from None

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rotax.data.decoding import Picture, Unreadable, decode, find_value_range
-from rotax.data.depth import ValueRange
+from rotax.data.decoding import Decoded, Picture, Survey, Unreadable, read, survey
+from rotax.data.depth import PixelRule
 from rotax.data.folders import find_images
 from rotax.errors import UserError
 from rotax.locations import local_path
@@ -47,24 +47,28 @@ class ImageSource:
         rows = np.arange(len(self))[list(indices)]
         return ImageSource([self.names[row] for row in rows], [self.pictures[row] for row in rows])
 
+    def without_repeats(self) -> "ImageSource":
+        """A file that several of the given folders lead to counts once."""
+        first_rows: dict[object, int] = {}
+        for row, picture in enumerate(self.pictures):
+            first_rows.setdefault(os.path.realpath(picture) if isinstance(picture, os.PathLike) else row, row)
+        return self.take(first_rows.values())
+
     def square_side(self) -> int | None:
         """The side of the images, if they are all arrays of one square shape."""
         sides = {picture.shape[:2] if isinstance(picture, np.ndarray) else (0, 1) for picture in self.pictures}
         (height, width), *others = sides
         return height if height == width and not others else None
 
-    def value_range(self) -> ValueRange | None:
-        """The range to map to 0..255 in the images that have more than 8 bits; None if none has."""
-        return find_value_range(self.pictures)
+    def survey(self) -> Survey:
+        return survey(self.pictures)
 
-    def stream(
-        self, size: int, value_range: ValueRange | None = None, ahead: int = LOOK_AHEAD
-    ) -> Iterator[np.ndarray | Unreadable]:
-        """Exactly one item per image, in order: uint8 [size, size, 3], or the reason why there is none."""
+    def stream(self, size: int, rule: PixelRule, ahead: int = LOOK_AHEAD) -> Iterator[Decoded | Unreadable]:
+        """Exactly one item per image, in order: its pixels at that size, or the reason why there are none."""
 
-        def attempt(picture: Picture) -> np.ndarray | Unreadable:
+        def attempt(picture: Picture) -> Decoded | Unreadable:
             try:
-                return decode(picture, size, value_range)
+                return read(picture, size, rule)
             except Unreadable as reason:
                 return Unreadable(str(reason))  # A fresh one has no traceback to keep half-decoded pixels alive.
 

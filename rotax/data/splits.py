@@ -1,9 +1,11 @@
 """The shape in which every benchmark data set is held."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from rotax.data.depth import PixelRule
 
 NO_CLASS = -1
 
@@ -46,4 +48,4 @@ class Dataset:
     test: Split
     complete: bool  # The image counts are those of the publisher's full set.
     shifts_preserve_class: bool = True
-    value_range: tuple[float, float] | None = None  # What was mapped to 0..255, if the files had more than 8 bits.
+    pixel_rule: PixelRule = field(default_factory=PixelRule)  # By which its files became pixels.

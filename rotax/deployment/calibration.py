@@ -1,7 +1,9 @@
 """Fitting a model that has a threshold: every calibration score is of an image that the scorer has not seen."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,116 +11,226 @@ import numpy as np
 from rotax.chunks import take_rows
 from rotax.config.catalogue import METHODS
 from rotax.data.resizing import resize_all
+from rotax.deployment import banks, grouping, poses
+from rotax.deployment.scenes import small_copies
 from rotax.errors import UserError
-from rotax.model import Exemplars, Model
+from rotax.model import Model, Scores
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.progress import Progress
 from rotax.scoring.conformal import images_needed
-from rotax.scoring.duplicates import duplicate_groups, group_folds, thumbnail_vectors
+from rotax.scoring.extraction import FeatureCache, Features
+from rotax.scoring.groups import first_of_each, group_folds
 from rotax.stage_store import StageStore
+from rotax.training_record import Exemplars, TrainingRecord
 from rotax.transforms.sets import ROTATIONS
 from rotax.two_sides import stages
 from rotax.two_sides.sources import Known
-from rotax.two_sides.verdicts import upright_share
 
 FOLDS = 10
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
 MOST_EXEMPLARS, THUMBNAIL_SIDE = 1000, 64
-UP_TEST_IMAGES = 24
+MOST_ROUNDS = 8  # Of leaving suspects out, each of which can unmask others that they vouched for.
 
 
-class Findings(NamedTuple):
-    distinct: int  # Images, counting each group of duplicates once.
-    suspects: list[int]  # Training images that score far below the rest, the worst first.
-    has_up: bool
+class Normals(NamedTuple):
+    """The training images that could be read, and what the user has said of them."""
+
+    images: np.ndarray  # uint8 [N, S, S, 3], at the model's input size.
+    names: list[str]
+    own_side: int  # Their usual side before resizing.
+    false_alarm_rate: float
+    groups: np.ndarray | None = None  # int [N]; None asks for them to be found.
+    mask: np.ndarray | None = None  # bool [N, 4], for a method that trains with one.
+    drop_suspects: bool = False
+    tolerated: tuple[str, ...] = ()  # Poses in which copies go into the bank.
 
 
-class _Scored(NamedTuple):
-    model: Model
-    groups: np.ndarray  # int [N]: duplicates share a number.
-    scores: np.ndarray  # [N]: each image's normality under a model that never saw it, or NaN if there was none.
-    descriptors: Callable[[np.ndarray], np.ndarray]  # Of the training images in some rows.
+def fewest_images(plan: Plan, false_alarm_rate: float) -> int:
+    to_calibrate = images_needed(false_alarm_rate)
+    return to_calibrate + MIN_IMAGES if METHODS[plan.method.name].trains else max(to_calibrate, MIN_IMAGES)
 
 
-def check_enough(plan: Plan, count: int, false_alarm_rate: float, what: str = "images") -> None:
-    trains, to_calibrate = METHODS[plan.method.name].trains, images_needed(false_alarm_rate)
-    needed = to_calibrate + MIN_IMAGES if trains else max(to_calibrate, MIN_IMAGES)
-    if count < needed:
-        split = f" ({to_calibrate} to calibrate, {MIN_IMAGES} to train)" if trains else ""
+def check_enough(plan: Plan, count: int, false_alarm_rate: float, what: str = "images", more: str = "") -> None:
+    if count < (needed := fewest_images(plan, false_alarm_rate)):
+        trains = METHODS[plan.method.name].trains
+        split = f" ({needed - MIN_IMAGES} to calibrate, {MIN_IMAGES} to train)" if trains else ""
         raise UserError(
             f"A false-alarm rate of {100 * false_alarm_rate:g}% needs at least {needed} normal images{split}, and "
-            f"there are {count} {what}. Add images, or allow a higher false-alarm rate."
+            f"there are {count} {what}. Add images, or allow a higher false-alarm rate.{more}"
         )
 
 
-def _groups(plan: Plan, images: np.ndarray, rate: float, *descriptions: np.ndarray) -> np.ndarray:
-    """Thumbnails find re-saved copies, whose artefacts can move features far. Features find burst shots."""
+def find_groups(plan: Plan, normals: Normals) -> np.ndarray:
+    """The user's, or else the scenes that the pixels show. Too few are refused before anything is encoded."""
+    if normals.groups is not None:
+        check_enough(plan, normals.groups.max() + 1, normals.false_alarm_rate, "groups")
+        return normals.groups
     turns = 1 if plan.method.score.search == "none" else 4
-    groups = duplicate_groups(thumbnail_vectors(images, turns), *descriptions)
-    check_enough(plan, groups.max() + 1, rate, "once duplicates count as one")
+    groups = grouping.by_pixels(small_copies(normals.images, normals.own_side), turns)
+    largest = [normals.names[row] for row in np.flatnonzero(groups == np.bincount(groups).argmax())]
+    example = f" {len(largest)} show the scene of {largest[0]}, such as {largest[-1]}. {grouping.CHOOSING}."
+    what = "once duplicates and the frames of a burst count as one distinct scene"
+    check_enough(plan, groups.max() + 1, normals.false_alarm_rate, what, example)
     return groups
 
 
-def _by_cross_fitting(plan: Plan, images: np.ndarray, rate: float, store: StageStore) -> _Scored:
-    """Each image is encoded once. Refitting a scorer on features is cheap, so all both teach and calibrate."""
-    model = stages.train(plan, images, store).model
+def empty_record(names: list[str], groups: np.ndarray) -> TrainingRecord:
+    normality, peaks = np.full((2, len(names)), np.nan, np.float32)
+    return TrainingRecord(names, groups, normality, peaks, np.zeros(len(names), bool), [], True, [])
+
+
+def held_out_scores(
+    blind_to: Callable[[np.ndarray], Model], score: Callable[[Model, np.ndarray], Scores], groups: np.ndarray, seed: int
+) -> Scores:
+    """Of every image, by a model that is blind to its fold. Both functions take a bool mask [N]."""
+    rows, parts = [], []
+    with Progress("Calibrating", len(groups)) as progress:
+        for fold in group_folds(groups, FOLDS, seed):
+            rows.append(np.flatnonzero(fold))
+            parts.append(score(blind_to(fold), fold))
+            progress.advance(fold.sum())
+    order = np.concatenate(rows).argsort()
+    return Scores(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))
+
+
+def more_left_out(record: TrainingRecord, false_alarm_rate: float) -> np.ndarray | None:
+    """bool [N], with the record's suspects; None if there are no more, or if too few images would remain."""
+    left_out = np.isin(np.arange(len(record.names)), record.suspects())
+    remaining = len(record._replace(left_out=left_out).calibration(record.normality))
+    is_enough = remaining >= images_needed(false_alarm_rate)
+    return left_out if is_enough and left_out.sum() > record.left_out.sum() else None
+
+
+def with_bank(model: Model, normals: Normals, features: Features, first_row: int = 0) -> Model:
+    """With the images in its bank, and copies of them in the poses that it is to tolerate."""
+    copies, origins = poses.posed_copies(normals.images, normals.tolerated, model.seed)
+    owners = np.concatenate([np.arange(len(normals.images)), origins])
+    if len(copies):
+        of_copies = model.features(copies, "Encoding turned copies")
+        features = {name: np.concatenate([features[name], of_copies[name]]) for name in features}  # type: ignore[misc]
+    return banks.with_rows(model, features, first_row + owners)
+
+
+def _by_cross_fitting(model: Model, normals: Normals, groups: np.ndarray) -> tuple[Model, TrainingRecord, np.ndarray]:
+    """Each image is encoded once. Leaving some out of a scorer is cheap, so all both teach and calibrate."""
+    images, plan = normals.images, model.plan
     features = model.features(images, "Encoding")
     descriptors = np.asarray(features["descriptor"])
-    groups = _groups(plan, images, rate, descriptors[:, None])
-    scores = np.empty(len(images), np.float32)
-    with Progress("Calibrating", len(images)) as progress:
-        for fold in group_folds(groups, FOLDS, store.seed):
-            of_the_others = model.fitted_to_rows(features, np.flatnonzero(~fold))
-            scores[fold] = of_the_others.score(images[fold], features=take_rows(features, fold)).normality
-            progress.advance(fold.sum())
-    return _Scored(model.fitted_to_rows(features, np.arange(len(images))), groups, scores, descriptors.__getitem__)
+    if normals.groups is None:
+        groups = grouping.by_features(groups, descriptors, fewest_images(plan, normals.false_alarm_rate))
+        grouping.warn_of_dependence(groups, descriptors)
+
+    def refitted_without(model: Model, rows: np.ndarray) -> Model:
+        return model.fitted_to_rows(features, np.flatnonzero(~rows))
+
+    has_bank = plan.method.name in banks.METHODS_WITH_BANKS
+    blind_to, without = (banks.blind_to, banks.without) if has_bank else (refitted_without, refitted_without)
+    model = with_bank(model, normals, features) if has_bank else model
+    of_turns: FeatureCache | None = {} if normals.drop_suspects else None
+
+    def score(model: Model, fold: np.ndarray) -> Scores:
+        return model.score(images[fold], cache=of_turns, features=take_rows(features, fold))
+
+    def scored(left_out: np.ndarray) -> TrainingRecord:
+        scores = held_out_scores(lambda fold: blind_to(model, fold | left_out), score, groups, model.seed)
+        record = empty_record(normals.names, groups)._replace(left_out=left_out)
+        can_score_again = has_bank and plan.method.score.search == "none"
+        witnesses = banks.witnesses(features, scores.maps) if can_score_again else None
+        return record._replace(normality=scores.normality, peaks=model.peaks(scores), witnesses=witnesses)
+
+    record = scored(np.zeros(len(images), bool))
+    for _ in range(MOST_ROUNDS * normals.drop_suspects):
+        if (left_out := more_left_out(record, normals.false_alarm_rate)) is None:
+            break
+        record = scored(left_out)
+    return without(model, record.left_out), record, descriptors
 
 
-def _by_holding_out(plan: Plan, images: np.ndarray, rate: float, store: StageStore, mask: np.ndarray | None) -> _Scored:
-    groups = _groups(plan, images, rate)
-    count = groups.max() + 1
+def _trained_without(plan: Plan, normals: Normals, unseen: np.ndarray) -> tuple[Model, Scores]:
+    """A model of all but the `unseen` images, bool [N], and its scores of those."""
+    known = Known(mask=None if normals.mask is None else normals.mask[~unseen])
+    model = stages.fit(plan, normals.images[~unseen], StageStore(plan.system, plan.seeds[0]), known).model
+    return model, model.score(normals.images[unseen], "Calibrating")
+
+
+def _by_holding_out(plan: Plan, normals: Normals, groups: np.ndarray) -> tuple[Model, TrainingRecord]:
+    count, rate = groups.max() + 1, normals.false_alarm_rate
     kept_back = max(images_needed(rate), min(round(HELD_OUT_SHARE * count), MOST_HELD_OUT))
-    group_is_held_out = np.random.default_rng(store.seed).permutation(count) < kept_back
-    held_out = group_is_held_out[groups]
-    known = Known(mask=None if mask is None else mask[~held_out])
-    model = stages.fit(plan, images[~held_out], store, known).model
-    scores = np.full(len(images), np.nan, np.float32)
-    scores[held_out] = model.score(images[held_out], "Calibrating").normality
-    return _Scored(model, groups, scores, lambda rows: model.descriptors(images[rows]))
+    held_out = (np.random.default_rng(plan.seeds[0]).permutation(count) < kept_back)[groups]
+    model, scores = _trained_without(plan, normals, held_out)
+    record = empty_record(normals.names, groups)
+    record.normality[held_out], record.peaks[held_out] = scores.normality, model.peaks(scores)
+    if normals.drop_suspects and (left_out := more_left_out(record, rate)) is not None:
+        record = record._replace(left_out=left_out)
+    return model, record
 
 
-def _has_up(model: Model, images: np.ndarray, descriptors: np.ndarray) -> bool:
-    """Whether the model's features or plain thumbnails tell these images from their rotations."""
+def held_out_verdicts(model: Model, normals: Normals) -> np.ndarray:
+    """bool [N]: whether each training image is anomalous to a model that never saw it.
+
+    A network has seen all but its calibration images. So it is trained twice more, each time without half of those
+    that it saw, which the new network then judges by a threshold of its own.
+    """
+    assert model.record
+    normality, groups = model.record.normality, model.record.groups
+    is_anomalous, seen = normality < model.threshold, np.isnan(normality)
+    if not seen.any():
+        return is_anomalous
+    rank = np.unique(groups[seen]).searchsorted(groups)
+    for half in (seen & (rank % 2 == 0), seen & (rank % 2 == 1)):
+        if (seen & ~half).sum() < MIN_IMAGES:
+            raise UserError(f"fit_predict trains on half of the images, and that must be {MIN_IMAGES}. Add more.")
+        other, scores = _trained_without(model.plan, normals, half | ~seen)
+        its_normality = np.full_like(normality, np.nan)
+        its_normality[half | ~seen] = scores.normality
+        record = model.record._replace(normality=np.where(seen, np.nan, its_normality))
+        is_anomalous[half] = its_normality[half] < other.calibrated(record, normals.false_alarm_rate).threshold
+    return is_anomalous
+
+
+def exemplars_of(
+    normals: Normals, record: TrainingRecord, descriptors_of: Callable[[np.ndarray], np.ndarray], most: int
+) -> Exemplars:
+    """The `record` is of the same images as `normals`."""
+    kept = np.flatnonzero(~record.left_out)
+    standing = kept[first_of_each(record.groups[kept])]
+    rows = np.sort(np.random.default_rng(0).permutation(standing)[:most])
+    thumbnails = resize_all(normals.images[rows], min(THUMBNAIL_SIDE, normals.images.shape[1]))
+    names = [Path(normals.names[row]).name for row in rows]
+    return Exemplars(names, thumbnails, descriptors_of(rows).astype(np.float16), rows)
+
+
+def tested_rows(groups: np.ndarray, seed: int, preferred: np.ndarray | None = None) -> np.ndarray:
+    """A few images of distinct groups, to try in other poses."""
+    rows = np.random.default_rng(seed).permutation(first_of_each(groups))
+    rows = rows if preferred is None else rows[np.argsort(~preferred[rows], kind="stable")]
+    return rows[: poses.TESTED_IMAGES]
+
+
+def by_rotation(describe: poses.Describe, images: np.ndarray, as_given: np.ndarray | None = None) -> np.ndarray:
+    """[N, 4, D]"""
     _, *turned = ROTATIONS.each(images)
-    by_rotation = np.stack([descriptors, *map(model.descriptors, turned)], axis=1)
-    return max(upright_share(by_rotation), upright_share(thumbnail_vectors(images, 4))) > 0.5
+    return np.stack([describe(images) if as_given is None else as_given, *map(describe, turned)], axis=1)
 
 
-def fit_calibrated(
-    plan: Plan, images: np.ndarray, names: list[str], false_alarm_rate: float, mask: np.ndarray | None = None
-) -> tuple[Model, Findings]:
-    """From uint8 images [N, S, S, 3] at the model's input size, and their mask [N, 4] if it is known."""
-    store = StageStore(plan.system, plan.seeds[0])
+def fit_calibrated(plan: Plan, normals: Normals, groups: np.ndarray, has_up: bool | None = None) -> Model:
+    """`groups` are from `find_groups`. Whether the images have an "up" is tested unless it is known."""
+    images = normals.images
+    descriptors_of: Callable[[np.ndarray], np.ndarray]
     if METHODS[plan.method.name].trains:
-        model, groups, scores, descriptors_of = _by_holding_out(plan, images, false_alarm_rate, store, mask)
+        model, record = _by_holding_out(plan, normals, groups)
+        descriptors_of = functools.partial(_described, model, images)
     else:
-        model, groups, scores, descriptors_of = _by_cross_fitting(plan, images, false_alarm_rate, store)
+        model = stages.train(plan, images, StageStore(plan.system, plan.seeds[0])).model
+        model, record, descriptors = _by_cross_fitting(model, normals, groups)
+        descriptors_of = descriptors.__getitem__
+    if has_up is None:
+        rows = tested_rows(record.groups, model.seed, preferred=~np.isnan(record.normality))
+        has_up = poses.has_up(images[rows], by_rotation(model.descriptors, images[rows], descriptors_of(rows)))
+    record = record._replace(has_up=bool(has_up), tolerated=list(normals.tolerated))
+    exemplars = exemplars_of(normals, record, descriptors_of, MOST_EXEMPLARS)
+    return dataclasses.replace(model, exemplars=exemplars).calibrated(record, normals.false_alarm_rate)
 
-    # A group counts once, by its lowest score: the guarantee then holds whichever copy new images resemble.
-    lowest = np.full(groups.max() + 1, np.nan, np.float32)
-    np.fmin.at(lowest, groups, scores)
-    calibration = np.sort(lowest[~np.isnan(lowest)])
 
-    _, first_of_each_group = np.unique(groups, return_index=True)
-    distinct = np.random.default_rng(store.seed).permutation(first_of_each_group)
-    shown = np.sort(distinct[:MOST_EXEMPLARS])
-    thumbnails = resize_all(images[shown], min(THUMBNAIL_SIDE, images.shape[1]))
-    exemplars = Exemplars([names[row] for row in shown], thumbnails, descriptors_of(shown).astype(np.float16))
-
-    lower, upper = np.quantile(calibration, [0.25, 0.75])
-    suspects = [int(row) for row in np.argsort(scores) if scores[row] < lower - 3 * (upper - lower)]
-    unseen_first = distinct[np.argsort(np.isnan(scores[distinct]), kind="stable")]
-    tested = unseen_first[:UP_TEST_IMAGES]
-    findings = Findings(len(distinct), suspects, _has_up(model, images[tested], descriptors_of(tested)))
-    model = dataclasses.replace(model, calibration=calibration, false_alarm_rate=false_alarm_rate, exemplars=exemplars)
-    return model, findings
+def _described(model: Model, images: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return model.descriptors(images[rows])

@@ -19,12 +19,15 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 TOLERANCE = 2e-3
 
 
-def look_up_p_values(calibration: np.ndarray, normality: Array) -> Array:
-    """From a table rounded down, since a p-value of exactly 5% must not come out a hair above it in float32."""
-    exact = np.arange(1, len(calibration) + 2) / (len(calibration) + 1)
+def p_value_table(count: int) -> np.ndarray:
+    """By rank among so many scores. It is rounded down, since exactly 5% must not come out a hair above in float32."""
+    exact = np.arange(1, count + 2) / (count + 1)
     table = exact.astype(np.float32)
-    table = np.where(table > exact, np.nextafter(table, np.float32(0)), table)
-    return jnp.asarray(table)[jnp.searchsorted(calibration, normality, side="right")]
+    return np.where(table > exact, np.nextafter(table, np.float32(0)), table)
+
+
+def look_up_p_values(calibration: np.ndarray, normality: Array) -> Array:
+    return jnp.asarray(p_value_table(len(calibration)))[jnp.searchsorted(calibration, normality, side="right")]
 
 
 def serialise(model: Model) -> bytes:

@@ -13,13 +13,15 @@ from safetensors import SafetensorError, safe_open
 from rotax.config.catalogue import METHODS, check_plugin_loaded
 from rotax.config.keys import Role, without
 from rotax.config.planning import stored_plan
+from rotax.data.depth import PixelRule
 from rotax.errors import UserError
 from rotax.locations import local_path
-from rotax.model import Exemplars, Model
+from rotax.model import Model
 from rotax.storage import write_bytes
+from rotax.training_record import Exemplars, TrainingRecord
 from rotax.version import __version__
 
-FORMAT = 1
+FORMAT = 2  # It adds the training record, a threshold of the user's own, and colour profiles.
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
@@ -31,12 +33,20 @@ def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str
     return content.hexdigest()
 
 
+def _arrays_and_rest(fields: dict[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+    return arrays, {name: value for name, value in fields.items() if name not in arrays}
+
+
 def save_model(model: Model, path: Path) -> None:
     tree: dict[str, Any] = {"variables": model.variables, "fitted": model.fitted}
     if model.calibration is not None:
         tree["calibration"] = model.calibration
     if model.exemplars:
-        tree["gallery"] = {"thumbnails": model.exemplars.thumbnails, "descriptors": model.exemplars.descriptors}
+        tree["gallery"], _ = _arrays_and_rest(model.exemplars._asdict())
+    record = None
+    if model.record:
+        tree["record"], record = _arrays_and_rest(model.record._asdict())
     # safetensors would write the wrong values for an array that is not contiguous.
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in traverse_util.flatten_dict(tree, sep="/").items()}
     description = {
@@ -44,8 +54,10 @@ def save_model(model: Model, path: Path) -> None:
         "rotax": __version__,
         "config": without(model.plan.settings, Role.HARDWARE, Role.LOCATES),
         "seed": model.seed,
-        "preprocessing": {"image_size": model.image_size, "resize": "stretch", "value_range": model.value_range},
+        "preprocessing": {"image_size": model.image_size, "resize": "stretch", **model.pixel_rule._asdict()},
         "false_alarm_rate": model.false_alarm_rate,
+        "threshold": model.own_threshold,
+        "record": record,
         "gallery": model.exemplars.names if model.exemplars else [],
     }
     if plugin := METHODS[model.plan.method.name].plugin:
@@ -92,14 +104,18 @@ def load_model(path: Path) -> Model:
             raise UserError(f"{path} was made with another version of the plug-in {plugin}. {error}") from error
         raise UserError(f"{path} is from a newer rotax ({description['rotax']}). Upgrade rotax to read it.") from error
     tree, preprocessing = traverse_util.unflatten_dict(arrays, sep="/"), description["preprocessing"]
+    rule = PixelRule(**{name: preprocessing[name] for name in PixelRule._fields if name in preprocessing})
+    record = description.get("record") and TrainingRecord(**description["record"], **tree["record"])
     return Model(
         plan,
         description["seed"],
         preprocessing["image_size"],
         tree.get("variables", {}),
         tree.get("fitted", {}),
-        preprocessing["value_range"] and tuple(preprocessing["value_range"]),
+        rule._replace(value_range=rule.value_range and (rule.value_range[0], rule.value_range[1])),
         tree.get("calibration"),
         description["false_alarm_rate"],
         Exemplars(description["gallery"], **tree["gallery"]) if "gallery" in tree else None,
+        record and record._replace(skipped=[(name, reason) for name, reason in record.skipped]),
+        description.get("threshold"),
     )

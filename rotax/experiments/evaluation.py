@@ -10,6 +10,7 @@ from rotax import provenance
 from rotax.config.catalogue import check_plugin_loaded
 from rotax.config.keys import checked, parse_viewpoints
 from rotax.config.planning import stored_plan
+from rotax.data.depth import PixelRule
 from rotax.data.splits import Dataset
 from rotax.deployment.model_file import load_model
 from rotax.errors import UserError
@@ -46,10 +47,14 @@ def _steps(workdir: Path, run: Run) -> list[int]:
     return [0] if "metrics" in run else []
 
 
-def _problem(run: Run, data_dir: str, load: Callable[[DataSettings], Dataset]) -> Problem | None:
+def _problem(
+    workdir: Path, run: Run, data_dir: str, load: Callable[[DataSettings, PixelRule | None], Dataset]
+) -> Problem | None:
     """None if the images are no longer those that the run used."""
     plan = _plan(run)
-    dataset = load(dataclasses.replace(plan.data, dir=data_dir or plan.data.dir))
+    model_file = workdir / run["dir"] / "model.safetensors"
+    rule = load_model(model_file).pixel_rule if plan.data.name == "folder" and model_file.exists() else None
+    dataset = load(dataclasses.replace(plan.data, dir=data_dir or plan.data.dir), rule)
     if run["normal_class"] not in dataset.classes:
         return None
     problem = one_class_problem(plan, dataset, dataset.classes.index(run["normal_class"]), run["seed"])
@@ -97,7 +102,7 @@ def evaluate(
     for run, steps in found:
         if not steps or step not in (None, *steps):
             say(f"Passing over {run['dir']}, which has no such checkpoint.")
-        elif problem := _problem(run, str(local_path(data_dir)) if data_dir else "", load):
+        elif problem := _problem(workdir, run, str(local_path(data_dir)) if data_dir else "", load):
             evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, asked))
         else:
             say(f"Passing over {run['dir']}, whose images have changed.")

@@ -39,9 +39,15 @@ def auroc(is_normal: np.ndarray, normality: np.ndarray) -> float:
     return float(roc_auc_score(is_normal, normality))
 
 
+def _masks(problem: Problem) -> np.ndarray | None:
+    """Those of a category that came without any are blank."""
+    masks = problem.test.masks
+    return masks if masks is not None and masks.any() else None
+
+
 def ranking_metrics(model: Model, problem: Problem, scores: dict[str, Scores]) -> dict[str, float]:
     metrics = {f"auroc_{viewpoint}": auroc(problem.is_normal, it.normality) for viewpoint, it in scores.items()}
-    masks = problem.test.masks
+    masks = _masks(problem)
     if (
         masks is not None
         and "fixed" in scores
@@ -120,7 +126,7 @@ def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, 
     heat = model.heat_maps(Scores(*(column[rows] for column in scores)), HEAT_SIDE)
     if heat is None:
         return {}
-    truth = {} if problem.test.masks is None else {"truth": problem.test.masks[rows]}
+    truth = {} if (masks := _masks(problem)) is None else {"truth": masks[rows]}
     images = problem.test.images[rows]
     return {"anomalous": resize_all(images, min(images.shape[1], 256)), "heat": heat} | truth
 
@@ -152,7 +158,7 @@ def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> No
 def run_one_class(work: Work, cache: FeatureCache | None) -> None:
     plan, problem = work.plan, work.problem
     model, estimate = stages.fit(plan, problem.train.images, work.store, problem.known(plan), cache)
-    model = dataclasses.replace(model, value_range=problem.dataset.value_range)
+    model = dataclasses.replace(model, pixel_rule=problem.dataset.pixel_rule)
     estimates = report_estimate(work, estimate) if estimate else {}
 
     if plan.method.score.detector == "margin" and not plan.patches.size:

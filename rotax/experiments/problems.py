@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rotax.data import benchmarks, selection
+from rotax.data.depth import PixelRule
 from rotax.data.rai_labels import read_rai_labels
 from rotax.data.splits import Dataset, Split
 from rotax.digests import fingerprint
@@ -53,9 +54,9 @@ class Problem:
         return Known(labelled=self.labelled(plan))
 
 
-def load_dataset(data: DataSettings) -> Dataset:
+def load_dataset(data: DataSettings, rule: PixelRule | None = None) -> Dataset:
     """With `data.holdout`, a fixed tenth of the training split stands in for the test split, for tuning."""
-    dataset = benchmarks.load(data.name, data.dir, data.image_size, data.classes)
+    dataset = benchmarks.load(data.name, data.dir, data.image_size, data.classes, rule)
     if not data.holdout:
         return dataset
     if dataset.test.defective is not None:

@@ -8,26 +8,36 @@ from rotax.methods.method import Method
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, unit
+from rotax.networks.layouts import pool_to_grid
+from rotax.scoring.cover import cover
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
 
-BANK_PATCHES = 30_000
+BANK_PATCHES = 16_000
 
 
 def build(settings: MethodSettings) -> Method:
     return Method((), Extractor(build_encoder(settings.network)), feature_scorer(settings.score, "knn"))
 
 
-def patch_features(outputs: Outputs) -> Features:
+def last_patches(outputs: Outputs) -> Features:
     return {"patches": unit(outputs["patches"][:, 0]).astype(jnp.float16)}
 
 
+def middle_patches(outputs: Outputs) -> Features:
+    """The descriptor is made of them too, so that the layers after them need not run."""
+    patches = unit(outputs["middle_patches"][:, 0])
+    layout = pool_to_grid(patches, 2).reshape(len(patches), -1)
+    return {"patches": patches.astype(jnp.float16), "descriptor": unit(layout)}
+
+
 def fit_patches(features: Features) -> Fitted:
-    """One bank for all positions, cut to a size that keeps scoring quicker than encoding."""
-    patches = features["patches"].reshape(-1, features["patches"].shape[-1])
-    return {"bank": patches[np.sort(np.random.default_rng(0).permutation(len(patches))[:BANK_PATCHES])]}
+    """One bank for all positions, of a size that keeps scoring quicker than encoding. `owners` are its rows' images."""
+    patches = np.asarray(features["patches"])
+    bank, owners = cover(patches.reshape(len(patches), -1, patches.shape[-1]), BANK_PATCHES)
+    return {"bank": bank, "owners": owners.astype(np.int32)}
 
 
 def build_patch(settings: MethodSettings) -> Method:
@@ -37,4 +47,5 @@ def build_patch(settings: MethodSettings) -> Method:
         cosines = nearest(patches.reshape(-1, patches.shape[-1]), fitted["bank"], settings.score.neighbours)
         return cosines.reshape(patches.shape[:-1])
 
-    return Method((), Extractor(build_encoder(settings.network), features=patch_features), Scorer(score, fit_patches))
+    features = middle_patches if settings.score.depth == "middle" else last_patches
+    return Method((), Extractor(build_encoder(settings.network), features=features), Scorer(score, fit_patches))

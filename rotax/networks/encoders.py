@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from flax.linen import Module
 
 
+# Of a transformer's twelve. Later blocks say what a thing is, and lose how its surface looks.
+MIDDLE_BLOCKS = (4, 6)
+
+
 class HubFile(NamedTuple):
     """A `model.safetensors` on the Hugging Face hub, pinned so that it never changes under a user."""
 
@@ -81,7 +85,7 @@ def _equivariant(network: NetworkSettings) -> Module:
 def _dinov2(width: int, network: NetworkSettings) -> Module:
     from rotax.networks import conversion, pretrained, vit
 
-    backbone = vit.ViT(width, patch=14, eps=1e-6, layer_scale=True, precision=network.precision)
+    backbone = vit.ViT(width, patch=14, eps=1e-6, layer_scale=True, precision=network.precision, middle=MIDDLE_BLOCKS)
     return pretrained.PretrainedEncoder(backbone, conversion.dinov2)
 
 
@@ -94,7 +98,7 @@ def _resnet18(network: NetworkSettings) -> Module:
 def _vit_base(network: NetworkSettings) -> Module:
     from rotax.networks import conversion, pretrained, vit
 
-    backbone = vit.ViT(precision=network.precision)
+    backbone = vit.ViT(precision=network.precision, middle=MIDDLE_BLOCKS)
     return pretrained.PretrainedEncoder(backbone, conversion.vit, mean=(0.5,) * 3, std=(0.5,) * 3)
 
 
@@ -116,6 +120,11 @@ _DINOV2_SMALL = HubFile(
     "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
 )
+_DINOV2_BASE = HubFile(
+    "facebook/dinov2-base",
+    "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+)
 _RESNET18 = HubFile(
     "timm/resnet18.a1_in1k",
     "491b427b45c94c7fb0e78b5474cc919aff584bbf",
@@ -134,6 +143,7 @@ ENCODERS = {
     "vit": EncoderKind(_vit, ("width", "depth", "patch"), lambda network: network.patch),
     "equivariant": EncoderKind(_equivariant, ("width", "depth", "stages", "grid"), equivariant=True),
     "dinov2-small": _pretrained(functools.partial(_dinov2, 384), _DINOV2_SMALL, patch=14),
+    "dinov2-base": _pretrained(functools.partial(_dinov2, 768), _DINOV2_BASE, patch=14),
     "resnet18": _pretrained(_resnet18, _RESNET18),
     "vit-base": _pretrained(_vit_base, _VIT_BASE, patch=16),
 }

@@ -24,7 +24,7 @@ class PretrainedEncoder(nn.Module):
     std: tuple[float, ...] = IMAGENET_STD
 
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
-        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], `patches` [N, h, h, D'] and the `map_outputs`."""
+        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], the `map_outputs`, and patches [N, h, h, D']."""
         mean, std = (np.array(values, np.float32).reshape(1, 1, 1, 3) for values in (self.mean, self.std))
         pixels = (images - mean) / std
         if isinstance(self.backbone, ViT):
@@ -35,4 +35,4 @@ class PretrainedEncoder(nn.Module):
         fine, coarse = (nn.avg_pool(maps.transpose(2, 0, 1, 3), (3, 3), padding="SAME") for maps in (fine, coarse))
         coarse = jax.image.resize(coarse, (*fine.shape[:3], coarse.shape[3]), "linear")
         patches = jnp.concatenate([fine, coarse], axis=-1)
-        return {"features": pool_globally(last), "patches": patches} | map_outputs(by_stage)
+        return {"features": pool_globally(last), "patches": patches, "middle_patches": patches} | map_outputs(by_stage)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rotax.networks.layers import Outputs, Training
+from rotax.networks.layers import Outputs, Training, unit
 from rotax.networks.products import product
 
 
@@ -64,6 +64,7 @@ class ViT(nn.Module):
     eps: float = 1e-12
     layer_scale: bool = False
     precision: str = "float32"  # Of the blocks' products in inference.
+    middle: tuple[int, ...] = ()  # The blocks, counted from 1, whose patches make the `middle_patches`.
 
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         return self.encode(2 * images - 1, training)
@@ -87,12 +88,17 @@ class ViT(nn.Module):
             Block, heads, self.eps, self.layer_scale, dtype if training else jnp.dtype(self.precision)
         )
         *blocks, last = (block_named(name=f"block{i}") for i in range(self.depth))
-        for block in blocks:
+        middle = []
+        for number, block in enumerate(blocks, 1):
             tokens = block(tokens, tokens.shape[1])
+            if number in self.middle:
+                # Centred and of unit length, each depth counts alike.
+                middle.append(unit(tokens - tokens.mean(axis=-1, keepdims=True))[:, 1:].reshape(batch, grid, grid, -1))
         norm = nn.LayerNorm(epsilon=self.eps, name="norm")
         features = norm(last(tokens, 1))[:, 0]
         # The compiler drops whichever of these goes unused, and the class token alone is much cheaper.
         patches, earlier = (
             norm(each)[:, 1:].reshape(batch, grid, grid, -1) for each in (last(tokens, tokens.shape[1]), tokens)
         )
-        return {"features": features, "patches": patches, "last_map": patches, "earlier_map": earlier}
+        outputs = {"features": features, "patches": patches, "last_map": patches, "earlier_map": earlier}
+        return outputs | ({"middle_patches": functools.reduce(jnp.add, middle)} if middle else {})

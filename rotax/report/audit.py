@@ -13,7 +13,7 @@ from rotax.report.pictures import picture
 # In the order in which they need the reader's attention.
 VERDICTS: dict[str, tuple[Tone, str]] = {
     "turned": ("bad", "These fit the set better once turned. Angles are counter-clockwise."),
-    "unsure": ("warning", "The evidence is too weak for a verdict on these."),
+    "unsure": ("warning", "The evidence is too weak for a verdict. Where a turn is likeliest, it is shown."),
     "orientation-free": ("plain", "These have no clear way up."),
     "upright": ("good", "These fit the set as they are."),
 }
@@ -23,7 +23,7 @@ VERDICTS: dict[str, tuple[Tone, str]] = {
 class Audited:
     name: str
     image: np.ndarray  # uint8 [H, W, C], as a viewer shows it
-    fix_degrees: int  # Counter-clockwise.
+    fix_degrees: int  # The likeliest turn, counter-clockwise.
     confidence: float
 
 
@@ -36,6 +36,7 @@ def write_audit_report(
     examples: Mapping[str, Sequence[Audited]],
     unreadable: Sequence[tuple[str, str]],
     facts: Mapping[str, str],
+    doubtful: Sequence[tuple[str, str]] = (),
 ) -> None:
     """`advice` holds (transformation, safe as augmentation, evidence); `examples` are ranked by confidence."""
     total = max(sum(counts.values()), 1)
@@ -51,13 +52,13 @@ def write_audit_report(
         Note(f"{name}: {'safe' if safe else 'not safe'} as augmentation. {evidence}", "good" if safe else "warning")
         for name, safe, evidence in advice
     ]
-    sections = [Section("Augmentation advice", notes), *sheets, *closing_sections(unreadable, facts)]
+    sections = [Section("Augmentation advice", notes), *sheets, *closing_sections(unreadable, facts, doubtful)]
     write_page(path, "Orientation audit", headline, [Tiles(tiles)], sections)
 
 
 def _card(example: Audited, verdict: str) -> Card:
     pictures = [picture(example.image)]
-    if verdict == "turned":
+    if verdict in ("turned", "unsure") and example.fix_degrees:
         fixed = np.rot90(example.image, example.fix_degrees // 90)
         pictures = [picture(example.image, "as found"), picture(fixed, f"turned by {example.fix_degrees}°")]
     return Card(example.name, pictures, f"confidence {example.confidence:.2f}")

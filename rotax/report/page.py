@@ -26,12 +26,21 @@ def write_page(path: Path, title: str, lead: str, opening: Iterable[Block], sect
     write_text(Path(path), page)
 
 
-def closing_sections(unreadable: Sequence[tuple[str, str]], facts: Mapping[str, str]) -> list[Section]:
+def closing_sections(
+    unreadable: Sequence[tuple[str, str]], facts: Mapping[str, str], doubtful: Sequence[tuple[str, str]] = ()
+) -> list[Section]:
     """How a page about a user's files ends: those that could not be read, and what the page was made with."""
-    rows = [Row(name_and_reason) for name_and_reason in unreadable[:MOST_UNREADABLE_LISTED]]
-    notes = [f"The first {len(rows)} are listed."] if len(rows) < len(unreadable) else []
-    table = Table(f"{counted(len(unreadable), 'file')} could not be read", ["File", "Reason"], rows, notes)
-    return [Section("Unreadable files", [table]), Section("Details", [Facts(facts)])]
+
+    def table(files: Sequence[tuple[str, str]], trouble: str) -> Table:
+        rows = [Row(name_and_reason) for name_and_reason in files[:MOST_UNREADABLE_LISTED]]
+        notes = [f"The first {len(rows)} are listed."] if len(rows) < len(files) else []
+        return Table(f"{counted(len(files), 'file')} {trouble}", ["File", "Reason"], rows, notes)
+
+    return [
+        Section("Doubtful files", [table(doubtful, "may not have been seen rightly")]),
+        Section("Unreadable files", [table(unreadable, "could not be read")]),
+        Section("Details", [Facts(facts)]),
+    ]
 
 
 def _filled(blocks: Iterable[Block]) -> list[Block]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
+from scipy import ndimage
 
 from rotax.report.blocks import ColourBar, Picture
 
@@ -48,6 +49,17 @@ class HeatScale:
     def colour_bar(self) -> ColourBar:
         ramp = _coloured(np.linspace(0, 1, LONGEST_LOSSLESS_SIDE)[None])
         return ColourBar(_embed(ramp), f"normal, {self.low:.3g}", f"{self.high:.3g}, anomalous")
+
+
+def outlined(image: np.ndarray, anomaly: np.ndarray, threshold: float) -> np.ndarray:
+    """The uint8 image [H, W, 3], tinted as its map nears and passes the threshold, with a line round what does."""
+    usual = min(float(np.median(anomaly)), threshold - 1e-6)
+    nearness = (anomaly - usual) / (threshold - usual)
+    opacity = Image.fromarray((130 * (2 * nearness - 1).clip(0, 1)).astype(np.uint8))
+    tinted = np.array(Image.composite(_coloured((nearness / 2).clip(0, 1)), Image.fromarray(image), opacity))
+    is_above = anomaly > threshold
+    tinted[is_above & ~ndimage.binary_erosion(is_above, iterations=max(max(anomaly.shape) // 300, 1))] = (255, 0, 0)
+    return tinted
 
 
 def _coloured(level: np.ndarray) -> Image.Image:

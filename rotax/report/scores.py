@@ -29,18 +29,22 @@ def write_score_report(
     normality: np.ndarray,
     calibration: np.ndarray,
     threshold: float | None,
-    false_alarm_rate: float,
+    false_alarm_rate: float | None,
     anomalous_count: int,
     unreadable: Sequence[tuple[str, str]],
     suspects: Sequence[Suspect],
     facts: Mapping[str, str],
+    doubtful: Sequence[tuple[str, str]] = (),
 ) -> None:
     """`suspects` are shown in the order given. Without a threshold the page ranks images and calls none anomalous."""
-    images, rate = counted(len(normality), "image"), f"{100 * false_alarm_rate:g}%"
+    images = counted(len(normality), "image")
     tiles = [Tile(f"{len(normality):,}", "scored")]
     if threshold is None:
         lead = f"{images} ranked by normality. This model has no threshold, so it gives no verdicts."
+    elif false_alarm_rate is None:
+        lead = f"{anomalous_count:,} of {images} flagged as anomalous, at a threshold that was set by hand."
     else:
+        rate = f"{100 * false_alarm_rate:g}%"
         lead = f"{anomalous_count:,} of {images} flagged as anomalous, at a false-alarm rate of {rate}."
         tiles += [
             Tile(f"{anomalous_count:,}", "anomalous", "bad" if anomalous_count else "good"),
@@ -52,10 +56,13 @@ def write_score_report(
         ]
     if unreadable:
         tiles.append(Tile(f"{len(unreadable):,}", "unreadable", "warning"))
+    caption = "The least normal comes first."
+    if anomalous_count > len(suspects):
+        caption += f" {len(suspects):,} of the {anomalous_count:,} flagged images are shown; the CSV has them all."
     sections = [
         Section("Scores", [_distribution(normality, calibration, threshold)] if len(normality) else []),
-        Section("Least normal images", [_gallery(suspects)]),
-        *closing_sections(unreadable, facts),
+        Section("Least normal images", [gallery(suspects, caption)]),
+        *closing_sections(unreadable, facts, doubtful),
     ]
     write_page(path, "Anomaly scores", lead, [Tiles(tiles)], sections)
 
@@ -70,9 +77,8 @@ def _distribution(normality: np.ndarray, calibration: np.ndarray, threshold: flo
     return Figure("Distribution of normality", caption, [charts.histograms(frame, samples, threshold=threshold)])
 
 
-def _gallery(suspects: Sequence[Suspect]) -> Gallery:
+def gallery(suspects: Sequence[Suspect], caption: str) -> Gallery:
     scale = HeatScale.spanning(suspect.heat for suspect in suspects if suspect.heat is not None)
-    caption = "The least normal comes first."
     if any(suspect.neighbours for suspect in suspects):
         caption += " To the right of each image are the normal images most like it."
     cards = [_card(suspect, scale) for suspect in suspects]

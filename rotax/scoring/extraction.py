@@ -54,7 +54,7 @@ class Extractor:
         return self.of_outputs(outputs)
 
     def of_outputs(self, outputs: Outputs) -> Features:
-        return self.features(outputs) | {"descriptor": unit(outputs["features"][:, 0])}
+        return {"descriptor": unit(outputs["features"][:, 0])} | self.features(outputs)
 
 
 @functools.lru_cache(maxsize=64)

@@ -26,20 +26,32 @@ def training_inputs(images: np.ndarray, patches: Patches, seed: int) -> np.ndarr
     return random_patches(images, patches.size, patches.count, seed) if patches.size else images
 
 
+def worst_count(patches: int) -> int:
+    return math.ceil(patches / 100)
+
+
 def image_score(normality: Array) -> Array:
     """[B] as it is; of maps [B, h, w], the mean of the worst hundredth, which one noisy patch does not decide."""
     flat = normality.reshape(len(normality), -1)
-    return jnp.sort(flat, axis=1)[:, : math.ceil(flat.shape[1] / 100)].mean(axis=1)
+    return jnp.sort(flat, axis=1)[:, : worst_count(flat.shape[1])].mean(axis=1)
 
 
-def to_pixels(maps: np.ndarray, side: int, window: float = 0) -> np.ndarray:
-    """[B, h, h] -> [B, side, side], as a Gaussian-weighted mean of the patches round each pixel.
+def patch_windows(grid: int, window: float = 0) -> tuple[np.ndarray, float]:
+    """The centres of a row of patches, and the deviation of their Gaussians, as shares of the image's side.
 
-    The patches are `window` pixels wide and spread evenly from edge to edge; by default they tile the image.
+    The patches are a share `window` wide and spread evenly from edge to edge; by default they tile the image.
     """
-    window = window or side / maps.shape[1]
-    centres = np.linspace(window / 2, side - window / 2, maps.shape[1])
-    sigma = max(window / 3, side / maps.shape[1] / 2)
-    weights = np.exp(-0.5 * ((np.arange(side)[:, None] + 0.5 - centres) / sigma) ** 2).astype(np.float32)
-    weights /= weights.sum(axis=1, keepdims=True)
-    return weights @ maps @ weights.T
+    window = window or 1 / grid
+    return np.linspace(window / 2, 1 - window / 2, grid), max(window / 3, 1 / grid / 2)
+
+
+def to_pixels(maps: np.ndarray, shape: tuple[int, int], window: float = 0) -> np.ndarray:
+    """[..., h, h] -> [..., H, W], as a Gaussian-weighted mean of the patches round each pixel."""
+    centres, deviation = patch_windows(maps.shape[-1], window)
+
+    def weights(side: int) -> np.ndarray:
+        pixels = (np.arange(side)[:, None] + 0.5) / side
+        closeness = np.exp(-0.5 * ((pixels - centres) / deviation) ** 2).astype(np.float32)
+        return closeness / closeness.sum(axis=1, keepdims=True)
+
+    return weights(shape[0]) @ maps @ weights(shape[1]).T

@@ -12,6 +12,7 @@ class ScoreSettings:
     max_fit: int  # The most normal images that the scorer is fitted to; 0 is all.
     search: str  # The turns of an image that viewpoint search tries.
     angles: int
+    depth: str  # Of the layers that `patch` reads.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
 from rotax.errors import RunError, UserError
+from rotax.process import check_not_forked
 from rotax.processor import processor_name
 from rotax.progress import say
 from rotax.training.cluster import join_hosts
@@ -21,6 +22,7 @@ AXIS = "devices"
 
 def prepare(system: System) -> None:
     """Starts JAX as `system` says, and refuses hardware that is asked for and is not there."""
+    check_not_forked()
     if system.platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
     if (system.hosts > 1 or system.detect_cluster) and not jax.distributed.is_initialized():

@@ -46,7 +46,7 @@ class Encoder(abc.ABC):
 
     def __call__(self, images: Any) -> np.ndarray:
         source = ImageSource.of(images)
-        rows = map_images(self.view_features, source, self.image_size, source.value_range(), "Encoding")
+        rows = map_images(self.view_features, source, self.image_size, source.survey().rule, "Encoding")
         say_failures(source, rows)
         return rows.spread(rows.values.mean(axis=1)) if len(rows.values) else rows.spread()
 

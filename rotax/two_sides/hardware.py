@@ -6,6 +6,7 @@ import numpy as np
 from rotax import processor
 from rotax.config.planning import with_precision
 from rotax.plan import Plan
+from rotax.process import check_not_forked
 from rotax.training.devices import as_on_first_host
 
 FIRST_GPU_WITH_BFLOAT16 = 8  # NVIDIA's compute capability of the A100. A T4 or V100 would only emulate it.
@@ -20,6 +21,7 @@ def has_bfloat16(device: jax.Device) -> bool:
 
 def on_this_hardware(plan: Plan) -> Plan:
     """With the precision settled. Hosts with unlike hardware follow the first."""
+    check_not_forked()
     if plan.system.precision != "auto":
         return with_precision(plan, plan.system.precision)
     device = jax.local_devices()[0]

@@ -110,7 +110,7 @@ def estimate(
 
 
 def _decode(source: ImageSource, side: int, job: str) -> Rows:
-    rows = map_images(np.asarray, source, side, source.value_range(), "Decoding")
+    rows = map_images(np.asarray, source, side, source.survey().rule, "Decoding")
     say_failures(source, rows)
     check_count(len(rows.values), MIN_IMAGES, job)
     return rows

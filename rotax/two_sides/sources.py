@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
@@ -53,7 +54,7 @@ def _by_pnda(estimation: Estimation, inputs: np.ndarray, store: StageStore) -> E
 
     def estimate_from(logits: np.ndarray) -> Estimate:
         log_upright = jax.nn.log_softmax(logits)[..., 0]
-        return Estimate(softmax(log_upright, axis=1), every_rotation_or_none(pnda.is_agnostic(logits)))
+        return Estimate(softmax(log_upright, axis=1), every_rotation_or_none(pnda.is_agnostic(jnp.asarray(logits))))
 
     kept = store.remembered(lambda: logits_of(inputs), {"logits": np.zeros((len(inputs), 4, 4), np.float32)})
     return dataclasses.replace(estimate_from(**kept), of_others=lambda others: estimate_from(**logits_of(others)))

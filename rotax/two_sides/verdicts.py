@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax
 
-from rotax.scoring.duplicates import duplicate_groups, group_folds
+from rotax.scoring.groups import group_folds, knots
 from rotax.two_sides.stage_two import Estimator
 
 FOLDS = 5
@@ -46,8 +46,8 @@ def _sharpness(scores: np.ndarray) -> float:
 
 def cross_fit(table: np.ndarray, fit: Callable[[np.ndarray], Estimator], seed: int) -> Calibrated:
     """A layer fitted on the images that it judges learns their accidents, so each fold is scored by the others'."""
-    groups = duplicate_groups(table[:, :, 0].astype(np.float32))
-    folds = group_folds(groups if groups.max() >= MIN_IMAGES // 2 else np.arange(len(table)), FOLDS, seed)
+    copies = knots(table[:, :, 0].astype(np.float32), largest=len(table) // (2 * FOLDS))
+    folds = group_folds(copies, FOLDS, seed)
     layers, scores = [fit(table[~fold]) for fold in folds], np.empty(table.shape[:2])
     for fold, layer in zip(folds, layers, strict=True):
         scores[fold] = layer.scores(table[fold])

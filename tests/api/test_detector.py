@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import rotax
-from rotax.deployment import calibration
+from rotax.deployment import poses
 from rotax.errors import UserError
 from rotax.scoring import extraction
 from rotax.transforms.sets import SETS
@@ -101,8 +101,8 @@ def test_fit_encodes_each_image_once(unfitted, monkeypatch, method):
         "map_over_devices",
         lambda run, fixed, rows, *rest: encoded.extend(rows) or real(run, fixed, rows, *rest),
     )
-    clone(unfitted).set_params(method=method).fit(landscapes(40))
-    assert len(encoded) == len(np.unique(encoded, axis=0)) == 40 + 3 * calibration.UP_TEST_IMAGES
+    clone(unfitted).set_params(method=method, invariance="none").fit(landscapes(40))
+    assert len(encoded) == len(np.unique(encoded, axis=0)) == 40 + 3 * poses.TESTED_IMAGES
 
 
 def test_a_trained_method_calibrates_on_images_it_never_saw_and_has_no_use_for_an_encoder(capsys):
@@ -152,7 +152,7 @@ def flip(content, position):
         (lambda content: content.replace(b'rate\\": 0.05', b'rate\\": 0.95'), "altered"),
         (lambda content: b"", "not a rotax model"),
         (lambda content: safetensors.numpy.save({"a": np.zeros(3)}), "not a rotax model"),
-        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 2})}), "newer rotax"),
+        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 3})}), "newer rotax"),
     ],
 )
 def test_a_bad_model_file_is_refused_saying_why(detector, tmp_path, damage, message):

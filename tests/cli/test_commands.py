@@ -106,7 +106,7 @@ def test_the_export_runs_as_the_manual_says_and_agrees_with_the_model(model, tmp
         np.testing.assert_allclose(normality, detector.score_samples(images), atol=1e-5)
         np.testing.assert_allclose(p_values, detector.p_values(images), atol=1e-6)
     shutil.copy(write_folder(tmp_path / "new", stripes(1)) / "000.png", "photo.jpg")
-    page = (request.config.rootpath / "docs" / "detector.md").read_text()
+    page = (request.config.rootpath / "docs" / "deployment.md").read_text()
     (example,) = (code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "deserialize" in code)
     exec(example, namespace := {})
     assert "import rotax" not in example and namespace["p_value"][0] <= 0.05
@@ -141,15 +141,17 @@ def test_the_audit_names_the_fixing_turn(tmp_path, encoder, capsys):
     )
     assert "turned by 270" in (tmp_path / "out" / "report.html").read_text() and contents(folder) == before
 
+    assert [row["likeliest_degrees"] for row in audited[:6]] == [row["fix_degrees"] for row in audited[:6]]
+
     sideways = write_folder(tmp_path / "sideways", np.rot90(landscapes(3, seed=1), 1, (1, 2)))
     run("audit", sideways, "--out", tmp_path / "out", "--reference", folder, *encoder)
     assert [row["fix_degrees"] for row in rows(tmp_path / "out" / "audit.csv")] == ["270"] * 3
 
 
-def test_the_audit_calls_rotations_safe_where_there_is_no_up(tmp_path, encoder, capsys):
-    run("audit", write_folder(tmp_path / "photos", textures(60)), "--out", tmp_path / "out", *encoder)
-    assert "turned" not in {row["verdict"] for row in rows(tmp_path / "out" / "audit.csv")}
-    assert "270 degrees: safe" in capsys.readouterr().out
+def test_the_audit_calls_rotations_safe_where_there_is_no_up(resnet_weights):
+    found = rotax.audit(textures(60), encoder="resnet18", weights=resnet_weights, image_size=32)
+    assert "turned" not in found.verdicts and not found.fix_degrees.any() and found.advice[0].safe
+    np.testing.assert_array_equal(found.likeliest_degrees, 90 * found.probabilities.argmax(axis=1))
 
 
 @pytest.mark.parametrize(

@@ -117,9 +117,14 @@ def test_mvtec(save, tmp_path, monkeypatch):
         assert np.argwhere(test.masks).tolist() == [[0, 0, 0], [0, 1, 0]]
         assert one_class(dataset, 1, 0, 2, seed=0)[2].tolist() == [False, True]
     assert load("mvtec", str(tmp_path / "mvtec/bottle"), 4).classes == ("bottle",)
-    mask_file.unlink()
-    with pytest.raises(UserError, match="0_mask"):
+    save("mvtec/cable/ground_truth/bent/0_mask.png", mask[:4])
+    with pytest.raises(UserError, match=r"0_mask.*is 8 x 4 pixels"):
         load("mvtec", str(tmp_path), 4)
+    mask_file.rename(other := mask_file.with_name("1_mask.png"))
+    with pytest.raises(UserError, match=r"0_mask.*no such file"):
+        load("mvtec", str(tmp_path), 4)
+    other.unlink()
+    assert not load("mvtec", str(tmp_path), 4, "cable").test.masks.any(), "A category may come without masks."
 
 
 def test_class_folders(save, tmp_path, capsys, monkeypatch):
@@ -128,7 +133,11 @@ def test_class_folders(save, tmp_path, capsys, monkeypatch):
     save("test/a/0.png", b"")
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     dataset = load("folder", str(tmp_path))
-    assert (dataset.classes, dataset.value_range, levels(dataset.train)) == (("a", "b"), (0, 4095), [10, 250])
+    assert (dataset.classes, dataset.pixel_rule.value_range, levels(dataset.train)) == (
+        ("a", "b"),
+        (0, 4095),
+        [10, 250],
+    )
     assert (levels(dataset.test), dataset.test.labels.tolist(), dataset.test.ids.tolist()) == (
         [20, 30],
         [0, -1],

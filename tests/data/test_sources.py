@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from rotax.data.decoding import Unreadable
+from rotax.data.depth import PixelRule
 from rotax.data.folders import find_images
 from rotax.data.sources import ImageSource
 from rotax.errors import UserError
@@ -32,7 +33,9 @@ def test_every_file_keeps_its_own_row(save, tmp_path, monkeypatch):
     save("scan.dat", 50, format="PNG")
     monkeypatch.chdir(tmp_path)
     source = ImageSource.of(["./photos/", "scan.dat", Image.new("L", (3, 9), 60), np.full((5, 5), 70, np.uint8)])
-    outcomes = [str(item) if isinstance(item, Unreadable) else item.mean() for item in source.stream(4)]
+    outcomes = [
+        str(item) if isinstance(item, Unreadable) else item.pixels.mean() for item in source.stream(4, PixelRule())
+    ]
     assert list(zip(source.names, outcomes, strict=True)) == [
         ("./photos/a.png", 10),
         ("./photos/b.png", "empty file"),
@@ -45,7 +48,7 @@ def test_every_file_keeps_its_own_row(save, tmp_path, monkeypatch):
     ]
     taken = source.take(np.array([5, 0]))
     assert (len(taken), taken.names) == (2, ["scan.dat", "./photos/a.png"])
-    assert [image.mean() for image in taken.stream(4)] == [50, 10]
+    assert [image.pixels.mean() for image in taken.stream(4, PixelRule())] == [50, 10]
     assert len(source.take([])) == 0
 
 
@@ -63,7 +66,7 @@ def test_arrays_of_any_accepted_type_agree(noise):
     ):
         source = ImageSource.of(images)
         assert source.names == list("01234")
-        assert_array_equal(list(source.stream(6, source.value_range())), rgb)
+        assert_array_equal([image.pixels for image in source.stream(6, source.survey().rule)], rgb)
 
 
 @pytest.mark.parametrize(

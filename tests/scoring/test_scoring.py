@@ -1,20 +1,17 @@
-import io
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from PIL import Image
 from scipy.special import logsumexp
 from sklearn.covariance import LedoitWolf
 from sklearn.svm import OneClassSVM
 
 from rotax.config.planning import stored_plan
 from rotax.scoring import conformal, neighbours, patch_maps
+from rotax.scoring.cover import cover
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.dirichlet import fit_dirichlet
-from rotax.scoring.duplicates import duplicate_groups, group_folds, thumbnail_vectors
-from tests.pictures import landscapes
+from rotax.scoring.groups import group_folds, knots
 
 
 def unit_vectors(rng, *shape):
@@ -93,20 +90,23 @@ def test_five_per_cent_needs_nineteen_images():
     assert conformal.images_needed(0.05) == 19
 
 
-def resaved(image):
-    Image.fromarray(image).save(buffer := io.BytesIO(), "JPEG", quality=80)
-    return np.asarray(Image.open(buffer))
-
-
-def test_copies_are_grouped_and_look_alikes_are_not():
-    images = landscapes(40)
-    copies = [images[0], resaved(images[1]), np.roll(images[2], 1, axis=1), np.rot90(images[3])]
-    groups = duplicate_groups(thumbnail_vectors(np.concatenate([images, copies]), turns=4))
-    assert len(set(groups[:40])) == 40 and list(groups[40:]) == list(groups[:4])
+def test_knots_have_a_gap_round_them_and_a_continuum_has_none(rng):
+    centres = rng.standard_normal((30, 1, 16))
+    burst, pair = centres[:1] + 0.01 * rng.standard_normal((9, 1, 16)), centres[1:2] + 0.01
+    groups = knots(np.concatenate([centres, burst, pair]), largest=12)
+    assert len(set(groups[:30])) == 30 and list(groups[30:]) == [groups[0]] * 9 + [groups[1]]
     folds = group_folds(groups, 5, 0)
-    assert (np.sum(folds, axis=0) == 1).all() and all((fold[40:] == fold[:4]).all() for fold in folds)
-    faint = (128 + (images - 128.0) / 10).astype(np.uint8)
-    assert duplicate_groups(thumbnail_vectors(faint)).max() == 39
+    assert (np.sum(folds, axis=0) == 1).all() and all((fold[30:39] == fold[0]).all() for fold in folds)
+    assert knots(np.arange(50.0).reshape(50, 1, 1), largest=12).max() == 49
+
+
+def test_the_bank_keeps_a_rare_patch_that_a_random_draw_would_lose(rng):
+    patches = np.eye(8)[0] + 0.05 * rng.standard_normal((20, 100, 8))
+    patches[7, 42], patches[15, 3] = np.eye(8)[1], np.eye(8)[2]
+    patches /= np.linalg.norm(patches, axis=-1, keepdims=True)
+    bank, owners = cover(patches, 60)
+    assert len(bank) == 60 and (patches @ bank.T).max(axis=-1).min() > 0.9
+    assert all((patches[owner] @ row).max() > 0.999 for row, owner in zip(bank, owners, strict=True))
 
 
 def test_patches_and_their_map_lie_where_they_were_cut(rng):
@@ -114,7 +114,7 @@ def test_patches_and_their_map_lie_where_they_were_cut(rng):
     np.testing.assert_array_equal(patch_maps.grid_patches(images, 8, 4)[1, 2, 1], images[1, 8:, 4:12])
     maps = np.zeros((1, 3, 3), np.float32)
     maps[0, 2, 0] = 1
-    pixels = patch_maps.to_pixels(maps, 16, 8)[0]
+    pixels = patch_maps.to_pixels(maps, (16, 16), 0.5)[0]
     assert pixels[12, 3] > 0.5 > 0.05 > pixels[3, 12]
-    np.testing.assert_allclose(patch_maps.to_pixels(np.ones((1, 3, 3)), 16), 1, rtol=1e-5)
+    np.testing.assert_allclose(patch_maps.to_pixels(np.ones((1, 3, 3)), (16, 9)), 1, rtol=1e-5)
     assert patch_maps.image_score(jnp.arange(400.0).reshape(1, 20, 20)) == 1.5

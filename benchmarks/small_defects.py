@@ -1,0 +1,75 @@
+"""`patch` with its defaults on categories of MVTec AD, and `--invariance auto` against never and always turning.
+
+    python benchmarks/small_defects.py [--categories screw,transistor,bottle] [--data-dir DIR]
+
+It prints one JSON line for each fit. The even test images, in order of name, are the half that the defaults were
+chosen on. "always" puts copies in every pose into the bank, whatever the images contain.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from caching import encoding_once
+
+import rotax
+from rotax.data.benchmarks import default_directory
+from rotax.data.folders import find_images
+from rotax.data.masks import find_masks
+from rotax.data.sources import ImageSource
+from rotax.deployment import metrics, poses
+from rotax.deployment.results import score_each
+
+FEW = 20
+
+
+def figures(detector: rotax.Detector, category: Path, with_pixels: bool) -> dict[str, object]:
+    results = list(score_each(detector.model_, ImageSource.of(category / "test")))
+
+    def by_label(part: list) -> tuple[list, list]:
+        good = [result for result in part if Path(result.name).parent.name == "good"]
+        return good, [result for result in part if Path(result.name).parent.name != "good"]
+
+    found: dict[str, object] = dict(metrics.by_image(*by_label(results)))
+    for name, half in (("chosen_on", results[::2]), ("other_half", results[1::2])):
+        found[f"auroc_{name}"] = metrics.by_image(*by_label(half))["auroc"]
+    if with_pixels and (category / "ground_truth").is_dir():
+        bad = by_label(results)[1]
+        masks = find_masks([result.name for result in bad], category / "ground_truth")
+        found |= metrics.by_pixel(detector.model_, results, {it.row: mask for it, mask in zip(bad, masks, strict=True)})
+    return found
+
+
+def fitted(files: list[Path], turning: str) -> rotax.Detector:
+    detector = rotax.Detector(method="patch", invariance="none" if turning == "never" else "auto")
+    with mock.patch.object(
+        poses, "contained", (lambda _: poses.EVERY_POSE) if turning == "always" else poses.contained
+    ):
+        return detector.fit(files)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--categories", default="screw,transistor,bottle")
+    parser.add_argument("--data-dir", type=Path, default=default_directory() / "mvtec")
+    arguments = parser.parse_args()
+    rotax.tune_process()
+    for category in (arguments.data_dir / name for name in arguments.categories.split(",")):
+        every = find_images(category / "train" / "good")
+        few = [every[row] for row in sorted(np.random.default_rng(0).permutation(len(every))[:FEW])]
+        with encoding_once():
+            for files in (every, few):
+                by_poses: dict[tuple, dict] = {}  # Fits that tolerate the same poses are the same fit.
+                for turning, known in (("auto", None), ("never", ()), ("always", poses.EVERY_POSE)):
+                    if known is None or (tolerated := tuple(sorted(known))) not in by_poses:
+                        detector = fitted(files, turning)
+                        tolerated = tuple(sorted(detector.tolerated_))
+                        by_poses[tolerated] = figures(detector, category, with_pixels=files is every and known is None)
+                    described = {"category": category.name, "images": len(files), "turning": turning}
+                    print(json.dumps(described | {"tolerated": tolerated} | by_poses[tolerated]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Which turns and flips a set of normal images already contains, and copies of its images in those poses.
+
+It is the rule of "Rotation Has Two Sides", p(T x) >= p(x), with the nearest other image standing in for p. About half
+of the images pass it for a transformation that the set contains, and hardly any for one that it does not.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from rotax.data.resizing import resize_all
+from rotax.two_sides.verdicts import SAFE_SHARE, upright_share
+
+Describe = Callable[[np.ndarray], np.ndarray]  # uint8 images [N, S, S, 3] -> unit vectors [N, D].
+
+QUARTER_TURNS, HALF_TURN, ANY_ANGLE = "quarter turns", "half turn", "any angle"
+HORIZONTAL_FLIP, VERTICAL_FLIP = "horizontal flip", "vertical flip"
+EVERY_POSE = (QUARTER_TURNS, HALF_TURN, ANY_ANGLE, HORIZONTAL_FLIP, VERTICAL_FLIP)
+TESTED_IMAGES = 24
+THUMBNAIL_SIDE = 12
+# A small set gets copies until it has this many images, and a large one still gets a few.
+ENOUGH_IMAGES, FEWEST_COPIES = 160, 40
+
+
+def _tilted(image: np.ndarray, degrees: float) -> np.ndarray:
+    """The corners repeat the border, since mirroring would put pieces of the part there."""
+    return ndimage.rotate(image, degrees, reshape=False, mode="nearest")
+
+
+def has_up(images: np.ndarray, by_rotation: np.ndarray) -> bool:
+    """Whether features [N, 4, D] or plain thumbnails tell these images from their rotations."""
+    thumbnails = resize_all(images, THUMBNAIL_SIDE).astype(np.float32)
+    turned = np.stack([np.rot90(thumbnails, k, (1, 2)).reshape(len(images), -1) for k in range(4)], axis=1)
+    return max(upright_share(by_rotation), upright_share(turned)) > 0.5
+
+
+def _preserved_share(as_given: np.ndarray, transformed: np.ndarray) -> float:
+    """Of the images [N, D] that are at least as near to another one once they are transformed."""
+    others = ~np.eye(len(as_given), dtype=bool)
+    before, after = ((each @ as_given.T).max(axis=1, where=others, initial=-1) for each in (as_given, transformed))
+    return float((after >= before - 1e-6).mean())
+
+
+def preserved_shares(describe: Describe, images: np.ndarray, by_rotation: np.ndarray) -> dict[str, float]:
+    """For each kind of pose, given the images' features [N, 4, D] at each quarter turn."""
+    as_given = by_rotation[:, 0]
+    _, left, half, right = (_preserved_share(as_given, by_rotation[:, quarters]) for quarters in range(4))
+    shares = {
+        QUARTER_TURNS: (left + right) / 2,
+        HALF_TURN: half,
+        HORIZONTAL_FLIP: _preserved_share(as_given, describe(images[:, :, ::-1])),
+        VERTICAL_FLIP: _preserved_share(as_given, describe(images[:, ::-1])),
+    }
+    if shares[QUARTER_TURNS] >= SAFE_SHARE:
+        # Both sides are tilted, by opposite halves of 45 degrees, so that interpolation blurs them alike.
+        one_way, other_way = (np.stack([_tilted(image, degrees) for image in images]) for degrees in (-22.5, 22.5))
+        shares[ANY_ANGLE] = _preserved_share(describe(one_way), describe(other_way))
+    return shares
+
+
+def contained(shares: dict[str, float]) -> tuple[str, ...]:
+    return tuple(pose for pose, share in shares.items() if share >= SAFE_SHARE)
+
+
+def _exact_poses(tolerated: Sequence[str]) -> list[tuple[bool, int]]:
+    """Whether to mirror, and then how many quarter turns to make: all that the tolerated ones give in combination."""
+    flips = [turns for pose, turns in ((HORIZONTAL_FLIP, 0), (VERTICAL_FLIP, 2)) if pose in tolerated]
+    step = 1 if QUARTER_TURNS in tolerated else 2 if HALF_TURN in tolerated or len(flips) == 2 else 4
+    poses = {(False, turns) for turns in range(0, 4, step)}
+    return sorted(poses | {(True, (flip + turns) % 4) for flip in flips for _, turns in poses})
+
+
+def posed_copies(images: np.ndarray, tolerated: Sequence[str], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Copies [C, S, S, 3] in other tolerated poses, and the row [C] that each is of."""
+    rng, (_, *others) = np.random.default_rng(seed), _exact_poses(tolerated)
+    count = min(len(images) * len(others), max(ENOUGH_IMAGES - len(images), FEWEST_COPIES))
+    origins, copies = np.resize(rng.permutation(len(images)), count), np.empty((count, *images.shape[1:]), np.uint8)
+    for index, row in enumerate(origins):
+        mirror, turns = others[(row + index // len(images)) % len(others)]
+        copy = np.rot90(images[row, :, ::-1] if mirror else images[row], turns)
+        copies[index] = _tilted(copy, rng.uniform(-45, 45)) if ANY_ANGLE in tolerated else copy
+    return copies, origins

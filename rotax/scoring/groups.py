@@ -1,0 +1,67 @@
+"""Groups of images that are not independent, and would vouch for each other in calibration and cross-fitting."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+ISOLATION = 0.35  # How much nearer to each other than to anything else the members of a knot are.
+LARGEST_KNOT = 64
+BLOCK = 512
+
+
+def nearest_others(forms: np.ndarray, count: int, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `rows`, the indices of its `count` nearest other images and their distances, the nearest first.
+
+    `forms` is [N, F, D]: F equivalent forms of each image, such as its turns, of which the first is the image.
+    """
+    forms = forms - forms.mean(axis=(0, 1))  # Near-identical vectors would otherwise lose their distances to rounding.
+    vectors, rows = np.ascontiguousarray(forms[:, 0]), np.arange(len(forms)) if rows is None else rows
+    lengths = (vectors**2).sum(axis=1)
+
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for block in np.split(rows, range(BLOCK, len(rows), BLOCK)):
+            products = np.max([form @ vectors.T for form in forms[block].swapaxes(0, 1)], axis=0)
+            squared = lengths[block, None] + lengths[None] - 2 * products
+            squared[np.arange(len(block)), block] = np.inf
+            nearest = np.argpartition(squared, count - 1, axis=1)[:, :count]
+            found = np.take_along_axis(squared, nearest, axis=1)
+            order = found.argsort(axis=1)
+            yield np.take_along_axis(nearest, order, axis=1), np.take_along_axis(found, order, axis=1)
+
+    nearest, squared = map(np.concatenate, zip(*blocks(), strict=True))
+    return nearest, np.sqrt(squared.clip(1e-5 * lengths.mean()))
+
+
+def knots(forms: np.ndarray, largest: int) -> np.ndarray:
+    """[N]: a group number for each image. A knot is up to `largest` images with a wide gap all round them.
+
+    Images that merely vary by degrees have no such gap, and so never chain into one group.
+    """
+    count, largest = len(forms), min(largest, LARGEST_KNOT, len(forms) - 1)
+    if largest < 2:
+        return np.arange(count)
+    nearest, distances = nearest_others(forms, largest)
+    is_gap = distances[:, :-1] < ISOLATION * distances[:, 1:]
+    is_inside = np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]  # Up to the last gap.
+    rows, places = np.nonzero(is_inside)
+    claims = coo_array((np.ones(len(rows)), (rows, nearest[rows, places])), (count, count)).tocsr()
+    return connected_components(claims.multiply(claims.T), directed=False)[1]
+
+
+def renumbered(labels: np.ndarray) -> np.ndarray:
+    """Numbers from 0 in place of any labels, in the order of their first appearance."""
+    _, first_rows, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    return first_rows.argsort().argsort()[inverse]
+
+
+def first_of_each(groups: np.ndarray) -> np.ndarray:
+    return np.unique(groups, return_index=True)[1]
+
+
+def group_folds(groups: np.ndarray, folds: int, seed: int) -> list[np.ndarray]:
+    """A bool mask [N] for each of at most `folds` parts, none of which splits a group."""
+    count = groups.max() + 1
+    fold_of_image = (np.random.default_rng(seed).permutation(count) % folds)[groups]
+    return [fold_of_image == fold for fold in range(min(folds, count))]
