@@ -1,5 +1,6 @@
 """What a model with a threshold keeps of its training images."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class TrainingRecord(NamedTuple):
     has_up: bool
     tolerated: list[str]  # The turns and flips that the images were found to contain.
     witnesses: np.ndarray | None = None  # [N, W, D]: each image's least normal features, by which to score it again.
+    labels: Sequence[str] = ()  # The user's own name for each group, by which later images join it; else empty.
 
     def calibration(self, scores: np.ndarray) -> np.ndarray:
         """Ascending, with one of the images' `scores` for each group that has any.

@@ -193,7 +193,7 @@ class Detector(OutlierMixin, BaseEstimator):
         assert model.record
         record = model.record._replace(skipped=model.record.skipped + skipped)
         self.model_ = dataclasses.replace(model, record=record)
-        fitting.say_findings(self.model_)
+        fitting.say_findings(self.model_, bool(self.drop_suspects))
 
     def fit(self, images: Any, y: None = None, *, preserving: Any = None, groups: Any = "auto") -> Self:
         """Learns from normal images and calibrates the threshold. It says on stderr what it found.

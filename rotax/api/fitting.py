@@ -59,7 +59,7 @@ def given_groups(groups: Any, source: ImageSource) -> np.ndarray | None:
     if groups is None or isinstance(groups, str):
         check_choice("groups", groups or "auto", GROUPINGS)
         if groups == "folders":
-            return np.array([str(Path(name).parent) for name in source.names])
+            return np.array([str(Path(name).absolute().parent) for name in source.names])
         return np.arange(len(source)) if groups == "none" else None
     labels = np.array([str(label) for label in groups] if np.iterable(groups) else [])
     if len(labels) != len(source):
@@ -81,7 +81,10 @@ def read_normals(
     names = [source.names[row] for row in rows.readable]
     groups = None if labels is None else renumbered(labels[rows.readable])
     own_side = int(np.median(sizes[:, 0])) if len(sizes) else side
-    return Normals(rows.values, names, own_side, rate, groups), rows
+    normals = Normals(rows.values, names, own_side, rate, groups)
+    if labels is not None and labels.dtype.kind == "U":  # Those of "none" are mere numbers, which name nothing.
+        normals = normals._replace(labels=tuple(dict.fromkeys(labels[rows.readable].tolist())))
+    return normals, rows
 
 
 def _pose_tester(plan: Plan, side: int) -> tuple[poses.Describe, int]:
@@ -106,28 +109,30 @@ def measure_poses(plan: Plan, images: np.ndarray) -> tuple[tuple[str, ...], bool
     by_rotation = calibration.by_rotation(describe, images)
     shares = poses.preserved_shares(describe, images, by_rotation)
     tolerated = poses.contained(shares)
+    if plan.method.name not in METHODS_WITH_BANKS:  # With no bank to put copies in, it can only search the turns.
+        turns = tuple(pose for pose in tolerated if "flip" not in pose)
+        tolerated = turns if poses.QUARTER_TURNS in turns else ()
     evidence = ", ".join(f"{pose} {share:.0%}" for pose, share in shares.items())
     finding = f"Tolerating what these images already contain: {', '.join(tolerated)}."
     say(
-        f"{finding if tolerated else 'These images contain no turns or flips, so none is tolerated.'} "
+        f"{finding if tolerated else 'Found no turn or flip to tolerate.'} "
         f"(Images that fit the set as well afterwards: {evidence}. About half do where it makes no difference.)"
     )
     return tolerated, poses.has_up(images, by_rotation)
 
 
 def fit_model(plan: Plan, normals: Normals, measures_poses: bool) -> Model:
-    groups, has_up = calibration.find_groups(plan, normals), None
+    groups, has_up = calibration.find_groups(plan, normals, measures_poses), None
     if measures_poses:
         tolerated, has_up = measure_poses(plan, normals.images[calibration.tested_rows(groups, plan.seeds[0])])
-        if plan.method.name in METHODS_WITH_BANKS:
-            normals = normals._replace(tolerated=tolerated)
-        elif poses.QUARTER_TURNS in tolerated:  # With no bank to put copies in, it searches instead.
+        normals = normals._replace(tolerated=tolerated)
+        if tolerated and plan.method.name not in METHODS_WITH_BANKS:
             search = "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns"
             plan = dataclasses.replace(plan_of({**plan.settings, "score.search": search}), system=plan.system)
     return calibration.fit_calibrated(plan, normals, groups, has_up)
 
 
-def say_findings(model: Model) -> None:
+def say_findings(model: Model, drops_suspects: bool) -> None:
     record = model.record
     assert record and model.calibration is not None
     used, distinct = (~record.left_out).sum(), len(np.unique(record.groups[~record.left_out]))
@@ -138,7 +143,11 @@ def say_findings(model: Model) -> None:
         say(listing(f"Left out {len(left_out)} suspect training image(s):", left_out))
     if kept := [record.names[row] for row in suspects if not record.left_out[row]]:
         advice = "Remove any that are not normal, or leave all out with --drop-suspects (drop_suspects=True)"
+        if drops_suspects:
+            advice = "Too few images would remain without them, so add more"
         say(listing(f"Suspect training images, which lower the threshold. {advice}:", kept))
+    if drops_suspects and (unscored := np.isnan(record.normality).sum()):
+        warn(f"The network trained on {unscored} images, among which no suspect can be found. Check them with knn.")
     if np.ptp(model.calibration) == 0:
         warn("Every calibration image got the same score, so this model cannot tell images apart.")
     if not record.has_up and not record.tolerated:

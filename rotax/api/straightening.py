@@ -8,7 +8,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 
 from rotax.data.decoding import Unreadable, upright_samples
 from rotax.data.folders import relative_names
@@ -40,8 +40,21 @@ def _quarter_turns(row: dict[str, str], where: str) -> int:
         if degrees % 90 != 0:
             raise UserError(f"{where}: cannot turn by {cell!r}. Give 90, 180 or 270 degrees, counter-clockwise.")
         if degrees % 360:
+            if cell != row["fix_degrees"]:
+                warn(f"{where} is marked turned with no fix_degrees, so it takes its likeliest_degrees, {cell}.")
             return int(degrees % 360) // 90
     raise UserError(f"{where} is marked turned, but not by how much. Set fix_degrees to 90, 180 or 270.")
+
+
+def _upright_exif(jpeg: Path) -> bytes:
+    """Its date, place and camera, without the orientation, which the copy's pixels have had applied."""
+    try:
+        with Image.open(jpeg) as image:
+            exif = image.getexif()
+            exif.pop(ExifTags.Base.Orientation, None)
+            return exif.tobytes()
+    except Exception:  # Pillow raises many kinds on broken EXIF, which is no reason to lose the picture.
+        return b""
 
 
 def _turned_copy(original: Path, quarters: int, name: Path) -> tuple[Path, bytes]:
@@ -56,7 +69,8 @@ def _turned_copy(original: Path, quarters: int, name: Path) -> tuple[Path, bytes
         tifffile.imwrite(content, samples, iccprofile=profile, compression="zlib", **colours)  # type: ignore[arg-type]
         return name if suffix in TIFF_SUFFIXES else Path(f"{name}.tif"), content.getvalue()
     if suffix in JPEG_SUFFIXES and samples.dtype == np.uint8 and channels in (1, 3):
-        Image.fromarray(samples).save(content, "JPEG", quality=JPEG_QUALITY, subsampling=0, icc_profile=profile)
+        kept = {"icc_profile": profile, "exif": _upright_exif(original)}
+        Image.fromarray(samples).save(content, "JPEG", quality=JPEG_QUALITY, subsampling=0, **kept)
         return name, content.getvalue()
     if samples.dtype == np.uint8:
         Image.fromarray(samples).save(content, "PNG", icc_profile=profile)
@@ -75,6 +89,8 @@ def straighten(audit: Path, folder: Path) -> int:
         if verdict and verdict not in VERDICTS:
             raise UserError(f"{where}: {unknown('verdict', row['verdict'], VERDICTS)}")
         if verdict != "turned":
+            if re.search("[1-9]", row["fix_degrees"]):
+                warn(f"{where} has fix_degrees, but its verdict is not turned, so it is left as it is.")
             continue
         if not file.is_file():
             raise UserError(f"{where}: there is no file {file}. Run this where the audit ran, and save as CSV UTF-8.")

@@ -70,7 +70,8 @@ def _write_list(file: Path, record: "TrainingRecord") -> None:
     for row in record.normality.argsort(kind="stable").tolist():
         status = "left out" if record.left_out[row] else "suspect" if row in suspects else "ok"
         normality = float(record.normality[row])
-        rows.append([record.names[row], status, record.groups[row], None if math.isnan(normality) else normality])
+        cells = ("not scored", None) if math.isnan(normality) else (status, normality)
+        rows.append([record.names[row], cells[0], record.groups[row], cells[1]])
     rows += [[name, reason, None, None] for name, reason in record.skipped]
     write_csv(file, ["path", "status", "group", "normality"], rows)
     say(f"Every training image is listed in {file}, the least normal first.")
@@ -82,7 +83,9 @@ def run(arguments: argparse.Namespace) -> None:
     source = ImageSource.of(arguments.folders).without_repeats()
     inputs = [arguments.weights, *arguments.plugin, *source.names]
     check_outputs([arguments.out], inputs, are_models=True)
-    check_outputs([arguments.list], [arguments.out, *inputs])
+    list_file = arguments.list or Path(f"{arguments.out}.images.csv")
+    if arguments.list or list_file.exists():
+        check_outputs([list_file], [arguments.out, *inputs])
 
     from rotax.api.detector import Detector
     from rotax.config.catalogue import entry
@@ -100,8 +103,9 @@ def run(arguments: argparse.Namespace) -> None:
     detector.save(arguments.out)
     record = detector.model_.record
     assert record
-    if arguments.list or (detector.suspects_ and arguments.out.is_file()):
-        _write_list(arguments.list or Path(f"{arguments.out}.images.csv"), record)
+    # The list of an earlier fit would name suspects that are gone.
+    if arguments.list or list_file.exists() or (detector.suspects_ and arguments.out.is_file()):
+        _write_list(list_file, record)
     print(
         f"{arguments.out}: {arguments.method}, {(~record.left_out).sum()} images used, "
         f"{len(record.skipped)} skipped, threshold {detector.threshold_:.4g} "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from rotax.data.decoding import read
 from rotax.data.folders import relative_names
@@ -13,8 +13,22 @@ from rotax.deployment.results import Result, check_has_maps
 from rotax.errors import UserError
 from rotax.locations import local_path
 from rotax.model import Model
+from rotax.progress import say
 from rotax.report.pictures import outlined
 from rotax.storage import check_writable, replacing
+
+ENDINGS = ("map.tif", "overlay.png", "mask.png")
+MARK = b"rotax score --maps"  # Near the start of each file, to tell it from a mask that someone has drawn.
+
+
+def _check_replaceable(files: Sequence[Path]) -> None:
+    existing = [file for file in files if file.exists()]
+    for file in existing:
+        with file.open("rb") as stream:
+            if MARK not in stream.read(1024):
+                raise UserError(f"{file} is not from --maps, and rotax never writes over a picture. Choose another.")
+    if existing:
+        say(f"Replacing {len(existing)} files of earlier maps, such as {existing[0]}.")
 
 
 class MapWriter:
@@ -27,19 +41,23 @@ class MapWriter:
             if folder.resolve().is_relative_to(given):
                 raise UserError(f"{folder} lies within {given}, so its maps would be scored next time. Choose another.")
         self._model, self._source, self._threshold = model, source, model.pixel_threshold
-        self._places = [folder / name for name in relative_names([local_path(name) for name in source.names])]
+        # The image's own suffix stays in the name, so that a.jpg and a.png do not share their files.
+        names = relative_names([local_path(name) for name in source.names])
+        self._files = [[folder / f"{name}.{ending}" for ending in ENDINGS] for name in names]
+        _check_replaceable([file for files in self._files for file in files])
 
     def write(self, result: Result) -> None:
         if result.map is None:
             return
         anomaly = self._model.anomaly_map(result.map, result.shape)
         pixels = read(self._source.pictures[result.row], 0, self._model.pixel_rule).pixels
-        pictures = {
-            "map.tif": anomaly.astype(np.float32),
-            "overlay.png": outlined(pixels, anomaly, self._threshold),
-            "mask.png": np.where(anomaly > self._threshold, 255, 0).astype(np.uint8),
-        }
-        for ending, picture in pictures.items():
-            # The image's own suffix stays in the name, so that a.jpg and a.png do not share their files.
-            with replacing(Path(f"{self._places[result.row]}.{ending}")) as scratch:
-                Image.fromarray(picture).save(scratch, "TIFF" if ending.endswith("tif") else "PNG", compress_level=1)
+        overlay = outlined(pixels, anomaly, self._threshold)
+        mask = np.where(anomaly > self._threshold, 255, 0).astype(np.uint8)
+        map_file, *png_files = self._files[result.row]
+        with replacing(map_file) as scratch:
+            Image.fromarray(anomaly.astype(np.float32)).save(scratch, "TIFF", software=MARK.decode())
+        notes = PngImagePlugin.PngInfo()
+        notes.add_text("Software", MARK)
+        for file, picture in zip(png_files, (overlay, mask), strict=True):
+            with replacing(file) as scratch:
+                Image.fromarray(picture).save(scratch, "PNG", compress_level=1, pnginfo=notes)

@@ -28,7 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     normal = ImageSource.of(arguments.normal).without_repeats()
     # A folder of all test images can stand for the anomalous ones, as MVTec's does.
-    source = ImageSource.of([*normal.names, *arguments.anomalous]).without_repeats()
+    anomalous = ImageSource.of(arguments.anomalous)
+    source = ImageSource(normal.names + anomalous.names, normal.pictures + anomalous.pictures).without_repeats()
     if len(source) == len(normal):
         raise UserError("Every image of --anomalous is also in --normal. Give two different folders.")
     check_outputs([arguments.report], [arguments.model, *arguments.plugin, *source.names])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 ValueRange = tuple[float, float]
 
@@ -23,7 +24,7 @@ class PixelRule(NamedTuple):
     """How a model turns samples into pixels. The defaults are those of format 1."""
 
     value_range: ValueRange | None = None  # What becomes 0..255 in images of more than 8 bits.
-    stray_share: float = 0.0  # The most of a training image that lay outside that range, as dead pixels do.
+    stray_shares: Sequence[float] = (0.0, 0.0)  # The most of a training image below and above it, as dead pixels are.
     colour_profiles: bool = False
 
 
@@ -32,7 +33,7 @@ class Extent(NamedTuple):
 
     low: float
     high: float
-    stray_share: float
+    stray_shares: tuple[float, float]
     is_whole: bool
     is_widened: bool  # From 8 bits, so that stretching could add nothing.
 
@@ -44,17 +45,29 @@ def _within_fences(lows: np.ndarray, highs: np.ndarray, tail: float) -> np.ndarr
     return (lows >= low - reach) & (highs <= high + reach)
 
 
+def _is_stray(values: np.ndarray) -> np.ndarray:
+    """bool [H, W, C]: far from the usual values, and alone or stuck. Spots on a dark field are neither."""
+    is_far = ~_within_fences(values, values, 0.01)
+    if not is_far.any():
+        return is_far
+    is_in_a_spot = ndimage.binary_opening(is_far, np.ones((3, 3, 1)))
+    is_stuck = (values <= 0) | np.isin(values + 1, np.exp2(SENSOR_BITS))
+    return is_far & (is_stuck | ~is_in_a_spot)
+
+
 def extent_of(samples: np.ndarray) -> Extent | None:
     if samples.dtype == np.uint8:
         return None
     step = math.ceil((samples.size / SAMPLES_AT_ONCE) ** 0.5)
-    values = samples[::step, ::step].astype(np.float64).ravel()
-    kept = values[_within_fences(values, values, 0.01)]
-    is_unit = samples.dtype.kind == "f" and 0 <= kept.min() <= kept.max() <= 1
+    values = samples[::step, ::step].astype(np.float64)
+    kept = values[~_is_stray(values)]
+    low, high = float(kept.min()), float(kept.max())
+    is_unit = samples.dtype.kind == "f" and 0 <= low <= high <= 1
     is_whole = not is_unit and not (kept % 1).any()
     steps = (1 / 255,) if is_unit else (256, 257)
-    is_widened = kept.max() > 0 and any(np.abs(kept / step - np.rint(kept / step)).max() < 1e-3 for step in steps)
-    return Extent(float(kept.min()), float(kept.max()), 1 - len(kept) / len(values), is_whole, bool(is_widened))
+    is_widened = high > 0 and any(np.abs(kept / step - np.rint(kept / step)).max() < 1e-3 for step in steps)
+    stray_shares = float((values < low).mean()), float((values > high).mean())
+    return Extent(low, high, stray_shares, is_whole, bool(is_widened))
 
 
 def _sensor_range(low: float, high: float, is_whole: bool) -> ValueRange | None:
@@ -85,7 +98,7 @@ def rule_for(extents: Sequence[Extent]) -> PixelRule:
         value_range = low - HEADROOM * (high - low), high + HEADROOM * (high - low)
         if sensor == UNIT_RANGE:
             value_range = max(value_range[0], 0.0), min(value_range[1], 1.0)
-    return PixelRule(value_range, float(stray_shares[usual].max()), colour_profiles=True)
+    return PixelRule(value_range, tuple(stray_shares[usual].max(axis=0).tolist()), colour_profiles=True)
 
 
 def _range_in_force(samples: np.ndarray, value_range: ValueRange | None, in_unit_range: bool) -> ValueRange:
@@ -99,13 +112,13 @@ def _range_in_force(samples: np.ndarray, value_range: ValueRange | None, in_unit
     return natural if would_be_white or (would_be_black and not is_for_unit_floats) else (low, high)
 
 
-def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray, int]:
-    """And how many samples were clipped. It goes band by band, since float64 takes four times their memory."""
-    pixels, clipped = np.empty(samples.shape, np.uint8), 0
+def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+    """And how many lay below and above the range. It goes band by band, as float64 takes four times their memory."""
+    pixels, clipped = np.empty(samples.shape, np.uint8), np.zeros(2, int)
     rows = max(SAMPLES_AT_ONCE // samples[0].size, 1)
     for band in (slice(start, start + rows) for start in range(0, len(samples), rows)):
         shares = (samples[band].astype(np.float64) - low) / (high - low or 1)
-        clipped += int(np.count_nonzero((shares < 0) | (shares > 1)))
+        clipped += np.count_nonzero(shares < 0), np.count_nonzero(shares > 1)
         # Equal bins undo both ways of widening integers: repeating the bits and shifting them.
         pixels[band] = (np.rint(shares * 255) if samples.dtype.kind == "f" else shares * 256).clip(0, 255)
     return pixels, clipped
@@ -119,11 +132,16 @@ def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -
     low, high = _range_in_force(samples, rule.value_range, in_unit_range)
     pixels, clipped = _to_8_bits(samples, low, high)
     of_the_model = f"the model's range of {low:g} to {high:g}"
-    if clipped > 2 * rule.stray_share * samples.size:
-        return pixels, [f"{100 * clipped / samples.size:.2g}% of its values lie outside {of_the_model}"]
-    lost_contrast = samples.dtype.kind != "f" and not is_stretched and np.ptp(pixels) < 16 <= np.ptp(samples)
-    if lost_contrast and (samples % 257).any():
+    if (clipped > 2 * np.array(rule.stray_shares) * samples.size).any():
+        return pixels, [f"{100 * clipped.sum() / samples.size:.2g}% of its values lie outside {of_the_model}"]
+    if is_stretched and (low, high) != rule.value_range:
+        return pixels, [f"its values, from {low:g} to {high:g}, are of another kind than the training images'"]
+    if samples.dtype.kind == "f" or is_stretched or not (samples % 257).any():
+        return pixels, []
+    if np.ptp(pixels) < 16 <= np.ptp(samples):
         return pixels, [f"its values fill under a sixteenth of {of_the_model}"]
+    if rule.value_range is None and pixels.max() < 64:
+        return pixels, ["it seems to have fewer than 16 bits, and the model is of 8-bit images"]
     return pixels, []
 
 

@@ -1,5 +1,6 @@
 """Which library reads which image file. Each gives the samples as they are stored, at their full depth."""
 
+import contextlib
 import io
 from collections.abc import Callable
 from typing import IO, NamedTuple
@@ -8,13 +9,14 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 import tifffile
-from PIL import Image
+from PIL import Image, ImageFile
 
 # A JPEG is never decoded to fewer pixels a side than this, so that small ones are always decoded in full.
 SMALLEST_DRAFT = 384
 CAMERA_RAW = "camera raw is not supported; export it as TIFF or JPEG"
 _PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PNG_FACTS = (b"IHDR", b"acTL", b"iCCP", b"eXIf", b"zTXtRaw profile type exif", b"iTXtXML:com.adobe.xmp\0\0")
+_PACKED_XMP, LONGEST_PACKED_XMP = b"iTXtXML:com.adobe.xmp\0\1", 1000  # Any longer may unpack past Pillow's limit.
 
 
 class Unreadable(Exception):
@@ -42,13 +44,13 @@ class _Whole(io.BytesIO):
 
 def open_image(stream: IO[bytes], side: int) -> Stored:
     """`side` is the one that the image will be resized to, or 0."""
-    start = stream.read(16)
+    start = stream.read(40)
     stream.seek(0)
     if start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         return _tiff(stream)
     if start.startswith(b"\x89PNG"):
         return _png(stream.read())
-    if start[4:10] in (b"ftyphe", b"ftypmi", b"ftypms"):
+    if start[4:10] in (b"ftyphe", b"ftypmi", b"ftypms") and b"avif" not in start:
         return _heic(stream)
     if not start:
         raise Unreadable("empty file")
@@ -61,6 +63,20 @@ def of_pillow(image: Image.Image) -> Stored:
     except Exception:  # Broken EXIF leaves the image as it is stored.
         orientation = 1
     return Stored(image.size, image.mode[0] in "IF", lambda: image, orientation, image.info.get("icc_profile"))
+
+
+def _check_filled_in(jpeg: bytes, header_length: int, colours: str) -> None:
+    """Only a strict decoder can tell the zeros of a copy that never finished from a flat area, or from padding."""
+    scans, end, _ = jpeg[header_length:].partition(b"\xff\xd9")
+    if bytes(512) not in scans:
+        return
+    try:
+        simplejpeg.decode_jpeg(jpeg, colours, strict=True)
+    except ValueError as error:
+        is_padded = end and scans.endswith(bytes(512)) and "extraneous bytes" in str(error)
+        if not is_padded or bytes(512) in scans.rstrip(b"\0"):
+            raise
+        simplejpeg.decode_jpeg(jpeg[:header_length] + scans.rstrip(b"\0") + bytes(2) + end, colours, strict=True)
 
 
 def _by_pillow(stream: IO[bytes], side: int) -> Stored:
@@ -80,10 +96,11 @@ def _by_pillow(stream: IO[bytes], side: int) -> Stored:
     def samples() -> Image.Image:
         stream.seek(0)
         content = stream.read()
-        # Only a strict decoder can tell a flat area from the zeros of a copy that never finished.
-        if image.format in ("JPEG", "MPO") and bytes(512) in content[header_length:].partition(b"\xff\xd9")[0]:
-            simplejpeg.decode_jpeg(content, "GRAY" if image.mode == "L" else "RGB", strict=True)
-        whole = Image.open(_Whole(content), formats=["JPEG" if image.format == "MPO" else str(image.format)])
+        if image.format in ("JPEG", "MPO"):
+            _check_filled_in(content, header_length, "GRAY" if image.mode == "L" else "RGB")
+        is_lenient = ImageFile.LOAD_TRUNCATED_IMAGES and image.format != "JPEG2000"  # Which always reads to the end.
+        file = _Whole(content) if is_lenient else io.BytesIO(content)
+        whole = Image.open(file, formats=["JPEG" if image.format == "MPO" else str(image.format)])
         if side and b"\xff\xc3\0" not in header[-1024:]:  # The frame of a lossless JPEG, which has no reduced scale.
             whole.draft(None, (max(2 * side, SMALLEST_DRAFT),) * 2)
         return whole
@@ -96,7 +113,8 @@ def _png_with(content: bytes, kept: tuple[bytes, ...], ending: bytes) -> bytes:
     chunks, start = [content[:8]], 8
     while start < len(content):
         end = start + 12 + int.from_bytes(content[start : start + 4], "big")
-        if content.startswith(kept, start + 4):
+        is_short_xmp = content.startswith(_PACKED_XMP, start + 4) and end - start < LONGEST_PACKED_XMP
+        if is_short_xmp or content.startswith(kept, start + 4):
             chunks.append(content[start:end])
         start = end
     return b"".join([*chunks, ending])
@@ -107,7 +125,8 @@ def _png(content: bytes) -> Stored:
     facts = Image.open(io.BytesIO(_png_with(content, _PNG_FACTS, no_pixels + end)), formats=["PNG"])
     if getattr(facts, "n_frames", 1) > 1:
         raise Unreadable("has several frames")
-    facts.info.setdefault("exif", bytes.fromhex("".join(facts.info.get("Raw profile type exif", "").split()[2:])))
+    with contextlib.suppress(ValueError):  # Broken EXIF leaves the image as it is stored.
+        facts.info.setdefault("exif", bytes.fromhex("".join(facts.info.get("Raw profile type exif", "").split()[2:])))
     is_deep = content[24] == 16
     return of_pillow(facts)._replace(
         is_deep=is_deep, samples=lambda: imagecodecs.png_decode(_png_with(content, _PNG_PIXELS, end))
@@ -118,9 +137,9 @@ def _tiff(stream: IO[bytes]) -> Stored:
     pages = [page.aspage() for page in tifffile.TiffFile(stream, name="image").pages[:16]]
     largest = max(page.imagewidth for page in pages)
     whole_pages = [page for page in pages if not page.is_reduced and 2 * page.imagewidth > largest]
-    if pages[0].is_dng or not whole_pages:
+    if pages[0].is_dng or (pages[0].subifds and not whole_pages):
         raise Unreadable(CAMERA_RAW)
-    page, *others = whole_pages
+    page, *others = whole_pages or pages
     if others or page.imagedepth > 1:
         raise Unreadable("has several frames")
     if max(np.add(page.dataoffsets, page.databytecounts)) > page.parent.filehandle.size:

@@ -13,7 +13,8 @@ from rotax.data.folders import find_images
 from rotax.errors import UserError
 from rotax.locations import local_path
 
-MOST_LABELS = 16  # A mask with more levels has soft edges or JPEG's noise, and not one level for each kind of defect.
+MOST_LABELS = 16  # A bright mask with more levels has soft edges, and not one level for each kind of defect.
+LOSSY_SUFFIXES = (".jpg", ".jpeg", ".webp")
 
 
 def _shared_folders(image: Path, mask: Path) -> int:
@@ -35,9 +36,13 @@ def find_masks(images: Sequence[str], folder: Path) -> list[Path]:
         candidates = [mask for stem in stems for mask in by_stem[stem.lower()] if mask.resolve() != image.resolve()]
         nearness = [_shared_folders(image, mask) for mask in candidates]
         best = [mask for mask, shared in zip(candidates, nearness, strict=True) if shared == max(nearness)]
-        # One that lies in another defect's folder is that defect's, whatever it is called.
-        if not best or (not max(nearness) and best[0].parent != folder):
+        if not best:
             raise UserError(f"{image} has no mask in {folder}. Add {image.stem}_mask.png, or leave out the masks.")
+        if not max(nearness) and best[0].parent != folder:
+            raise UserError(
+                f"{image} has no mask in {folder}. {best[0]} is in a folder of another name, and so may be another "
+                "defect's. Mirror the images' folders, or name the folder that holds the masks."
+            )
         if len(best) > 1:
             raise UserError(f"Both {best[0]} and {best[1]} could be the mask of {image}. Keep one.")
         if best[0] in found:
@@ -54,7 +59,9 @@ def read_mask(file: Path) -> np.ndarray:
         raise UserError(f"Cannot read the mask {file}: {reason}.") from None
     has_alpha = samples.shape[-1] in (2, 4)
     levels = samples[..., :-1].max(axis=-1) * (samples[..., -1] > 0) if has_alpha else samples.max(axis=-1)
-    return levels > (0 if len(np.unique(levels)) <= MOST_LABELS else levels.max() / 2)
+    are_numbered_defects = levels.dtype.kind != "f" and levels.max() < 128
+    is_soft = len(np.unique(levels)) > MOST_LABELS and not are_numbered_defects
+    return levels > (levels.max() / 2 if is_soft or file.suffix.lower() in LOSSY_SUFFIXES else 0)
 
 
 def check_masks(images: Sequence[str], masks: Sequence[Path]) -> None:

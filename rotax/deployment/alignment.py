@@ -43,8 +43,10 @@ def _best_shift(first: np.ndarray, second: np.ndarray) -> tuple[int, int, float]
     spectra = edge_spectrum(first), edge_spectrum(second)
     products = fft.ifft2(spectra[0] * spectra[1].conj()).real[np.ix_(shifts, shifts)]
     down, right = shifts[list(np.unravel_index(products.argmax(), products.shape))]
-    lengths = float(np.linalg.norm(spectra[0]) * np.linalg.norm(spectra[1])) / side**2
-    return (int(down), int(right), float(products.max()) / lengths) if lengths > 1e-6 else (0, 0, 1.0)
+    lengths = np.linalg.norm(spectra, axis=(1, 2)) / side
+    if (is_blank := lengths < 1e-3).any():  # A change of exposure would explain a blank frame as any scene.
+        return 0, 0, float(is_blank.all())
+    return int(down), int(right), float(products.max() / lengths.prod())
 
 
 def _overlap(picture: np.ndarray, down: int, right: int) -> np.ndarray:

@@ -42,7 +42,8 @@ class Normals(NamedTuple):
     groups: np.ndarray | None = None  # int [N]; None asks for them to be found.
     mask: np.ndarray | None = None  # bool [N, 4], for a method that trains with one.
     drop_suspects: bool = False
-    tolerated: tuple[str, ...] = ()  # Poses in which copies go into the bank.
+    tolerated: tuple[str, ...] = ()  # Poses that the model is to take as normal.
+    labels: tuple[str, ...] = ()  # The user's own name for each of the `groups`.
 
 
 def fewest_images(plan: Plan, false_alarm_rate: float) -> int:
@@ -60,13 +61,14 @@ def check_enough(plan: Plan, count: int, false_alarm_rate: float, what: str = "i
         )
 
 
-def find_groups(plan: Plan, normals: Normals) -> np.ndarray:
+def find_groups(plan: Plan, normals: Normals, measures_poses: bool) -> np.ndarray:
     """The user's, or else the scenes that the pixels show. Too few are refused before anything is encoded."""
     if normals.groups is not None:
         check_enough(plan, normals.groups.max() + 1, normals.false_alarm_rate, "groups")
         return normals.groups
-    turns = 1 if plan.method.score.search == "none" else 4
-    groups = grouping.by_pixels(small_copies(normals.images, normals.own_side), turns)
+    # Once a pose is tolerated, an image vouches for its copy in that pose.
+    any_pose = measures_poses or plan.method.score.search != "none"
+    groups = grouping.by_pixels(small_copies(normals.images, normals.own_side), any_pose)
     largest = [normals.names[row] for row in np.flatnonzero(groups == np.bincount(groups).argmax())]
     example = f" {len(largest)} show the scene of {largest[0]}, such as {largest[-1]}. {grouping.CHOOSING}."
     what = "once duplicates and the frames of a burst count as one distinct scene"
@@ -227,7 +229,7 @@ def fit_calibrated(plan: Plan, normals: Normals, groups: np.ndarray, has_up: boo
     if has_up is None:
         rows = tested_rows(record.groups, model.seed, preferred=~np.isnan(record.normality))
         has_up = poses.has_up(images[rows], by_rotation(model.descriptors, images[rows], descriptors_of(rows)))
-    record = record._replace(has_up=bool(has_up), tolerated=list(normals.tolerated))
+    record = record._replace(has_up=bool(has_up), tolerated=list(normals.tolerated), labels=list(normals.labels))
     exemplars = exemplars_of(normals, record, descriptors_of, MOST_EXEMPLARS)
     return dataclasses.replace(model, exemplars=exemplars).calibrated(record, normals.false_alarm_rate)
 

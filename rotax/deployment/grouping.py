@@ -9,9 +9,9 @@ from rotax.scoring.groups import first_of_each, knots, nearest_others, renumbere
 CHOOSING = "--groups (groups= in Python) takes your own: folders, or none"
 
 
-def by_pixels(pictures: np.ndarray, turns: int) -> np.ndarray:
+def by_pixels(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
     """[N], for `small_copies`."""
-    groups = scene_groups(pictures, turns)
+    groups = scene_groups(pictures, any_pose)
     if groups.max() > 0 or not is_placed_anew(pictures):
         return groups
     warn(

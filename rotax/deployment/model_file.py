@@ -105,6 +105,7 @@ def load_model(path: Path) -> Model:
         raise UserError(f"{path} is from a newer rotax ({description['rotax']}). Upgrade rotax to read it.") from error
     tree, preprocessing = traverse_util.unflatten_dict(arrays, sep="/"), description["preprocessing"]
     rule = PixelRule(**{name: preprocessing[name] for name in PixelRule._fields if name in preprocessing})
+    rule = rule._replace(stray_shares=tuple(rule.stray_shares))
     record = description.get("record") and TrainingRecord(**description["record"], **tree["record"])
     return Model(
         plan,

@@ -26,11 +26,16 @@ def small_copies(images: np.ndarray, own_side: int) -> np.ndarray:
     return resize_all(images, int(np.clip(min(own_side, images.shape[1]), SMALLEST_SIDE, SIDE)))
 
 
-def _signatures(pictures: np.ndarray, turns: int) -> np.ndarray:
-    """Unit vectors [N, turns, D] that hardly change with shake or exposure."""
+def _in_pose(pictures: np.ndarray, pose: int) -> np.ndarray:
+    """[N, S, S, ...] in one of eight poses: the four quarter turns, and then those of the mirror image."""
+    return np.rot90(pictures[:, :, ::-1] if pose >= 4 else pictures, pose, (1, 2))
+
+
+def _signatures(pictures: np.ndarray, poses: int) -> np.ndarray:
+    """Unit vectors [N, poses, D] that hardly change with shake or exposure."""
     low = np.arange(1 - FREQUENCIES, FREQUENCIES)
     strengths = np.sqrt([np.abs(edge_spectrum(picture)[np.ix_(low, low)]) for picture in pictures])
-    forms = np.stack([np.rot90(strengths, k, (1, 2)).reshape(len(pictures), -1) for k in range(turns)], axis=1)
+    forms = np.stack([_in_pose(strengths, pose).reshape(len(pictures), -1) for pose in range(poses)], axis=1)
     return forms / np.linalg.norm(forms, axis=2, keepdims=True).clip(1e-6)
 
 
@@ -48,14 +53,14 @@ def _tolerance(pictures: np.ndarray) -> float:
     return float(np.clip(np.quantile(differences, 0.25) / 10, TOLERANCE * side / SIDE / 2, 2 * TOLERANCE))
 
 
-def scene_groups(pictures: np.ndarray, turns: int = 1) -> np.ndarray:
-    """[N]: a number for each scene among `small_copies`. With 4 `turns`, a turned copy is of the same scene."""
-    count = len(pictures)
-    signatures, tolerance = _signatures(pictures, turns), _tolerance(pictures)
+def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
+    """[N]: a number for each scene among `small_copies`. With `any_pose`, turned and mirrored copies are of one."""
+    count, poses = len(pictures), 8 if any_pose else 1
+    signatures, tolerance = _signatures(pictures, poses), _tolerance(pictures)
     scenes, tried = DisjointSet(range(count)), set()
 
     def are_one_scene(first: int, second: int) -> bool:
-        forms = (np.rot90(pictures[first], quarters) for quarters in range(turns))
+        forms = (_in_pose(pictures[first, None], pose)[0] for pose in range(poses))
         return any(compare(form, pictures[second]).difference < tolerance for form in forms)
 
     # A long burst first joins up in pieces. Each later round looks at one frame of each piece, until none join.

@@ -47,17 +47,22 @@ def test_one_long_stall_among_single_images_is_one_scene():
 def test_copies_are_grouped_and_parts_on_a_belt_are_not():
     images = frames(parts(30), 1, shake=0.05)
     darker = (0.75 * images[2]).astype(np.uint8)
-    copies = [images[0], resaved(images[1]), darker, np.rot90(images[3])]
-    assert scene_groups(np.concatenate([images, copies]), turns=4).tolist() == [*range(30), 0, 1, 2, 3]
+    copies = [images[0], resaved(images[1]), darker, np.rot90(images[3]), images[4, ::-1]]
+    assert scene_groups(np.concatenate([images, copies]), any_pose=True).tolist() == [*range(30), *range(5)]
     two_kinds = np.concatenate([parts(10), 255 - parts(10, seed=1), stripes(1, side=64)])
     assert scene_groups(two_kinds).max() == 20
 
 
+def test_a_blank_frame_is_no_other_scene():
+    blank = np.zeros((1, 32, 32, 3), np.uint8)
+    assert scene_groups(np.concatenate([blank, scenes(12), blank + 9])).tolist() == [*range(13), 0]
+
+
 def test_flawless_parts_that_only_lie_elsewhere_are_distinct_with_a_warning(capsys):
     one = parts(1)
-    assert grouping.by_pixels(frames(one, 30, shake=0.1), 1).max() == 29
+    assert grouping.by_pixels(frames(one, 30, shake=0.1)).max() == 29
     assert "holds for that part alone" in capsys.readouterr().err
-    assert grouping.by_pixels(frames(one, 30), 1).max() == 0
+    assert grouping.by_pixels(frames(one, 30)).max() == 0
 
 
 def test_false_alarms_hold_when_fitted_on_bursts(unfitted):
@@ -150,6 +155,21 @@ def test_partial_fit_encodes_only_the_new_images_and_ends_as_one_fit_would(unfit
     np.testing.assert_allclose(grown.score_samples(new), whole.score_samples(new), atol=1e-5)
     np.testing.assert_allclose(grown.model_.calibration, whole.model_.calibration, atol=1e-4)
     assert len(grown.partial_fit(images[:10]).model_.calibration) == 50, "Images given twice count once."
+
+
+def test_partial_fit_joins_the_user_s_groups_by_label(unfitted, tmp_path):
+    images = landscapes(24)
+    clone(unfitted).fit(images[:20], groups=range(20)).save(tmp_path / "model")
+    grown = rotax.load(tmp_path / "model").partial_fit(images[20:23], groups=[3, "new", 19])
+    assert grown.partial_fit(images[23:], groups=["new"]).model_.record.groups[20:].tolist() == [3, 20, 19, 20]
+    assert len(grown.partial_fit(images[:2], groups="none").model_.calibration) == 23
+
+
+def test_partial_fit_keeps_what_viewpoint_search_gave_the_earlier_images(unfitted):
+    images = np.stack([np.rot90(image, turns) for turns, image in enumerate(landscapes(24))])
+    detector = clone(unfitted).set_params(invariance="quarter-turns").fit(images[:20])
+    before = detector.model_.record.normality
+    assert (detector.partial_fit(images[20:]).model_.record.normality[:20] >= before).all()
 
 
 def test_partial_fit_says_where_it_does_not_apply():

@@ -20,6 +20,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import rotax
 from rotax.cli import main
 from rotax.config.planning import make_plan
+from rotax.data.masks import read_mask
 from rotax.deployment import metrics, onnx_export, results
 from rotax.errors import RunError
 from rotax.model import Model
@@ -81,6 +82,24 @@ def test_maps_overlays_and_masks_have_their_image_s_size_and_mark_the_defect(tmp
     np.testing.assert_array_equal(mask, anomaly > detector.pixel_threshold_)
     assert Image.open(tmp_path / "spot" / "000.png.overlay.png").size == SHAPE[::-1]
     assert sum(np.asarray(Image.open(it)).any() for it in tmp_path.glob("good/*.mask.png")) <= 2
+
+
+def test_maps_replace_earlier_maps_and_never_a_drawn_mask(tmp_path, capsys):
+    for _ in range(2):
+        run("score", "m.rotax", "test/spot/000.png", "--maps", tmp_path)
+    assert "Replacing 3 files" in capsys.readouterr().err
+    Image.new("L", (4, 4)).save(tmp_path / "000.png.mask.png")
+    with pytest.raises(SystemExit, match="2"):
+        run("score", "m.rotax", "test/spot/000.png", "--maps", tmp_path)
+    assert Image.open(tmp_path / "000.png.mask.png").size == (4, 4)
+
+
+def test_a_mask_may_be_a_jpeg_or_number_its_defects(tmp_path):
+    square, numbered = np.zeros((2, 40, 40), np.uint8)
+    square[5:18, 7:27], numbered[3, :20] = 255, np.arange(1, 21)
+    for name, mask in {"a.jpg": square, "b.png": numbered}.items():
+        Image.fromarray(mask).save(tmp_path / name, quality=95)
+        np.testing.assert_array_equal(read_mask(tmp_path / name), mask > 0)
 
 
 def test_another_rate_needs_no_refit_and_the_report_shows_every_flagged_image(tmp_path, monkeypatch):
@@ -239,7 +258,7 @@ def audited(tmp_path, monkeypatch):
     write_folder(Path("photos/sub"), [np.rot90(scene, -1), scene, np.rot90(scene, 2)])
     tifffile.imwrite("photos/=deep.tif", np.rot90(scene, 1).astype(np.uint16) * 200)
     exif = Image.Exif()
-    exif[274] = 3
+    exif[274], exif[272] = 3, "A camera"
     Image.fromarray(np.rot90(scene)).save("photos/café; 1.jpg", exif=exif, quality=95)
     table = [
         ["path", "status", "verdict", "fix_degrees", "likeliest_degrees"],
@@ -273,6 +292,7 @@ def test_straighten_turns_the_marked_rows_of_a_file_as_a_spreadsheet_saves_it(au
         np.testing.assert_array_equal(Image.open(f"fixed/{name}"), scene)
     np.testing.assert_array_equal(tifffile.imread("fixed/=deep.tif"), scene.astype(np.uint16) * 200)
     assert np.abs(np.asarray(Image.open("fixed/café; 1.jpg"), int) - scene).mean() < 3
+    assert dict(Image.open("fixed/café; 1.jpg").getexif()) == {272: "A camera"}
 
 
 @pytest.mark.parametrize(

@@ -91,16 +91,21 @@ def test_heic_is_read_upright_or_names_its_extra(monkeypatch):
 
 def test_a_raw_file_is_never_scored_by_its_preview(save):
     preview = RAMP.astype(np.uint8)
-    as_dng, as_nef = tiff(preview, extratags=[(50706, "B", 4, (1, 4, 0, 0))]), tiff(preview, subfiletype=1)
-    for picture in (as_dng, as_nef, save("a.CR2", tiff(preview))):
+    as_dng, as_nef = tiff(preview, extratags=[(50706, "B", 4, (1, 4, 0, 0))]), io.BytesIO()
+    with tifffile.TiffWriter(as_nef) as writer:
+        writer.write(preview, subfiletype=1, subifds=1)
+        writer.write(RAMP.astype(np.uint16))
+    assert_array_equal(decode(tiff(preview, subfiletype=1))[..., 0], preview)
+    for picture in (as_dng, as_nef.getvalue(), save("a.CR2", tiff(preview))):
         with pytest.raises(Unreadable, match="camera raw"):
             decode(picture)
 
 
-@pytest.mark.parametrize("hole", [np.s_[30_000:], np.s_[20_000:40_000]], ids=["second half", "middle"])
+@pytest.mark.parametrize("hole", [np.s_[30_000:], np.s_[30_000:-2], np.s_[20_000:40_000]], ids=str)
 def test_a_jpeg_that_was_never_filled_in_is_refused_and_a_flat_one_is_not(save, noise, hole):
     content = np.frombuffer(save("a.jpg", noise(256, 256, 3), quality=98).read_bytes(), np.uint8).copy()
     assert_array_equal(decode(content.tobytes() + bytes(4096)), decode(content.tobytes()))
+    assert_array_equal(decode(content.tobytes()[:-2] + bytes(1000) + b"\xff\xd9"), decode(content.tobytes()))
     content[hole] = 0
     with pytest.raises(Unreadable, match="damaged"):
         decode(content.tobytes())
@@ -117,11 +122,24 @@ def test_a_truncated_file_is_refused_whatever_the_host_has_told_pillow(save, noi
         decode(content[: len(content) * 3 // 4])
 
 
+@pytest.mark.parametrize("lenient", [False, True])
+def test_jpeg_2000_is_read(save, noise, monkeypatch, lenient):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
+    assert_array_equal(decode(save("a.jp2", scene := noise(64, 64, 3))), scene)
+
+
+def test_a_png_s_notes_may_turn_it_and_never_spoil_it(save, noise):
+    scene, turning, broken = noise(5, 9, 3), PngImagePlugin.PngInfo(), PngImagePlugin.PngInfo()
+    turning.add_itxt("XML:com.adobe.xmp", '<x tiff:Orientation="3"/>', zip=True)
+    broken.add_text("Raw profile type exif", "\nexif\n 4\nnot hex", zip=True)
+    assert_array_equal(decode(save("a.png", scene[::-1, ::-1], pnginfo=turning)), scene)
+    assert_array_equal(decode(save("b.png", scene, pnginfo=broken)), scene)
+
+
 def swapped_primaries():
-    """sRGB's profile with red and green exchanged, and another name."""
+    """sRGB's profile with red and green exchanged. It keeps its name, as phones' wide profiles hold that name too."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    profile = profile.replace(b"rXYZ", b"####").replace(b"gXYZ", b"rXYZ").replace(b"####", b"gXYZ")
-    return profile.replace("sRGB".encode("utf-16-be"), "sGRB".encode("utf-16-be"))
+    return profile.replace(b"rXYZ", b"####").replace(b"gXYZ", b"rXYZ").replace(b"####", b"gXYZ")
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "webp", "jpg"])
@@ -147,6 +165,21 @@ def test_contrast_survives_any_offset_and_a_few_strays(dtype, strays):
     assert np.ptp(decoded.pixels[1:]) > 150 and not decoded.doubts
 
 
+def test_spots_on_a_dark_field_are_no_strays(rng):
+    field = rng.normal(100, 3, (128, 128)).astype(np.uint16)
+    field[10:16, 10:16], field[50:56, 50:56] = 1000, 2000
+    pixels = as_a_new_model_sees(tiff(field)).pixels
+    assert pixels[0, 0, 0] + 50 < pixels[12, 12, 0] < pixels[52, 52, 0] - 50
+
+
+def test_dead_pixels_do_not_excuse_a_hot_spot():
+    frames = THERMAL.copy()
+    frames[:, 0, :6] = 0
+    hot = frames[0].copy()
+    hot[8:10, 8:10] = 60_000
+    assert "lie outside" in read(hot, 0, survey(list(frames)).rule).doubts[0]
+
+
 def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
     frames = list(THERMAL / 65535)
     assert np.ptp(read(frames[0], 0, survey(frames).rule).pixels) > 150
@@ -157,6 +190,8 @@ def test_an_image_that_does_not_fit_the_model_s_range_or_depth_says_so():
     hot[:8, :8] = 40_000
     assert "6.2% of its values lie outside" in read(hot, 0, rule).doubts[0]
     assert "it has 8 bits" in read(landscapes(1)[0], 0, rule).doubts[0]
+    assert "of another kind" in read(RAMP / 255, 0, rule).doubts[0]
+    assert "fewer than 16 bits" in read((RAMP * 64).astype(np.uint16), 0, PixelRule()).doubts[0]
     assert "under a sixteenth" in read((RAMP * 16).astype(np.uint16), 0, PixelRule()).doubts[0]
 
 
