@@ -1,6 +1,6 @@
 """Stored work is found by name, so the settings and names of every config and method are pinned.
 
-A pin of the `paper` budget must never change. Change another only together with the short recipe that it pins.
+A pin of a published recipe must never change. Change another only together with the recipe that it pins.
 """
 
 import json

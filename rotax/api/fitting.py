@@ -91,14 +91,15 @@ def _pose_tester(plan: Plan, side: int) -> tuple[poses.Describe, int]:
     """What describes the layout of images, and their side. An encoder of small images is enough, and far quicker."""
     name = plan.method.network.name
     if name not in PRETRAINED:
-        return _pixels_as_vectors, min(side, 16)
+        return lambda images: _unit_vectors(images - 127.5), min(side, 16)
     side = ENCODERS[name].fitting_side(min(side, POSE_TEST_SIDE))
     small = plan_of({**plan.settings, "method.name": "patch", "score.depth": "middle", "network.image_size": side})
-    return Model.unfitted(small, pretrained_variables(small.method.network), 0, side).descriptors, side
+    model = Model.unfitted(small, pretrained_variables(small.method.network), 0, side)
+    return lambda images: _unit_vectors(np.asarray(model.features(images)["patches"])), side
 
 
-def _pixels_as_vectors(images: np.ndarray) -> np.ndarray:
-    vectors = images.reshape(len(images), -1) - 127.5
+def _unit_vectors(maps: np.ndarray) -> np.ndarray:
+    vectors = maps.reshape(len(maps), -1).astype(np.float32)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 

@@ -9,6 +9,9 @@ from scipy import fft, ndimage
 BLUR = 1.0  # In pixels. A shift of under a pixel is then nearly linear in the picture's slopes.
 MOST_SHIFT = 1 / 6  # Of the side.
 LEAST_CORRELATION = 0.4  # Of their edges. Unrelated pictures are spared the rest of the work.
+LUMA = np.float32([0.299, 0.587, 0.114])
+COLOUR_WEIGHT = 1 / 3  # JPEG and video keep colour far less well than brightness.
+ROUNDING_VARIANCE = 1 / 12  # Of whole levels. In a smooth picture the blur does not average it away.
 BORDER = 2
 OVEREXPOSED = 245
 DEVIATION_PER_MEDIAN = 1.4826  # Of a normal variable, for the median of its magnitude.
@@ -31,7 +34,7 @@ def _window(side: int) -> np.ndarray:
 
 def edge_spectrum(picture: np.ndarray) -> np.ndarray:
     """Of a picture [S, S, 3], faded towards its border. Its magnitude hardly changes with a shift."""
-    grey = _blurred(picture.mean(axis=-1, dtype=np.float32))
+    grey = _blurred(picture @ LUMA)
     return fft.fft2(ndimage.laplace(grey) * _window(len(picture)))
 
 
@@ -52,6 +55,10 @@ def _best_shift(first: np.ndarray, second: np.ndarray) -> tuple[int, int, float]
 def _overlap(picture: np.ndarray, down: int, right: int) -> np.ndarray:
     side = len(picture)
     return picture[max(down, 0) : side + min(down, 0), max(right, 0) : side + min(right, 0)].astype(np.float32)
+
+
+def _paler(picture: np.ndarray) -> np.ndarray:
+    return COLOUR_WEIGHT * picture + (1 - COLOUR_WEIGHT) * (picture @ LUMA)[..., None]
 
 
 def _camera_changes(picture: np.ndarray) -> np.ndarray:
@@ -79,16 +86,17 @@ def compare(first: np.ndarray, second: np.ndarray) -> Comparison:
         return Comparison(np.inf, shift)
     first, second = _overlap(first, down, right), _overlap(second, -down, -right)
     inner = np.s_[..., BORDER:-BORDER, BORDER:-BORDER, :]
-    smooth_first, smooth_second = _blurred(first), _blurred(second)
     # Where one shot is burnt out, no change of exposure explains the other.
     burnt = _blurred(((first > OVEREXPOSED) != (second > OVEREXPOSED)).astype(np.float32)) > 0.1
     usable = ~burnt[inner] if burnt.mean() < 0.5 else np.ones_like(burnt[inner])
+    first, second = _paler(first), _paler(second)
+    smooth_first, smooth_second = _blurred(first), _blurred(second)
     terms = _camera_changes((smooth_first + smooth_second) / 2)[inner][:, usable].astype(np.float64)
     smooth = (smooth_first - smooth_second)[inner][usable]
     unexplained = smooth - np.linalg.solve(terms @ terms.T + 1e-3 * np.eye(len(terms)), terms @ smooth) @ terms
     fine = (first - second)[inner][usable] - smooth
     # The median passes over the edges, where the fine difference is shake and not noise.
     noise = DEVIATION_PER_MEDIAN * np.median(np.abs(fine))
-    excess = np.square(unexplained).mean() - _noise_kept() * noise**2
+    excess = np.square(unexplained).mean() - _noise_kept() * noise**2 - ROUNDING_VARIANCE
     slope = np.square(terms[:2]).sum(axis=0).mean()
     return Comparison(float(np.sqrt(max(excess, 0) / max(slope, 1e-2))), shift)

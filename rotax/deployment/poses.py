@@ -1,12 +1,13 @@
 """Which turns and flips a set of normal images already contains, and copies of its images in those poses.
 
-It is the rule of "Rotation Has Two Sides", p(T x) >= p(x), with the nearest other image standing in for p. About half
-of the images pass it for a transformation that the set contains, and hardly any for one that it does not.
+It is the rule of "Rotation Has Two Sides", p(T x) >= p(x), with the nearest of a few other images standing in for p.
+About half of the images pass it for a transformation that the set contains, and hardly any for one that it does not.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from rotax.data.resizing import resize_all
@@ -18,6 +19,8 @@ QUARTER_TURNS, HALF_TURN, ANY_ANGLE = "quarter turns", "half turn", "any angle"
 HORIZONTAL_FLIP, VERTICAL_FLIP = "horizontal flip", "vertical flip"
 EVERY_POSE = (QUARTER_TURNS, HALF_TURN, ANY_ANGLE, HORIZONTAL_FLIP, VERTICAL_FLIP)
 TESTED_IMAGES = 24
+# Among many more, a part finds one in just its own pose. The lamp's direction then decides, and speaks against any turn.
+REFERENCES = 5
 THUMBNAIL_SIDE = 12
 # A small set gets copies until it has this many images, and a large one still gets a few.
 ENOUGH_IMAGES, FEWEST_COPIES = 160, 40
@@ -35,11 +38,24 @@ def has_up(images: np.ndarray, by_rotation: np.ndarray) -> bool:
     return max(upright_share(by_rotation), upright_share(turned)) > 0.5
 
 
+def _tilted_discs(images: np.ndarray, degrees: float) -> np.ndarray:
+    """Without the corners, whose filling would give the direction of the tilt away."""
+    side = images.shape[1]
+    in_disc = np.hypot(*(np.mgrid[:side, :side] - (side - 1) / 2)) < side / 2
+    background = images.mean(axis=(0, 1, 2)).astype(np.uint8)
+    return np.stack([np.where(in_disc[..., None], _tilted(image, degrees), background) for image in images])
+
+
 def _preserved_share(as_given: np.ndarray, transformed: np.ndarray) -> float:
-    """Of the images [N, D] that are at least as near to another one once they are transformed."""
-    others = ~np.eye(len(as_given), dtype=bool)
-    before, after = ((each @ as_given.T).max(axis=1, where=others, initial=-1) for each in (as_given, transformed))
-    return float((after >= before - 1e-6).mean())
+    """How often one of the images [N, D] is at least as near to a few others once it is transformed."""
+    count = len(as_given)
+    others = (np.arange(count)[:, None] + np.arange(1, count)) % count
+
+    def nearness(vectors: np.ndarray) -> np.ndarray:
+        cosines = np.take_along_axis(vectors @ as_given.T, others, axis=1)
+        return sliding_window_view(cosines, min(REFERENCES, count - 1), axis=1).max(axis=2)
+
+    return float((nearness(transformed) >= nearness(as_given) - 1e-6).mean())
 
 
 def preserved_shares(describe: Describe, images: np.ndarray, by_rotation: np.ndarray) -> dict[str, float]:
@@ -54,7 +70,7 @@ def preserved_shares(describe: Describe, images: np.ndarray, by_rotation: np.nda
     }
     if shares[QUARTER_TURNS] >= SAFE_SHARE:
         # Both sides are tilted, by opposite halves of 45 degrees, so that interpolation blurs them alike.
-        one_way, other_way = (np.stack([_tilted(image, degrees) for image in images]) for degrees in (-22.5, 22.5))
+        one_way, other_way = (_tilted_discs(images, degrees) for degrees in (-22.5, 22.5))
         shares[ANY_ANGLE] = _preserved_share(describe(one_way), describe(other_way))
     return shares
 

@@ -16,7 +16,7 @@ SIDE, SMALLEST_SIDE = 64, 16
 # Frames of one scene differ by up to about 0.05, and different bottles of one kind by 0.12 or more.
 TOLERANCE = 0.1
 CANDIDATES = 3  # The most alike images that each is aligned with.
-FREQUENCIES = 8  # The lowest, along each axis and in each direction, by which those are found.
+SHORTEST_WAVE = 8  # In pixels, of those by which they are found. Shorter ones are mostly noise.
 SAMPLED_PAIRS = 32
 WIDEST_SHAKE = 0.08  # Between two frames, as a share of the side.
 
@@ -33,7 +33,8 @@ def _in_pose(pictures: np.ndarray, pose: int) -> np.ndarray:
 
 def _signatures(pictures: np.ndarray, poses: int) -> np.ndarray:
     """Unit vectors [N, poses, D] that hardly change with shake or exposure."""
-    low = np.arange(1 - FREQUENCIES, FREQUENCIES)
+    frequencies = max(pictures.shape[1] // SHORTEST_WAVE, 4)
+    low = np.arange(1 - frequencies, frequencies)
     strengths = np.sqrt([np.abs(edge_spectrum(picture)[np.ix_(low, low)]) for picture in pictures])
     forms = np.stack([_in_pose(strengths, pose).reshape(len(pictures), -1) for pose in range(poses)], axis=1)
     return forms / np.linalg.norm(forms, axis=2, keepdims=True).clip(1e-6)

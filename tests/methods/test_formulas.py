@@ -27,7 +27,6 @@ from rotax.methods import (
     rotnet,
     simclr,
     simclr_anchor,
-    stage_one,
     unicon,
     unicon_ha,
     upright,
@@ -36,6 +35,7 @@ from rotax.methods.losses import paired_contrast
 from rotax.methods.registry import build_method
 from rotax.training.phase import Example, Moment
 from rotax.transforms.sets import anchors
+from rotax.two_sides import stage_one
 
 TAU, ANCHORS = 0.5, anchors(True)
 HEADS = (slice(0, 3), slice(3, 6), slice(6, 10))

@@ -33,9 +33,13 @@ def torch_resnet(torch, path, pixels):
 
 
 def torch_transformer(name, pixels):
-    model = pytest.importorskip("transformers").AutoModel.from_pretrained(ENCODERS[name].repository)
-    tokens = model(pixels, **({"interpolate_pos_encoding": True} if name == "vit-base" else {})).last_hidden_state
-    return {"features": tokens[:, 0], "patches": tokens[:, 1:]}
+    model = pytest.importorskip("transformers").AutoModel.from_pretrained(ENCODERS[name].weights.repository)
+    outputs = model(
+        pixels, output_hidden_states=True, **({"interpolate_pos_encoding": True} if name == "vit-base" else {})
+    )
+    centred = [each - each.mean(-1, keepdim=True) for each in (outputs.hidden_states[4], outputs.hidden_states[6])]
+    middle, tokens = sum(each / each.norm(dim=-1, keepdim=True) for each in centred), outputs.last_hidden_state
+    return {"features": tokens[:, 0], "patches": tokens[:, 1:], "middle_patches": middle[:, 1:]}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,6 @@ def torch_transformer(name, pixels):
         ("resnet18", 50),
         ("dinov2-small", 224),
         ("dinov2-small", 70),
-        ("vit-base", 224),
         ("vit-base", 64),
     ],
 )

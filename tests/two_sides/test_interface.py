@@ -114,7 +114,7 @@ def test_a_function_cannot_change_the_images_that_the_others_see():
         (pixels, [np.flipud, "hflip"], "not a function"),
         (pixels, np.flipud, "list of functions"),
         (pixels, "spin", "Unknown transformations"),
-        (lambda batch: batch, "rotation", r"returned shape \(64, 8, 8, 3\)"),
+        (lambda batch: batch, "rotation", r"returned shape \(8, 8, 8, 3\)"),
         (lambda batch: pixels(batch) * np.nan, "rotation", "NaN"),
         (lambda batch: np.tile(pixels(batch), 200), "rotation", "at most 8192"),
         (lambda: None, "rotation", "encoder raised TypeError"),
