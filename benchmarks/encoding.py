@@ -62,7 +62,7 @@ def main() -> None:
     if arguments.pytorch:
         error = timing.relative_error(timings["rotax float32"].result, timings["pytorch float32"].result)
         figures |= {"feature_error": error, "agree": error <= TOLERANCE}
-    if "rotax bfloat16" in timings:
+    if "rotax bfloat16" in timings and timings["rotax bfloat16"].result is not None:
         narrow, wide = (timings[f"rotax {precision}"].result for precision in ("bfloat16", "float32"))
         figures["bfloat16_feature_error"] = timing.relative_error(narrow, wide)
     timing.report(figures, arguments.json)

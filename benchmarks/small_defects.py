@@ -3,7 +3,7 @@
     python benchmarks/small_defects.py [--categories screw,transistor,bottle] [--data-dir DIR]
 
 It prints one JSON line for each fit. The even test images, in order of name, are the half that the defaults were
-chosen on. "always" puts copies in every pose into the bank, whatever the images contain.
+chosen on. "always" puts at least 40 copies, in all poses, into the bank, whatever the images contain.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from rotax.data.sources import ImageSource
 from rotax.deployment import metrics, poses
 from rotax.deployment.results import score_each
 
-FEW = 20
+FEW, FEWEST_COPIES = 20, 40
 
 
 def figures(detector: rotax.Detector, category: Path, with_pixels: bool) -> dict[str, object]:
@@ -44,9 +44,10 @@ def figures(detector: rotax.Detector, category: Path, with_pixels: bool) -> dict
 
 def fitted(files: list[Path], turning: str) -> rotax.Detector:
     detector = rotax.Detector(method="patch", invariance="none" if turning == "never" else "auto")
-    with mock.patch.object(
-        poses, "contained", (lambda _: poses.EVERY_POSE) if turning == "always" else poses.contained
-    ):
+    if turning != "always":
+        return detector.fit(files)
+    enough = max(poses.ENOUGH_IMAGES, len(files) + FEWEST_COPIES)
+    with mock.patch.multiple(poses, contained=lambda _: poses.EVERY_POSE, ENOUGH_IMAGES=enough):
         return detector.fit(files)
 
 
@@ -61,14 +62,11 @@ def main() -> None:
         few = [every[row] for row in sorted(np.random.default_rng(0).permutation(len(every))[:FEW])]
         with encoding_once():
             for files in (every, few):
-                by_poses: dict[tuple, dict] = {}  # Fits that tolerate the same poses are the same fit.
-                for turning, known in (("auto", None), ("never", ()), ("always", poses.EVERY_POSE)):
-                    if known is None or (tolerated := tuple(sorted(known))) not in by_poses:
-                        detector = fitted(files, turning)
-                        tolerated = tuple(sorted(detector.tolerated_))
-                        by_poses[tolerated] = figures(detector, category, with_pixels=files is every and known is None)
+                for turning in ("auto", "never", "always"):
+                    detector = fitted(files, turning)
+                    found = figures(detector, category, with_pixels=files is every and turning == "auto")
                     described = {"category": category.name, "images": len(files), "turning": turning}
-                    print(json.dumps(described | {"tolerated": tolerated} | by_poses[tolerated]), flush=True)
+                    print(json.dumps(described | {"tolerated": detector.tolerated_} | found), flush=True)
 
 
 if __name__ == "__main__":

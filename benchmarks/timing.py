@@ -5,9 +5,11 @@ import contextlib
 import functools
 import importlib.util
 import json
+import math
 import multiprocessing
 import os
 import resource
+import signal
 import statistics
 import time
 from collections.abc import Callable
@@ -26,6 +28,8 @@ from rotax.two_sides.hardware import has_bfloat16
 
 Figures = dict[str, Any]
 SECONDS_PER_TURN = 2.0
+# Emulated bfloat16 can take minutes a step. It gets these seconds, and this multiple of what float32 took.
+PATIENCE_SECONDS, PATIENCE_MULTIPLE = 20, 3
 PRECISIONS = ("float32", "bfloat16")
 
 # The workers inherit these. They may share a GPU, and a cache on disk would hide the time that compiling takes.
@@ -176,30 +180,38 @@ def _peak_megabytes() -> float:
 
 
 def alternate(sides: dict[str, Callable[[], Workload]], rounds: int, training: bool = False) -> dict[str, Timing]:
-    """Times each side's workload. Only one works at any moment."""
+    """Times each side's workload. Only one works at any moment. One that is given up has a speed of 0."""
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(_worker(training)) for name in sides}
 
-        def ask(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-            return workers[name].submit(function, *arguments).result()
+        def ask(name: str, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> Any:
+            return workers[name].submit(function, *arguments).result(timeout)
 
-        first, counts = {}, {}
+        first: dict[str, tuple[float, Any]] = {}
+        counts = {}
         for name, build in sides.items():
             say(f"Warming up {name}.")
+            process = ask(name, os.getpid)
             ask(name, _start, build)
-            first[name] = ask(name, _first_turn)
+            in_float32 = first.get(name.replace("bfloat16", "float32"))
+            patience = PATIENCE_SECONDS + PATIENCE_MULTIPLE * in_float32[0] if in_float32 else None
+            try:
+                first[name] = ask(name, _first_turn, timeout=patience)
+            except TimeoutError:
+                os.kill(process, signal.SIGKILL)
+                say(f"Gave up on {name}, which had not finished once in {patience:.0f} s.")
+                continue
             counts[name] = max(round(SECONDS_PER_TURN / ask(name, _turn, 1)), 1)
-        seconds: dict[str, list[float]] = {name: [] for name in sides}
+        seconds: dict[str, list[float]] = {name: [] for name in first}
         for index in range(rounds):
             say(f"Round {index + 1} of {rounds}.")
-            for name in sides:
+            for name in first:
                 seconds[name].append(ask(name, _turn, counts[name]))
-        return {
-            name: Timing(
-                seconds[name], max(took - statistics.median(seconds[name]), 0.0), ask(name, _peak_megabytes), result
-            )
-            for name, (took, result) in first.items()
-        }
+        timings = dict.fromkeys(sides, Timing([math.inf], 0.0, 0.0, None))
+        for name, (took, result) in first.items():
+            compiling = max(took - statistics.median(seconds[name]), 0.0)
+            timings[name] = Timing(seconds[name], compiling, ask(name, _peak_megabytes), result)
+        return timings
 
 
 def compared(timings: dict[str, Timing], unit: str, amount: float) -> Figures:

@@ -1,5 +1,7 @@
+import functools
 import importlib
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +118,18 @@ def test_each_library_s_fastest_setting_is_compared_round_by_round(benchmark_mod
     assert (figures["rotax_over_pytorch"], figures["rotax_over_pytorch_eager"]) == (3, 4)
     assert figures["pytorch_fastest_setting"] == "bfloat16 compiled"
     assert figures["rotax_precisions"] == figures["pytorch_precisions"] == ["float32", "bfloat16"]
+
+
+def test_a_bfloat16_side_that_does_not_finish_is_given_up(benchmark_module, monkeypatch):
+    timing = benchmark_module("timing")
+    monkeypatch.setattr(timing, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(timing, "_WORKER_ENVIRONMENT", {})
+    # A repetition of the second sleeps for a second.
+    repeats = {"rotax float32": abs, "rotax bfloat16": time.sleep}
+    sides = {name: functools.partial(timing.Workload, repeat, int) for name, repeat in repeats.items()}
+    figures = timing.compared(timing.alternate(sides, rounds=1), "views", 1)
+    assert figures["views_per_second"]["rotax bfloat16"] == 0 < figures["views_per_second"]["rotax float32"]
+    assert (figures["rotax_fastest_setting"], figures["rotax_precisions"]) == ("float32", ["float32", "bfloat16"])
 
 
 def test_every_config_at_the_paper_budget_fits_16_gb_and_a_host_of_12(benchmark_module):

@@ -19,11 +19,11 @@ QUARTER_TURNS, HALF_TURN, ANY_ANGLE = "quarter turns", "half turn", "any angle"
 HORIZONTAL_FLIP, VERTICAL_FLIP = "horizontal flip", "vertical flip"
 EVERY_POSE = (QUARTER_TURNS, HALF_TURN, ANY_ANGLE, HORIZONTAL_FLIP, VERTICAL_FLIP)
 TESTED_IMAGES = 24
-# Among many more, a part finds one in just its own pose. The lamp's direction then decides, and speaks against any turn.
+# Among many more, a part finds one in just its own pose. The lamp's direction then decides, against any turn.
 REFERENCES = 5
 THUMBNAIL_SIDE = 12
-# A small set gets copies until it has this many images, and a large one still gets a few.
-ENOUGH_IMAGES, FEWEST_COPIES = 160, 40
+# A small set gets copies until it has this many images. A large one shows its poses by itself.
+ENOUGH_IMAGES = 160
 
 
 def _tilted(image: np.ndarray, degrees: float) -> np.ndarray:
@@ -90,7 +90,7 @@ def _exact_poses(tolerated: Sequence[str]) -> list[tuple[bool, int]]:
 def posed_copies(images: np.ndarray, tolerated: Sequence[str], seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Copies [C, S, S, 3] in other tolerated poses, and the row [C] that each is of."""
     rng, (_, *others) = np.random.default_rng(seed), _exact_poses(tolerated)
-    count = min(len(images) * len(others), max(ENOUGH_IMAGES - len(images), FEWEST_COPIES))
+    count = min(len(images) * len(others), max(ENOUGH_IMAGES - len(images), 0))
     origins, copies = np.resize(rng.permutation(len(images)), count), np.empty((count, *images.shape[1:]), np.uint8)
     for index, row in enumerate(origins):
         mirror, turns = others[(row + index // len(images)) % len(others)]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 # Of a transformer's twelve. Later blocks say what a thing is, and lose how its surface looks.
-MIDDLE_BLOCKS = (4, 6)
+MIDDLE_BLOCKS = (3, 4, 5, 6)
 
 
 class HubFile(NamedTuple):
