@@ -48,9 +48,10 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=timing.positive, default=default, help=f"default {default}")
     arguments = parser.parse_args()
     sizes = {name: getattr(arguments, name) for name in sizes}
-    timings = timing.alternate({"rotax": functools.partial(workload, **sizes)}, arguments.rounds)
+    timings = timing.alternate({"rotax float32": functools.partial(workload, **sizes)}, arguments.rounds)
     figures = timing.in_fresh_process(timing.machine) | sizes | timing.compared(timings, "images", arguments.images)
-    figures |= {"seconds": float(np.median(timings["rotax"].seconds)), "share_of_poses_found": timings["rotax"].result}
+    (timed,) = timings.values()
+    figures |= {"seconds": float(np.median(timed.seconds)), "share_of_poses_found": timed.result}
     timing.report(figures, arguments.json)
 
 

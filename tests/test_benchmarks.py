@@ -1,7 +1,9 @@
 import functools
 import importlib
+import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +132,15 @@ def test_a_bfloat16_side_that_does_not_finish_is_given_up(benchmark_module, monk
     figures = timing.compared(timing.alternate(sides, rounds=1), "views", 1)
     assert figures["views_per_second"]["rotax bfloat16"] == 0 < figures["views_per_second"]["rotax float32"]
     assert (figures["rotax_fastest_setting"], figures["rotax_precisions"]) == ("float32", ["float32", "bfloat16"])
+
+
+def test_the_stage_two_benchmark_runs_to_its_report(benchmark_module, monkeypatch, capsys):
+    timing = benchmark_module("timing")
+    monkeypatch.setattr(timing, "_worker", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(timing, "SECONDS_PER_TURN", 0)
+    monkeypatch.setattr(sys, "argv", ["stage_two", "--images=16", "--views=1", "--features=8", "--rounds=1", "--json"])
+    benchmark_module("stage_two").main()
+    assert json.loads(capsys.readouterr().out)["rotax_images_per_second"] > 0
 
 
 def test_every_config_at_the_paper_budget_fits_16_gb_and_a_host_of_12(benchmark_module):

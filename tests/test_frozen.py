@@ -15,7 +15,7 @@ from rotax.data import benchmarks
 from rotax.experiments.results import into_series, read_runs, read_started_runs
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
-FORMAT_2 = FORMAT_1.with_name("format2")  # Of checkpoints alone.
+FORMAT_2 = FORMAT_1.with_name("format2")
 
 
 @pytest.mark.parametrize("name", ["detector", "layout_score", "margin_score"])
@@ -24,6 +24,16 @@ def test_a_detector_gives_the_scores_it_gave(name):
     images = np.array(expected["images"], np.uint8)
     np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
     np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
+
+
+def test_a_format_2_detector_keeps_its_scores_its_groups_and_its_own_threshold():
+    expected, detector = json.loads((FORMAT_2 / "detector.json").read_text()), rotax.load(FORMAT_2 / "detector.rotax")
+    images = np.array(expected["images"], np.uint8)
+    np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
+    np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
+    assert detector.predict(images).tolist() == expected["predictions"]
+    assert (detector.threshold_, list(detector.groups_)) == (expected["threshold"], expected["groups"])
+    assert detector.model_.record.labels == [f"lot {number}" for number in range(30)]
 
 
 def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(capsys):

@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import TensorProto
 from onnx.helper import make_graph, make_node, make_tensor_value_info
 
-from rotax.data.resizing import resize, resize_all
+from rotax.data.resizing import WEIGHT_SCALE, resize, resize_all
 from rotax.deployment.banks import METHODS_WITH_BANKS
 from rotax.deployment.export import p_value_table
 from rotax.deployment.onnx_encoders import encode
@@ -34,26 +34,40 @@ def check_exportable(model: Model) -> None:
         raise UserError("ONNX computes in float32, and this model's threshold is for bfloat16. Fit it in float32.")
 
 
-def _pixel_centres(graph: Graph, length: Value) -> Value:
-    return graph.Add(graph.Range(0.0, length, 1.0), 0.5)
+def _filter_weights(graph: Graph, length: Value, side: int) -> Value:
+    """[side, length]: the whole-number weights of `rotax.data.resizing`, in float64."""
+
+    def wide(value: Value | float | np.ndarray) -> Value:
+        return graph.Cast(value, to=TensorProto.DOUBLE)
+
+    sources = graph.Mul(graph.Range(1, graph.Mul(length, 2), 2), side)
+    targets = graph.Mul(2 * np.arange(side)[:, None] + 1, length)
+    longer = wide(graph.Max(length, side))
+    x = graph.Div(wide(graph.Abs(graph.Sub(sources, targets))), graph.Mul(longer, wide(2)))
+    near = graph.Add(graph.Mul(graph.Mul(graph.Sub(graph.Mul(x, wide(1.5)), wide(2.5)), x), x), wide(1))
+    far = graph.Mul(graph.Sub(wide(2.5), graph.Mul(x, wide(0.5))), x)
+    far = graph.Add(graph.Mul(graph.Sub(far, wide(4)), x), wide(2))
+    cubic = graph.Where(graph.Less(x, wide(1)), near, graph.Where(graph.Less(x, wide(2)), far, wide(0)))
+    stretch = graph.Div(longer, wide(side))
+    return graph.Round(graph.Mul(cubic, graph.Div(wide(WEIGHT_SCALE), stretch)))
 
 
-def _resizing_matrix(graph: Graph, length: Value, side: int) -> Value:
-    """[side, length]: the antialiased bicubic filter of `rotax.data.resizing`."""
-    # Whole numbers until the division, which float32 holds exactly.
-    sources = graph.Mul(_pixel_centres(graph, length), 2.0 * side)
-    targets = graph.Mul(2.0 * np.arange(side)[:, None] + 1, length)
-    x = graph.Div(graph.Abs(graph.Sub(sources, targets)), graph.Mul(graph.Max(length, float(side)), 2.0))
-    near = graph.Add(graph.Mul(graph.Sub(graph.Mul(x, 1.5), 2.5), graph.Mul(x, x)), 1.0)
-    far = graph.Add(graph.Mul(graph.Sub(graph.Mul(graph.Sub(2.5, graph.Mul(x, 0.5)), x), 4.0), x), 2.0)
-    weights = graph.Where(graph.Less(x, 1.0), near, graph.Where(graph.Less(x, 2.0), far, 0.0))
-    return graph.Div(weights, graph.ReduceSum(weights, [1]))
+def resized(graph: Graph, image: Value, side: int) -> Value:
+    """uint8 [H, W, 3] -> float32 [3, side, side], with the very pixels of `rotax.data.resizing`.
+
+    In float32 a few would round the other way, and one grey level can move a map by a thousandth.
+    """
+    rows, columns = (_filter_weights(graph, graph.Gather(graph.Shape(image), axis), side) for axis in (0, 1))
+    planes = graph.Cast(graph.Transpose(image, perm=[2, 0, 1]), to=TensorProto.DOUBLE)
+    sums = graph.MatMul(graph.MatMul(rows, planes), graph.Transpose(columns))
+    totals = graph.Mul(graph.ReduceSum(rows, [1]), graph.ReduceSum(columns, [1], keepdims=0))
+    return graph.Clip(graph.Cast(graph.Round(graph.Div(sums, totals)), to=TensorProto.FLOAT), 0.0, 255.0)
 
 
 def _spreading_matrix(graph: Graph, length: Value, grid: int) -> Value:
     """[length, grid]: the weights of `patch_maps.to_pixels`."""
     centres, deviation = patch_windows(grid)
-    pixels = graph.Unsqueeze(graph.Div(_pixel_centres(graph, length), length), [1])
+    pixels = graph.Unsqueeze(graph.Div(graph.Range(0.5, length, 1.0), length), [1])
     distances = graph.Div(graph.Sub(pixels, centres), deviation)
     return graph.Softmax(graph.Mul(graph.Mul(distances, distances), -0.5))
 
@@ -100,15 +114,10 @@ def serialise(model: Model) -> bytes:
     """`images` uint8 [N, H, W, 3] -> `normality` [N], `p_value` [N], and for patch `map` [N, H, W]."""
     graph, floats = Graph(), TensorProto.FLOAT
     # The body of a loop over the images, which keeps memory flat.
-    planes = graph.Transpose(graph.Cast("image", to=floats), perm=[2, 0, 1])
-    resized = graph.MatMul(graph.MatMul("rows", planes), "columns")
-    one_score, one_map, grid = _score_one(graph, model, graph.Clip(graph.Round(resized), 0.0, 255.0))
+    one_score, one_map, grid = _score_one(graph, model, resized(graph, "image", model.image_size))
     results = [make_tensor_value_info(one_score, floats, []), make_tensor_value_info(one_map, floats, [grid, grid])]
     body = make_graph(graph.take_nodes(), "one", [make_tensor_value_info("image", TensorProto.UINT8, None)], results)
 
-    height, width = (graph.Cast(graph.Gather(graph.Shape("images"), axis), to=floats) for axis in (1, 2))
-    rows, columns = (_resizing_matrix(graph, length, model.image_size) for length in (height, width))
-    graph.nodes += [make_node("Identity", [rows], ["rows"]), make_node("Transpose", [columns], ["columns"])]
     normality, maps = graph.Scan("images", body=body, num_scan_inputs=1, outputs=2)
     outputs = {"normality": (normality, ["N"]), "p_value": (graph.Mul(normality, np.nan), ["N"])}
     if model.calibration is not None:
@@ -116,6 +125,7 @@ def serialise(model: Model) -> bytes:
         ranks = graph.ReduceSum(graph.Cast(is_no_higher, to=TensorProto.INT64), [1], keepdims=0)
         outputs["p_value"] = graph.Gather(p_value_table(len(model.calibration)), ranks), ["N"]
     if model.has_maps:
+        height, width = (graph.Cast(graph.Gather(graph.Shape("images"), axis), to=floats) for axis in (1, 2))
         down, across = (_spreading_matrix(graph, length, grid) for length in (height, width))
         outputs["map"] = (
             graph.Sub(1.0, graph.MatMul(graph.MatMul(down, maps), graph.Transpose(across))),
@@ -143,9 +153,8 @@ def check(content: bytes, model: Model) -> float:
     session, side = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), model.image_size
     rng = np.random.default_rng(0)
     source = model.exemplars.thumbnails[0] if model.exemplars else rng.integers(256, size=(8, 8, 3), dtype=np.uint8)
-    large = (resize(source, 2 * side + 5)[side // 3 :] + rng.normal(0, 4, 3 * (2 * side + 5)).reshape(-1, 3)).clip(
-        0, 255
-    )
+    oblong = resize(source, 2 * side + 5)[side // 3 :]
+    large = (oblong + rng.normal(0, 4, oblong.shape[1:])).clip(0, 255)
     difference, p_agrees = 0.0, True
     for images in (large.astype(np.uint8)[None], source[None]):
         live = model.score(resize_all(images, side))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 # Of a transformer's twelve. Later blocks say what a thing is, and lose how its surface looks.
+# The banks of stored models are made of these, so other blocks need another value of `score.depth`.
 MIDDLE_BLOCKS = (3, 4, 5, 6)
 
 

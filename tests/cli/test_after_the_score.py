@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import tifffile
@@ -21,7 +22,8 @@ import rotax
 from rotax.cli import main
 from rotax.config.planning import make_plan
 from rotax.data.masks import read_mask
-from rotax.deployment import metrics, onnx_export, results
+from rotax.data.resizing import resize
+from rotax.deployment import metrics, onnx_export, onnx_graph, results
 from rotax.errors import RunError
 from rotax.model import Model
 from rotax.networks import encoders, pretrained, vit
@@ -248,6 +250,20 @@ def test_onnx_holds_a_transformer_with_viewpoint_search_and_the_first_release_s_
     assert onnx_export.check(content, model) < 2e-4
     with pytest.raises(RunError, match="disagrees"):
         onnx_export.check(content, model.fitted_to(stripes(8)))
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (448, 448), (896, 301), (1000, 1333), (1, 5)])
+def test_onnx_resizes_to_the_very_same_pixels(shape, rng):
+    graph, image = onnx_graph.Graph(), rng.integers(256, size=(*shape, 3), dtype=np.uint8)
+    output = onnx.helper.make_empty_tensor_value_info(onnx_export.resized(graph, "image", 448))
+    given = onnx.helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, ["H", "W", 3])
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.nodes, "resizing", [given], [output], graph.constants),
+        opset_imports=[onnx.helper.make_opsetid("", onnx_export.OPSET)],
+        ir_version=onnx_export.IR_VERSION,
+    )
+    (planes,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"image": image})
+    np.testing.assert_array_equal(planes.transpose(1, 2, 0), resize(image, 448))
 
 
 @pytest.fixture
