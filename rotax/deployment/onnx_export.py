@@ -58,10 +58,13 @@ def resized(graph: Graph, image: Value, side: int) -> Value:
     In float32 a few would round the other way, and one grey level can move a map by a thousandth.
     """
     rows, columns = (_filter_weights(graph, graph.Gather(graph.Shape(image), axis), side) for axis in (0, 1))
-    planes = graph.Cast(graph.Transpose(image, perm=[2, 0, 1]), to=TensorProto.DOUBLE)
-    sums = graph.MatMul(graph.MatMul(rows, planes), graph.Transpose(columns))
-    totals = graph.Mul(graph.ReduceSum(rows, [1]), graph.ReduceSum(columns, [1], keepdims=0))
-    return graph.Clip(graph.Cast(graph.Round(graph.Div(sums, totals)), to=TensorProto.FLOAT), 0.0, 255.0)
+    # Nothing is transposed before a product, since onnxruntime may fuse the two into a kernel that lacks float64.
+    by_row = graph.Cast(graph.Reshape(image, [0, -1]), to=TensorProto.DOUBLE)
+    halfway = graph.Reshape(graph.MatMul(rows, by_row), [side, -1, 3])
+    sums = graph.MatMul(columns, halfway)
+    totals = graph.Mul(graph.Unsqueeze(graph.ReduceSum(rows, [1]), [1]), graph.ReduceSum(columns, [1]))
+    pixels = graph.Cast(graph.Round(graph.Div(sums, totals)), to=TensorProto.FLOAT)
+    return graph.Transpose(graph.Clip(pixels, 0.0, 255.0), perm=[2, 0, 1])
 
 
 def _spreading_matrix(graph: Graph, length: Value, grid: int) -> Value:

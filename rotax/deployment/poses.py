@@ -4,6 +4,7 @@ It is the rule of "Rotation Has Two Sides", p(T x) >= p(x), with the nearest of 
 About half of the images pass it for a transformation that the set contains, and hardly any for one that it does not.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -46,14 +47,20 @@ def _tilted_discs(images: np.ndarray, degrees: float) -> np.ndarray:
     return np.stack([np.where(in_disc[..., None], _tilted(image, degrees), background) for image in images])
 
 
-def _preserved_share(as_given: np.ndarray, transformed: np.ndarray) -> float:
-    """How often one of the images [N, D] is at least as near to a few others once it is transformed."""
+def _preserved_share(as_given: np.ndarray, transformed: np.ndarray, turned: Sequence[np.ndarray] = ()) -> float:
+    """How often one of the images [N, D] is at least as near to a few others once it is transformed.
+
+    The others are as given, or else in the `turned` poses, each of which counts as one of the few.
+    """
     count = len(as_given)
+    poses = turned or [as_given]
+    window = min(math.ceil(REFERENCES / len(poses)), count - 1)
     others = (np.arange(count)[:, None] + np.arange(1, count)) % count
 
     def nearness(vectors: np.ndarray) -> np.ndarray:
-        cosines = np.take_along_axis(vectors @ as_given.T, others, axis=1)
-        return sliding_window_view(cosines, min(REFERENCES, count - 1), axis=1).max(axis=2)
+        to_every_image = np.max([vectors @ references.T for references in poses], axis=0)
+        cosines = np.take_along_axis(to_every_image, others, axis=1)
+        return sliding_window_view(cosines, window, axis=1).max(axis=2)
 
     return float((nearness(transformed) >= nearness(as_given) - 1e-6).mean())
 
@@ -71,7 +78,10 @@ def preserved_shares(describe: Describe, images: np.ndarray, by_rotation: np.nda
     if shares[QUARTER_TURNS] >= SAFE_SHARE:
         # Both sides are tilted, by opposite halves of 45 degrees, so that interpolation blurs them alike.
         one_way, other_way = (_tilted_discs(images, degrees) for degrees in (-22.5, 22.5))
-        shares[ANY_ANGLE] = _preserved_share(describe(one_way), describe(other_way))
+        # The others come at three quarter turns, or an image that met none at its own would pass by chance. The
+        # fourth is left out, since it alone is lit from the same side, which would then decide.
+        turned = [describe(np.rot90(one_way, quarters, (1, 2))) for quarters in (1, 2, 3)]
+        shares[ANY_ANGLE] = _preserved_share(describe(one_way), describe(other_way), turned)
     return shares
 
 
