@@ -9,7 +9,7 @@ from scipy import fft, ndimage
 BLUR = 1.0  # In pixels. A shift of under a pixel is then nearly linear in the picture's slopes.
 MOST_SHIFT = 1 / 6  # Of the side.
 LEAST_CORRELATION = 0.4  # Of their edges. Unrelated pictures are spared the rest of the work.
-LUMA = np.float32([0.299, 0.587, 0.114])
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 COLOUR_WEIGHT = 1 / 3  # JPEG and video keep colour far less well than brightness.
 ROUNDING_VARIANCE = 1 / 12  # Of whole levels. In a smooth picture the blur does not average it away.
 BORDER = 2
