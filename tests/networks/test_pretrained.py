@@ -37,7 +37,7 @@ def torch_transformer(name, pixels):
     outputs = model(
         pixels, output_hidden_states=True, **({"interpolate_pos_encoding": True} if name == "vit-base" else {})
     )
-    centred = [each - each.mean(-1, keepdim=True) for each in (outputs.hidden_states[4], outputs.hidden_states[6])]
+    centred = [each - each.mean(-1, keepdim=True) for each in outputs.hidden_states[3:7]]
     middle, tokens = sum(each / each.norm(dim=-1, keepdim=True) for each in centred), outputs.last_hidden_state
     return {"features": tokens[:, 0], "patches": tokens[:, 1:], "middle_patches": middle[:, 1:]}
 
