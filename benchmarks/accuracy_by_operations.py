@@ -17,9 +17,9 @@ import operations
 import rotax
 from rotax.config.files import configure
 from rotax.config.planning import make_plan, plan_of
-from rotax.experiments.published import published
-from rotax.lists import split_list
 from rotax.report.charts import PALETTE, SOFT, STYLE
+from rotax.report.tables.published import published
+from rotax.system.arguments import split_list
 
 # A budget, and what to change in it. Stage III costs about three times as much at each size as at the one before.
 SIZES = {

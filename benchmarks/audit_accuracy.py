@@ -16,10 +16,10 @@ import timing
 from PIL import Image
 
 from rotax import cli
-from rotax.data import benchmarks, selection
-from rotax.data.decoding import decode
-from rotax.data.folders import find_images
+from rotax.datasets import benchmarks, selection
 from rotax.errors import exit_on_error
+from rotax.images.decoding import decode
+from rotax.images.folders import find_images
 
 
 def upright_images(folder: str | None, count: int) -> list[np.ndarray]:

@@ -18,10 +18,10 @@ from caching import encoding_once
 from PIL import Image
 
 import rotax
-from rotax.data import benchmarks, selection
-from rotax.data.decoding import decode
-from rotax.data.folders import find_images
+from rotax.datasets import benchmarks, selection
 from rotax.errors import UserError
+from rotax.images.decoding import decode
+from rotax.images.folders import find_images
 
 POOL, FITTED, FEWEST = 120, 59, 20
 rng = np.random.default_rng(0)

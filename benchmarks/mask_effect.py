@@ -19,20 +19,20 @@ import numpy as np
 from rotax.config.files import configure
 from rotax.config.keys import parse_seeds
 from rotax.config.planning import plan_of
-from rotax.data.selection import class_indices
-from rotax.digests import digest, fingerprint
+from rotax.datasets.selection import class_indices
 from rotax.experiments.one_class import auroc, metrics_apart, under_own_score
 from rotax.experiments.problems import Problem, load_dataset, one_class_problem
 from rotax.experiments.records import run_dir
-from rotax.experiments.results import read_runs
-from rotax.lists import split_list
 from rotax.plan import Plan
-from rotax.stage_store import StageStore
-from rotax.storage import write_json
+from rotax.system.arguments import split_list
+from rotax.system.digests import digest, fingerprint
+from rotax.system.files import write_json
 from rotax.training import devices
 from rotax.training.phase import Examples
 from rotax.two_sides import Estimate, stages
 from rotax.two_sides.sources import Known
+from rotax.workdir.results import read_runs
+from rotax.workdir.stage_store import StageStore
 
 MASKS = ("none", "from scratch", "pretrained")
 SCORES = ("configured", "own")

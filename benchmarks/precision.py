@@ -14,7 +14,7 @@ import timing
 from rotax.config.planning import with_precision
 from rotax.errors import RunError, exit_on_error
 from rotax.plan import Plan
-from rotax.progress import say
+from rotax.system.progress import say
 from rotax.training.devices import to_host
 
 MOST_FIRST_LOSS_ERROR, LEAST_UPDATE_COSINE, MOST_LATER_LOSS_ERROR = 0.02, 0.7, 0.05

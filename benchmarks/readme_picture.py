@@ -14,7 +14,7 @@ import matplotlib.style
 import numpy as np
 
 from rotax import two_sides
-from rotax.data import benchmarks
+from rotax.datasets import benchmarks
 from rotax.report.charts import PALETTE, SOFT, STYLE
 
 DIGITS = (4, 0)

@@ -20,11 +20,11 @@ import timing
 from PIL import Image
 
 from rotax import cli
-from rotax.chunks import map_chunks
 from rotax.errors import exit_on_error
 from rotax.networks.encoders import PRETRAINED
-from rotax.progress import say
 from rotax.scoring.neighbours import nearest
+from rotax.system.chunks import map_chunks
+from rotax.system.progress import say
 
 GROWTH, WARM_UP = 10, 24
 FILE_SIDE, FEATURES, QUERIES_PER_CHUNK = 256, 384, 64

@@ -15,12 +15,12 @@ import numpy as np
 from caching import encoding_once
 
 import rotax
-from rotax.data.benchmarks import default_directory
-from rotax.data.folders import find_images
-from rotax.data.masks import find_masks
-from rotax.data.sources import ImageSource
-from rotax.deployment import metrics, poses
-from rotax.deployment.results import score_each
+from rotax.datasets.benchmarks import default_directory
+from rotax.detector import metrics, poses
+from rotax.detector.results import score_each
+from rotax.images.defect_masks import find_masks
+from rotax.images.folders import find_images
+from rotax.images.sources import ImageSource
 
 FEW, FEWEST_COPIES = 20, 40
 

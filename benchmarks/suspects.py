@@ -13,7 +13,7 @@ import timing
 from caching import encoding_once
 
 import rotax
-from rotax.data.folders import find_images
+from rotax.images.folders import find_images
 
 
 def main() -> None:

@@ -21,10 +21,11 @@ import jax
 import numpy as np
 
 from rotax.errors import UserError
-from rotax.process import tune_process
-from rotax.progress import say
+from rotax.system.machine import multiplies_bfloat16
+from rotax.system.process import tune_process
+from rotax.system.progress import say
 from rotax.training.devices import describe_hardware
-from rotax.two_sides.hardware import has_bfloat16
+from rotax.workdir.precision import trains_faster_in_bfloat16
 
 Figures = dict[str, Any]
 SECONDS_PER_TURN = 2.0
@@ -137,7 +138,7 @@ def machine() -> Figures:
     return {
         "platform": jax.default_backend(),
         "hardware": describe_hardware(),
-        "has_bfloat16": has_bfloat16(jax.local_devices()[0]),
+        "has_bfloat16": multiplies_bfloat16() or trains_faster_in_bfloat16(jax.local_devices()[0]),
         "jax_version": jax.__version__,
     }
 

@@ -17,8 +17,8 @@ import timing
 
 from rotax.errors import RunError, exit_on_error
 from rotax.plan import Plan
-from rotax.progress import say
-from rotax.two_sides.hardware import on_this_hardware
+from rotax.system.progress import say
+from rotax.workdir.precision import on_this_hardware
 
 
 def ceiling(plan: Plan) -> float:

@@ -7,13 +7,13 @@ from rotax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rotax import plugin, two_sides
-    from rotax.api.audit import audit
-    from rotax.api.detector import Detector, load
-    from rotax.api.transformation_estimator import TransformationEstimator
+    from rotax.auditing.audit import audit
+    from rotax.auditing.transformation_estimator import TransformationEstimator
+    from rotax.detector.estimator import Detector, load
     from rotax.experiments.evaluation import evaluate
     from rotax.experiments.runner import run_experiment
     from rotax.plugin import register_method
-    from rotax.process import tune_process
+    from rotax.system.process import tune_process
 
 __all__ = [
     "Detector",
@@ -28,14 +28,14 @@ __all__ = [
     "two_sides",
 ]
 _HOMES = {
-    "Detector": "rotax.api.detector",
-    "TransformationEstimator": "rotax.api.transformation_estimator",
-    "audit": "rotax.api.audit",
+    "Detector": "rotax.detector.estimator",
+    "TransformationEstimator": "rotax.auditing.transformation_estimator",
+    "audit": "rotax.auditing.audit",
     "evaluate": "rotax.experiments.evaluation",
-    "load": "rotax.api.detector",
+    "load": "rotax.detector.estimator",
     "register_method": "rotax.plugin",
     "run_experiment": "rotax.experiments.runner",
-    "tune_process": "rotax.process",
+    "tune_process": "rotax.system.process",
 }
 
 

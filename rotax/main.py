@@ -62,8 +62,8 @@ def print_config(spec: str, overrides: dict[str, str]) -> None:
 def run(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
     # These import JAX, which takes seconds that --help and --print-config should not.
     from rotax.experiments.runner import run_experiment
-    from rotax.experiments.tables import render
-    from rotax.process import tune_process
+    from rotax.report.tables.render import render
+    from rotax.system.process import tune_process
 
     tune_process(training=True)
     if runs := run_experiment(arguments.config, arguments.workdir, overrides, redo=arguments.redo):

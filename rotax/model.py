@@ -11,23 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.arguments import check_rate
-from rotax.chunks import join_blocks, take_rows
-from rotax.data.depth import PixelRule, ValueRange
 from rotax.errors import UserError
+from rotax.images.blocks import resized_blocks
+from rotax.images.depth import PixelRule, ValueRange
 from rotax.methods.method import Method
 from rotax.methods.registry import build_method
 from rotax.networks.encoders import ENCODERS
 from rotax.networks.layers import Variables
 from rotax.plan import Plan
 from rotax.scoring import conformal
-from rotax.scoring.blocks import resized_blocks
 from rotax.scoring.extraction import FeatureCache, Features, extract, feature_bytes, feature_shapes
 from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
 from rotax.scoring.patch_maps import grid_patches, to_pixels, training_inputs
 from rotax.scoring.scorer import Fitted
 from rotax.scoring.search import best_turn, turned_features
-from rotax.training_record import Exemplars, TrainingRecord
+from rotax.scoring.training_record import Exemplars, TrainingRecord
+from rotax.system.arguments import check_rate
+from rotax.system.chunks import join_blocks, take_rows
 
 VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
 PIXELS_PER_PATCH = 5  # Along a side, at which a map's peak is looked for.

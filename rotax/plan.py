@@ -18,6 +18,9 @@ class DataSettings:
     name: str
     dir: str
     classes: str
+    normal: str
+    outliers: str
+    contamination: float
     max_train: int
     max_test: int
     image_size: int

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from rotax.data.resizing import resize_all
+from rotax.images.resizing import resize_all
 
 
 def textures(count, seed=0, side=32):

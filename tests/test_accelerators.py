@@ -12,19 +12,20 @@ import numpy as np
 import pytest
 
 import rotax
-from rotax import capacity, processor
 from rotax.config.catalogue import METHODS
 from rotax.config.planning import make_plan
-from rotax.errors import RunError, UserError
+from rotax.errors import RunError
+from rotax.images import blocks
 from rotax.methods.registry import build_method
 from rotax.networks.convolution import traced_for
 from rotax.networks.layers import Training
-from rotax.scoring import blocks, extraction, mapping
+from rotax.scoring import extraction, mapping
 from rotax.training import loop
 from rotax.training.activations import shapes_of
 from rotax.training.phase import Examples
 from rotax.training.step import initial_state
-from rotax.two_sides import hardware, stage_two, stages
+from rotax.two_sides import stage_two
+from rotax.workdir import precision
 from tests.pictures import landscapes
 
 PRODUCT = re.compile(r"stablehlo\.(?:dot_general|convolution)(.*) : \(tensor<[\dx]*(\w+)>, tensor<[\dx]*(\w+)>\)")
@@ -106,24 +107,11 @@ def test_the_check_of_loops_would_notice_one_of_unknown_length():
         ({"platform": "gpu", "compute_capability": "8.0"}, True),
         ({"platform": "gpu", "compute_capability": "12.0"}, True),
         ({"platform": "tpu"}, True),
+        ({"platform": "cpu"}, False),
     ],
 )
-def test_bfloat16_is_for_hardware_that_has_it(device, expected):
-    assert hardware.has_bfloat16(types.SimpleNamespace(**device)) == expected
-
-
-@pytest.mark.parametrize(("has_it", "budget", "expected"), [(True, "cpu", "bfloat16"), (False, "cpu", "float32")])
-def test_a_cpu_trains_in_bfloat16_if_it_can(monkeypatch, has_it, budget, expected):
-    monkeypatch.setattr(processor, "multiplies_bfloat16", lambda: has_it)
-    assert hardware.on_this_hardware(make_plan({"budget": budget})).system.precision == expected
-
-
-def test_a_run_that_cannot_fit_is_refused_before_any_training(tmp_path, monkeypatch):
-    monkeypatch.setattr(capacity, "device_bytes", lambda: 10**8)
-    monkeypatch.setattr(stages, "train", pytest.fail)
-    settings = {"data.classes": "4", "system.devices": 1}
-    with pytest.raises(UserError, match=r"needs about \d+.\d GB.*has 0.1 GB. Lower stage1.train.batch_size from"):
-        rotax.run_experiment("digits_rai:paper", tmp_path, settings)
+def test_bfloat16_is_for_hardware_that_gains_by_it(device, expected):
+    assert precision.trains_faster_in_bfloat16(types.SimpleNamespace(**device)) == expected
 
 
 def test_the_estimate_of_a_step_is_near_the_compiler_s_and_rematerialising_lowers_both():

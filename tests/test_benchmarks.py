@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rotax.config.files import shipped_configs
 from rotax.config.planning import make_plan
 from rotax.errors import UserError
 from rotax.transforms import colour, geometry
@@ -141,12 +140,6 @@ def test_the_stage_two_benchmark_runs_to_its_report(benchmark_module, monkeypatc
     monkeypatch.setattr(sys, "argv", ["stage_two", "--images=16", "--views=1", "--features=8", "--rounds=1", "--json"])
     benchmark_module("stage_two").main()
     assert json.loads(capsys.readouterr().out)["rotax_images_per_second"] > 0
-
-
-def test_every_config_at_the_paper_budget_fits_16_gb_and_a_host_of_12(benchmark_module):
-    figures = {name: benchmark_module("memory").gigabytes(name) for name in shipped_configs()}
-    assert all(least < 16 and host < 12 for *_, least, host in figures.values()), figures
-    assert figures["cats_vs_dogs_rai"][1] > 16
 
 
 @pytest.mark.parametrize("name", ["train_step", "encoding"])

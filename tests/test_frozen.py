@@ -11,8 +11,8 @@ import pytest
 import rotax
 from rotax.cli import main
 from rotax.config.keys import DEFAULTS
-from rotax.data import benchmarks
-from rotax.experiments.results import into_series, read_runs, read_started_runs
+from rotax.datasets import benchmarks
+from rotax.workdir.results import into_series, read_runs, read_started_runs
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
 FORMAT_2 = FORMAT_1.with_name("format2")

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from rotax.config.keys import checked
-from rotax.experiments.results import read_runs
-from rotax.experiments.tables import render
 from rotax.main import parse_overrides
+from rotax.report.tables.render import render
+from rotax.workdir.results import read_runs
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 JOB = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "13", "SLURM_JOB_NODELIST": "node[1-2]",

@@ -12,7 +12,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from rotax.deployment.model_file import load_model
+from rotax.export.model_file import load_model
 
 COMMAND = [sys.executable, "-m", "rotax.main"]
 LONG_RUN = [

@@ -9,7 +9,7 @@ import argparse
 import collections
 
 from rotax.cli.options import add_encoder_options, check_outputs, path
-from rotax.storage import check_writable, write_csv
+from rotax.system.files import check_writable, write_csv
 
 HEADER = ["path", "status", "verdict", "fix_degrees", "p_0", "p_90", "p_180", "p_270", "likeliest_degrees"]
 
@@ -22,16 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.data.sources import ImageSource
+    from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.folder)
     reference = ImageSource.of(arguments.reference) if arguments.reference else None
     check_writable(arguments.out, folder=True)
     check_outputs([arguments.out / "audit.csv", arguments.out / "report.html"], [arguments.weights])
 
-    from rotax.api.audit import audit
-    from rotax.cli.audit_page import headline, write_page
-    from rotax.process import tune_process
+    from rotax.auditing.audit import audit
+    from rotax.report.audit_page import headline, write_page
+    from rotax.system.process import tune_process
 
     tune_process()
     encoder = arguments.encoder or "dinov2-small"

@@ -11,8 +11,8 @@ import importlib.util
 
 from rotax.cli.options import add_model_options, check_outputs, load_scoring_model, path
 from rotax.errors import UserError
-from rotax.progress import say, warn
-from rotax.storage import write_bytes
+from rotax.system.files import write_bytes
+from rotax.system.progress import say, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,13 +26,13 @@ def run(arguments: argparse.Namespace) -> None:
     if is_onnx and not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime")):
         raise UserError('ONNX needs an extra. Run pip install ".[onnx]" in the clone, or pip install "rotax[onnx]".')
 
-    from rotax.deployment import export
+    from rotax.export import jax_export
 
     model = load_scoring_model(arguments)
-    serialise, check = export.serialise, export.check
+    serialise, check = jax_export.serialise, jax_export.check
     signature = f"uint8 [batch, {model.image_size}, {model.image_size}, 3] -> (normality, p_value)"
     if is_onnx:
-        from rotax.deployment import onnx_export
+        from rotax.export import onnx_export
 
         onnx_export.check_exportable(model)
         serialise, check = onnx_export.serialise, onnx_export.check

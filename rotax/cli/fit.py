@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from rotax.cli.options import add_encoder_options, add_plugin_option, check_outputs, path
 from rotax.errors import UserError
-from rotax.progress import say
-from rotax.storage import write_csv
+from rotax.system.files import write_csv
+from rotax.system.progress import say
 
 if TYPE_CHECKING:
-    from rotax.training_record import TrainingRecord
+    from rotax.scoring.training_record import TrainingRecord
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +78,7 @@ def _write_list(file: Path, record: "TrainingRecord") -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.data.sources import ImageSource
+    from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.folders).without_repeats()
     inputs = [arguments.weights, *arguments.plugin, *source.names]
@@ -87,10 +87,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.list or list_file.exists():
         check_outputs([list_file], [arguments.out, *inputs])
 
-    from rotax.api.detector import Detector
     from rotax.config.catalogue import entry
+    from rotax.detector.estimator import Detector
     from rotax.networks.encoders import PRETRAINED
-    from rotax.process import tune_process
+    from rotax.system.process import tune_process
 
     tune_process()
     arguments.options = dict(option.partition("=")[::2] for option in arguments.option) or None

@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from rotax.data.decoding import read
-from rotax.data.folders import relative_names
-from rotax.data.sources import ImageSource
-from rotax.deployment.results import Result, check_has_maps
+from rotax.detector.results import Result, check_has_maps
 from rotax.errors import UserError
-from rotax.locations import local_path
+from rotax.images.decoding import read
+from rotax.images.folders import relative_names
+from rotax.images.sources import ImageSource
 from rotax.model import Model
-from rotax.progress import say
 from rotax.report.pictures import outlined
-from rotax.storage import check_writable, replacing
+from rotax.system.files import check_writable, local_path, replacing
+from rotax.system.progress import say
 
 ENDINGS = ("map.tif", "overlay.png", "mask.png")
 MARK = b"rotax score --maps"  # Near the start of each file, to tell it from a mask that someone has drawn.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rotax.errors import UserError
-from rotax.locations import local_path
+from rotax.system.files import local_path
 
 if TYPE_CHECKING:
     from rotax.model import Model
@@ -29,8 +29,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def load_scoring_model(arguments: argparse.Namespace) -> "Model":
     """As `add_model_options` describes it."""
-    from rotax.deployment.model_file import load_model
-    from rotax.process import tune_process
+    from rotax.export.model_file import load_model
+    from rotax.system.process import tune_process
 
     tune_process()
     model = load_model(arguments.model)
@@ -65,7 +65,7 @@ def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], are_models: bool = False
 ) -> None:
     """Refuses outputs that cannot be written, or that would replace an input, a picture, a model or each other."""
-    from rotax.outputs import check_replaceable, is_picture
+    from rotax.images.outputs import check_replaceable, is_picture
 
     files = list(filter(None, outputs))
     taken = {os.path.realpath(file) for file in files}.intersection(map(os.path.realpath, filter(None, inputs)))

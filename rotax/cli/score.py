@@ -11,8 +11,8 @@ import sys
 
 from rotax.cli.options import add_model_options, check_outputs, load_scoring_model, path
 from rotax.errors import let_stdout_go
-from rotax.progress import say
-from rotax.storage import csv_line, growing
+from rotax.system.files import csv_line, growing
+from rotax.system.progress import say
 
 HEADER = ["path", "status", "normality", "p_value", "verdict"]
 
@@ -26,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.data.sources import ImageSource
+    from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.paths)
     check_outputs([arguments.out, arguments.report], [arguments.model, *arguments.plugin, *source.names])
 
     from rotax.cli.map_files import MapWriter
-    from rotax.deployment.results import Tally, score_each
+    from rotax.detector.results import Tally, score_each
 
     model = load_scoring_model(arguments)
     maps = arguments.maps and MapWriter(arguments.maps, model, source, arguments.paths)
@@ -57,6 +57,6 @@ def run(arguments: argparse.Namespace) -> None:
     found = "this model has no threshold" if model.threshold is None else found
     say(f"Scored {len(tally.normality)} of {len(source)} images: {found}.")
     if arguments.report:
-        from rotax.cli.score_page import write_page
+        from rotax.report.score_page import write_page
 
         write_page(arguments.report, arguments.model, model, source, tally)

@@ -8,7 +8,7 @@ The file may have been edited in a spreadsheet. The originals are never changed.
 import argparse
 
 from rotax.cli.options import path
-from rotax.storage import check_writable
+from rotax.system.files import check_writable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.api.straightening import straighten
+    from rotax.auditing.straightening import straighten
 
     check_writable(arguments.out, folder=True)
     print(f"{arguments.out}: {straighten(arguments.audit, arguments.out)} image(s) straightened")

@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.experiments.results import read_runs
-    from rotax.experiments.tables import render
-    from rotax.mirror import fetched_workdir
+    from rotax.report.tables.render import render
+    from rotax.workdir.mirror import fetched_workdir
+    from rotax.workdir.results import read_runs
 
     folders = [
         fetched_workdir(it, lambda name: name.endswith(("run.json", "results.json"))) for it in arguments.workdirs

@@ -10,7 +10,7 @@ import json
 
 from rotax.cli.options import add_model_options, check_outputs, load_scoring_model, path
 from rotax.errors import UserError
-from rotax.progress import say
+from rotax.system.progress import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.data.sources import ImageSource
+    from rotax.images.sources import ImageSource
 
     normal = ImageSource.of(arguments.normal).without_repeats()
     # A folder of all test images can stand for the anomalous ones, as MVTec's does.
@@ -34,9 +34,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("Every image of --anomalous is also in --normal. Give two different folders.")
     check_outputs([arguments.report], [arguments.model, *arguments.plugin, *source.names])
 
-    from rotax.data.masks import check_masks, find_masks
-    from rotax.deployment import metrics
-    from rotax.deployment.results import check_has_maps, score_each
+    from rotax.detector import metrics
+    from rotax.detector.results import check_has_maps, score_each
+    from rotax.images.defect_masks import check_masks, find_masks
 
     model, anomalous_names = load_scoring_model(arguments), source.names[len(normal) :]
     masks = {}
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
     figures = metrics.by_image(good, bad) | (metrics.by_pixel(model, good + bad, masks) if masks else {})
     counts = {"normal": len(good), "anomalous": len(bad), "unreadable": len(results) - len(good) - len(bad)}
     if arguments.report:
-        from rotax.cli.test_page import write_page
+        from rotax.report.test_page import write_page
 
         write_page(arguments.report, arguments.model, model, source, results, len(normal), figures)
     print(json.dumps(figures | {"threshold": model.threshold, "counts": counts}, indent=1))

@@ -20,10 +20,12 @@ class Entry:
     takes_mask: bool = False
     takes_detector: bool = False  # It scores feature vectors, so any shallow detector can stand in.
     takes_margin: bool = False
+    has_bank: bool = False  # It is a bank of normal features, which can grow and be exported to ONNX.
     needs_up: bool = False  # It learns to tell rotations apart, which fails on images that have no "up".
     names_rotations: bool = False  # It has a rotation head, whose accuracy can be followed.
     options: type | None = None  # A plug-in's dataclass of hyperparameters.
     plugin: str = ""  # The name of the file that a plug-in came from.
+    plugin_code: dict[str, str] = dataclasses.field(default_factory=dict)  # The digest of each of its files.
 
     @property
     def option_keys(self) -> dict[str, Key]:
@@ -63,8 +65,8 @@ METHODS = {
     "dsvdd": Entry(recipes.DSVDD, reads.DSVDD, networks=("lenet",)),
     "dsvdd_aug": Entry(recipes.DSVDD, reads.DSVDD_AUG, networks=("lenet",)),
     "ocsvm": Entry(recipes.OCSVM, reads.OCSVM, trains=False),
-    "knn": Entry(recipes.KNN, reads.KNN, trains=False, networks=PRETRAINED, takes_detector=True),
-    "patch": Entry(recipes.PATCH, reads.PATCH, trains=False, networks=PRETRAINED),
+    "knn": Entry(recipes.KNN, reads.KNN, trains=False, networks=PRETRAINED, takes_detector=True, has_bank=True),
+    "patch": Entry(recipes.PATCH, reads.PATCH, trains=False, networks=PRETRAINED, has_bank=True),
 }
 
 

@@ -12,10 +12,10 @@ from rotax.config.budgets import Layer
 from rotax.config.catalogue import entry
 from rotax.config.keys import BUDGETS, DEFAULTS, Role, Settings, flatten, role_of
 from rotax.config.resolution import Resolution, resolve
-from rotax.data.benchmarks import check_name
+from rotax.datasets.benchmarks import check_name
 from rotax.errors import UserError, unknown
-from rotax.locations import local_path
-from rotax.progress import say
+from rotax.system.files import local_path
+from rotax.system.progress import say
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 

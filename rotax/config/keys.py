@@ -13,8 +13,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rotax.errors import UserError, unknown
-from rotax.lists import split_list
 from rotax.networks.encoders import ENCODERS
+from rotax.system.arguments import split_list
 
 Settings = dict[str, Any]  # By dotted key, such as {"train.epochs": 10}.
 
@@ -101,6 +101,9 @@ KEYS = {
     "data.name": Key("cifar10", role=Role.DEFINES),
     "data.dir": Key("", role=Role.LOCATES),
     "data.classes": Key("all", role=Role.SELECTS),
+    "data.normal": _one_of("one", "all-but", "all", role=Role.DEFINES),
+    "data.outliers": Key("", role=Role.DEFINES),
+    "data.contamination": _share(0.0),
     "data.max_train": Key(0),
     "data.max_test": Key(0),
     "data.image_size": Key(0, high=1024),
@@ -154,7 +157,7 @@ KEYS = {
 DEFAULTS: Settings = {name: key.default for name, key in KEYS.items()}
 LEARNING_SECTIONS = ("network.", "augment.", "train.")  # The keys under these decide a trained network.
 ESTIMATION_SECTIONS = ("method.mask_source", "stage1.", "stage2.")
-_LISTS = ("seeds", "data.classes", "eval.viewpoints")
+_LISTS = ("seeds", "data.classes", "data.outliers", "eval.viewpoints")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 

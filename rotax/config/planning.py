@@ -22,8 +22,8 @@ from rotax.errors import UserError
 from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.settings import NetworkSettings
 from rotax.plan import DataSettings, Estimation, Evaluation, Plan, StageTwoSettings
-from rotax.progress import warn
 from rotax.scoring.settings import Patches, ScoreSettings
+from rotax.system.progress import warn
 from rotax.training.settings import Optimisation, System
 from rotax.transforms.settings import Augmentation
 

@@ -6,24 +6,24 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rotax import provenance
 from rotax.config.catalogue import check_plugin_loaded
 from rotax.config.keys import checked, parse_viewpoints
 from rotax.config.planning import stored_plan
-from rotax.data.depth import PixelRule
-from rotax.data.splits import Dataset
-from rotax.deployment.model_file import load_model
+from rotax.datasets.splits import Dataset
 from rotax.errors import UserError
 from rotax.experiments import records
 from rotax.experiments.one_class import model_at, own_score_metrics, ranking_metrics, score_viewpoint
 from rotax.experiments.problems import Problem, load_dataset, one_class_problem
-from rotax.experiments.results import Run, read_started_runs
-from rotax.locations import local_path
+from rotax.export.model_file import load_model
+from rotax.images.depth import PixelRule
 from rotax.methods.registry import build_method
-from rotax.mirror import fetched_workdir
 from rotax.plan import DataSettings, Plan
-from rotax.progress import say, warn
+from rotax.system.files import local_path
+from rotax.system.progress import say, warn
 from rotax.training import checkpoints
+from rotax.workdir import provenance
+from rotax.workdir.mirror import fetched_workdir
+from rotax.workdir.results import Run, read_started_runs
 
 
 def _plan(run: Run) -> Plan:
@@ -63,7 +63,7 @@ def _problem(
 
 def _evaluate(workdir: Path, run: Run, problem: Problem, step: int, viewpoints: Sequence[str]) -> Run:
     plan = _plan(run)
-    if changes := provenance.changes(workdir / run["dir"], records.code_of(plan)):
+    if changes := provenance.changes(workdir / run["dir"], provenance.code_of(plan.method.name)):
         warn(f"The code has changed since {run['dir']} was trained ({changes}). It is scored by the present code.")
     if stage := _last_stage(workdir, run):
         model = model_at(plan, problem, stage, step)

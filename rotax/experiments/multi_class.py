@@ -8,9 +8,9 @@ import numpy as np
 
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.records import Work
+from rotax.images.blocks import resized_blocks
 from rotax.methods.supervised import linear_probe
 from rotax.networks.layers import run_on_views
-from rotax.scoring.blocks import resized_blocks
 from rotax.scoring.extraction import Extractor, extract
 from rotax.training.phase import Examples
 from rotax.two_sides import stages

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from rotax.data.resizing import resize_all
-from rotax.deployment.model_file import save_model
 from rotax.errors import RunError
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
 from rotax.experiments.records import Work
-from rotax.experiments.tables import pearson
+from rotax.export.model_file import save_model
+from rotax.images.resizing import resize_all
 from rotax.model import Model, Scores
 from rotax.plan import Plan
+from rotax.report.tables.render import pearson
 from rotax.scoring.extraction import FeatureCache
-from rotax.storage import write_csv
+from rotax.system.files import write_csv
 from rotax.training import checkpoints
 from rotax.training.loop import snapshot_steps
 from rotax.transforms.viewpoints import seen_from

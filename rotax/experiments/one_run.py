@@ -5,23 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax import provenance
-from rotax.code_digests import Code
 from rotax.experiments import records
 from rotax.experiments.multi_class import run_multi_class
 from rotax.experiments.one_class import run_one_class
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
-from rotax.experiments.results import Run, read_record
-from rotax.mirror import Mirror
 from rotax.plan import Plan
-from rotax.progress import say, warn
 from rotax.scoring.extraction import FeatureCache
-from rotax.stage_store import SetAside, StageStore, exclusive
-from rotax.storage import replacing, write_json
+from rotax.system.files import replacing, write_json
+from rotax.system.progress import say, warn
 from rotax.training import devices
-from rotax.two_sides.memory import check_memory
 from rotax.two_sides.sources import estimate_transformations
+from rotax.workdir import provenance
+from rotax.workdir.mirror import Mirror
+from rotax.workdir.results import Run, read_record
+from rotax.workdir.stage_store import SetAside, StageStore, exclusive
 
 _REMEDY = "Its figures are not those of the present code. Run again with --redo (redo=True in Python)."
 
@@ -45,12 +43,12 @@ def _carry_out(work: records.Work, cache: FeatureCache | None) -> None:
             np.savez_compressed(file, **work.examples)
 
 
-def _finished(title: str, folder: Path, code: Code) -> Run:
+def _finished(title: str, folder: Path, code: provenance.Code) -> Run:
     """The stored record. It keeps a mark for as long as the code differs, so that tables and the report show it."""
     stored = read_record(folder)
     assert stored
     say(f"{title}: already finished.")
-    if not provenance.is_recorded(folder):
+    if not provenance.recorded(folder):
         say(provenance.UNRECORDED)
     record = {name: value for name, value in stored.items() if name != "changed_code"}
     if changes := provenance.changes(folder, code):
@@ -72,7 +70,7 @@ def run_once(
     cache: FeatureCache | None,
 ) -> Run | None:
     """The run's record. Only the first host has a workdir."""
-    record, code = records.describe(plan, problem), records.code_of(plan)
+    record, code = records.describe(plan, problem), provenance.code_of(plan.method.name)
     words = [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"]
     title = " ".join(filter(None, words))
     folder = workdir and workdir / record["dir"]
@@ -85,10 +83,7 @@ def run_once(
 
         say(f"{title}: {len(problem.train)} training and {len(problem.test)} test images, {plan.budget} budget.")
         started = time.monotonic()
-        images = problem.train.images
-        held = problem.dataset.train.images.nbytes + problem.dataset.test.images.nbytes
-        check_memory(plan, len(images), images.shape[1], held)
-        store = StageStore(plan.system, problem.seed, workdir, set_aside, mirror)
+        store = StageStore(plan.system, problem.seed, workdir, set_aside, mirror, code)
         if folder:
             store.announce = lambda: write_json(folder / "plan.json", record | {"stages": store.used})
         work = records.Work(record["dir"], plan, problem, store, folder)

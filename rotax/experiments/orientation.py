@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rotax.data.splits import Split
+from rotax.datasets.splits import Split
 from rotax.experiments.records import Work
-from rotax.progress import say
 from rotax.scoring.patch_maps import training_inputs
-from rotax.storage import write_csv
+from rotax.system.files import write_csv
+from rotax.system.progress import say
 from rotax.transforms.sets import SETS
 from rotax.two_sides.mask import Estimate, every_rotation_or_none
 

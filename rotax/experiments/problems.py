@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax.data import benchmarks, selection
-from rotax.data.depth import PixelRule
-from rotax.data.rai_labels import read_rai_labels
-from rotax.data.splits import Dataset, Split
-from rotax.digests import fingerprint
+from rotax.datasets import benchmarks, selection
+from rotax.datasets.rai_labels import read_rai_labels
+from rotax.datasets.splits import Dataset, Split
 from rotax.errors import UserError
+from rotax.images.depth import PixelRule
 from rotax.plan import DataSettings, Plan
+from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
 from rotax.two_sides.sources import Known

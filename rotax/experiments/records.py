@@ -7,23 +7,19 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rotax import code_digests
 from rotax.config.catalogue import METHODS
 from rotax.config.keys import Role, without
 from rotax.config.resolution import overrides
-from rotax.digests import digest, fingerprint
 from rotax.experiments.problems import Problem
-from rotax.experiments.results import FORMAT, Run
-from rotax.methods.registry import build_method
 from rotax.methods.rotated_views import MASK_REVISION
 from rotax.networks.encoders import PRETRAINED
 from rotax.networks.weights import pretrained_identity
 from rotax.plan import Plan
-from rotax.stage_store import StageStore
+from rotax.system.digests import digest, fingerprint
 from rotax.training.devices import describe_hardware
-from rotax.training.step import train_step
-from rotax.two_sides import sources
 from rotax.version import __version__
+from rotax.workdir.results import FORMAT, Run
+from rotax.workdir.stage_store import StageStore
 
 LONGEST_WORD = 40  # In a folder's name.
 
@@ -68,15 +64,6 @@ def run_dir(plan: Plan, problem: Problem) -> str:
     words = (plan.data.name, problem.name, subject, f"seed{problem.seed}", identity)
     safe_words = [re.sub(r"\W+", "_", word, flags=re.ASCII)[:LONGEST_WORD] for word in words]
     return "runs/" + "-".join(safe_words)
-
-
-def code_of(plan: Plan) -> code_digests.Code:
-    """Of the functions that decide the run's figures."""
-    estimation = plan.estimation and sources.code_roots(plan.estimation)
-    if plan.task == "transformations":
-        return code_digests.code_of(estimation, train_step)
-    methods = build_method(plan.method), build_method(plan.method.with_own_score())
-    return code_digests.code_of(estimation, methods, train_step)
 
 
 def _variant(plan: Plan) -> str:

@@ -12,24 +12,24 @@ from rotax.config.catalogue import METHODS
 from rotax.config.files import configure
 from rotax.config.planning import plan_of, warn_of_ignored
 from rotax.config.refusals import check_consistent
-from rotax.data import selection
-from rotax.data.splits import Dataset
+from rotax.datasets import selection
+from rotax.datasets.splits import Dataset
 from rotax.experiments import records
 from rotax.experiments.one_run import run_once
 from rotax.experiments.problems import Problem, load_dataset, multi_class_problem, one_class_problem
-from rotax.experiments.results import Run, write_results
 from rotax.experiments.resuming import was_begun_by_first_release, with_recorded_precision
-from rotax.experiments.summary import write_report
-from rotax.mirror import Mirror, open_workdir
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import Plan
 from rotax.plugin.trial import try_plugin
-from rotax.progress import say
+from rotax.report.experiment import write_report
 from rotax.scoring.extraction import FeatureCache
-from rotax.stage_store import SetAside, exclusive
-from rotax.storage import check_writable
+from rotax.system.files import check_writable
+from rotax.system.progress import say
 from rotax.training import devices
 from rotax.two_sides.stages import check_trainable
+from rotax.workdir.mirror import Mirror, open_workdir
+from rotax.workdir.results import Run, write_results
+from rotax.workdir.stage_store import SetAside, exclusive
 
 
 def _problems(plan: Plan, dataset: Dataset) -> Iterator[Problem]:

@@ -11,10 +11,10 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from rotax.errors import UserError
-from rotax.locations import local_path
 from rotax.networks.encoders import ENCODERS, HubFile, build_encoder
 from rotax.networks.layers import Variables
 from rotax.networks.settings import NetworkSettings
+from rotax.system.files import local_path
 
 
 def weights_file(name: str, weights: str = "") -> Path:

@@ -4,13 +4,13 @@ import dataclasses
 import importlib.machinery
 import importlib.util
 import inspect
+import linecache
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rotax.code_digests import FOLLOWED_PACKAGES
 from rotax.config.budgets import Recipes
 from rotax.config.catalogue import METHODS, Entry
 from rotax.config.keys import BUDGETS, KEYS, LEARNING_SECTIONS, Role, checked, flatten, role_of
@@ -20,7 +20,7 @@ from rotax.methods.method import Method
 from rotax.methods.registry import BUILDERS, Builder, build_method
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import GENERAL, encoder_kind
-from rotax.plugin.blame import blaming
+from rotax.system.source_digests import source_digest
 
 # Nothing is known of what a plug-in's code reads, so none of these is ever left out for having no effect.
 _MAY_READ = always(*(key for key in KEYS if key.startswith((*LEARNING_SECTIONS, "score."))))
@@ -63,8 +63,8 @@ def register_method(
     if trains and any(encoder_kind(network).pretrained for network in networks):
         raise UserError(f"{name} trains, and a pretrained encoder is frozen. Set trains=False, or name other networks.")
     _check_options(name, options)
-    caller = inspect.stack(context=0)[1].frame.f_globals
-    plugin = Path(caller.get("__file__") or name).name
+    caller = inspect.stack(context=0)[1]
+    plugin = Path(caller.frame.f_globals.get("__file__") or name).name
     entry = Entry(
         recipes={},
         reads=_MAY_READ,
@@ -75,13 +75,24 @@ def register_method(
         needs_up=needs_up,
         options=options,
         plugin=plugin,
+        plugin_code=_code_of(plugin, caller.filename),
     )
     METHODS[name] = dataclasses.replace(
         entry, recipes=_checked_recipes(name, entry, _PLAIN_RECIPES if recipes is None else recipes)
     )
     BUILDERS[name] = _guarded(build, plugin, trains)
     build_method.cache_clear()
-    FOLLOWED_PACKAGES.add(caller.get("__name__", name).partition(".")[0])
+
+
+def _code_of(plugin: str, filename: str) -> dict[str, str]:
+    """Digests of the file or notebook cell that registers a method, and of the modules imported from beside it."""
+    folder = Path(filename).parent
+    module_files = [inspect.getattr_static(module, "__file__", None) for module in list(sys.modules.values())]
+    imported = [Path(file) for file in module_files if isinstance(file, str)]
+    beside = {file.name: str(file) for file in imported if file.parent == folder and file.suffix == ".py"}
+    linecache.checkcache()
+    sources = {name: "".join(linecache.getlines(file)) for name, file in (beside | {plugin: filename}).items()}
+    return {name: source_digest(source) for name, source in sources.items()}
 
 
 def _check_options(name: str, options: Any) -> None:
@@ -120,8 +131,7 @@ def _checked_recipes(name: str, entry: Entry, recipes: Any) -> Recipes:
 
 def _guarded(build: Builder, plugin: str, trains: bool) -> Builder:
     def guarded(settings: MethodSettings) -> Method:
-        with blaming(plugin, f"building {settings.name}"):
-            method = build(settings)
+        method = build(settings)
         if not isinstance(method, Method) or not isinstance(method.phases, tuple | list) or None in method[:3]:
             raise UserError(f"The plug-in {plugin} must build a Method((phase, ...), extractor, scorer).")
         if bool(method.phases) != trains:
@@ -146,8 +156,7 @@ def load_file(path: Path) -> None:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     before = dict(BUILDERS)
-    with blaming(path.name, "being imported"):
-        # Cached bytecode is checked by the file's size and second, and would miss a quick edit of one digit.
-        exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    # Cached bytecode is checked by the file's size and second, and would miss a quick edit of one digit.
+    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
     if before == BUILDERS:
         raise UserError(f"The plug-in {path.name} registers no method. End it with rotax.register_method(name, build).")

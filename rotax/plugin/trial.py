@@ -13,7 +13,6 @@ from rotax.model import Model
 from rotax.networks.layers import Training, Variables, run_on_views
 from rotax.networks.weights import pretrained_variables
 from rotax.plan import MIN_IMAGES, Plan
-from rotax.plugin.blame import blaming
 from rotax.scoring.patch_maps import training_inputs
 from rotax.training.loop import batch_size_for
 from rotax.training.phase import Examples, Moment, Phase
@@ -30,19 +29,17 @@ def try_plugin(plan: Plan, images: np.ndarray) -> None:
     inputs = training_inputs(images, plan.patches, seed=0)
     variables = pretrained_variables(plan.method.network)
     for phase in build_method(plan.method).phases:
-        with blaming(plugin, "tracing a step of training"):
-            batch = Examples.of(inputs[: batch_size_for(phase.train, len(inputs))])
-            state = jax.jit(initial_state, static_argnums=0)(phase, Examples.of(inputs[:1]), np.uint32(0))
-            variables = state.variables
-            metrics = jax.eval_shape(functools.partial(_metrics, phase), variables, batch)
+        batch = Examples.of(inputs[: batch_size_for(phase.train, len(inputs))])
+        state = jax.jit(initial_state, static_argnums=0)(phase, Examples.of(inputs[:1]), np.uint32(0))
+        variables = state.variables
+        metrics = jax.eval_shape(functools.partial(_metrics, phase), variables, batch)
         if not isinstance(metrics, dict) or "loss" not in metrics:
             raise UserError(f'The loss of {phase.name} in {plugin} must return a dict with the key "loss".')
         for name, metric in metrics.items():
             if metric.shape:
                 raise UserError(f"The {name} of {phase.name} in {plugin} has shape {metric.shape}. Take its mean.")
-    with blaming(plugin, "scoring with an untrained network"):
-        model = Model.unfitted(plan, variables, 0, images.shape[1]).fitted_to(images[:TRIAL_IMAGES])
-        _check_score_shape(model, inputs[:MIN_IMAGES], plugin)
+    model = Model.unfitted(plan, variables, 0, images.shape[1]).fitted_to(images[:TRIAL_IMAGES])
+    _check_score_shape(model, inputs[:MIN_IMAGES], plugin)
 
 
 def _metrics(phase: Phase, variables: Variables, examples: Examples) -> object:

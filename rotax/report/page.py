@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row, Section, Table, counted
-from rotax.storage import write_text
+from rotax.system.files import write_text
 
 MOST_UNREADABLE_LISTED = 200
 

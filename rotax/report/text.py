@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rotax.report.blocks import Cell, Number, Table, printable
-from rotax.storage import write_rows
+from rotax.system.files import write_rows
 
 # An underscore inside a word, as in groc_ip, starts no emphasis and reads better unescaped.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_])")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rotax.progress import Progress
+from rotax.system.progress import Progress
 
 CANDIDATES_PER_PLACE = 3
 

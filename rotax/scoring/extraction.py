@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from rotax.chunks import take_rows
 from rotax.networks.equivariant import sharing_rotations
 from rotax.networks.layers import Outputs, Variables, run_on_views, unit
 from rotax.scoring.mapping import local_mesh, map_over_devices
+from rotax.system.chunks import take_rows
 from rotax.transforms.views import to_float
 
 Features = dict[str, Array]

@@ -17,13 +17,13 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from rotax.chunks import map_chunks
 from rotax.networks.layers import unit
 from rotax.networks.layouts import pool_to_grid, turn_layout
 from rotax.scoring import texture
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
+from rotax.system.chunks import map_chunks
 
 WEIGHTS = {"neighbour": 1.0, "upright": 0.7, "texture": texture.WEIGHT}
 NEIGHBOUR_GRID, UPRIGHT_GRID = 4, 2

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from rotax.chunks import map_chunks
-from rotax.progress import say
+from rotax.system.chunks import map_chunks
+from rotax.system.progress import say
 from rotax.training.devices import AXIS, is_out_of_memory, out_of_memory
 
 

@@ -8,7 +8,7 @@ import time
 import jax
 
 from rotax.errors import UserError
-from rotax.progress import say
+from rotax.system.progress import say
 from rotax.training.settings import System
 
 

@@ -11,9 +11,9 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
 from rotax.errors import RunError, UserError
-from rotax.process import check_not_forked
-from rotax.processor import processor_name
-from rotax.progress import say
+from rotax.system.machine import processor_name
+from rotax.system.process import check_not_forked
+from rotax.system.progress import say
 from rotax.training.cluster import join_hosts
 from rotax.training.settings import System
 

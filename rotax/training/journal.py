@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from rotax.progress import say
-from rotax.storage import write_json
+from rotax.system.files import write_json
+from rotax.system.progress import say
 from rotax.training.phase import Phase
 from rotax.training.step import State
 

@@ -16,11 +16,11 @@ from clu.metrics import Average
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from rotax import capacity
-from rotax.chunks import take_rows
 from rotax.errors import RunError
 from rotax.networks.layers import Variables
-from rotax.progress import Progress, duration, say
+from rotax.system import machine
+from rotax.system.chunks import take_rows
+from rotax.system.progress import Progress, duration, say
 from rotax.training import devices
 from rotax.training.activations import shapes_of
 from rotax.training.journal import Journal
@@ -131,7 +131,7 @@ def train(
     shapes = shapes_of(phase, inputs.shape[1:], inputs.dtype)
     views = batch_size * shapes.views
     needed = shapes.step_bytes(batch_size, mesh.size, precision) + inputs.nbytes
-    is_tight = needed > ROOMY_SHARE * (capacity.device_bytes() or capacity.host_bytes())
+    is_tight = needed > ROOMY_SHARE * (machine.device_bytes() or machine.host_bytes())
     rematerialise = devices.on_any_host(is_tight or system.rematerialise)
     if not quiet:
         journal.describe(phase, state)

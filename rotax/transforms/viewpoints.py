@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.chunks import map_chunks
+from rotax.system.chunks import map_chunks
 from rotax.transforms import colour, geometry, sets
 from rotax.transforms.views import to_bytes, to_float
 

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.data.resizing import resize_all
-from rotax.data.sources import ImageSource
 from rotax.errors import UserError
+from rotax.images.reading import map_images, say_failures
+from rotax.images.resizing import resize_all
+from rotax.images.sources import ImageSource
 from rotax.networks.layers import Outputs, Variables, unit
 from rotax.networks.layouts import pool_to_grid
 from rotax.plan import MIN_IMAGES, Estimation, StageTwoSettings
-from rotax.reading import map_images, say_failures
 from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract, feature_shapes, pooled_features
 from rotax.scoring.mapping import local_mesh, on_every_device
 from rotax.transforms.geometry import flip_if
@@ -34,7 +34,6 @@ class Encoder(abc.ABC):
     estimation: Estimation  # It says how stage II is to train on this encoder.
     image_size: int
     identity: object  # The settings and images that decided its features.
-    made_by: object  # The code that did, by which a stored stage II is known to be stale.
 
     @abc.abstractmethod
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:

@@ -1,32 +1,31 @@
 """Stages I and II as functions of the user's own images."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rotax.arguments import check_choice, check_image_size
 from rotax.config.keys import TRANSFORMATIONS, flatten
 from rotax.config.planning import make_plan, with_precision
-from rotax.data.sources import ImageSource
 from rotax.errors import UserError
-from rotax.mirror import Mirror, open_workdir
+from rotax.images.reading import Rows, check_count, map_images, say_failures
+from rotax.images.sources import ImageSource
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES, Plan
-from rotax.progress import warn
-from rotax.reading import Rows, check_count, map_images, say_failures
-from rotax.stage_store import StageStore
-from rotax.storage import check_writable
+from rotax.system.arguments import check_choice, check_image_size
+from rotax.system.files import check_writable
+from rotax.system.progress import warn
 from rotax.training import devices
 from rotax.transforms.custom import CustomTransformations
 from rotax.transforms.sets import SETS, Transformations
 from rotax.two_sides import stage_one, stage_two, stages
 from rotax.two_sides.encoders import Encoder, FunctionEncoder
-from rotax.two_sides.hardware import on_this_hardware
 from rotax.two_sides.mask import Estimate
-from rotax.two_sides.memory import check_memory
+from rotax.workdir.mirror import open_workdir
+from rotax.workdir.precision import as_begun
+from rotax.workdir.stage_store import StageStore
 
 TRAINED_IMAGE_SIZE = 32
 # A short stage II on one plain view of each image, which suits an encoder that has seen many images before.
@@ -66,23 +65,13 @@ def pretrain(
     side = image_size or plan.data.image_size or TRAINED_IMAGE_SIZE
     pixels = _decode(ImageSource.of(images), side, "Stage I").values
     stages.check_trainable(plan, pixels)
-    plan = _with_workdir_s_precision(plan, folder, mirror)
+    store = StageStore(plan.system, plan.seeds[0], folder, mirror=mirror)
+    plan = as_begun(plan, lambda candidate: stage_one.has_begun(candidate, pixels, store))
     assert plan.estimation
-    check_memory(plan, len(pixels), side, pixels.nbytes)
-    encoder = stage_one.pretrain(plan.estimation, pixels, StageStore(plan.system, plan.seeds[0], folder, mirror=mirror))
+    encoder = stage_one.pretrain(plan.estimation, pixels, dataclasses.replace(store, system=plan.system))
     if mirror:
         mirror.push()
     return encoder
-
-
-def _with_workdir_s_precision(plan: Plan, folder: Path | None, mirror: Mirror | None) -> Plan:
-    """Under auto, stage I keeps to the precision of the stages that the workdir holds, so that it finds them."""
-    if mirror:
-        mirror.pull(lambda name: name.startswith("stages/"))
-    notes = sorted(folder.glob("stages/*/checkpoints/*/notes/metadata")) if folder else []
-    if plan.system.precision != "auto" or not notes:
-        return on_this_hardware(plan)
-    return with_precision(plan, "bfloat16" if any('"bfloat16"' in it.read_text() for it in notes) else "float32")
 
 
 def estimate(
@@ -144,7 +133,7 @@ def as_encoder(encoder: Any, plan: Plan, source: ImageSource, image_size: int | 
             f"images to features; not a value of type {type(encoder).__name__}."
         )
     side = image_size or source.square_side() or plan.estimation.stage_one.network.image_size
-    return FunctionEncoder(plan.estimation, side, identity=None, made_by=None, function=encoder)
+    return FunctionEncoder(plan.estimation, side, identity=None, function=encoder)
 
 
 def as_transformations(transformations: Any, side: int) -> Transformations:

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
-from rotax.digests import fingerprint
 from rotax.methods import pnda
 from rotax.plan import Estimation
 from rotax.scoring.extraction import extract
-from rotax.stage_store import Arrays, StageStore
+from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples
 from rotax.transforms.sets import SETS
 from rotax.two_sides import stage_one, stage_two
 from rotax.two_sides.mask import Estimate, every_rotation_or_none
+from rotax.workdir.stage_store import Arrays, StageStore
 
 
 class Known(NamedTuple):
@@ -58,12 +58,3 @@ def _by_pnda(estimation: Estimation, inputs: np.ndarray, store: StageStore) -> E
 
     kept = store.remembered(lambda: logits_of(inputs), {"logits": np.zeros((len(inputs), 4, 4), np.float32)})
     return dataclasses.replace(estimate_from(**kept), of_others=lambda others: estimate_from(**logits_of(others)))
-
-
-def code_roots(estimation: Estimation) -> object:
-    """The functions that decide an estimate, for `provenance`."""
-    if estimation.source == "truth":
-        return None
-    if estimation.source == "pnda":
-        return pnda.sampler(estimation.stage_one), pnda.is_agnostic
-    return stage_one.code_roots(estimation), stage_two.CODE_ROOTS

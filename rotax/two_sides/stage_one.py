@@ -5,7 +5,6 @@ import functools
 import jax.numpy as jnp
 import numpy as np
 
-from rotax.digests import fingerprint
 from rotax.errors import UserError
 from rotax.methods import rotated_views, simclr, supervised
 from rotax.methods.losses import paired_contrast
@@ -14,10 +13,11 @@ from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.networks.weights import pretrained_identity, pretrained_variables
-from rotax.plan import Estimation
-from rotax.stage_store import StageStore
+from rotax.plan import Estimation, Plan
+from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples, Labels, Metrics, Moment, Phase
 from rotax.two_sides.encoders import NetworkEncoder
+from rotax.workdir.stage_store import StageStore
 
 
 def loss(
@@ -46,7 +46,18 @@ def pretrained_encoder(estimation: Estimation, seed: int, most_devices: int = 0)
     network = estimation.stage_one.network
     module, variables = build_encoder(network), pretrained_variables(network)
     identity = pretrained_identity(network)
-    return NetworkEncoder(estimation, network.image_size, identity, module, module, variables, seed, most_devices)
+    return NetworkEncoder(estimation, network.image_size, identity, module, variables, seed, most_devices)
+
+
+def _identity(estimation: Estimation, examples: Examples) -> list[object]:
+    return [estimation.stage_one_identity, fingerprint(*examples)]
+
+
+def has_begun(plan: Plan, images: np.ndarray, store: StageStore) -> bool:
+    """Whether the store holds the plan's self-supervised stage I of these images."""
+    assert plan.estimation
+    phase = self_supervised_phase(plan.estimation.stage_one)
+    return store.holds(phase.name, _identity(plan.estimation, Examples.of(images)))
 
 
 def pretrain(
@@ -61,15 +72,7 @@ def pretrain(
         raise UserError("A supervised stage I needs a data set with class labels.")
     else:
         phase, examples = supervised.classifier(estimation.stage_one, int(labelled.labels.max()) + 1), labelled
-    identity = [estimation.stage_one_identity, fingerprint(*examples)]
+    identity = _identity(estimation, examples)
     variables = store.train([phase], examples, identity, "stage I")
     side, named = images.shape[1], [phase.name, identity]
-    return NetworkEncoder(estimation, side, named, phase, phase.network, variables, store.seed, store.system.devices)
-
-
-def code_roots(estimation: Estimation) -> object:
-    """The functions that decide the encoder, for `provenance`."""
-    network = build_encoder(estimation.stage_one.network)
-    if estimation.pretraining == "simclr":
-        return self_supervised_phase(estimation.stage_one)
-    return (network, supervised.classifier) if estimation.pretraining == "supervised" else network
+    return NetworkEncoder(estimation, side, named, phase.network, variables, store.seed, store.system.devices)

@@ -17,25 +17,25 @@ import numpy as np
 from jax import Array
 from scipy.special import softmax
 
-from rotax.chunks import join_blocks
-from rotax.digests import fingerprint
 from rotax.errors import UserError
+from rotax.images.blocks import resized_blocks
 from rotax.networks.layers import Outputs, Training, Variables, unit
 from rotax.plan import MIN_IMAGES, StageTwoSettings
-from rotax.progress import warn
-from rotax.scoring.blocks import resized_blocks
 from rotax.scoring.detectors import whitening
 from rotax.scoring.extraction import FeatureCache
-from rotax.stage_store import Arrays, StageStore
+from rotax.system.chunks import join_blocks
+from rotax.system.digests import fingerprint
+from rotax.system.progress import warn
 from rotax.training import loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Example, Examples, Labels, Metrics, Moment, Phase
 from rotax.training.settings import Optimisation
 from rotax.transforms.sets import Transformations
-from rotax.two_sides.encoders import Encoder, view_extractor
+from rotax.two_sides.encoders import Encoder
 from rotax.two_sides.mask import Estimate
 from rotax.two_sides.mmd import median_squared_distance, mmd_squared
 from rotax.two_sides.sampling import gumbel_pick, xy_shuffle
+from rotax.workdir.stage_store import Arrays, StageStore
 
 # The whitening is fitted to a sample of the table, of about this size.
 WHITENING_IMAGES, WHITENING_VECTORS = 5000, 20_000
@@ -177,9 +177,6 @@ def fit_estimator(
     return Estimator(variables["constants"]["whitening"] @ variables["params"]["weights"])
 
 
-CODE_ROOTS = (view_extractor, feature_table, fit_estimator, Estimate.by_the_rule)  # For `provenance`.
-
-
 def estimate(encoder: Encoder, transformations: Transformations, images: np.ndarray, store: StageStore) -> Estimate:
     """Fits the estimator to the normal uint8 images [N, S, S, 3], and gives its estimate for them."""
     count, poses, width = len(images), len(transformations.names), encoder.width(images)
@@ -199,7 +196,7 @@ def estimate(encoder: Encoder, transformations: Transformations, images: np.ndar
 
     identity = [encoder.identity, encoder.estimation.stage_two_identity, fingerprint(images)]
     like = {"weights": np.zeros(width, np.float32), "probabilities": np.zeros((count, poses), np.float32)}
-    with store.stage("stage II", identity, (encoder.made_by, CODE_ROOTS)) as journal:
+    with store.stage("stage II", identity) as journal:
         arrays = store.remembered(functools.partial(fit, journal), like)
 
     def estimate_of(others: np.ndarray) -> Estimate:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rotax.digests import fingerprint
 from rotax.errors import UserError
 from rotax.methods.registry import build_method
 from rotax.methods.rotated_views import MASK_REVISION
@@ -15,10 +14,11 @@ from rotax.networks.weights import pretrained_variables
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.extraction import FeatureCache
 from rotax.scoring.patch_maps import training_inputs
-from rotax.stage_store import StageStore
+from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import Estimate
 from rotax.two_sides.sources import NOTHING_KNOWN, Known, estimate_transformations
+from rotax.workdir.stage_store import StageStore
 
 
 class Fit(NamedTuple):

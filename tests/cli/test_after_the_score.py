@@ -21,13 +21,14 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import rotax
 from rotax.cli import main
 from rotax.config.planning import make_plan
-from rotax.data.masks import read_mask
-from rotax.data.resizing import resize
-from rotax.deployment import metrics, onnx_export, onnx_graph, results
+from rotax.detector import metrics, results
 from rotax.errors import RunError
+from rotax.export import onnx_export, onnx_graph
+from rotax.images.defect_masks import read_mask
+from rotax.images.resizing import resize
 from rotax.model import Model
 from rotax.networks import encoders, pretrained, vit
-from rotax.storage import write_csv
+from rotax.system.files import write_csv
 from tests.manual import examples
 from tests.pictures import landscapes, stripes, write_folder
 from tests.report.pages import Page

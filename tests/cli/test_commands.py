@@ -12,7 +12,7 @@ import pytest
 
 import rotax
 from rotax.cli import main
-from rotax.deployment.export import look_up_p_values
+from rotax.export.jax_export import look_up_p_values
 from rotax.model import Model
 from tests.pictures import landscapes, stripes, textures, write_folder
 

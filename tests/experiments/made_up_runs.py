@@ -1,6 +1,6 @@
 """Runs and workdirs as an experiment would leave them, without the training."""
 
-from rotax.storage import write_json
+from rotax.system.files import write_json
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 

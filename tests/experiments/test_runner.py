@@ -11,15 +11,14 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 import rotax
 from rotax.cli import main
 from rotax.config.planning import stored_plan
-from rotax.data import benchmarks
+from rotax.datasets import benchmarks
 from rotax.errors import UserError
 from rotax.experiments.problems import load_dataset, one_class_problem
-from rotax.experiments.results import read_runs
-from rotax.experiments.summary import write_report
-from rotax.methods import losses, simclr
 from rotax.model import Model
+from rotax.report.experiment import write_report
 from rotax.scoring import extraction
-from rotax.two_sides import stage_two
+from rotax.workdir import provenance
+from rotax.workdir.results import read_runs
 from tests.pictures import landscapes, stripes, write_folder
 
 ONE = {"data.classes": "4", "system.devices": 1}
@@ -115,9 +114,9 @@ def test_a_setting_without_effect_or_the_precision_by_name_starts_no_new_run(fin
 
 def test_an_edit_to_stage_two_is_reported_and_a_redo_sets_every_stage_aside(finished, tmp_path, monkeypatch):
     workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
-    monkeypatch.setattr(stage_two, "WHITENING_IMAGES", 4999)
+    monkeypatch.setitem(provenance.own_code(), "rotax/two_sides/stage_two.py", "edited")
     (stale,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI)
-    assert "stage_two._set_constants" in stale["changed_code"]
+    assert stale["changed_code"] == "rotax/two_sides/stage_two.py"
     (redone,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI, redo=True)
     assert (redone["warnings"], redone["metrics"]) == ([], run["metrics"])
     (aside,) = (workdir / "set_aside").iterdir()
@@ -128,7 +127,7 @@ def test_a_stored_stage_two_is_stale_once_stage_one_s_code_changes(finished, tmp
     workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
     for place in (run["dir"], run["stages"][0]["dir"]):
         shutil.rmtree(workdir / place)
-    monkeypatch.setattr(simclr, "paired_contrast", lambda *given: losses.paired_contrast(*given))
+    monkeypatch.setitem(provenance.own_code(), "rotax/methods/simclr.py", "edited")
     (again,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI)
     assert again["earlier_code"] and "stage stage_II" in capsys.readouterr().err
 

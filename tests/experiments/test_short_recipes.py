@@ -10,14 +10,14 @@ from sklearn.metrics import roc_auc_score
 import rotax
 from rotax.cli import main
 from rotax.config.planning import make_plan
-from rotax.data import benchmarks
-from rotax.deployment import export
+from rotax.datasets import benchmarks
 from rotax.experiments import records
-from rotax.experiments.tables import render
-from rotax.stage_store import StageStore
+from rotax.export import jax_export
+from rotax.report.tables.render import render
 from rotax.training.phase import Examples
 from rotax.two_sides import stages
 from rotax.two_sides.sources import Known
+from rotax.workdir.stage_store import StageStore
 from tests.experiments.made_up_runs import made_up_run
 from tests.pictures import landscapes, stripes, write_folder
 
@@ -124,11 +124,11 @@ def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path)
 )
 def test_the_added_scores_take_search_a_threshold_and_export(method, network, monkeypatch):
     settings = TINY | SMALL | {"network.name": network}
-    monkeypatch.setattr("rotax.api.detector.make_plan", lambda *chosen: make_plan(*chosen, settings))
+    monkeypatch.setattr("rotax.detector.estimator.make_plan", lambda *chosen: make_plan(*chosen, settings))
     detector = rotax.Detector(method=method, image_size=8, invariance="quarter-turns", false_alarm_rate=0.1)
     detector.fit(landscapes(60, side=8))
     fresh = landscapes(20, seed=1, side=8)
     assert (detector.predict(stripes(5, side=8)) == -1).all() and (detector.predict(fresh) == 1).mean() >= 0.7
     turned = detector.score_samples(np.rot90(fresh, 1, (1, 2)))
     np.testing.assert_allclose(turned, detector.score_samples(fresh), atol=0.01)
-    assert export.check(export.serialise(detector.model_), detector.model_) < 0.05
+    assert jax_export.check(jax_export.serialise(detector.model_), detector.model_) < 0.05

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rotax.experiments.summary import write_report
-from rotax.experiments.summary.detection import roc
-from rotax.experiments.summary.files import RunFiles
-from rotax.storage import write_csv, write_json
+from rotax.report.experiment import write_report
+from rotax.report.experiment.detection import roc
+from rotax.report.experiment.files import RunFiles
+from rotax.system.files import write_csv, write_json
 from tests.experiments.made_up_runs import made_up_run, store
 from tests.report.pages import Page
 

@@ -10,15 +10,15 @@ from sklearn.metrics import roc_auc_score
 from rotax.config.catalogue import METHODS
 from rotax.config.keys import BUDGETS
 from rotax.config.planning import make_plan
-from rotax.data.benchmarks import NAMES
-from rotax.deployment.model_file import load_model, save_model
+from rotax.datasets.benchmarks import NAMES
+from rotax.export.model_file import load_model, save_model
 from rotax.methods.registry import BUILDERS, build_method
 from rotax.networks.encoders import PRETRAINED
-from rotax.stage_store import StageStore
 from rotax.training import loop
 from rotax.training.phase import Examples
 from rotax.training.step import initial_state
 from rotax.two_sides import stages
+from rotax.workdir.stage_store import StageStore
 from tests.pictures import landscapes, stripes
 
 IMAGES = landscapes(16, side=8)

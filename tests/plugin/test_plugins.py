@@ -13,11 +13,11 @@ import rotax
 from rotax.config.catalogue import METHODS
 from rotax.config.planning import make_plan
 from rotax.errors import UserError
-from rotax.experiments.results import read_runs
-from rotax.experiments.tables import render
 from rotax.plugin.registration import load_file
 from rotax.plugin.trial import try_plugin
+from rotax.report.tables.render import render
 from rotax.training.journal import Journal
+from rotax.workdir.results import read_runs
 from tests.manual import ROOT, examples
 from tests.pictures import landscapes, textures, write_folder
 
@@ -106,15 +106,14 @@ def test_an_edited_method_never_serves_its_old_figure_in_silence(tmp_path, write
     assert run(workdir) == first and "Warning" not in capsys.readouterr().err
 
     load_file(write_plugin(("trace(axis1=1, axis2=2)", "trace(axis1=1, axis2=2) ** 2")))
-    assert run(workdir)["changed_code"] == "upside_down.score" and "upside_down.score" in capsys.readouterr().err
+    assert run(workdir)["changed_code"] == "upside_down.py" and "upside_down.py" in capsys.readouterr().err
     assert "made by earlier code" in render(read_runs(workdir))
-    assert run(workdir, {"eval.viewpoints": "anchor"})["warnings"] == [], "A new score may reuse the network."
 
     load_file(write_plugin())
     assert run(workdir) == first
 
     load_file(write_plugin(("targets).mean()", "targets).max()")))
-    assert "loss" in run(workdir)["changed_code"]
+    assert run(workdir)["changed_code"] == "upside_down.py"
     reusing = run(workdir, {"score.search": "quarter-turns"})
     assert reusing["earlier_code"] and "--redo" in reusing["warnings"][0]
 
@@ -144,9 +143,6 @@ def test_a_plug_in_never_gets_the_network_of_a_built_in_phase_of_the_same_name(w
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("import optax", "import optox", r"being imported, at line 5: ModuleNotFoundError"),
-        ("def views(example):", "def views(example)", "SyntaxError"),
-        ("rotax.register_method(", "dict(name=", "SyntaxError"),
         ("rotax.register_method", "(lambda *_, **__: 0)", "registers no method"),
         ('method("upside_down"', 'method("csi"', "built-in method"),
         ('method("upside_down"', 'method("upside down"', "letters, digits"),
@@ -156,13 +152,10 @@ def test_a_plug_in_never_gets_the_network_of_a_built_in_phase_of_the_same_name(w
         ("smoothing: float = 0.1", "name: str = 'a'", "key of rotax's own"),
         ('"cpu": {', '"gpu": {', "Unknown budget 'gpu'"),
         ('"train.epochs"', '"train.epoch"', "Did you mean 'train.epochs'"),
-        ("settings.network)", "settings.net)", r"building upside_down, at line \d+: AttributeError"),
         ("Method((phase,),", "Method(phase,", r"must build a Method"),
         ("Method((phase,),", "Method((),", "trains=False"),
-        ('labels["flipped"], 2', 'labels["flip"], 2', r"step of training, at line \d+: KeyError"),
         ('{"loss": optax', '{"error": optax', 'key "loss"'),
         ("targets).mean()", "targets)", r"shape \(8, 2\)"),
-        ('features["logits"]', 'features["logit"]', r"scoring with an untrained network, at line \d+"),
         ("axis2=2)", "axis2=2).sum()", r"score of upside_down\.py has shape \(\)"),
     ],
 )
@@ -183,3 +176,34 @@ def test_options_are_typed_and_belong_to_their_method(write_plugin):
         make_plan({"method.name": "csi", "method.smoothing": 0.2})
     with pytest.raises(UserError, match="has no option 'smooth'"):
         rotax.Detector(method="upside_down", options={"smooth": 0.2}).fit(landscapes(30))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        ("import optax", "import optox", ModuleNotFoundError),
+        ("settings.network)", "settings.net)", AttributeError),
+        ('labels["flipped"], 2', 'labels["flip"], 2', KeyError),
+        ('features["logits"]', 'features["logit"]', KeyError),
+    ],
+)
+def test_a_plug_in_s_own_error_keeps_its_traceback_and_comes_before_any_training(
+    tmp_path, write_plugin, old, new, error
+):
+    with pytest.raises(error) as raised:
+        load_file(write_plugin((old, new)))
+        run(tmp_path / "work")
+    assert any(entry.path.name == "upside_down.py" for entry in raised.traceback)
+    assert not (tmp_path / "work" / "stages").exists()
+
+
+def test_an_edit_to_a_module_beside_the_plug_in_is_noticed(write_plugin, monkeypatch):
+    plugin = write_plugin(("import optax", "import optax\nimport my_helper"))
+    digests = []
+    for power in (1, 22):
+        plugin.with_name("my_helper.py").write_text(f"POWER = {power}")
+        monkeypatch.syspath_prepend(plugin.parent)
+        load_file(plugin)
+        del sys.modules["my_helper"]
+        digests.append(METHODS["upside_down"].plugin_code)
+    assert [name for name in digests[0] if digests[0][name] != digests[1][name]] == ["my_helper.py"]

@@ -6,8 +6,8 @@ import pytest
 
 from rotax.config.planning import make_plan, stored_plan
 from rotax.errors import UserError
-from rotax.stage_store import StageStore
 from rotax.training import cluster, devices
+from rotax.workdir.stage_store import StageStore
 
 
 @pytest.mark.parametrize(

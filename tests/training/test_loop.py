@@ -10,9 +10,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 
-from rotax import progress
 from rotax.config.planning import stored_plan
 from rotax.errors import RunError, UserError
+from rotax.system import progress
 from rotax.training import checkpoints, devices, loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase

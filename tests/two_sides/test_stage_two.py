@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rotax.auditing.verdicts import cross_fit, judge, upright_share
 from rotax.config.planning import make_plan
 from rotax.training.journal import Journal
 from rotax.training.loop import train
@@ -14,7 +15,6 @@ from rotax.two_sides import Estimate
 from rotax.two_sides.mmd import mmd_squared
 from rotax.two_sides.sampling import gumbel_pick, xy_shuffle
 from rotax.two_sides.stage_two import fit_estimator
-from rotax.two_sides.verdicts import cross_fit, judge, upright_share
 
 PLAN = make_plan(
     {"task": "transformations"}, {"stage2.epochs": 0, "stage2.min_steps": 200, "stage2.pools": 32, "system.devices": 1}

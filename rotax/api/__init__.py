@@ -1,1 +1,0 @@
-"""The scikit-learn estimators for your own images."""

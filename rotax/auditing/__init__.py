@@ -1,0 +1,1 @@
+"""The orientation audit: which images are turned, and which augmentations are safe."""

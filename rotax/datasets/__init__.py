@@ -1,0 +1,1 @@
+"""The benchmark data sets, and how one becomes a one-class problem."""

@@ -1,0 +1,65 @@
+"""The benchmark data sets, by name."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from rotax.datasets import prepared
+from rotax.datasets.cats_vs_dogs import read_cats_vs_dogs
+from rotax.datasets.cifar import read_cifar10, read_cifar100, read_cifar100_csi
+from rotax.datasets.class_folders import read_class_folders
+from rotax.datasets.digits import read_digits
+from rotax.datasets.mvtec import read_mvtec
+from rotax.datasets.splits import Dataset
+from rotax.datasets.svhn import read_svhn
+from rotax.datasets.tiny_imagenet import read_tiny_imagenet
+from rotax.errors import UserError, unknown
+from rotax.images.depth import PixelRule
+
+# Each set's reader and usual image size.
+_READERS: dict[str, tuple[Callable[[Path, int], Dataset], int]] = {
+    "digits": (read_digits, 16),
+    "cifar10": (read_cifar10, 32),
+    "cifar100": (read_cifar100, 32),
+    "cifar100_csi": (read_cifar100_csi, 32),
+    "svhn": (read_svhn, 32),
+    "cats_vs_dogs": (read_cats_vs_dogs, 64),
+    "tiny_imagenet": (read_tiny_imagenet, 64),
+    "mvtec": (read_mvtec, 256),
+    "folder": (read_class_folders, 64),
+}
+NAMES = tuple(_READERS)
+
+
+def check_name(name: str) -> None:
+    if name not in NAMES and not (name.startswith(prepared.PREFIX) and name != prepared.PREFIX):
+        raise unknown("data set", name, (*NAMES, f"{prepared.PREFIX}<name>"))
+
+
+def default_directory() -> Path:
+    return Path(os.environ.get("ROTAX_DATA_DIR") or platformdirs.user_cache_dir("rotax")).expanduser()
+
+
+def load(
+    name: str, directory: str = "", image_size: int = 0, classes: str = "all", rule: PixelRule | None = None
+) -> Dataset:
+    """Reads a data set from the publisher's folder, or from the folder above it.
+
+    An `image_size` of 0 is the set's usual one. `classes` spares MVTec from reading the other categories' images.
+    A user's folder is read by the `rule` of an earlier run, if one is given.
+    """
+    check_name(name)
+    if image_size < 0:
+        raise UserError(f"The image size cannot be {image_size}. Give a number of pixels, or 0 for the usual size.")
+    place = Path(directory).expanduser() if directory else default_directory()
+    if name.startswith(prepared.PREFIX):
+        places = [place] if directory else [place, prepared.tfds_directory()]
+        return prepared.read_prepared(name.removeprefix(prepared.PREFIX), places, image_size)
+    read, usual_size = _READERS[name]
+    if name == "mvtec":
+        return read_mvtec(place, image_size or usual_size, classes)
+    if name == "folder":
+        return read_class_folders(place, image_size or usual_size, rule)
+    return read(place, image_size or usual_size)

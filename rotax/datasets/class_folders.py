@@ -1,0 +1,45 @@
+"""A user's own benchmark, with one folder per class."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from rotax.datasets.layouts import Layout
+from rotax.datasets.splits import NO_CLASS, Dataset
+from rotax.datasets.stacking import read_split
+from rotax.images.decoding import read, survey
+from rotax.images.depth import PixelRule
+from rotax.images.folders import find_images, subfolders
+from rotax.system.progress import warn
+
+LAYOUT = Layout("Image folder", "train/<class>/ and test/<class>/, each with image files")
+
+
+def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None) -> Dataset:
+    """The classes are the folders in `train`. A test folder of any other name is anomalous for all of them."""
+    train, test = (_files_by_class(directory / part) for part in ("train", "test"))
+    classes = tuple(train)
+    label_of = {name: label for label, name in enumerate(classes)}
+    pixel_rule = rule or survey([file for files in train.values() for file in files]).rule
+
+    def pixels(file: Path, size: int) -> np.ndarray:
+        decoded = read(file, size, pixel_rule)
+        for doubt in decoded.doubts:
+            warn(f"{file}: {doubt}.")
+        return decoded.pixels
+
+    splits = []
+    for part, by_class in (("train", train), ("test", test)):
+        labels = {file: label_of.get(name, NO_CLASS) for name, files in by_class.items() for file in files}
+        split = read_split(LAYOUT, part, [*labels], [*labels.values()], size, read=pixels, skip_unreadable=True)
+        paths = np.array([file.relative_to(directory).as_posix() for file in labels], object)
+        splits.append(dataclasses.replace(split, paths=paths[split.ids]))
+    return Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule)
+
+
+def _files_by_class(folder: Path) -> dict[str, list[Path]]:
+    found = {place.name: files for place in subfolders(folder) if (files := find_images(place))}
+    if not found:
+        raise LAYOUT.error(f"{folder} has no class folders with images" if folder.is_dir() else f"{folder} is missing")
+    return found

@@ -1,0 +1,1 @@
+"""`rotax.Detector`: a model of the user's own images, with a threshold."""

@@ -1,0 +1,64 @@
+"""How well a model's results agree with labels. Every figure is a fraction in [0, 1]."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from rotax.detector.results import Result
+from rotax.errors import UserError
+from rotax.images.defect_masks import read_mask
+from rotax.model import Model
+
+LEVELS = 2**16  # Pixels are counted by level, so that memory does not grow with their number.
+PRO_LIMIT = 0.3  # The false-positive rate up to which MVTec AD's authors integrate the overlap.
+
+
+def by_image(normal: Sequence[Result], anomalous: Sequence[Result]) -> dict[str, float | None]:
+    """The anomalous images are the positives. Without a threshold there is no recall and no false-alarm rate."""
+    is_anomalous = [False] * len(normal) + [True] * len(anomalous)
+    anomaly = -np.array([result.normality for result in (*normal, *anomalous)])
+
+    def flagged_share(results: Sequence[Result]) -> float | None:
+        return float(np.mean([it.verdict == "anomalous" for it in results])) if results[0].verdict else None
+
+    return {
+        "auroc": float(roc_auc_score(is_anomalous, anomaly)),
+        "average_precision": float(average_precision_score(is_anomalous, anomaly)),
+        "recall": flagged_share(anomalous),
+        "false_alarm_rate": flagged_share(normal),
+    }
+
+
+def pixel_figures(pairs: Iterable[tuple[np.ndarray, np.ndarray]], low: float, high: float) -> dict[str, float]:
+    """For anomaly maps with values from `low` to `high`, each with its bool mask.
+
+    AUPRO (Bergmann et al., "The MVTec Anomaly Detection Dataset") weighs every connected defect alike, however small.
+    """
+    sound, defective, by_region = np.zeros((3, LEVELS))
+    for anomaly, mask in pairs:
+        # Level 0 is the most anomalous, so that cumulative sums follow a falling threshold.
+        levels = ((high - anomaly) * ((LEVELS - 1) / (high - low or 1))).clip(0, LEVELS - 1).astype(np.int32)
+        regions = ndimage.label(mask, np.ones((3, 3)))[0][mask]
+        sound += np.bincount(levels[~mask], minlength=LEVELS)
+        defective += np.bincount(levels[mask], minlength=LEVELS)
+        by_region += np.bincount(levels[mask], 1 / np.bincount(regions)[regions], LEVELS)
+    if not defective.any():
+        raise UserError("The masks mark no pixel as defective. A defect must be white on black.")
+    false_rate, true_rate, overlap = (np.append(0, it.cumsum() / it.sum()) for it in (sound, defective, by_region))
+    within = false_rate < PRO_LIMIT
+    curve = np.append(overlap[within], np.interp(PRO_LIMIT, false_rate, overlap))
+    return {
+        "pixel_auroc": float(np.trapezoid(true_rate, false_rate).clip(0, 1)),
+        "aupro": float((np.trapezoid(curve, np.append(false_rate[within], PRO_LIMIT)) / PRO_LIMIT).clip(0, 1)),
+    }
+
+
+def by_pixel(model: Model, results: Sequence[Result], masks: Mapping[int, Path]) -> dict[str, float]:
+    """At each image's own size. `masks` are by row, and an image without one has no defect."""
+    maps = np.array([result.map for result in results])
+    anomalies = (model.anomaly_map(its_map, result.shape) for its_map, result in zip(maps, results, strict=True))
+    truths = (read_mask(masks[it.row]) if it.row in masks else np.zeros(it.shape, bool) for it in results)
+    return pixel_figures(zip(anomalies, truths, strict=True), 1 - maps.max(), 1 - maps.min())

@@ -1,0 +1,1 @@
+"""The user's image files as uint8 arrays."""

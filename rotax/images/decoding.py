@@ -1,0 +1,185 @@
+"""The one image decoder: a file, a PIL image or an array becomes the RGB picture that a viewer shows."""
+
+import contextlib
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from rotax.images import depth
+from rotax.images.depth import PixelRule, ValueRange
+from rotax.images.folders import RAW_SUFFIXES
+from rotax.images.formats import CAMERA_RAW, Stored, of_pillow, open_image
+from rotax.images.formats import Unreadable as Unreadable
+from rotax.images.profiles import in_srgb
+from rotax.images.resizing import resize
+from rotax.system.parallel import Allowance, map_ahead
+from rotax.system.progress import Progress
+
+Picture = Path | zipfile.Path | bytes | Image.Image | np.ndarray
+
+MAX_PIXELS = 80_000_000
+BYTES_PER_PIXEL = 16  # At the peak of decoding 16-bit colour.
+_in_flight = Allowance(10**9)
+
+# EXIF orientation -> whether to mirror left to right, and then how many counter-clockwise quarter turns to make.
+_UPRIGHTING: dict[object, tuple[bool, int]] = {
+    2: (True, 0),
+    3: (False, 2),
+    4: (True, 2),
+    5: (True, 1),
+    6: (False, 3),
+    7: (True, 3),
+    8: (False, 1),
+}
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # uint8 [size, size, 3], or [H, W, 3].
+    shape: tuple[int, int]  # Its own height and width, as a viewer shows it.
+    doubts: list[str]  # Why these pixels may not be what the model should see.
+
+
+def read(picture: Picture, size: int, rule: PixelRule) -> Decoded:
+    """With a `size` of 0 the picture keeps its own. Raises nothing but Unreadable."""
+    with _opened(picture, size) as stored, _in_flight.taking(BYTES_PER_PIXEL * stored.size[0] * stored.size[1]):
+        profile = stored.profile if rule.colour_profiles else None
+        samples = stored.samples()
+        if profile and isinstance(samples, Image.Image) and samples.mode == "CMYK":
+            samples, profile = in_srgb(samples, profile), None
+        colour, alpha = _colour_and_alpha(samples)
+        pixels, doubts = depth.by_rule(colour, rule, in_unit_range=isinstance(picture, np.ndarray))
+        if profile:
+            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            pixels = np.atleast_3d(np.asarray(in_srgb(image, profile)))
+        if alpha is not None:
+            ink = (255 - pixels).astype(np.uint16) * depth.opacity(alpha)
+            pixels = (255 - (ink + 127) // 255).astype(np.uint8)
+        pixels = resize(pixels, size) if size else pixels
+    if stored.orientation not in range(9):
+        doubts.append(f"its orientation tag, {stored.orientation!r:.20}, is not valid and was ignored")
+    pixels = _upright(pixels, stored)
+    pixels = pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else np.ascontiguousarray(pixels)
+    return Decoded(pixels, _upright_shape(stored), doubts)
+
+
+def _upright(samples: np.ndarray, stored: Stored) -> np.ndarray:
+    mirror, turns = _UPRIGHTING.get(stored.orientation, (False, 0))
+    return np.rot90(samples[:, ::-1] if mirror else samples, turns)
+
+
+def _upright_shape(stored: Stored) -> tuple[int, int]:
+    width, height = stored.size
+    return (width, height) if stored.orientation in range(5, 9) else (height, width)
+
+
+def shape_of(picture: Picture) -> tuple[int, int]:
+    with _opened(picture, 0) as stored:
+        return _upright_shape(stored)
+
+
+class Samples(NamedTuple):
+    samples: np.ndarray  # [H, W, C] at their stored depth, with any alpha last.
+    profile: bytes | None
+
+
+def upright_samples(picture: Picture) -> Samples:
+    with _opened(picture, 0) as stored:
+        samples = stored.samples()
+        is_cmyk = isinstance(samples, Image.Image) and samples.mode == "CMYK"
+        return Samples(_upright(_as_array(samples), stored), None if is_cmyk else stored.profile)
+
+
+def decode(picture: Picture, size: int = 0, value_range: ValueRange | None = None) -> np.ndarray:
+    """The pixels alone, as the benchmarks read them: without colour profiles."""
+    return read(picture, size, PixelRule(value_range)).pixels
+
+
+class Survey(NamedTuple):
+    rule: PixelRule
+    sizes: np.ndarray  # [readable, 2]: the shorter and the longer side of each image.
+
+
+def survey(pictures: Sequence[Picture]) -> Survey:
+    """What a model must know of a set before it decodes it. Of 8-bit images only the headers are read."""
+
+    def look(picture: Picture) -> tuple[list[int], depth.Extent | None] | None:
+        with contextlib.suppress(Unreadable), _opened(picture, 0) as stored:
+            if not stored.is_deep:
+                return sorted(stored.size), None
+            with _in_flight.taking(BYTES_PER_PIXEL * stored.size[0] * stored.size[1]):
+                return sorted(stored.size), depth.extent_of(_colour_and_alpha(stored.samples())[0])
+        return None
+
+    found = []
+    with Progress("Checking sizes and depths", len(pictures)) as progress:
+        for each in map_ahead(look, pictures):
+            found += [each] if each else []
+            progress.advance()
+    rule = depth.rule_for([extent for _, extent in found if extent])
+    return Survey(rule, np.array([sides for sides, _ in found]).reshape(-1, 2))
+
+
+def find_value_range(pictures: Sequence[Picture]) -> ValueRange | None:
+    return survey(pictures).rule.value_range
+
+
+def _as_array(samples: np.ndarray | Image.Image) -> np.ndarray:
+    if isinstance(samples, Image.Image):
+        if samples.mode not in ("L", "LA", "RGB", "RGBA") and samples.mode[0] not in "IF":
+            samples = samples.convert("RGBA" if samples.has_transparency_data else "RGB")
+        samples.load()  # numpy would swallow some errors from a load that it started.
+    return np.atleast_3d(np.asarray(samples))
+
+
+def _colour_and_alpha(samples: np.ndarray | Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
+    array = _as_array(samples)
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise Unreadable("holds NaN or infinite values")
+    return (array[..., :-1], array[..., -1:]) if array.shape[-1] in (2, 4) else (array, None)
+
+
+@contextlib.contextmanager
+def _opened(picture: Picture, size: int) -> Iterator[Stored]:
+    """With its header checked. Whatever goes wrong within becomes an Unreadable."""
+    try:
+        with contextlib.ExitStack() as stack:
+            stored = _header(picture, size, stack)
+            if not 0 < stored.size[0] * stored.size[1] <= MAX_PIXELS:
+                raise Unreadable(f"more than {MAX_PIXELS:,} pixels" if all(stored.size) else "has no pixels")
+            yield stored
+    except Unreadable:
+        raise
+    except Image.DecompressionBombError:
+        raise Unreadable(f"more than {MAX_PIXELS:,} pixels") from None
+    except Image.UnidentifiedImageError:
+        raise Unreadable("not an image, or in an unsupported format") from None
+    except MemoryError:
+        raise Unreadable("too large for the free memory") from None
+    except Exception as error:  # The libraries raise many kinds on damaged files.
+        system_reason = error.strerror if isinstance(error, OSError) else None
+        raise Unreadable(system_reason.lower() if system_reason else f"truncated or damaged: {error}") from None
+
+
+def _header(picture: Picture, size: int, stack: contextlib.ExitStack) -> Stored:
+    if isinstance(picture, np.ndarray):
+        return Stored((picture.shape[1], picture.shape[0]), picture.dtype != np.uint8, picture.view)
+    if isinstance(picture, Image.Image):
+        file = Path(str(getattr(picture, "filename", "")))
+        # An image that is still only a header is read afresh, to give exactly what its path would give.
+        if not (getattr(picture, "tile", None) and file.is_file() and picture.tell() == 0):
+            with _in_flight.taking(_in_flight.total):  # Alone, since another thread may hold the same image.
+                picture.load()
+            has_key = picture.mode in ("L", "RGB") and picture.has_transparency_data
+            return of_pillow(picture.convert("RGBA") if has_key else picture)
+        picture = file
+    if isinstance(picture, Path) and not picture.is_file():
+        raise Unreadable("not a regular file" if picture.exists() else "no such file")
+    if isinstance(picture, Path) and picture.suffix.lower() in RAW_SUFFIXES:
+        raise Unreadable(CAMERA_RAW)  # Many begin with a preview, which would pass for the photograph.
+    stream = io.BytesIO(picture) if isinstance(picture, bytes) else picture.open("rb")
+    return open_image(stack.enter_context(stream), size)

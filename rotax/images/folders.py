@@ -1,0 +1,86 @@
+"""Listing the image files under a folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rotax.system.progress import say
+
+
+def _suffixes(words: str) -> frozenset[str]:
+    return frozenset(f".{word}" for word in words.split())
+
+
+RAW_SUFFIXES = _suffixes("3fr arw cr2 cr3 crw dng erf iiq kdc mrw nef nrw orf pef raf rw2 rwl sr2 srw x3f")
+# Some are not decoded. Listing them gets each a row with its reason, instead of vanishing from the results.
+IMAGE_SUFFIXES = RAW_SUFFIXES | _suffixes(
+    "apng avif bmp dcm exr gif heic heif hif jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm tga tif tiff webp"
+)
+# Where systems and storage boxes keep thumbnails, snapshots and deleted files. Hidden folders are passed over too.
+SYSTEM_FOLDERS = frozenset(
+    {
+        "__macosx",
+        "@eadir",
+        "#recycle",
+        "#snapshot",
+        "@recycle",
+        "@recently-snapshot",
+        "@tmp",
+        "$recycle.bin",
+        "~snapshot",
+    }
+    | {"recycler", "recycled", "system volume information", "lost+found", "network trash folder", "temporary items"}
+)
+
+
+def find_images(path: Path | str) -> list[Path]:
+    """The image files at any depth under `path`, sorted by name folder by folder; a file gives just itself."""
+    root = Path(path)
+    if not root.is_dir():
+        return [root] if root.exists() else []
+    real_root = root.resolve()
+    visited = set(real_root.parents)
+    passed_over: list[Path] = []
+
+    def walk(folder: Path) -> Iterator[Path]:
+        real = folder.resolve()
+        # A link to somewhere inside the root is passed over, since that place is listed under its own name.
+        if real in visited or (folder != root and folder.is_symlink() and real.is_relative_to(real_root)):
+            return
+        visited.add(real)
+        try:
+            entries = [(entry, entry.is_dir()) for entry in _visible(folder)]
+            passed_over.extend(entry for entry in folder.iterdir() if entry.name.lower() in SYSTEM_FOLDERS)
+        except OSError as error:
+            say(f"Passing over {folder}: {error.strerror}.")
+            return
+        for entry, is_folder in entries:
+            if is_folder:
+                yield from walk(entry)
+            elif entry.suffix.lower() in IMAGE_SUFFIXES:
+                yield entry
+
+    found = list(walk(root))
+    if passed_over:
+        names = ", ".join(sorted({folder.name for folder in passed_over}))
+        say(f"Passed over {len(passed_over)} system folder(s) in {root}: {names}.")
+    return found
+
+
+def relative_names(files: Sequence[Path]) -> list[Path]:
+    """Each file's place below the deepest folder that holds them all."""
+    whole = [Path(os.path.normpath(file.absolute())) for file in files]
+    if len({file.anchor for file in whole}) != 1:  # Several drives of Windows, or no file at all.
+        return [Path(file.drive.strip(":\\"), *file.parts[1:]) for file in whole]
+    common = os.path.commonpath([file.parent for file in whole])
+    return [file.relative_to(common) for file in whole]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The visible folders directly in `folder`, by name; none if it does not exist."""
+    return [entry for entry in _visible(folder) if entry.is_dir()] if folder.is_dir() else []
+
+
+def _visible(folder: Path) -> list[Path]:
+    entries = (entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in SYSTEM_FOLDERS)
+    return sorted(entries, key=lambda entry: entry.name)

@@ -1,0 +1,111 @@
+"""Decoding a source of images block by block, keeping track of the files that cannot be read."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rotax.errors import UserError
+from rotax.images.blocks import block_length
+from rotax.images.decoding import Unreadable
+from rotax.images.depth import PixelRule
+from rotax.images.sources import ImageSource
+from rotax.system.parallel import LOOK_AHEAD
+from rotax.system.process import check_not_forked, release_freed_memory
+from rotax.system.progress import Progress, say, warn
+
+LISTED = 10
+DOUBTFUL = "read, but "  # How the status begins of an image that has a result, but perhaps not the right one.
+
+
+def is_read(status: str) -> bool:
+    return status == "ok" or status.startswith(DOUBTFUL)
+
+
+class Block(NamedTuple):
+    """Some consecutive images of a source."""
+
+    rows: range
+    status: list[str]  # For each of the rows.
+    images: np.ndarray  # uint8 [n, side, side, 3], of those that were read.
+    shapes: list[tuple[int, int]]  # Their own heights and widths.
+
+
+class Rows(NamedTuple):
+    """A result for each readable image of a source."""
+
+    values: np.ndarray  # [readable, ...]
+    status: list[str]  # [N]: "ok", a doubt about the image, or why it could not be read.
+
+    @property
+    def readable(self) -> np.ndarray:
+        return np.flatnonzero([is_read(status) for status in self.status])
+
+    def spread(self, values: np.ndarray | None = None) -> np.ndarray:
+        """[N, ...]: one row for every image, NaN for the unreadable."""
+        values = self.values if values is None else values
+        full = np.full((len(self.status), *values.shape[1:]), np.nan)
+        full[self.readable] = values
+        return full
+
+    def failures(self, source: ImageSource) -> list[tuple[str, str]]:
+        return [(name, status) for name, status in zip(source.names, self.status, strict=True) if not is_read(status)]
+
+    def doubts(self, source: ImageSource) -> list[tuple[str, str]]:
+        pairs = zip(source.names, self.status, strict=True)
+        return [(name, status) for name, status in pairs if status.startswith(DOUBTFUL)]
+
+
+def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str = "") -> Iterator[Block]:
+    """Decoding runs a block ahead of the consumer."""
+    check_not_forked()
+    length = block_length(side)
+    outcomes = source.stream(side, rule, ahead=max(length, LOOK_AHEAD))
+    with Progress(description, len(source)) as progress:
+        for start in range(0, len(source), length):
+            rows = range(start, min(start + length, len(source)))
+            status, read = [], []
+            for _, outcome in zip(rows, outcomes, strict=False):
+                if isinstance(outcome, Unreadable):
+                    status.append(str(outcome))
+                else:
+                    status.append(DOUBTFUL + "; ".join(outcome.doubts) if outcome.doubts else "ok")
+                    read.append(outcome)
+            images = np.array([each.pixels for each in read], np.uint8).reshape(-1, side, side, 3)
+            yield Block(rows, status, images, [each.shape for each in read])
+            progress.advance(len(rows))
+            if len(source) > length:
+                release_freed_memory()
+
+
+def map_images(
+    function: Callable[[np.ndarray], np.ndarray], source: ImageSource, side: int, rule: PixelRule, description: str = ""
+) -> Rows:
+    """`function` of each block of uint8 images [n, side, side, 3]. Only its results are kept."""
+    status, values, filled = [], np.empty(0), 0
+    for block in blocks_of(source, side, rule, description):
+        status += block.status
+        if len(block.images):
+            result = function(block.images)
+            if not filled:
+                values = np.empty((len(source), *result.shape[1:]), result.dtype)
+            values[filled : filled + len(result)] = result
+            filled += len(result)
+    return Rows(values[:filled], status)
+
+
+def listing(heading: str, lines: list[str]) -> str:
+    rest = [f"and {len(lines) - LISTED} more"] if len(lines) > LISTED else []
+    return "\n  ".join([heading, *lines[:LISTED], *rest])
+
+
+def say_failures(source: ImageSource, rows: Rows) -> None:
+    if failures := [f"{name}: {why}" for name, why in rows.failures(source)]:
+        say(listing(f"Skipped {len(failures)} unreadable of {len(source)}:", failures))
+    if doubts := [f"{name}: {doubt.removeprefix(DOUBTFUL)}" for name, doubt in rows.doubts(source)]:
+        warn(listing(f"{len(doubts)} of {len(source)} images may not have been seen rightly:", doubts))
+
+
+def check_count(count: int, needed: int, job: str) -> None:
+    if count < needed:
+        raise UserError(f"{job} needs at least {needed} readable images, and has {count}. Give it more.")

@@ -1,0 +1,120 @@
+"""Whatever a user passes as `images`, as one named sequence that is decoded on demand."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from rotax.errors import UserError
+from rotax.images.decoding import Decoded, Picture, Survey, Unreadable, read, survey
+from rotax.images.depth import PixelRule
+from rotax.images.folders import find_images
+from rotax.system.files import local_path
+from rotax.system.parallel import LOOK_AHEAD, map_ahead
+
+ACCEPTED = "a folder, a file, an array, or a list of paths, PIL images or arrays"
+MAX_CHANNELS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSource:
+    names: list[str] = field(repr=False)  # A file's path as it was given; the index of an image in memory.
+    pictures: list[Picture] = field(repr=False)
+
+    @classmethod
+    def of(cls, images: Any) -> "ImageSource":
+        """From a folder, a file, an array [N, H, W] or [N, H, W, C], or a list of paths, PIL images and arrays."""
+        if isinstance(images, ImageSource):
+            return images
+        if _is_numeric_array(images):
+            batch = _checked(np.asarray(images), "The array", batched=True)
+            return cls([str(index) for index in range(len(batch))], list(batch))
+        if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
+            images = [images]
+        entries = [entry for index, image in enumerate(images) for entry in _entries(image, index)]
+        if not entries:
+            raise UserError(f"The list of images is empty. Give {ACCEPTED}.")
+        return cls([name for name, _ in entries], [picture for _, picture in entries])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, indices: Iterable[int] | np.ndarray) -> "ImageSource":
+        """The images at `indices` (positions, or a bool mask), keeping their names."""
+        rows = np.arange(len(self))[list(indices)]
+        return ImageSource([self.names[row] for row in rows], [self.pictures[row] for row in rows])
+
+    def without_repeats(self) -> "ImageSource":
+        """A file that several of the given folders lead to counts once."""
+        first_rows: dict[object, int] = {}
+        for row, picture in enumerate(self.pictures):
+            first_rows.setdefault(os.path.realpath(picture) if isinstance(picture, os.PathLike) else row, row)
+        return self.take(first_rows.values())
+
+    def square_side(self) -> int | None:
+        """The side of the images, if they are all arrays of one square shape."""
+        sides = {picture.shape[:2] if isinstance(picture, np.ndarray) else (0, 1) for picture in self.pictures}
+        (height, width), *others = sides
+        return height if height == width and not others else None
+
+    def survey(self) -> Survey:
+        return survey(self.pictures)
+
+    def stream(self, size: int, rule: PixelRule, ahead: int = LOOK_AHEAD) -> Iterator[Decoded | Unreadable]:
+        """Exactly one item per image, in order: its pixels at that size, or the reason why there are none."""
+
+        def attempt(picture: Picture) -> Decoded | Unreadable:
+            try:
+                return read(picture, size, rule)
+            except Unreadable as reason:
+                return Unreadable(str(reason))  # A fresh one has no traceback to keep half-decoded pixels alive.
+
+        return map_ahead(attempt, self.pictures, ahead)
+
+
+def _entries(image: Any, index: int) -> list[tuple[str, Picture]]:
+    if isinstance(image, Image.Image):
+        return [(str(index), image)]
+    if _is_numeric_array(image):
+        return [(str(index), _checked(np.asarray(image), f"Image {index}", batched=False))]
+    if not isinstance(image, str | os.PathLike):
+        raise UserError(f"Cannot read a value of type {type(image).__name__} as an image. Give {ACCEPTED}.")
+    given = os.fsdecode(image)
+    path = local_path(given)
+    if not given or not path.exists():
+        raise UserError(f"There is no file or folder {given!r}. Check the path.")
+    if not path.is_dir():
+        return [(given, path)]
+    if not (files := find_images(path)):
+        raise UserError(f"There are no image files in {given} or below it. Give a folder of JPEG, PNG or such files.")
+    return [(f"{given.rstrip(os.sep)}{os.sep}{file.relative_to(path)}", file) for file in files]
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return hasattr(value, "__array__") and np.asarray(value).dtype.kind not in "OUST"
+
+
+def _checked(array: np.ndarray, subject: str, batched: bool) -> np.ndarray:
+    shape, leading = array.shape[batched:], "N, " if batched else ""
+    has_shape = f"{subject} has shape {array.shape}"
+    if not array.size:
+        raise UserError(f"{has_shape}, so it is empty. Give at least one image with pixels.")
+    if len(shape) == 3 and shape[0] <= MAX_CHANNELS < shape[2]:
+        raise UserError(f"{has_shape}, which is channels-first. Use np.moveaxis(x, -3, -1) for [{leading}H, W, C].")
+    if batched and len(shape) == 2 and shape[1] in (1, 3, 4):
+        raise UserError(f"{has_shape}, which looks like one image and not a batch. Pass [image] or image[None].")
+    if len(shape) not in (2, 3) or shape[2:] > (MAX_CHANNELS,):
+        raise UserError(f"{has_shape}. Give [{leading}H, W], or [{leading}H, W, C] with 1 to 4 channels.")
+    if array.dtype.kind == "f":
+        low, high = array.min(), array.max()
+        if not np.isfinite([low, high]).all():
+            raise UserError(f"{subject} holds NaN or infinite values. Replace them, or leave those images out.")
+        if low < 0 or high > 1:
+            remedy = "Divide floats in [0, 255] by 255" if low >= 0 and high <= 255 else "Undo any normalisation"
+            raise UserError(f"{subject} holds floats from {low:g} to {high:g}, but they must be in [0, 1]. {remedy}.")
+    elif array.dtype.kind != "u" or array.itemsize > 2:
+        raise UserError(f"{subject} has dtype {array.dtype}. Convert it to uint8, uint16, or floats in [0, 1].")
+    return array

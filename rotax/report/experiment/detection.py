@@ -1,0 +1,139 @@
+"""Figures on how the one-class methods trained and how well they separate normal images from the rest."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+from sklearn.metrics import roc_curve
+
+from rotax.report import charts
+from rotax.report.blocks import Block, Card, Figure, Folded, Gallery, Number, Row, Table
+from rotax.report.charts import Frame, Trace
+from rotax.report.experiment.files import RunFiles
+from rotax.report.experiment.labels import caveats, described, first_seeds, frame
+from rotax.report.pictures import HeatScale, picture
+from rotax.report.tables.render import CONDITIONS, class_means, coverage
+from rotax.workdir.results import Series, class_index, class_name, grouped
+
+GEOMETRIC_VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned")
+HISTOGRAM_BUDGET = 18  # Charts; every method still shows its first class.
+MOST_HEAT_MAPS = 6
+
+
+def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    drawn = []
+    for outside_data, peers in sorted(grouped(series, lambda one: one.outside_data).items()):
+        conditions = [name for name in CONDITIONS if any(one.values(f"auroc_{name}") for one in peers)]
+        heights = {}
+        for one in peers:
+            means = [class_means(one.values(f"auroc_{name}")) for name in conditions]
+            if measured := [set(by_class) for by_class in means if by_class]:
+                # One method's bars are comparable only over the classes that all its conditions have.
+                classes = set.intersection(*measured)
+                label = described(one, *coverage(len(classes), one.first.get("class_count", 0)))
+                heights[label] = [100 * fmean(by[i] for i in classes) if by and classes else np.nan for by in means]
+        if len(conditions) > 1:
+            title = "With an encoder pretrained on outside data" if outside_data else ""
+            groups = [CONDITIONS[name].removeprefix("changed ") for name in conditions]
+            drawn.append(charts.bars(Frame(title, y="AUROC (%)", wide=True), groups, heights, chance=True))
+    caption = "Mean over each method's classes and seeds; the dotted line is chance. After GROC's Figures 2(d) and 3."
+    # A figure has one legend, and each of these charts gives the colours its own meaning.
+    return [Figure("AUROC by test condition", caption, [chart]) for chart in drawn]
+
+
+def roc_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    drawn = []
+    for one in series:
+        scored = [(run, files.scores(run)) for run in first_seeds(one)]
+        viewpoints = [name for _, scores in scored for name in scores]
+        viewpoint = "fixed" if "fixed" in viewpoints else next(iter(viewpoints), "")
+        traces = [
+            Trace(class_name(run), class_index(run), *roc(*scores[viewpoint]))
+            for run, scores in scored
+            if viewpoint in scores and all(map(len, scores[viewpoint]))
+        ]
+        if traces:
+            words = frame(one, _condition(viewpoint), x="normal images flagged", y="anomalies flagged")
+            drawn.append(charts.lines(words, traces, diagonal=True))
+    return [Figure("ROC curves", "One curve for each normal class, from its first seed.", drawn)]
+
+
+def roc(normal: np.ndarray, anomalous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of the normal and of the anomalous images at or below each threshold."""
+    is_anomalous = np.arange(len(normal) + len(anomalous)) >= len(normal)
+    normal_flagged, anomalies_flagged, _ = roc_curve(
+        is_anomalous, -np.append(normal, anomalous), drop_intermediate=False
+    )
+    return normal_flagged, anomalies_flagged
+
+
+def hardest_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    """Only a user's own folder has names to show."""
+    found = []
+    for one in series:
+        for run in first_seeds(one):
+            rows = [Row([kind, path, Number(score, decimals=3)]) for kind, path, score in files.hardest(run)]
+            if rows:
+                found.append(Table(f"{described(one)} · {class_name(run)}", ["Image", "File", "Normality"], rows))
+    return [Folded("The normal files that score lowest, and the anomalous ones that score highest", found)]
+
+
+def score_histograms(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    def viewpoints(scores: dict[str, tuple[np.ndarray, np.ndarray]]) -> list[str]:
+        return [name for name in GEOMETRIC_VIEWPOINTS if name in scores] or list(scores)
+
+    charts_per_class = sum(len(viewpoints(files.scores(one.first))) for one in series)
+    class_count = max(1, HISTOGRAM_BUDGET // max(charts_per_class, 1))
+    drawn = []
+    for one in series:
+        for run in first_seeds(one)[:class_count]:
+            scores = files.scores(run)
+            for viewpoint in viewpoints(scores):
+                auroc = run["metrics"].get(f"auroc_{viewpoint}")
+                topic = _condition(viewpoint) + ("" if auroc is None else f", AUROC\N{NO-BREAK SPACE}{100 * auroc:.1f}")
+                words = frame(one, class_name(run), topic, x="normality", y="share of images (%)")
+                normal, anomalous = scores[viewpoint]
+                drawn.append(charts.histograms(words, {"normal": normal, "anomalous": anomalous}))
+    caption = "Test images, from the first seed. After GROC's Figures 2 and 4."
+    if any(len(one.class_names) > class_count for one in series):
+        caption += " Only the first classes are drawn; each run's test_scores.csv has its scores."
+    return [Figure("Score distributions", caption, drawn)]
+
+
+def loss_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    drawn = []
+    seen: set[str] = set()
+    for one in series:
+        stages = [(run, stage) for run in first_seeds(one) for stage in run.get("stages", ())]
+        for name, members in grouped(stages, lambda pair: pair[1]["name"]).items():
+            traces = [
+                Trace(class_name(run), max(class_index(run), 0), list(losses), list(losses.values()))
+                for run, stage in members
+                if stage["dir"] not in seen and (losses := files.losses(stage))
+            ]
+            seen.update(stage["dir"] for _, stage in members)
+            if traces:
+                drawn.append(charts.lines(frame(one, name, x="step", y="loss"), traces))
+    return [Figure("Loss curves", "From the first seed. A stage that methods share is drawn once.", drawn)]
+
+
+def heat_maps(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    galleries: list[Block] = []
+    for one in series:
+        for run in first_seeds(one):
+            arrays = files.examples(run)
+            images, heat, truth = (
+                arrays.get(name, np.empty(0))[:MOST_HEAT_MAPS] for name in ("anomalous", "heat", "truth")
+            )
+            if scale := HeatScale.spanning(heat):
+                cards = []
+                for place, (image, anomaly_map) in enumerate(zip(images, heat, strict=False)):
+                    marked = [picture(255 * mask.astype(np.uint8), "true defect") for mask in truth[place : place + 1]]
+                    cards.append(Card("", [picture(image, "image"), scale.overlay(image, anomaly_map), *marked]))
+                title = f"{one.name} · {class_name(run)}"
+                galleries.append(Gallery(title, caveats(one), cards, side=120, colour_bar=scale.colour_bar))
+    return galleries
+
+
+def _condition(viewpoint: str) -> str:
+    return CONDITIONS.get(viewpoint, viewpoint)

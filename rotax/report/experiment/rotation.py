@@ -1,0 +1,126 @@
+"""The figures of *Rotation Has Two Sides*: what stage II found, and how it bears on detection."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from rotax.report import charts
+from rotax.report.blocks import Block, Card, Chart, Figure, Folded, Gallery, Number, Row, Table
+from rotax.report.charts import Trace
+from rotax.report.experiment.files import RunFiles
+from rotax.report.experiment.labels import caveats, first_seeds, frame
+from rotax.report.pictures import picture
+from rotax.report.tables.render import class_means, pearson
+from rotax.workdir.results import Series, class_index, class_name, grouped
+
+AUROC_AXIS = "AUROC, fixed viewpoint (%)"
+SPLITS = {"train": "training", "test": "test"}
+IMAGES_IN_A_STRIP, OPEN_GALLERIES, MOST_GALLERIES = 8, 3, 40
+
+
+def transformation_histograms(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    figures: list[Block] = []
+    for name, peers in grouped(_with_own_estimates(series, files), lambda one: one.transformations).items():
+        drawn = [chart for one in peers for chart in _stacks(one, files)]
+        caption = (
+            "For each class, how its images divide by the transformation that fits the training set best."
+            " The lowest layer is the identity. From the first seed; after Two Sides' Figures 3 and 6."
+        )
+        figures.append(Figure(f"Estimated distribution: {name}", caption, drawn))
+    return figures
+
+
+def agnostic_images(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    candidates = [(one, run) for one in _with_own_estimates(series, files) for run in first_seeds(one)]
+    galleries = []
+    for one, run in candidates[:MOST_GALLERIES]:
+        arrays = files.examples(run)
+        cards = [
+            Card(f"{degree} agnostic", [picture(image) for image in images[:IMAGES_IN_A_STRIP]], f"{words} images")
+            for split, words in SPLITS.items()
+            for degree, prefix in (("Most", "agnostic"), ("Least", "oriented"))
+            if len(images := arrays.get(f"{prefix}_{split}", np.empty(0)))
+        ]
+        if cards:
+            title = f"{class_name(run)}: the most and least {one.transformations}-agnostic images"
+            galleries.append(Gallery(title, " · ".join(filter(None, [one.name, caveats(one)])), cards, side=66))
+    more = "More classes and settings" + f" (the first {MOST_GALLERIES} in all)" * (len(candidates) > MOST_GALLERIES)
+    return [*galleries[:OPEN_GALLERIES], Folded(more, galleries[OPEN_GALLERIES:])]
+
+
+def agnostic_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    """Only a user's own folder has names to show."""
+    found = []
+    for one in _with_own_estimates(series, files):
+        for run in first_seeds(one):
+            if rows := [Row([path, Number(p, decimals=3)]) for path, p in files.most_agnostic(run)]:
+                found.append(Table(f"{one.name} · {class_name(run)}", ["File", "Probability of its own pose"], rows))
+    return [Folded("The most agnostic training files", found)]
+
+
+def accuracy_against_auroc(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    x = "rotation accuracy (%)"
+    drawn = [chart for one in series for chart in (_in_training(one, files, x), _by_class(one, "rotation_accuracy", x))]
+    caption = "Two Sides' Figure 1 reports Pearson's r above 0.9, both within a class and across classes."
+    return [Figure("Rotation accuracy against AUROC", caption, list(filter(None, drawn)))]
+
+
+def share_against_auroc(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    drawn = [_by_class(one, "rai_fraction_test", "RAI share of the test images (%)") for one in series]
+    caption = "In Two Sides' Figure 3(c), AUROC falls as the share of rotation-agnostic images (RAIs) rises."
+    return [Figure("RAI share against AUROC", caption, list(filter(None, drawn)))]
+
+
+def rai_and_others(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    drawn = []
+    for one in series:
+        for metric, axis in (("rotation_accuracy", "rotation accuracy (%)"), ("auroc", AUROC_AXIS)):
+            kinds = {"RAIs": "rai", "non-RAIs": "non_rai"}
+            means = {label: class_means(one.values(f"{metric}_{suffix}")) for label, suffix in kinds.items()}
+            if classes := sorted({index for by_class in means.values() for index in by_class}):
+                heights = {label: [100 * by.get(index, np.nan) for index in classes] for label, by in means.items()}
+                drawn.append(charts.bars(frame(one, y=axis), [one.class_names[index] for index in classes], heights))
+    return [Figure("RAIs and other images apart", "Mean over seeds. After Two Sides' Figure 5.", drawn)]
+
+
+def _with_own_estimates(series: Sequence[Series], files: RunFiles) -> list[Series]:
+    """Methods share stage II, whose findings are shown once."""
+    found = grouped(series, lambda one: repr([(class_index(run), files.likeliest(run)) for run in first_seeds(one)]))
+    return [alike[0] for alike in found.values()]
+
+
+def _stacks(series: Series, files: RunFiles) -> Iterator[Chart]:
+    for split, words in SPLITS.items():
+        shares = {
+            class_name(run): files.likeliest(run)[split] for run in first_seeds(series) if split in files.likeliest(run)
+        }
+        if shares:
+            heights = {
+                f"{name}°" if name.isdigit() else name: [100 * by.get(name, 0) for by in shares.values()]
+                for name in next(iter(shares.values()))
+            }
+            words_around = frame(series, f"{words} images", y="share of images (%)")
+            yield charts.bars(words_around, list(shares), heights, stacked=True)
+
+
+def _in_training(series: Series, files: RunFiles, x: str) -> Chart | None:
+    traces = [
+        Trace(class_name(run), class_index(run), 100 * points["rotation_accuracy"], 100 * points["auroc"])
+        for run in first_seeds(series)
+        if (points := files.trajectory(run))
+    ]
+    found = [r for trace in traces if (r := pearson(list(trace.x), list(trace.y))) is not None]
+    topic = "during training" + (f", {'mean ' * (len(found) > 1)}r = {fmean(found):.2f}" if found else "")
+    return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces) if traces else None
+
+
+def _by_class(series: Series, metric: str, x: str) -> Chart | None:
+    means, auroc = class_means(series.values(metric)), class_means(series.values("auroc_fixed"))
+    classes = [index for index in means if index in auroc]
+    if len(classes) < 2:
+        return None
+    r = pearson([means[index] for index in classes], [auroc[index] for index in classes])
+    topic = "across classes" + ("" if r is None else f", r = {r:.2f}")
+    traces = [Trace(series.class_names[index], index, [100 * means[index]], [100 * auroc[index]]) for index in classes]
+    return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces)

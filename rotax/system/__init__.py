@@ -1,0 +1,1 @@
+"""Files, threads, messages and the process: plumbing that knows nothing of images."""

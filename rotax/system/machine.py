@@ -1,0 +1,57 @@
+"""What the system says of its processor and its memory. Only Linux says much."""
+
+import contextlib
+import functools
+import platform
+from pathlib import Path
+
+import jax
+import psutil
+
+from rotax.errors import UserError
+
+PROCESS_BYTES = 10**9  # Python, JAX and the compiler.
+
+
+@functools.cache
+def _facts() -> dict[str, str]:
+    listing = Path("/proc/cpuinfo")
+    first_core = listing.read_text().split("\n\n")[0] if listing.exists() else ""
+    pairs = (line.partition(":") for line in first_core.splitlines())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def processor_name() -> str:
+    facts = _facts()
+    if {"model name", "cpu family", "model"} <= facts.keys():
+        return f"{facts['model name']} family {facts['cpu family']} model {facts['model']}"
+    return platform.machine()
+
+
+def multiplies_bfloat16() -> bool:
+    """AMD's processors do from Zen 4 on, and Intel's Xeons from Sapphire Rapids on."""
+    return "avx512_bf16" in _facts().get("flags", "").split()
+
+
+def host_bytes() -> int:
+    """The machine's memory, or less where a container or `ulimit -v` says so."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError, ValueError):  # The file holds "max" where there is no limit.
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if psutil.LINUX:
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
+
+
+def device_bytes() -> int | None:
+    """Of one accelerator; None on a CPU, whose devices use the host's."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB"
+
+
+def check_fits(work: str, needed: int, available: int, place: str, remedy: str) -> None:
+    if needed > available:
+        raise UserError(f"{work} needs about {gigabytes(needed)}, and {place} has {gigabytes(available)}. {remedy}")

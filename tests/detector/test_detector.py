@@ -1,0 +1,176 @@
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import rotax
+from rotax.detector import poses
+from rotax.errors import UserError
+from rotax.scoring import extraction
+from rotax.transforms.sets import SETS
+from tests.pictures import landscapes, stripes, textures, write_folder
+
+FRESH = landscapes(7, seed=1)
+
+
+@pytest.fixture(scope="module")
+def unfitted(resnet_weights):
+    return rotax.Detector("resnet18", image_size=32, weights=resnet_weights)
+
+
+@pytest.fixture(scope="module")
+def detector(unfitted):
+    return clone(unfitted).fit(landscapes(40))
+
+
+def test_it_follows_scikit_learn(unfitted, detector):
+    assert clone(detector).get_params() == unfitted.get_params()
+    for method in ("score_samples", "decision_function", "predict", "p_values", "save"):
+        with pytest.raises(NotFittedError):
+            getattr(unfitted, method)(FRESH)
+    images = np.concatenate([landscapes(30, seed=2), stripes(5)])
+    verdicts = detector.predict(images)
+    assert (verdicts[30:] == -1).all() and (verdicts[:30] == 1).mean() > 0.8
+    np.testing.assert_array_equal(verdicts < 0, detector.decision_function(images) < 0)
+    np.testing.assert_array_equal(verdicts < 0, detector.p_values(images) <= 0.05)
+
+
+def test_a_score_depends_on_the_picture_alone(detector, tmp_path):
+    alone, picture = detector.score_samples(FRESH[-1:])[0], Image.fromarray(FRESH[-1])
+    picture.save(tmp_path / "renamed.bmp")
+    forms = [FRESH, [*stripes(3), FRESH[-1]], [tmp_path / "renamed.bmp"], [picture.convert("RGBA")]]
+    for images in (*forms, FRESH / 255, FRESH.astype(np.uint16) * 257):
+        assert detector.score_samples(images)[-1] == pytest.approx(alone, abs=1e-6)
+
+
+def test_an_unreadable_file_keeps_its_row(detector, tmp_path):
+    (write_folder(tmp_path, FRESH[:3]) / "001.png").write_bytes(b"")
+    np.testing.assert_allclose(detector.score_samples(tmp_path), detector.score_samples(FRESH[:3]) * [1, np.nan, 1])
+    assert np.isnan(detector.p_values(tmp_path)[1]) and detector.predict([tmp_path / "001.png"]) == [-1]
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_false_alarms_stay_at_the_rate_even_with_every_image_twice(unfitted, tmp_path, copied):
+    rates = []
+    for split in range(6):
+        folder = write_folder(tmp_path / str(split), images := landscapes(40, seed=10 + split))
+        if copied:
+            write_folder(folder, images, ".jpg", quality=90)
+        detector = clone(unfitted).set_params(false_alarm_rate=0.1).fit(folder)
+        assert len(detector.model_.calibration) == 40
+        rates.append((detector.predict(landscapes(100, seed=20 + split)) < 0).mean())
+    assert 0.01 < np.mean(rates) <= 0.13
+
+
+def test_fit_says_what_it_found(unfitted, detector, tmp_path, capsys):
+    (write_folder(tmp_path, np.concatenate([stripes(1), textures(39)])) / "broken.jpg").write_bytes(b"no")
+    found = clone(unfitted).fit(tmp_path)
+    assert found.suspects_[0].endswith("000.png") and found.skipped_[0][0].endswith("broken.jpg")
+    assert detector.has_up_ and not found.has_up_
+    log = capsys.readouterr().err
+    assert all(words in log for words in ("Used 40 images", "skipped 1", "000.png", "poor choice"))
+
+
+def test_twelve_bit_images_keep_their_contrast_through_the_file(unfitted, detector, tmp_path):
+    deep = lambda images: np.round(images * (4095 / 255)).astype(np.uint16)  # noqa: E731
+    clone(unfitted).fit(deep(landscapes(40))).save(tmp_path / "model")
+    np.testing.assert_allclose(
+        rotax.load(tmp_path / "model").score_samples(deep(FRESH)), detector.score_samples(FRESH), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("invariance", ["quarter-turns", "any-angle"])
+def test_invariance_holds_for_pictures_of_any_shape(unfitted, invariance):
+    detector = clone(unfitted).set_params(invariance=invariance).fit(landscapes(40))
+    oblong = landscapes(1, seed=3, side=50)[0, :, :37]
+    assert np.ptp(detector.score_samples([np.rot90(oblong, k) for k in range(4)])) < 1e-4
+
+
+@pytest.mark.parametrize("method", ["knn", "patch"])
+def test_fit_encodes_each_image_once(unfitted, monkeypatch, method):
+    """Besides those, a few are encoded at three turns, to see whether they have an "up"."""
+    encoded, real = [], extraction.map_over_devices
+    monkeypatch.setattr(
+        extraction,
+        "map_over_devices",
+        lambda run, fixed, rows, *rest: encoded.extend(rows) or real(run, fixed, rows, *rest),
+    )
+    clone(unfitted).set_params(method=method, invariance="none").fit(landscapes(40))
+    assert len(encoded) == len(np.unique(encoded, axis=0)) == 40 + 3 * poses.TESTED_IMAGES
+
+
+def test_a_trained_method_calibrates_on_images_it_never_saw_and_has_no_use_for_an_encoder(capsys):
+    detector = rotax.Detector("resnet18", method="simclr", budget="smoke", image_size=8).fit(landscapes(35))
+    assert "Warning: encoder=resnet18 has no effect" in capsys.readouterr().err
+    assert len(detector.model_.calibration) == 19 and len(detector.model_.fitted["bank"]) == 16
+
+
+@pytest.mark.parametrize(
+    ("settings", "images", "message"),
+    [
+        ({}, landscapes(18), "at least 19"),
+        ({"false_alarm_rate": 0.01}, landscapes(40), "at least 99"),
+        ({}, landscapes(10).repeat(4, axis=0), "10 once duplicates"),
+        ({"false_alarm_rate": 5}, FRESH, "between 0 and 1"),
+        ({"encoder": "clip"}, FRESH, "Unknown encoder"),
+        ({"invariance": "flips"}, FRESH, "Unknown invariance"),
+        ({"image_size": 0}, FRESH, "from 8 to 1024"),
+        ({}, FRESH.transpose(0, 3, 1, 2), "channels-first"),
+    ],
+)
+def test_bad_input_is_refused(unfitted, settings, images, message):
+    with pytest.raises(UserError, match=message):
+        clone(unfitted).set_params(**settings).fit(images)
+
+
+def test_the_file_is_enough(unfitted, resnet_weights, tmp_path):
+    weights = shutil.copy(resnet_weights, tmp_path / "weights")
+    detector = clone(unfitted).set_params(weights=weights).fit(landscapes(40))
+    detector.save(tmp_path / "model")
+    weights.unlink()
+    loaded = rotax.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.p_values(FRESH), detector.p_values(FRESH))
+    assert loaded.threshold_ == detector.threshold_ and loaded.encoder == "resnet18"
+
+
+def flip(content, position):
+    return content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: content[:-1], "is truncated"),
+        (lambda content: content[:200], "is truncated"),
+        (lambda content: flip(content, len(content) // 2), "altered"),
+        (lambda content: content.replace(b'rate\\": 0.05', b'rate\\": 0.95'), "altered"),
+        (lambda content: b"", "not a rotax model"),
+        (lambda content: safetensors.numpy.save({"a": np.zeros(3)}), "not a rotax model"),
+        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 3})}), "newer rotax"),
+    ],
+)
+def test_a_bad_model_file_is_refused_saying_why(detector, tmp_path, damage, message):
+    detector.save(path := tmp_path / "model")
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(UserError, match=message):
+        rotax.load(path)
+
+
+def test_the_transformation_estimator_names_the_turn(resnet_weights):
+    estimator = rotax.TransformationEstimator(encoder="resnet18", image_size=32, weights=resnet_weights)
+    with pytest.raises(NotFittedError):
+        estimator.predict_proba(FRESH)
+    estimator = clone(estimator).fit(landscapes(60))
+    pickled = pickle.dumps(estimator)
+    assert len(pickled) < 100_000 and pickle.dumps(SETS)
+    estimator = pickle.loads(pickled)
+    upright, turned = (estimator.predict_proba(np.rot90(FRESH, k, (1, 2))) for k in (0, 1))
+    assert (upright.argmax(axis=1) == 0).all() and estimator.held_out_proba_.shape == (60, 4)
+    np.testing.assert_allclose(turned, np.roll(upright, -1, axis=1), atol=1e-5)
+    np.testing.assert_allclose(upright.sum(axis=1), 1, rtol=1e-5)

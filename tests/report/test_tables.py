@@ -1,0 +1,157 @@
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+from scipy import stats
+
+from rotax.config.keys import KEYS, Role
+from rotax.errors import UserError
+from rotax.report.tables.published import all_published, published
+from rotax.report.tables.render import METRICS, pearson, render, spearman
+from rotax.workdir.results import into_series
+from tests.experiments.made_up_runs import made_up_run
+
+FIXED = "cifar10: AUROC, fixed viewpoint"
+
+
+def printed(runs):
+    """The Markdown tables by title, each row a dict by column."""
+    tables = {}
+    for text in render(runs, "markdown").split("### ")[1:]:
+        title, *lines = text.splitlines()
+        header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|"))
+        tables[title] = [dict(zip(header, row, strict=True)) for row in rows]
+    return tables
+
+
+def row(table, method):
+    return next(list(line.values())[1:] for line in table if line["Method"] == method)
+
+
+def test_published_means_agree_with_their_classes_but_for_the_papers_known_slips():
+    off = set()
+    for line in all_published():
+        assert line.metric in METRICS
+        if line.by_class:
+            assert len(line.by_class) == line.class_count
+            if (
+                abs(fmean(cell.value for cell in line.by_class.values()) - line.mean.value)
+                > 0.7 / 10**line.mean.decimals
+            ):
+                off.add((line.table, line.metric))
+    assert off == {("A", "rai_recall"), ("A", "rai_precision"), ("B", "rai_fraction_test")}
+
+
+def test_published_holds_every_table():
+    assert {line.table for line in all_published()} == {"1a", "1b", "1c", "A", "B", "C", "D", "E", "1", "2", ""}
+    assert sum(line.paper == "GROC" for line in all_published()) == 2 * 3 * 3 * 5
+    rows = {line.method: line for line in published("cifar100", "auroc_anchor")}
+    assert [rows[name].by_class[19].value for name in ("ocsvm", "dsvdd", "dsvdd_aug", "groc_ip")] == [49, 43, 44, 81]
+
+
+def test_mean_and_deviation_over_seeds_with_the_published_row_below():
+    runs = [made_up_run(index=i, seed=s, auroc=0.8 + i / 100 + s / 50) for i in range(10) for s in range(3)]
+    ours, theirs, *others = printed(runs + runs[:4])[FIXED]
+    columns = ("Method", "Setting", "Seeds", "airplane", "Mean")
+    assert [ours[name] for name in columns] == ["csi", "full recipe", "3", "82.0 ±2.0", "86.5 ±2.0"]
+    assert [theirs[name] for name in columns] == ["CSI", "published: Two Sides, Table 1a", "", "89.9 ±0.1", "94.3"]
+    assert [line["Method"] for line in others].count("GROC-IP") == 1
+    assert render(runs[::-1], "csv") == render(runs, "csv")
+
+
+def test_means_over_different_classes_are_not_passed_off_as_comparable():
+    runs = [made_up_run(index=i, budget="cpu", subset=True) for i in (0, 1, 3)] + [made_up_run("geom", 1, auroc=0.9)]
+    table = printed(runs)[FIXED]
+    assert row(table, "csi")[0] == "cpu budget; subset of the data; 3 of 10 classes"
+    assert row(table, "geom") == ["1 of 10 classes", "1", "", "90.0", "", "90.0†", ""]
+    assert row(table, "CSI")[-2:] == ["91.8", "94.3"]
+    assert row(table, "CutPaste")[-2:] == ["", "69.4"]
+
+
+def test_one_mvtec_category_is_not_the_whole_data_set():
+    (table,) = printed([made_up_run("droc", dataset="mvtec", normal_class="bottle", class_count=1)]).values()
+    assert row(table, "droc")[0] == "1 of 15 classes"
+    assert row(table, "DROC")[-2:] == ["", "86.5"]
+
+
+def test_a_missing_seed_leaves_the_mean_without_a_deviation():
+    runs = [made_up_run(index=0, auroc=0.6), made_up_run(index=0, seed=1, auroc=0.8), made_up_run(index=1, auroc=0.9)]
+    assert row(printed(runs)[FIXED], "csi")[1:5] == ["1 to 2", "70.0 ±14.1", "90.0", "80.0"]
+
+
+def test_outside_data_has_a_table_of_its_own():
+    tables = printed([made_up_run(), made_up_run("knn", outside_data=True)])
+    assert [line["Method"] for line in tables[f"{FIXED}, with an encoder pretrained on outside data"]] == ["knn"]
+    assert "knn" not in [line["Method"] for line in tables[FIXED]]
+
+
+def test_differences_pair_the_same_class_and_seed_and_only_across_the_mask():
+    masked = {"mask": True, "overrides": {"stage2.epochs": 5}}
+    runs = [
+        *(made_up_run(seed=seed, auroc=auroc) for seed, auroc in enumerate([0.70, 0.80, 0.10])),
+        *(made_up_run(seed=seed, auroc=auroc, **masked) for seed, auroc in enumerate([0.73, 0.79])),
+        made_up_run(index=1, **masked),
+        made_up_run(mask=True, overrides={"train.epochs": 1}),
+        made_up_run("unicon", mask=True),
+    ]
+    (line,) = printed(runs)["cifar10: paired differences in AUROC, fixed viewpoint"]
+    assert (line["Method"], line["Pairs higher"]) == ("csi + mask minus csi", "1 of 2")
+    assert (line["airplane"], line["automobile"], line["Mean"]) == ("+1.0 ±2.8", "", "+1.0† ±2.8")
+
+
+def test_correlations_across_classes():
+    names = ("rai_fraction_train", "rotation_accuracy", "auroc_fixed", "trajectory_r")
+    by_class = [(0.2, 0.5, 0.6, 0.95), (0.01, 0.7, 0.9, 0.9), (0.1, 0.9, 0.8, 0.7)]
+    runs = [made_up_run(index=i, metrics=dict(zip(names, values, strict=True))) for i, values in enumerate(by_class)]
+    tables = printed(runs)
+    ours, theirs = tables["cifar10: RAI share of the training images"]
+    assert (ours["Rank correlation"], theirs["bird"]) == ("0.50", "17.0")
+    assert tables["cifar10: rotation accuracy"][0]["r with AUROC"] == "0.65"
+    assert tables[f"cifar10: {METRICS['trajectory_r'].title}"][0]["Mean"] == "0.850"
+    assert "Rank correlation" not in render(runs[:2], "markdown")
+
+
+def test_correlations_match_scipy_with_ties():
+    x, y = [1, 2, 2, 5, 3], [0.3, 0.1, 0.4, 0.4, 0.9]
+    assert spearman(x, y) == pytest.approx(stats.spearmanr(x, y).statistic)
+    assert pearson([0.1] * 3, [1, 2, 3]) is None
+
+
+def test_flips_are_not_compared_with_the_published_rotations():
+    run = made_up_run(task="transformations", transformations="vflip", metrics={"rai_fraction_train": 0.5})
+    assert [line["Method"] for table in printed([run]).values() for line in table] == ["stage II (vflip)"]
+
+
+def test_a_multi_class_run_has_one_figure_beside_table_d():
+    run = made_up_run("simclr", None, task="multi_class", dataset="tiny_imagenet", metrics={"probe_accuracy": 0.3})
+    (table,) = printed([run]).values()
+    assert [(line["Method"], line["Mean"]) for line in table] == [
+        ("simclr", "30.0"),
+        ("PNDA", "37.17"),
+        ("SimCLR + mask", "39.76"),
+    ]
+
+
+def test_an_unknown_metric_is_shown_as_it_is_and_an_unknown_format_refused():
+    assert printed([made_up_run(metrics={"entropy": 1.25})])["cifar10: entropy"][0]["Mean"] == "1.250"
+    with pytest.raises(UserError, match="Did you mean 'latex'"):
+        render([made_up_run()], "latx")
+
+
+def test_tables_load_no_heavy_library():
+    code = "import sys, rotax.report.tables.render; print({'jax', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True) == "set()\n"
+
+
+def test_a_mask_from_a_pretrained_stage_one_is_paired_with_its_baseline():
+    runs = [made_up_run(), made_up_run(mask=True, auroc=0.83, outside_data=True, weights="0123456789ab")]
+    (row,) = printed(runs)["cifar10: paired differences in AUROC, fixed viewpoint"]
+    assert (row["Method"], row["Mean"]) == ("csi + mask minus csi", "+3.0")
+
+
+@pytest.mark.parametrize("key", [name for name, key in KEYS.items() if key.role is Role.LOCATES])
+def test_the_place_of_a_file_does_not_split_a_row(key):
+    runs = [made_up_run(index=index, config={key: f"/copy{index}"}) for index in range(2)]
+    assert len(into_series(runs)) == 1
