@@ -46,3 +46,11 @@ class WithHeads(nn.Module):
 
 def with_heads(encoder: nn.Module, grid: int = 1, **heads: nn.Module) -> WithHeads:
     return WithHeads(encoder, tuple(heads.items()), grid)
+
+
+def for_half_the_side(network: nn.Module) -> nn.Module:
+    """The same network for crops of half the side, which an encoder with a `grid` would bring to the full one."""
+    encoder = getattr(network, "encoder", None)
+    if encoder is None or not hasattr(encoder, "grid"):
+        return network
+    return network.clone(encoder=encoder.clone(grid=max(encoder.grid // 2, 1)))

@@ -12,9 +12,12 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def fingerprint(*arrays: np.ndarray) -> str:
+def fingerprint(*arrays: np.ndarray | None) -> str:
+    """An absent array counts for nothing, so that a new optional one leaves the names of stored work alone."""
     content = hashlib.sha256()
     for array in arrays:
+        if array is None:
+            continue
         content.update(f"{array.shape}".encode())
         content.update(np.ascontiguousarray(array).data)
     return content.hexdigest()[:16]

@@ -77,7 +77,7 @@ def dispatch(step: Callable[[State], tuple[State, Metrics]], state: State, count
 def make_feed(examples: Examples, total_steps: int, seed: int) -> Feed:
     """Small sets are padded to a power of two, so that classes of unequal size share a compilation."""
     count = len(examples.inputs)
-    if examples.inputs.nbytes < 2**27:
+    if examples.nbytes < 2**27:
         padded = 2 ** math.ceil(math.log2(count))
         examples = take_rows(examples, np.arange(padded) % count)
     return Feed(examples, np.int32(count), np.int32(total_steps), np.uint32(seed))  # type: ignore[arg-type]
@@ -130,7 +130,7 @@ def train(
     mesh, inputs = devices.mesh_for(batch_size, system), examples.inputs
     shapes = shapes_of(phase, inputs.shape[1:], inputs.dtype)
     views = batch_size * shapes.views
-    needed = shapes.step_bytes(batch_size, mesh.size, precision) + inputs.nbytes
+    needed = shapes.step_bytes(batch_size, mesh.size, precision) + examples.nbytes
     is_tight = needed > ROOMY_SHARE * (machine.device_bytes() or machine.host_bytes())
     rematerialise = devices.on_any_host(is_tight or system.rematerialise)
     if not quiet:

@@ -19,17 +19,29 @@ class Examples(NamedTuple):
     """A training set, one row for each example."""
 
     inputs: np.ndarray  # uint8 images [N, S, S, 3], or features.
-    preserving: np.ndarray  # bool [N, 4]: which rotations leave the image normal.
+    preserving: np.ndarray  # bool [N, K]: which transformations, usually the four rotations, leave the image normal.
     labels: np.ndarray  # int [N], for supervised phases.
+    negatives: np.ndarray | None = None  # uint8 [N, M, S, S, 3]: changed copies of each image, made beforehand.
+    counts_as_negative: np.ndarray | None = None  # bool [N, M]: which of those copies are anomalies.
 
     @classmethod
     def of(
-        cls, inputs: np.ndarray, preserving: np.ndarray | None = None, labels: np.ndarray | None = None
+        cls,
+        inputs: np.ndarray,
+        preserving: np.ndarray | None = None,
+        labels: np.ndarray | None = None,
+        negatives: np.ndarray | None = None,
+        counts_as_negative: np.ndarray | None = None,
     ) -> "Examples":
         """By default only the identity preserves an image, as the baselines assume."""
         identity_only = np.tile(np.arange(4) == 0, (len(inputs), 1))
         labels = np.zeros(len(inputs)) if labels is None else labels
-        return cls(inputs, identity_only if preserving is None else preserving, labels.astype(np.int32))
+        preserving = identity_only if preserving is None else preserving
+        return cls(inputs, preserving, labels.astype(np.int32), negatives, counts_as_negative)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self if column is not None)
 
 
 class Example(NamedTuple):
@@ -40,6 +52,8 @@ class Example(NamedTuple):
     label: Array
     key: Array
     batch_key: Array  # For draws that the whole batch shares.
+    negatives: Array | None = None  # Still uint8, so that a view converts only the one that it picks.
+    counts_as_negative: Array | None = None
 
 
 class Moment(NamedTuple):
@@ -55,6 +69,9 @@ class Phase:
     [B, ...] of the whole batch, whatever the number of devices. `start` may change the freshly initialised variables,
     given the previous phase's and the training set. `in_fours` promises that every four views are the rotations of
     one image, which an equivariant network then runs once.
+
+    `crops` turns an example into small views [V, S / 2, S / 2, 3]. They go through the network in a pass of their own,
+    which leaves the running batch statistics alone, and `loss` finds their outputs under `outputs["crops"]`.
     """
 
     name: str
@@ -64,3 +81,4 @@ class Phase:
     train: Optimisation
     start: Callable[[Variables, Variables, Examples], Variables] | None = None
     in_fours: bool = False
+    crops: Callable[[Example], Array] | None = None
