@@ -18,7 +18,8 @@ from rotax.system.arguments import split_list
 
 Settings = dict[str, Any]  # By dotted key, such as {"train.epochs": 10}.
 
-ADDED_SCORES = ("layout", "margin")  # In neither paper.
+LAYOUT_SCORES = ("layout",)
+ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
 INVARIANCES = ("none", "quarter-turns", "any-angle")
 VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned", "brightness", "contrast", "sharpness", "temperature")

@@ -23,7 +23,7 @@ from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.settings import NetworkSettings
 from rotax.plan import DataSettings, Estimation, Evaluation, Plan, StageTwoSettings
 from rotax.scoring.settings import Patches, ScoreSettings
-from rotax.system.progress import warn
+from rotax.system.progress import say, warn
 from rotax.training.settings import Optimisation, System
 from rotax.transforms.settings import Augmentation
 
@@ -121,6 +121,8 @@ def stored_plan(stored: Mapping[str, Any]) -> Plan:
 def warn_of_ignored(resolution: Resolution) -> None:
     for key, why in resolution.ignored.items():
         warn(f"{key}={resolution.as_chosen[key]} has no effect, and is left out: {why}.")
+    for key, origin in resolution.brought.items():
+        say(f"This run has {key}={resolution.settings[key]}, {origin}.")
 
 
 def make_plan(*choices: Settings) -> Plan:

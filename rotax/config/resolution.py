@@ -3,15 +3,19 @@
 import dataclasses
 from collections.abc import Sequence
 
-from rotax.config import recipes
-from rotax.config.budgets import Layer, Recipes, recipe_layers
+from rotax.config.budgets import Layer, recipe_layers
 from rotax.config.catalogue import entry
-from rotax.config.keys import DEFAULTS, LEARNING_SECTIONS, Role, Settings, checked, role_of
+from rotax.config.keys import DEFAULTS, LAYOUT_SCORES, LEARNING_SECTIONS, Role, Settings, checked, role_of
+from rotax.config.methods.stage_one import stage_one_entry
 from rotax.config.refusals import check_consistent
 from rotax.config.usage import unused
 from rotax.networks.encoders import ENCODERS, PRETRAINED
 
+BROUGHT_BY = "brought by "  # How the origin of a setting begins that another one called for.
 _NETWORKS = ("network", "stage1.network")
+_OF_PUBLISHED_NETWORKS = ("stem", "initialiser", "dropout")
+# Patches count, since the layouts of tens of thousands of them would take many gigabytes.
+_OF_OWN_SCORE = ("score.neighbours", "score.views", "score.crop_area", "patches.size")
 # The length of training has two spellings, and the one that is set last counts.
 _OTHER_SPELLING = {
     f"{prefix}train.{this}": f"{prefix}train.{other}"
@@ -26,6 +30,13 @@ class Resolution:
     origins: dict[str, str]  # The name of the layer that gave each setting.
     ignored: dict[str, str]  # The choices that were left out because they have no effect, each with the reason.
     as_chosen: Settings  # The settings with those choices left in, by which the first release named a run.
+
+    @property
+    def brought(self) -> dict[str, str]:
+        """Each setting that left the recipe because another one called for it, with its origin."""
+        recipe = _recipe(self.settings)
+        departing = [key for key in self.settings if self.settings[key] != recipe[key]]
+        return {key: self.origins[key] for key in departing if self.origins[key].startswith(BROUGHT_BY)}
 
 
 def _method_of(choices: Sequence[Layer]) -> str:
@@ -42,26 +53,13 @@ def merge(method: str, layers: Sequence[Layer]) -> tuple[Settings, dict[str, str
         for name, value in layer.settings.items():
             settings[name], origins[name] = checked(name, value, keys), layer.name
             other = _OTHER_SPELLING.get(name)
-            if other and other not in layer.settings:
+            if other and settings[name] and other not in layer.settings:
                 settings[other], origins[other] = DEFAULTS[other], layer.name
     for network in _NETWORKS:
         kind, key = ENCODERS[settings[f"{network}.name"]], f"{network}.image_size"
         if kind.pretrained and settings[key] != (side := kind.fitting_side(settings[key])):
             settings[key], origins[key] = side, f"fitted to {settings[f'{network}.name']}"
     return settings, origins
-
-
-def _stage_one_recipes(chosen: Settings) -> tuple[str, Recipes]:
-    if chosen["method.mask_source"] == "pnda":
-        return "PNDA's sampler", recipes.PNDA_SAMPLER
-    if chosen["stage1.method"] == "supervised":
-        return "supervised", recipes.SUPERVISED
-    if chosen["stage1.method"] == "pretrained":
-        return "pretrained", recipes.PRETRAINED
-    # A rotation head teaches nothing about flips or shifts. The patches of MVTec have no "up" to learn, and it would
-    # learn the hundred images of a digit by heart.
-    learns_up = chosen["stage2.transformations"] == "rotation" and chosen["data.name"] not in ("mvtec", "digits")
-    return "simclr", recipes.SIMCLR_FOR_ROTATIONS if learns_up else recipes.SIMCLR
 
 
 def _for_stages_one_and_two(layer: Layer) -> Layer:
@@ -75,7 +73,8 @@ def _recipe_layers(chosen: Settings) -> list[Layer]:
     chosen = DEFAULTS | chosen
     method, budget, dataset = chosen["method.name"], chosen["budget"], chosen["data.name"]
     layers = recipe_layers(method, entry(method).recipes, budget, dataset)
-    layers += map(_for_stages_one_and_two, recipe_layers(*_stage_one_recipes(chosen), budget, dataset))
+    name, stage_one = stage_one_entry(chosen)
+    layers += map(_for_stages_one_and_two, recipe_layers(name, stage_one.recipes, budget, dataset))
     if "flip" in chosen["stage2.transformations"]:
         # The transformation under study must not be learnt away.
         layers.append(Layer("stage I, for a study of flips", {"stage1.augment.flip": False}))
@@ -86,39 +85,37 @@ def _recipe(chosen: Settings) -> Settings:
     return merge((DEFAULTS | chosen)["method.name"], _recipe_layers(chosen))[0]
 
 
-def _implied_networks(chosen: Settings) -> Settings:
-    """A setting that only the published networks have asks for the published kind, whatever the budget's own is."""
-    published = _recipe(chosen | {"budget": "paper"})
-    return {
-        f"{network}.name": published[f"{network}.name"]
-        for network in _NETWORKS
-        if any(f"{network}.{key}" in chosen for key in ("stem", "initialiser", "dropout"))
-    }
-
-
-def _implied_by_short_recipe(chosen: Settings) -> Settings:
-    """What a short recipe gives up where it would otherwise ignore a choice."""
+def _brought_by(chosen: Settings) -> list[Layer]:
+    """What a recipe gives up where it would otherwise ignore a choice. One that repeats the recipe brings nothing."""
     recipe = _recipe(chosen)
-    implied: Settings = {}
-    tunes_own_score = any(f"score.{key}" in chosen for key in ("neighbours", "views", "crop_area"))
-    # The layouts of tens of thousands of patches would take many gigabytes.
-    if recipe["score.detector"] == "layout" and (tunes_own_score or chosen.get("patches.size")):
-        implied["score.detector"] = "own"
+    published = _recipe(chosen | {"budget": "paper"})
+    is_equivariant = ENCODERS[(recipe | chosen)["network.name"]].equivariant
     # The cpu budget brings any image down to one size. The fast one keeps a size that was asked for.
     side = chosen.get("patches.size") or chosen.get("data.image_size")
-    if side and chosen.get("budget") == "fast" and ENCODERS[(recipe | chosen)["network.name"]].equivariant:
-        implied["network.grid"] = side // 2
-    return implied
+    keeps_size = chosen.get("budget") == "fast" and is_equivariant
+
+    brought: dict[str, Settings] = {}
+    for network in _NETWORKS:
+        for key in _OF_PUBLISHED_NETWORKS:
+            brought[f"{network}.{key}"] = {f"{network}.name": published[f"{network}.name"]}
+    if recipe["score.detector"] in LAYOUT_SCORES:
+        brought |= {key: {"score.detector": "own"} for key in _OF_OWN_SCORE}
+    changed = [key for key in chosen if chosen[key] != recipe[key]]
+    layers = [Layer(f"{BROUGHT_BY}{key}", brought[key]) for key in changed if key in brought]
+    if side and keeps_size:
+        layers.append(Layer(f"{BROUGHT_BY}the size of the images", {"network.grid": side // 2}))
+    return layers
 
 
 def _over_recipes(choices: Sequence[Layer]) -> tuple[Settings, dict[str, str]]:
     method = _method_of(choices)
     keys = entry(method).keys
     chosen = {name: checked(name, value, keys) for layer in choices for name, value in layer.settings.items()}
-    implied = {"stage1.method": "pretrained"} if chosen.get("stage1.network.name") in PRETRAINED else {}
-    implied |= _implied_networks(implied | chosen)
-    implied |= _implied_by_short_recipe(implied | chosen)
-    return merge(method, [*_recipe_layers(implied | chosen), Layer("implied by a choice", implied), *choices])
+    brought = []
+    if chosen.get("stage1.network.name") in PRETRAINED:
+        brought.append(Layer(f"{BROUGHT_BY}stage1.network.name", {"stage1.method": "pretrained"}))
+        chosen = brought[0].settings | chosen
+    return merge(method, [*_recipe_layers(chosen), *brought, *_brought_by(chosen), *choices])
 
 
 def _without(choices: Sequence[Layer], names: dict[str, str]) -> list[Layer]:

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from rotax.config import reads
 from rotax.config.catalogue import METHODS
 from rotax.config.keys import ESTIMATION_SECTIONS, LEARNING_SECTIONS, Settings, section
-from rotax.config.reads import Reads
+from rotax.config.methods.entry import Reads
+from rotax.config.methods.stage_one import stage_one_entry
 from rotax.networks.encoders import ENCODERS
 from rotax.training.settings import Optimisation
 
@@ -64,8 +64,8 @@ def _read_by_estimation(settings: Settings) -> set[str]:
     used = {"method.mask_source", "stage2.transformations"}
     if source == "truth":
         return used
-    own_reads = reads.PNDA_SAMPLER if source == "pnda" else reads.STAGE_ONE[own["method"]]
-    in_stage_one = {"method"} | _switched_on(own_reads, own) | _of_encoder(own)
+    _, stage_one = stage_one_entry(settings)
+    in_stage_one = {"method"} | _switched_on(stage_one.reads, own) | _of_encoder(own)
     if trains_stage_one(settings):
         in_stage_one |= _OPTIMISATION
     if source == "estimator":

@@ -14,7 +14,7 @@ from typing import Any
 from rotax.config.budgets import Recipes
 from rotax.config.catalogue import METHODS, Entry
 from rotax.config.keys import BUDGETS, KEYS, LEARNING_SECTIONS, Role, checked, flatten, role_of
-from rotax.config.reads import always
+from rotax.config.methods.entry import always
 from rotax.errors import UserError, unknown
 from rotax.methods.method import Method
 from rotax.methods.registry import BUILDERS, Builder, build_method

@@ -1,11 +1,12 @@
 import pytest
 
 from rotax.config import files
+from rotax.config.budgets import Layer
 from rotax.config.catalogue import METHODS
 from rotax.config.files import shipped_configs
 from rotax.config.keys import BUDGETS, KEYS
 from rotax.config.planning import make_plan, plan_of
-from rotax.config.resolution import overrides
+from rotax.config.resolution import overrides, resolve
 from rotax.errors import UserError
 from rotax.main import parse_overrides
 from rotax.methods import unicon_ha
@@ -45,10 +46,11 @@ def test_no_short_recipe_has_a_deeper_head_than_the_published_one(name):
     assert max(short) <= paper
 
 
-def test_a_setting_of_the_published_networks_brings_one_at_a_short_budget():
+def test_a_setting_of_the_published_networks_brings_one_at_a_short_budget_and_says_so(capsys):
     short = {"budget": "cpu", "method.name": "mgt"}
     assert make_plan(short).method.network.name == "equivariant"
     assert make_plan(short | {"network.dropout": 0.3}).method.network.name == "wide_resnet"
+    assert capsys.readouterr().err == "This run has network.name=wide_resnet, brought by network.dropout.\n"
     assert (
         make_plan(
             {"budget": "cpu", "eval.by_rai": True, "stage1.network.stem": "cifar"}
@@ -99,6 +101,16 @@ def test_a_flip_under_study_is_left_out_of_the_augmentations():
 @pytest.mark.parametrize("name", shipped_configs())
 def test_no_shipped_config_holds_a_setting_without_effect(name):
     assert [files.configure(f"{name}:{budget}", {})[1].ignored for budget in BUDGETS] == [{}] * len(BUDGETS)
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("budget", BUDGETS)
+def test_a_key_set_to_the_value_that_it_has_changes_nothing(name, budget):
+    _, from_file = files.read_config(f"{name}:{budget}")
+    settings = resolve([Layer("file", from_file)]).settings
+    for key, value in settings.items():
+        again = resolve([Layer("file", from_file), Layer("flag", {key: value})])
+        assert (again.settings, again.ignored) == (settings, {}), key
 
 
 @pytest.mark.parametrize(

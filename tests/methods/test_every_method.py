@@ -85,7 +85,7 @@ def test_the_published_networks_have_consistent_shapes(name):
 
 
 def test_the_catalogue_says_what_each_method_builds():
-    assert list(METHODS) == list(BUILDERS)
+    assert METHODS.keys() == BUILDERS.keys()
     for name, entry in METHODS.items():
         method = build_method(make_plan({"method.name": name}).method.with_own_score())
         assert (entry.trains, entry.names_rotations) == (bool(method.phases), bool(method.rotation_logits))
