@@ -10,10 +10,9 @@ from rotax.datasets import prepared
 from rotax.datasets.cats_vs_dogs import read_cats_vs_dogs
 from rotax.datasets.cifar import read_cifar10, read_cifar100, read_cifar100_csi
 from rotax.datasets.class_folders import read_class_folders
-from rotax.datasets.digits import read_digits
+from rotax.datasets.digits import read_digits, read_svhn
 from rotax.datasets.mvtec import read_mvtec
 from rotax.datasets.splits import Dataset
-from rotax.datasets.svhn import read_svhn
 from rotax.datasets.tiny_imagenet import read_tiny_imagenet
 from rotax.errors import UserError, unknown
 from rotax.images.depth import PixelRule

@@ -10,9 +10,8 @@ import numpy as np
 from PIL import Image
 
 from rotax.datasets.downloads import Download, fetch
-from rotax.datasets.layouts import Layout, find_root
+from rotax.datasets.layouts import Layout, find_root, read_split
 from rotax.datasets.splits import Dataset, Split
-from rotax.datasets.stacking import read_split
 from rotax.images.decoding import Picture, decode
 
 CLASSES = ("cat", "dog")

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax.datasets.layouts import Layout
+from rotax.datasets.layouts import Layout, read_split
 from rotax.datasets.splits import NO_CLASS, Dataset
-from rotax.datasets.stacking import read_split
 from rotax.images.decoding import read, survey
 from rotax.images.depth import PixelRule
 from rotax.images.folders import find_images, subfolders

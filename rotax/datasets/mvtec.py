@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax.datasets.layouts import Layout, find_root
+from rotax.datasets.layouts import Layout, find_root, read_split
 from rotax.datasets.selection import class_indices
 from rotax.datasets.splits import Dataset, Split
-from rotax.datasets.stacking import read_split
 from rotax.images.decoding import Unreadable, decode, shape_of
 from rotax.images.defect_masks import read_mask
 from rotax.images.folders import find_images, subfolders

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from rotax.datasets.layouts import Layout, find_root
+from rotax.datasets.layouts import Layout, find_root, read_split
 from rotax.datasets.splits import Dataset
-from rotax.datasets.stacking import read_split
 from rotax.images.folders import find_images
 
 LAYOUT = Layout(

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from rotax.errors import RunError
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
-from rotax.experiments.records import Work
+from rotax.experiments.records import ActiveRun
 from rotax.export.model_file import save_model
 from rotax.images.resizing import resize_all
 from rotax.model import Model, Scores
@@ -105,17 +105,17 @@ def metrics_apart(
     return metrics
 
 
-def _trajectory(work: Work, folder: Path, workdir: Path) -> None:
+def _trajectory(run: ActiveRun, folder: Path, workdir: Path) -> None:
     """Figure 1(a). It only watches: the run's result is the last checkpoint's, whatever the others score."""
-    stage, problem, rows = workdir / work.store.used[-1]["dir"], work.problem, []
-    for step in sorted(snapshot_steps(work.plan.method.train, checkpoints.saved_steps(stage)[-1])):
-        model = model_at(work.plan, problem, stage, step)
+    stage, problem, rows = workdir / run.store.used[-1]["dir"], run.problem, []
+    for step in sorted(snapshot_steps(run.plan.method.train, checkpoints.saved_steps(stage)[-1])):
+        model = model_at(run.plan, problem, stage, step)
         accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
         rows.append((step, accuracy, auroc(problem.is_normal, score_viewpoint(model, problem, "fixed").normality)))
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], rows)
     _, accuracies, aurocs = zip(*rows, strict=True)
     if (correlation := pearson(accuracies, aurocs)) is not None:
-        work.metrics["trajectory_r"] = correlation
+        run.metrics["trajectory_r"] = correlation
 
 
 def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, np.ndarray]:
@@ -131,18 +131,18 @@ def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, 
     return {"anomalous": resize_all(images, min(images.shape[1], 256)), "heat": heat} | truth
 
 
-def _study_rotations(work: Work, model: Model, fixed: Scores | None, test_estimate: Estimate | None) -> None:
+def _measure_rotations(run: ActiveRun, model: Model, fixed: Scores | None, test_estimate: Estimate | None) -> None:
     """The metrics that `eval.by_rai` and `eval.trajectory` ask for."""
-    evaluation, problem = work.plan.evaluation, work.problem
+    evaluation, problem = run.plan.evaluation, run.problem
     accuracy = _rotation_accuracy(model, problem)
     if accuracy is not None:
-        work.metrics["rotation_accuracy"] = float(accuracy.mean())
+        run.metrics["rotation_accuracy"] = float(accuracy.mean())
     if evaluation.by_rai and fixed is None:
-        work.warnings.append("eval.by_rai divides the AUROC of the fixed viewpoint, which eval.viewpoints leaves out.")
+        run.warnings.append("eval.by_rai divides the AUROC of the fixed viewpoint, which eval.viewpoints leaves out.")
     if evaluation.by_rai and fixed and test_estimate:
-        work.metrics |= metrics_apart(fixed.normality, accuracy, problem.is_normal, test_estimate.agnostic)
-    if evaluation.trajectory and work.folder and work.store.workdir:
-        _trajectory(work, work.folder, work.store.workdir)
+        run.metrics |= metrics_apart(fixed.normality, accuracy, problem.is_normal, test_estimate.agnostic)
+    if evaluation.trajectory and run.folder and run.store.workdir:
+        _trajectory(run, run.folder, run.store.workdir)
 
 
 def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> None:
@@ -155,24 +155,24 @@ def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> No
     write_csv(path, ["id", "viewpoint", "is_normal", "normality", *test.path_header], rows)
 
 
-def run_one_class(work: Work, cache: FeatureCache | None) -> None:
-    plan, problem = work.plan, work.problem
-    model, estimate = stages.fit(plan, problem.train.images, work.store, problem.known(plan), cache)
+def run_one_class(run: ActiveRun, cache: FeatureCache | None) -> None:
+    plan, problem = run.plan, run.problem
+    model, estimate = stages.fit(plan, problem.train.images, run.store, problem.known(plan), cache)
     model = dataclasses.replace(model, pixel_rule=problem.dataset.pixel_rule)
-    estimates = report_estimate(work, estimate) if estimate else {}
+    estimates = report_estimate(run, estimate) if estimate else {}
 
     if plan.method.score.detector == "margin" and not plan.patches.size:
         cache = {}  # The paper's own score reads the same features, which take longer than the training.
     scores = {name: score_viewpoint(model, problem, name, cache) for name in plan.evaluation.viewpoints}
-    work.metrics |= ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores, cache)
+    run.metrics |= ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores, cache)
     for viewpoint, (normality, *_) in scores.items():
         if np.ptp(normality) <= 1e-6 * np.abs(normality).max():
-            work.warnings.append(f"The scores under the {viewpoint} viewpoint are constant: the model has collapsed.")
+            run.warnings.append(f"The scores under the {viewpoint} viewpoint are constant: the model has collapsed.")
 
     if plan.evaluation.by_rai or plan.evaluation.trajectory:
-        _study_rotations(work, model, scores.get("fixed"), estimates.get("test"))
+        _measure_rotations(run, model, scores.get("fixed"), estimates.get("test"))
     if "fixed" in scores:
-        work.examples |= _heat_examples(model, problem, scores["fixed"])
-    if work.folder:
-        save_model(model, work.folder / "model.safetensors")
-        _write_scores(work.folder / "test_scores.csv", problem, scores)
+        run.examples |= _heat_examples(model, problem, scores["fixed"])
+    if run.folder:
+        save_model(model, run.folder / "model.safetensors")
+        _write_scores(run.folder / "test_scores.csv", problem, scores)

@@ -24,23 +24,23 @@ from rotax.workdir.stage_store import SetAside, StageStore, exclusive
 _REMEDY = "Its figures are not those of the present code. Run again with --redo (redo=True in Python)."
 
 
-def _carry_out(work: records.Work, cache: FeatureCache | None) -> None:
-    plan, problem = work.plan, work.problem
+def _carry_out(run: records.ActiveRun, cache: FeatureCache | None) -> None:
+    plan, problem = run.plan, run.problem
     if plan.task == "one_class":
-        run_one_class(work, cache)
+        run_one_class(run, cache)
     elif plan.task == "multi_class":
-        run_multi_class(work)
+        run_multi_class(run)
     else:
         assert plan.estimation
-        estimate = estimate_transformations(plan.estimation, problem.train.images, work.store, problem.known(plan))
-        report_estimate(work, estimate)
-    if work.store.stale:
-        work.warnings.append(f"This run rests on a stage that other code trained. {_REMEDY}")
-    for warning in work.warnings:
+        estimate = estimate_transformations(plan.estimation, problem.train.images, run.store, problem.known(plan))
+        report_estimate(run, estimate)
+    if run.store.stale:
+        run.warnings.append(f"This run rests on a stage that other code trained. {_REMEDY}")
+    for warning in run.warnings:
         warn(warning)
-    if work.folder and work.examples:
-        with replacing(work.folder / "examples.npz") as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, **work.examples)
+    if run.folder and run.examples:
+        with replacing(run.folder / "examples.npz") as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, **run.examples)
 
 
 def _finished(title: str, folder: Path, code: provenance.Code) -> Run:
@@ -86,9 +86,9 @@ def run_once(
         store = StageStore(plan.system, problem.seed, workdir, set_aside, mirror, code)
         if folder:
             store.announce = lambda: write_json(folder / "plan.json", record | {"stages": store.used})
-        work = records.Work(record["dir"], plan, problem, store, folder)
-        _carry_out(work, cache)
-        record |= {"stages": store.used, "metrics": work.metrics, "warnings": work.warnings} | records.environment()
+        run = records.ActiveRun(record["dir"], plan, problem, store, folder)
+        _carry_out(run, cache)
+        record |= {"stages": store.used, "metrics": run.metrics, "warnings": run.warnings} | records.environment()
         record["seconds"] = round(time.monotonic() - started, 1)
         if store.stale:
             record["earlier_code"] = True
@@ -96,5 +96,5 @@ def run_once(
             provenance.record(folder, code)
             write_json(folder / "run.json", record)
             (folder / "plan.json").unlink(missing_ok=True)
-    say(f"{title}: " + ", ".join(f"{name} {value:.4f}" for name, value in work.metrics.items()))
+    say(f"{title}: " + ", ".join(f"{name} {value:.4f}" for name, value in run.metrics.items()))
     return record

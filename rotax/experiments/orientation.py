@@ -3,7 +3,7 @@
 import numpy as np
 
 from rotax.datasets.splits import Split
-from rotax.experiments.records import Work
+from rotax.experiments.records import ActiveRun
 from rotax.scoring.patch_maps import training_inputs
 from rotax.system.files import write_csv
 from rotax.system.progress import say
@@ -13,9 +13,9 @@ from rotax.two_sides.mask import Estimate, every_rotation_or_none
 EXAMPLES = 8
 
 
-def _by_split(work: Work, estimate: Estimate) -> dict[str, tuple[Split, Estimate]]:
+def _by_split(run: ActiveRun, estimate: Estimate) -> dict[str, tuple[Split, Estimate]]:
     """For the training inputs and, where they are images like them, the normal test images."""
-    plan, problem = work.plan, work.problem
+    plan, problem = run.plan, run.problem
     if plan.patches.size:
         patches = training_inputs(problem.train.images, plan.patches, problem.seed)
         return {"train": (Split.whole(patches, np.zeros(len(patches))), estimate)}
@@ -41,22 +41,22 @@ def _rows(name: str, split: Split, estimate: Estimate) -> list[list[object]]:
     ]
 
 
-def report_estimate(work: Work, estimate: Estimate) -> dict[str, Estimate]:
+def report_estimate(run: ActiveRun, estimate: Estimate) -> dict[str, Estimate]:
     """Given the estimate for the training inputs, returns that for each split."""
-    estimation, problem = work.plan.estimation, work.problem
+    estimation, problem = run.plan.estimation, run.problem
     assert estimation
-    found, names = _by_split(work, estimate), SETS[estimation.stage_two.transformations].names
+    found, names = _by_split(run, estimate), SETS[estimation.stage_two.transformations].names
     for name, (split, its_estimate) in found.items():
-        work.metrics[f"rai_fraction_{name}"] = float(its_estimate.agnostic.mean())
+        run.metrics[f"rai_fraction_{name}"] = float(its_estimate.agnostic.mean())
         most_agnostic_first = np.argsort(its_estimate.probabilities[:, 0], kind="stable")
-        work.examples[f"agnostic_{name}"] = split.images[most_agnostic_first[:EXAMPLES]]
-        work.examples[f"oriented_{name}"] = split.images[most_agnostic_first[::-1][:EXAMPLES]]
+        run.examples[f"agnostic_{name}"] = split.images[most_agnostic_first[:EXAMPLES]]
+        run.examples[f"oriented_{name}"] = split.images[most_agnostic_first[::-1][:EXAMPLES]]
     if problem.agnostic_train is not None:
-        work.metrics |= _against_truth(estimate.agnostic, problem.agnostic_train)
-    if work.folder:
+        run.metrics |= _against_truth(estimate.agnostic, problem.agnostic_train)
+    if run.folder:
         header = ["id", "split", "rai", *(f"p_{name}" for name in names), *found["train"][0].path_header]
         rows = [row for name, pair in found.items() for row in _rows(name, *pair)]
-        write_csv(work.folder / "transformations.csv", header, rows)
+        write_csv(run.folder / "transformations.csv", header, rows)
 
     winners = np.bincount(estimate.probabilities.argmax(axis=1), minlength=len(names)) / len(estimate.probabilities)
     won = ", ".join(f"{name}: {share:.1%}" for name, share in zip(names, winners, strict=True) if share)

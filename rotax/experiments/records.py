@@ -25,7 +25,7 @@ LONGEST_WORD = 40  # In a folder's name.
 
 
 @dataclasses.dataclass
-class Work:
+class ActiveRun:
     """One run under way. `folder` is None on every host but the first."""
 
     name: str

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from rotax.config.catalogue import METHODS
 from rotax.config.files import configure
@@ -17,7 +18,6 @@ from rotax.datasets.splits import Dataset
 from rotax.experiments import records
 from rotax.experiments.one_run import run_once
 from rotax.experiments.problems import Problem, load_dataset, multi_class_problem, one_class_problem
-from rotax.experiments.resuming import was_begun_by_first_release, with_recorded_precision
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import Plan
 from rotax.plugin.trial import try_plugin
@@ -28,7 +28,8 @@ from rotax.system.progress import say
 from rotax.training import devices
 from rotax.two_sides.stages import check_trainable
 from rotax.workdir.mirror import Mirror, open_workdir
-from rotax.workdir.results import Run, write_results
+from rotax.workdir.precision import as_begun
+from rotax.workdir.results import Run, read_record, write_results
 from rotax.workdir.stage_store import SetAside, exclusive
 
 
@@ -39,6 +40,20 @@ def _problems(plan: Plan, dataset: Dataset) -> Iterator[Problem]:
         else:
             for normal in selection.select_classes(dataset, plan.data.classes):
                 yield one_class_problem(plan, dataset, normal, seed)
+
+
+def _was_begun_by_first_release(as_chosen: Plan, problem: Problem, workdir: Path | None) -> bool:
+    """Under a name that holds "auto" or a setting without effect. Such an "auto" goes on as float32."""
+    record = read_record(workdir / records.run_dir(as_chosen, problem)) if workdir else None
+    started = record is not None and record["config"]["system.precision"] == as_chosen.system.precision
+    return bool(devices.as_on_first_host(np.array(started)))
+
+
+def _with_recorded_precision(plan: Plan, problem: Problem, workdir: Path | None) -> Plan:
+    def has_begun(candidate: Plan) -> bool:
+        return workdir is not None and read_record(workdir / records.run_dir(candidate, problem)) is not None
+
+    return as_begun(plan, has_begun)
 
 
 def _set_aside(workdir: Path) -> SetAside:
@@ -87,11 +102,11 @@ def run_experiment(
     set_aside = _set_aside(folder) if redo else None
     runs = []
     for problem in _problems(plan, dataset):
-        was_begun = was_begun_by_first_release(as_chosen, problem, own_folder)
+        was_begun = _was_begun_by_first_release(as_chosen, problem, own_folder)
         if was_begun and set_aside and own_folder:
             with exclusive(earlier := own_folder / records.run_dir(as_chosen, problem)):
                 set_aside.clear(earlier)
-        its_plan = as_chosen if was_begun and not redo else with_recorded_precision(plan, problem, own_folder)
+        its_plan = as_chosen if was_begun and not redo else _with_recorded_precision(plan, problem, own_folder)
         run = run_once(its_plan, problem, own_folder, set_aside, mirror, cache)
         if run and own_folder:
             runs.append(run)

@@ -119,7 +119,8 @@ def bars(
         for index, values in enumerate(heights.values()):
             offset = 0 if stacked else (index - (len(heights) - 1) / 2) * width
             axes.bar(places + offset, values, width * 0.94, bottom=floor, color=_colour(index))
-            floor = floor + np.nan_to_num(values) * stacked
+            if stacked:
+                floor = floor + np.nan_to_num(values)
         if chance:
             axes.axhline(50, color=INK, linestyle=":", linewidth=0.8)
         margin = max(0, 3 - len(groups)) / 2 + 0.6  # A lone bar should not fill the chart.

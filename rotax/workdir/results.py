@@ -125,6 +125,15 @@ class Series:
             *(f"{key}={value}" for key, value in self.departures.items()),
         ]
 
+    def described(self, *more_caveats: str) -> str:
+        remarks = "; ".join([*self.caveats, *more_caveats])
+        return f"{self.name} ({remarks})" if remarks else self.name
+
+    @property
+    def first_seeds(self) -> list[Run]:
+        """One run for each class. Figures made from per-image files show these; the tables hold every seed."""
+        return [runs[0] for runs in grouped(self.runs, class_index).values()]
+
     @property
     def class_names(self) -> dict[int, str]:
         return {class_index(run): class_name(run) for run in self.runs}

@@ -10,7 +10,6 @@ from rotax.report import charts
 from rotax.report.blocks import Block, Card, Figure, Folded, Gallery, Number, Row, Table
 from rotax.report.charts import Frame, Trace
 from rotax.report.experiment.files import RunFiles
-from rotax.report.experiment.labels import caveats, described, first_seeds, frame
 from rotax.report.pictures import HeatScale, picture
 from rotax.report.tables.render import CONDITIONS, class_means, coverage
 from rotax.workdir.results import Series, class_index, class_name, grouped
@@ -18,6 +17,11 @@ from rotax.workdir.results import Series, class_index, class_name, grouped
 GEOMETRIC_VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned")
 HISTOGRAM_BUDGET = 18  # Charts; every method still shows its first class.
 MOST_HEAT_MAPS = 6
+
+
+def frame(series: Series, *topics: str, x: str = "", y: str = "") -> Frame:
+    """Names the method, and marks a chart that is not of the full recipe on the full data."""
+    return Frame(" · ".join([series.name, *filter(None, topics)]), "; ".join(series.caveats), x, y)
 
 
 def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]:
@@ -30,7 +34,7 @@ def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]
             if measured := [set(by_class) for by_class in means if by_class]:
                 # One method's bars are comparable only over the classes that all its conditions have.
                 classes = set.intersection(*measured)
-                label = described(one, *coverage(len(classes), one.first.get("class_count", 0)))
+                label = one.described(*coverage(len(classes), one.first.get("class_count", 0)))
                 heights[label] = [100 * fmean(by[i] for i in classes) if by and classes else np.nan for by in means]
         if len(conditions) > 1:
             title = "With an encoder pretrained on outside data" if outside_data else ""
@@ -44,7 +48,7 @@ def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]
 def roc_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
     drawn = []
     for one in series:
-        scored = [(run, files.scores(run)) for run in first_seeds(one)]
+        scored = [(run, files.scores(run)) for run in one.first_seeds]
         viewpoints = [name for _, scores in scored for name in scores]
         viewpoint = "fixed" if "fixed" in viewpoints else next(iter(viewpoints), "")
         traces = [
@@ -71,10 +75,10 @@ def hardest_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
     """Only a user's own folder has names to show."""
     found = []
     for one in series:
-        for run in first_seeds(one):
+        for run in one.first_seeds:
             rows = [Row([kind, path, Number(score, decimals=3)]) for kind, path, score in files.hardest(run)]
             if rows:
-                found.append(Table(f"{described(one)} · {class_name(run)}", ["Image", "File", "Normality"], rows))
+                found.append(Table(f"{one.described()} · {class_name(run)}", ["Image", "File", "Normality"], rows))
     return [Folded("The normal files that score lowest, and the anomalous ones that score highest", found)]
 
 
@@ -86,7 +90,7 @@ def score_histograms(series: Sequence[Series], files: RunFiles) -> list[Block]:
     class_count = max(1, HISTOGRAM_BUDGET // max(charts_per_class, 1))
     drawn = []
     for one in series:
-        for run in first_seeds(one)[:class_count]:
+        for run in one.first_seeds[:class_count]:
             scores = files.scores(run)
             for viewpoint in viewpoints(scores):
                 auroc = run["metrics"].get(f"auroc_{viewpoint}")
@@ -104,7 +108,7 @@ def loss_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
     drawn = []
     seen: set[str] = set()
     for one in series:
-        stages = [(run, stage) for run in first_seeds(one) for stage in run.get("stages", ())]
+        stages = [(run, stage) for run in one.first_seeds for stage in run.get("stages", ())]
         for name, members in grouped(stages, lambda pair: pair[1]["name"]).items():
             traces = [
                 Trace(class_name(run), max(class_index(run), 0), list(losses), list(losses.values()))
@@ -120,7 +124,7 @@ def loss_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
 def heat_maps(series: Sequence[Series], files: RunFiles) -> list[Block]:
     galleries: list[Block] = []
     for one in series:
-        for run in first_seeds(one):
+        for run in one.first_seeds:
             arrays = files.examples(run)
             images, heat, truth = (
                 arrays.get(name, np.empty(0))[:MOST_HEAT_MAPS] for name in ("anomalous", "heat", "truth")
@@ -131,7 +135,7 @@ def heat_maps(series: Sequence[Series], files: RunFiles) -> list[Block]:
                     marked = [picture(255 * mask.astype(np.uint8), "true defect") for mask in truth[place : place + 1]]
                     cards.append(Card("", [picture(image, "image"), scale.overlay(image, anomaly_map), *marked]))
                 title = f"{one.name} · {class_name(run)}"
-                galleries.append(Gallery(title, caveats(one), cards, side=120, colour_bar=scale.colour_bar))
+                galleries.append(Gallery(title, "; ".join(one.caveats), cards, side=120, colour_bar=scale.colour_bar))
     return galleries
 
 

@@ -8,7 +8,6 @@ from statistics import fmean
 from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row, Section, Table, Tile, Tiles, counted
 from rotax.report.experiment import detection, rotation
 from rotax.report.experiment.files import RunFiles
-from rotax.report.experiment.labels import described
 from rotax.report.page import write_page
 from rotax.report.tables.render import METRICS, class_means, coverage, metric_names, tables
 from rotax.system.progress import duration
@@ -66,7 +65,7 @@ def _titled(block: Block, dataset: str) -> Block:
 def _opening(series: Sequence[Series], files: RunFiles) -> list[Block]:
     tiles = [tile for one in series if (tile := _tile(one))]
     warnings = [
-        Note(f"{one.dataset}, {described(one)}, {class_name(run)}, seed {run['seed']}: {warning}", "warning")
+        Note(f"{one.dataset}, {one.described()}, {class_name(run)}, seed {run['seed']}: {warning}", "warning")
         for one in series
         for run in one.runs
         for warning in run.get("warnings", ())
@@ -105,7 +104,7 @@ def _settings(series: Sequence[Series], runs: Sequence[Run]) -> list[Block]:
             found.setdefault(name, set()).add(str(value))
     return [
         Facts({name: "; ".join(sorted(values)) for name, values in found.items()}),
-        *(Folded(f"{one.dataset}: {described(one)}", [_run_table(one), Facts(one.settings)]) for one in series),
+        *(Folded(f"{one.dataset}: {one.described()}", [_run_table(one), Facts(one.settings)]) for one in series),
     ]
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from rotax.report import charts
 from rotax.report.blocks import Block, Card, Chart, Figure, Folded, Gallery, Number, Row, Table
 from rotax.report.charts import Trace
+from rotax.report.experiment.detection import frame
 from rotax.report.experiment.files import RunFiles
-from rotax.report.experiment.labels import caveats, first_seeds, frame
 from rotax.report.pictures import picture
 from rotax.report.tables.render import class_means, pearson
 from rotax.workdir.results import Series, class_index, class_name, grouped
@@ -32,7 +32,7 @@ def transformation_histograms(series: Sequence[Series], files: RunFiles) -> list
 
 
 def agnostic_images(series: Sequence[Series], files: RunFiles) -> list[Block]:
-    candidates = [(one, run) for one in _with_own_estimates(series, files) for run in first_seeds(one)]
+    candidates = [(one, run) for one in _with_own_estimates(series, files) for run in one.first_seeds]
     galleries = []
     for one, run in candidates[:MOST_GALLERIES]:
         arrays = files.examples(run)
@@ -44,8 +44,12 @@ def agnostic_images(series: Sequence[Series], files: RunFiles) -> list[Block]:
         ]
         if cards:
             title = f"{class_name(run)}: the most and least {one.transformations}-agnostic images"
-            galleries.append(Gallery(title, " · ".join(filter(None, [one.name, caveats(one)])), cards, side=66))
-    more = "More classes and settings" + f" (the first {MOST_GALLERIES} in all)" * (len(candidates) > MOST_GALLERIES)
+            galleries.append(
+                Gallery(title, " · ".join(filter(None, [one.name, "; ".join(one.caveats)])), cards, side=66)
+            )
+    more = "More classes and settings"
+    if len(candidates) > MOST_GALLERIES:
+        more += f" (the first {MOST_GALLERIES} in all)"
     return [*galleries[:OPEN_GALLERIES], Folded(more, galleries[OPEN_GALLERIES:])]
 
 
@@ -53,7 +57,7 @@ def agnostic_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
     """Only a user's own folder has names to show."""
     found = []
     for one in _with_own_estimates(series, files):
-        for run in first_seeds(one):
+        for run in one.first_seeds:
             if rows := [Row([path, Number(p, decimals=3)]) for path, p in files.most_agnostic(run)]:
                 found.append(Table(f"{one.name} · {class_name(run)}", ["File", "Probability of its own pose"], rows))
     return [Folded("The most agnostic training files", found)]
@@ -86,14 +90,14 @@ def rai_and_others(series: Sequence[Series], files: RunFiles) -> list[Block]:
 
 def _with_own_estimates(series: Sequence[Series], files: RunFiles) -> list[Series]:
     """Methods share stage II, whose findings are shown once."""
-    found = grouped(series, lambda one: repr([(class_index(run), files.likeliest(run)) for run in first_seeds(one)]))
+    found = grouped(series, lambda one: repr([(class_index(run), files.likeliest(run)) for run in one.first_seeds]))
     return [alike[0] for alike in found.values()]
 
 
 def _stacks(series: Series, files: RunFiles) -> Iterator[Chart]:
     for split, words in SPLITS.items():
         shares = {
-            class_name(run): files.likeliest(run)[split] for run in first_seeds(series) if split in files.likeliest(run)
+            class_name(run): files.likeliest(run)[split] for run in series.first_seeds if split in files.likeliest(run)
         }
         if shares:
             heights = {
@@ -107,11 +111,13 @@ def _stacks(series: Series, files: RunFiles) -> Iterator[Chart]:
 def _in_training(series: Series, files: RunFiles, x: str) -> Chart | None:
     traces = [
         Trace(class_name(run), class_index(run), 100 * points["rotation_accuracy"], 100 * points["auroc"])
-        for run in first_seeds(series)
+        for run in series.first_seeds
         if (points := files.trajectory(run))
     ]
     found = [r for trace in traces if (r := pearson(list(trace.x), list(trace.y))) is not None]
-    topic = "during training" + (f", {'mean ' * (len(found) > 1)}r = {fmean(found):.2f}" if found else "")
+    topic = "during training"
+    if found:
+        topic += f", {'mean r' if len(found) > 1 else 'r'} = {fmean(found):.2f}"
     return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces) if traces else None
 
 
