@@ -66,6 +66,7 @@ def run_experiment(
     overrides: Mapping[str, Any] | None = None,
     *,
     redo: bool = False,
+    report: bool = True,
 ) -> list[Run]:
     """Runs, resumes or skips each class and seed, and writes `results.json` and `report.html` in the workdir.
 
@@ -74,6 +75,7 @@ def run_experiment(
         workdir: a folder, or a URL such as `gs://bucket/runs`; by default `runs/<config>-<budget>`.
         overrides: settings by dotted key, which win over the file's: {"data.classes": "airplane"}.
         redo: do the runs and their stages again. What was stored of them moves to `set_aside/` in the workdir.
+        report: whether to write `report.html`.
 
     Returns:
         The record of each run, as in `results.json`; nothing on a host other than the first.
@@ -114,19 +116,20 @@ def run_experiment(
         if mirror:
             mirror.push_or_warn()
     if own_folder:
-        _write_summaries(own_folder, mirror)
+        _write_summaries(own_folder, mirror, report)
         if set_aside and set_aside.destination.exists():
             say(f"The earlier work is in {set_aside.destination}")
     return runs
 
 
-def _write_summaries(folder: Path, mirror: Mirror | None) -> None:
+def _write_summaries(folder: Path, mirror: Mirror | None, report: bool) -> None:
     if mirror:
         mirror.push()
         mirror.pull_records()  # Other machines may have finished runs meanwhile.
         write_results(folder)
-    write_report(folder)
-    say(f"Report: {folder / 'report.html'}")
+    if report:
+        write_report(folder)
+        say(f"Report: {folder / 'report.html'}")
     if mirror:
         mirror.push()
         say(f"The workdir is kept at {mirror.url}")

@@ -90,23 +90,33 @@ def scatter(frame: Frame, traces: Sequence[Trace]) -> Chart:
         return _chart(frame, axes, {trace.label: trace.colour for trace in traces})
 
 
-def histograms(frame: Frame, samples: Mapping[str, np.ndarray], *, threshold: float | None = None) -> Chart:
-    """Each sample as shares of itself over common bins, so that a small one shows beside a large one."""
+def histograms(
+    frame: Frame,
+    samples: Mapping[str, np.ndarray],
+    *,
+    threshold: float | None = None,
+    colours: Sequence[int] | None = None,
+) -> Chart:
+    """Each sample as shares of itself over common bins, so that a small one shows beside a large one.
+
+    `colours` gives each sample a place in the palette, by default its own place among the samples.
+    """
     finite = {label: values[np.isfinite(values)].astype(float) for label, values in samples.items()}
     pooled = np.concatenate(list(finite.values()))
     # The bins are laid out around zero, where even scores that differ by one rounding step can be told apart.
     centre = pooled.mean() if pooled.size else 0.0
     edges = np.histogram_bin_edges(pooled - centre, bins=int(np.clip(2 * np.sqrt(pooled.size), 10, 50)))
-    colours = {label: colour for colour, label in enumerate(finite) if finite[label].size}
+    places = zip(finite, colours or range(len(finite)), strict=True)
+    drawn = {label: colour for label, colour in places if finite[label].size}
     with _axes(frame) as axes:
-        for label, colour in colours.items():
+        for label, colour in drawn.items():
             shares = 100 * np.histogram(finite[label] - centre, edges)[0] / finite[label].size
             paint = _colour(colour)
             axes.stairs(shares, edges + centre, fill=True, facecolor=(paint, 0.35), edgecolor=paint, linewidth=1)
         if threshold is not None and np.isfinite(threshold):
             axes.axvline(threshold, color=INK, linestyle="--", linewidth=1)
             axes.text(threshold, 1.01, f"threshold {threshold:.4g}", transform=axes.get_xaxis_transform(), ha="center")
-        return _chart(frame, axes, colours)
+        return _chart(frame, axes, drawn)
 
 
 def bars(

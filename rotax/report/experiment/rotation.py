@@ -44,9 +44,8 @@ def agnostic_images(series: Sequence[Series], files: RunFiles) -> list[Block]:
         ]
         if cards:
             title = f"{class_name(run)}: the most and least {one.transformations}-agnostic images"
-            galleries.append(
-                Gallery(title, " · ".join(filter(None, [one.name, "; ".join(one.caveats)])), cards, side=66)
-            )
+            caption = " · ".join(filter(None, [one.name, "; ".join(one.caveats)]))
+            galleries.append(Gallery(title, caption, cards, side=66))
     more = "More classes and settings"
     if len(candidates) > MOST_GALLERIES:
         more += f" (the first {MOST_GALLERIES} in all)"
