@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from rotax.errors import UserError
+from rotax.images import framing
 from rotax.images.blocks import resized_blocks
 from rotax.images.depth import PixelRule, ValueRange
 from rotax.methods.method import Method
@@ -231,7 +232,11 @@ class Model:
 
     def anomaly_map(self, maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """`Scores.maps` [..., h, h] -> [..., H, W], higher where an image is less normal."""
-        return 1 - to_pixels(maps, shape, self.plan.patches.size / self.image_size)
+        rows, columns = framing.positions(shape, None, False)
+        return 1 - to_pixels(maps, rows, columns, self.plan.patches.size / self.image_size)
+
+    def region_mask(self, shape: tuple[int, int]) -> np.ndarray:
+        return framing.region_mask(None, shape)
 
     def heat_maps(self, scores: Scores, side: int) -> np.ndarray | None:
         """[N, side, side]; None for a method that scores whole images."""
@@ -252,4 +257,7 @@ class Model:
         """
         if self.record is None or self.false_alarm_rate is None or np.isnan(self.record.peaks).all():
             return None if self.threshold is None else 1 - self.threshold
-        return 1 - conformal.threshold(self.record.calibration(self.record.peaks), self.false_alarm_rate)
+        at_the_rate = 1 - conformal.threshold(self.record.calibration(self.record.peaks), self.false_alarm_rate)
+        if self.own_threshold is None or self.calibration is None:
+            return at_the_rate
+        return at_the_rate + conformal.threshold(self.calibration, self.false_alarm_rate) - self.own_threshold

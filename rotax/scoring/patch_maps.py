@@ -45,13 +45,15 @@ def patch_windows(grid: int, window: float = 0) -> tuple[np.ndarray, float]:
     return np.linspace(window / 2, 1 - window / 2, grid), max(window / 3, 1 / grid / 2)
 
 
-def to_pixels(maps: np.ndarray, shape: tuple[int, int], window: float = 0) -> np.ndarray:
-    """[..., h, h] -> [..., H, W], as a Gaussian-weighted mean of the patches round each pixel."""
-    centres, deviation = patch_windows(maps.shape[-1], window)
+def spreading_weights(positions: np.ndarray, grid: int, window: float = 0) -> np.ndarray:
+    """[len(positions), grid]: how much each patch of a row counts at each position, which is a share of the side."""
+    centres, deviation = patch_windows(grid, window)
+    distances = (positions.clip(0, 1)[:, None] - centres) / deviation
+    closeness = np.exp(-0.5 * distances**2).astype(np.float32)
+    return closeness / closeness.sum(axis=1, keepdims=True)
 
-    def weights(side: int) -> np.ndarray:
-        pixels = (np.arange(side)[:, None] + 0.5) / side
-        closeness = np.exp(-0.5 * ((pixels - centres) / deviation) ** 2).astype(np.float32)
-        return closeness / closeness.sum(axis=1, keepdims=True)
 
-    return weights(shape[0]) @ maps @ weights(shape[1]).T
+def to_pixels(maps: np.ndarray, rows: np.ndarray, columns: np.ndarray, window: float = 0) -> np.ndarray:
+    """[..., h, h] -> [..., H, W] at those positions, as a Gaussian-weighted mean of the patches round each."""
+    grid = maps.shape[-1]
+    return spreading_weights(rows, grid, window) @ maps @ spreading_weights(columns, grid, window).T

@@ -114,7 +114,8 @@ def test_patches_and_their_map_lie_where_they_were_cut(rng):
     np.testing.assert_array_equal(patch_maps.grid_patches(images, 8, 4)[1, 2, 1], images[1, 8:, 4:12])
     maps = np.zeros((1, 3, 3), np.float32)
     maps[0, 2, 0] = 1
-    pixels = patch_maps.to_pixels(maps, (16, 16), 0.5)[0]
+    positions = (np.arange(16) + 0.5) / 16
+    pixels = patch_maps.to_pixels(maps, positions, positions, 0.5)[0]
     assert pixels[12, 3] > 0.5 > 0.05 > pixels[3, 12]
-    np.testing.assert_allclose(patch_maps.to_pixels(np.ones((1, 3, 3)), (16, 9)), 1, rtol=1e-5)
+    np.testing.assert_allclose(patch_maps.to_pixels(np.ones((1, 3, 3)), positions, positions[:9]), 1, rtol=1e-5)
     assert patch_maps.image_score(jnp.arange(400.0).reshape(1, 20, 20)) == 1.5
