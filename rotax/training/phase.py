@@ -70,8 +70,9 @@ class Phase:
     given the previous phase's and the training set. `in_fours` promises that every four views are the rotations of
     one image, which an equivariant network then runs once.
 
-    `crops` turns an example into small views [V, S / 2, S / 2, 3]. They go through the network in a pass of their own,
-    which leaves the running batch statistics alone, and `loss` finds their outputs under `outputs["crops"]`.
+    `crops` turns the same example, with the same key, into small views [V, S / 2, S / 2, 3]. They go through the
+    network in a pass of their own, which leaves the running batch statistics alone. `loss` finds their outputs
+    under `outputs["crops"]`.
     """
 
     name: str

@@ -99,9 +99,8 @@ def batch_metrics(
     views, labels = views_of(phase, rows, own_keys(view_key), batch_key)
     outputs, statistics = run(network, views, dropout_key)
     if phase.crops:
-        crop_key, crop_dropout_key = (jax.random.fold_in(key, CROP_STREAM) for key in (view_key, dropout_key))
-        crops = _for_each(phase.crops, rows, own_keys(crop_key), batch_key)
-        outputs["crops"], _ = run(for_half_the_side(network), crops, crop_dropout_key)
+        crops = _for_each(phase.crops, rows, own_keys(view_key), batch_key)
+        outputs["crops"], _ = run(for_half_the_side(network), crops, jax.random.fold_in(dropout_key, CROP_STREAM))
     if axis is not None:
         outputs, labels = lax.all_gather((outputs, labels), axis, tiled=True)
     return phase.loss(outputs, labels, Moment(progress, loss_key)), statistics

@@ -16,7 +16,7 @@ from tests.pictures import landscapes
 EXAMPLES = Examples.of(landscapes(2, side=8), counts_as_negative=np.array([[True], [False]]))
 
 
-def test_crops_run_at_half_the_grid_with_their_own_keys_and_leave_the_statistics_alone():
+def test_crops_run_at_half_the_grid_with_the_views_keys_and_leave_the_statistics_alone():
     def views(example):
         return ROTATIONS.apply(example.input), {"negative": example.counts_as_negative}
 
@@ -37,10 +37,9 @@ def test_crops_run_at_half_the_grid_with_their_own_keys_and_leave_the_statistics
     assert outputs["last_map"].shape == (2, 4, 4, 4, 4) and outputs["crops"]["last_map"].shape == (2, 4, 2, 2, 4)
     np.testing.assert_array_equal(outputs["negative"], EXAMPLES.counts_as_negative)
     jax.tree.map(np.testing.assert_array_equal, statistics, run(plain)[1])
-    # Had the crops the views' keys, these views would be the crops, and give their outputs.
     half = with_heads(EquivariantNet(width=4, depth=0, stages=1, grid=2))
     with_view_keys, _ = run(dataclasses.replace(plain, network=half, views=lambda example: (drawn(example), {})))
-    assert not np.allclose(with_view_keys["last_map"], outputs["crops"]["last_map"], atol=0.01)
+    np.testing.assert_allclose(with_view_keys["last_map"], outputs["crops"]["last_map"], atol=1e-5)
 
 
 def test_examples_without_negatives_keep_the_fingerprint_of_stored_work():
