@@ -38,7 +38,8 @@ def as_matrix_products(maps: Array, kernel: Array, stride: int) -> Array:
         1: channels >= 16 and height * width * batch >= 512,
         2: channels >= 64 and maps.size >= 2**21,
     }
-    if kernel.shape[0] == 3 and min(height, width) >= 3 * stride and pays.get(stride):
+    fills_a_tile = min(height, width) >= 3 * stride or (height, width, stride) == (2, 2, 1)
+    if kernel.shape[0] == 3 and fills_a_tile and pays.get(stride):
         return winograd(maps, kernel, stride)
     return _unfolded(maps, kernel, stride)
 

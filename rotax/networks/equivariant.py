@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from rotax.networks.convolution import convolve
-from rotax.networks.layers import Outputs, Training, batch_norm, map_outputs, max_of_quads, to_maps
+from rotax.networks.layers import Outputs, Training, batch_norm, map_outputs, max_of_quads, pool_globally, to_maps
 from rotax.networks.layouts import turn_layout
 
 STEM_SIZE = 4
@@ -95,8 +95,10 @@ class EquivariantNet(nn.Module):
                 maps += activate(GroupConv(filters, name=layer_name)(maps), layer_name)
             by_stage.append(maps)
 
-        outputs = {name: self._for_each_image(each) for name, each in map_outputs(by_stage).items()}
-        return {"features": outputs["last_map"].mean(axis=(1, 2))} | outputs
+        # The mean is turned as a map of one pixel, so that the compiler can drop the turned maps where they go unused.
+        features = self._for_each_image(pool_globally(maps)[:, None, None])[:, 0, 0]
+        turned_maps = {name: self._for_each_image(each) for name, each in map_outputs(by_stage).items()}
+        return {"features": features} | turned_maps
 
     @property
     def side(self) -> int:

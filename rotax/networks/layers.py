@@ -1,12 +1,13 @@
 """Layers with PyTorch's defaults, which the published recipes assume. Maps are [H, W, N, C]."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
@@ -78,7 +79,7 @@ class _BatchNorm(nn.Module):
         if training and not self.is_initializing():
             axes = tuple(range(inputs.ndim - 1))
             moments = jnp.stack([values.mean(axes), jnp.square(values).mean(axes)])
-            moments = moments.reshape(2, self.tied_blocks, -1).mean(axis=1)
+            moments = self._mean_of_blocks(moments)
             mean, mean_square = jax.lax.pmean(moments, training.axis) if training.axis else moments
             variance = jnp.maximum(mean_square - mean**2, 0)
             running_mean.value = 0.9 * running_mean.value + 0.1 * mean
@@ -88,8 +89,25 @@ class _BatchNorm(nn.Module):
             scale *= self.param("scale", nn.initializers.ones, shape)
             bias = self.param("bias", nn.initializers.zeros, shape)
         offset = bias - mean * scale
-        scale, offset = (jnp.broadcast_to(jnp.tile(it, self.tied_blocks), inputs.shape) for it in (scale, offset))
+        scale, offset = (jnp.broadcast_to(it, inputs.shape) for it in self._in_every_block(scale, offset))
         return (values * scale + offset).astype(inputs.dtype)
+
+    # These two are matrix products since XLA fuses `jnp.tile`, and the gradient of a mean, into the loop over the
+    # whole map. That loop then cannot use a CPU's vector instructions, and takes four times as long.
+
+    def _mean_of_blocks(self, moments: Array) -> Array:
+        """[2, C] -> [2, C / blocks]."""
+        if self.tied_blocks == 1:
+            return moments
+        copying = np.tile(np.eye(moments.shape[1] // self.tied_blocks, dtype=np.float32), self.tied_blocks)
+        return jnp.matmul(moments, copying.T / self.tied_blocks, precision="highest")
+
+    def _in_every_block(self, scale: Array, offset: Array) -> Iterable[Array]:
+        """Each [C / blocks] -> [C]."""
+        if self.tied_blocks == 1:
+            return scale, offset
+        copying = np.tile(np.eye(len(scale), dtype=np.float32), self.tied_blocks)
+        return jnp.matmul(jnp.stack([scale, offset]), copying, precision="highest")
 
 
 def batch_norm(

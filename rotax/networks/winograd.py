@@ -55,9 +55,18 @@ def _strided() -> _Tiling:
     return _Tiling(inputs, taps, np.hstack([odd.outputs, np.eye(4)]))
 
 
-def _tilings(height: int, stride: int, dtype: DTypeLike) -> tuple[_Tiling, _Tiling]:
+def _pair() -> _Tiling:
+    """An axis of two pixels, whose neighbours are padding, in 3 products for 4. Both outputs share w1 (d0 + d1)."""
+    inputs = np.array([[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]], float)
+    taps = np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]], float)
+    return _Tiling(inputs, taps, np.array([[1, 1, 0], [1, 0, 1]], float))
+
+
+def _tilings(height: int, width: int, stride: int, dtype: DTypeLike) -> tuple[_Tiling, _Tiling]:
     if stride == 2:
         return _strided(), _strided()
+    if max(height, width) <= 2:
+        return _pair(), _pair()
     # Tiles of 8 x 8 would be a little faster than 8 x 4, and round five times as much.
     # In bfloat16, tiles of 8 x 4 would be off by 5%, where those of 4 x 4 are off by 1%.
     takes_tall_tiles = height % 8 == 0 and dtype != jnp.bfloat16
@@ -71,14 +80,18 @@ def winograd(maps: Array, kernel: Array, stride: int) -> Array:
     """
     (height, width, batch, channels), dtype = maps.shape, maps.dtype
     maps, kernel = (each.astype(jnp.promote_types(dtype, jnp.float32)) for each in (maps, kernel))
-    down, across = _tilings(height, stride, dtype)
+    down, across = _tilings(height, width, stride, dtype)
     rows, columns = -(-height // down.block), -(-width // across.block)
     points = len(down.inputs) * len(across.inputs)
 
-    whole_blocks = jnp.pad(maps, ((0, 0), (0, columns * across.block - width), (0, 0), (0, 0)))
-    along_rows = _times(_row_transform(down, height), whole_blocks.reshape(height, -1))
-    blocks = along_rows.reshape(len(down.inputs), rows, columns, across.block, -1)
-    tiles = jax.vmap(jax.custom_gradient(functools.partial(_column_transform, across)))(blocks)
+    if rows == columns == 1:  # A single tile has no neighbours, so one product transforms both of its axes.
+        both_axes = np.kron(_row_transform(down, height), _row_transform(across, width))
+        tiles = _times(both_axes, maps.reshape(height * width, -1))
+    else:
+        whole_blocks = jnp.pad(maps, ((0, 0), (0, columns * across.block - width), (0, 0), (0, 0)))
+        along_rows = _times(_row_transform(down, height), whole_blocks.reshape(height, -1))
+        blocks = along_rows.reshape(len(down.inputs), rows, columns, across.block, -1)
+        tiles = jax.vmap(jax.custom_gradient(functools.partial(_column_transform, across)))(blocks)
 
     weights = _times(np.kron(down.taps, across.taps), kernel.reshape(9, -1))
     products = product(tiles.reshape(points, -1, channels), weights.reshape(points, channels, -1), dtype)

@@ -23,7 +23,7 @@ def assert_matches_lax_conv(rng, convolution, shape, size, stride, dtype=np.floa
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("sides", [(32, 32), (20, 17), (8, 9), (13, 8), (3, 2)])
+@pytest.mark.parametrize("sides", [(32, 32), (20, 17), (8, 9), (13, 8), (4, 4), (3, 2), (2, 2)])
 def test_winograd_matches_lax_conv_in_values_and_gradients(rng, sides, stride):
     assert_matches_lax_conv(rng, winograd, (*sides, 3, 17), 3, stride)
 
