@@ -5,6 +5,9 @@
 #
 # Run it where gcloud is signed in. The experiment outlives the connection, and the same command resumes it.
 # Without a gs:// workdir, the results are lost with the VM.
+#
+# It uses `gcloud compute tpus tpu-vm`, an API that Google now calls legacy and that does not reach the newest TPUs.
+# On those, install rotax with "jax[tpu]" on each worker yourself: see docs/hardware.md.
 set -euo pipefail
 
 if (($# < 3)); then

@@ -11,6 +11,8 @@ import psutil
 from rotax.errors import UserError
 
 PROCESS_BYTES = 10**9  # Python, JAX and the compiler.
+# By the controller that /proc/self/cgroup names: none for version 2 of cgroups, and "memory" for version 1.
+_MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 @functools.cache
@@ -33,11 +35,26 @@ def multiplies_bfloat16() -> bool:
     return "avx512_bf16" in _facts().get("flags", "").split()
 
 
-def host_bytes() -> int:
-    """The machine's memory, or less where a container or `ulimit -v` says so."""
+def _cgroup_limits(system: Path) -> list[int]:
+    """Of this process's cgroup and of each one above it: Slurm puts `--mem` on the job's, several levels up."""
+    limits = []
+    for line in (system / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers not in _MEMORY_LIMIT_FILES:
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            file = system / "sys/fs/cgroup" / controllers / group / _MEMORY_LIMIT_FILES[controllers]
+            with contextlib.suppress(OSError, ValueError):  # The file holds "max" where there is no limit.
+                limits.append(int(file.read_text()))
+    return limits
+
+
+def host_bytes(system: Path = Path("/")) -> int:
+    """The machine's memory, or less where a container, Slurm or `ulimit -v` says so."""
     limits = [psutil.virtual_memory().total]
-    with contextlib.suppress(OSError, ValueError):  # The file holds "max" where there is no limit.
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with contextlib.suppress(OSError):  # Only Linux has cgroups.
+        limits += _cgroup_limits(system)
     if psutil.LINUX:
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)
