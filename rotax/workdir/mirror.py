@@ -1,144 +1,156 @@
 """A workdir's copy in any store that fsspec knows, such as `gs://`, which outlives the machine.
 
-Work is always done in a local folder, since Orbax and the locks need a real file system. A ledger there holds both
-versions of each file as it was last copied, which tells this side's changes from the other's.
+Work is always done in a local folder, since Orbax and the locks need a real file system. Each run or stage is
+copied from the side on which it has got further, and never the other way: see docs/internals/mirror.md.
 """
 
 import contextlib
 import dataclasses
-import json
+import glob
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import fsspec
 import platformdirs
+from fsspec.implementations.local import LocalFileSystem
 
 from rotax.errors import RunError, UserError
 from rotax.system.digests import digest
-from rotax.system.files import as_url, holding, is_url, local_path, replacing, write_json
+from rotax.system.files import as_url, is_url, local_path, replacing
 from rotax.system.progress import warn
-
-Ledger = dict[str, tuple[int, str]]  # From a file's name to its local time of change and its remote version.
-
-# A store cannot rename a folder at once. A checkpoint counts only while it has this file, which is copied last.
-_SEAL = "_CHECKPOINT_METADATA"
-# These say that something is finished, so they follow everything else.
-_COPIED_LAST = (_SEAL, "estimate.safetensors", "run.json", "results.json")
+from rotax.workdir import listings, redo
 
 
-def _checkpoint_of(name: str) -> str:
-    """The folder of the checkpoint that a file belongs to; empty if it belongs to none."""
-    before, found, after = name.partition("/checkpoints/")
-    return f"{before}{found}{after.partition('/')[0]}" if found else ""
+@dataclasses.dataclass(frozen=True)
+class _Side:
+    """The local folder, or its mirror."""
 
+    store: fsspec.AbstractFileSystem
+    root: str
 
-def _is_work(name: str) -> bool:
-    """Locks, the ledger and half-written files are not."""
-    return not PurePosixPath(name).name.startswith(".") and ".orbax-checkpoint-tmp" not in name
+    def listing(self) -> dict[str, listings.Files]:
+        if not isinstance(self.store, LocalFileSystem):
+            found = self.store.find(self.root, detail=True)
+            return listings.by_folder({path.removeprefix(f"{self.root}/"): found[path]["size"] for path in found})
+        sizes = {}
+        for name in glob.glob("**", root_dir=self.root, recursive=True):  # noqa: PTH207 (Only this one follows links.)
+            with contextlib.suppress(FileNotFoundError):
+                if (path := Path(self.root, name)).is_file():
+                    sizes[Path(name).as_posix()] = path.stat().st_size
+        return listings.by_folder(sizes)
 
+    def try_writing(self) -> None:
+        """Makes no bucket and no parent folder: a missing one is mistyped, or is on a drive that is not mounted."""
+        if "/" in self.root and not self.store.exists(self.root):
+            with contextlib.suppress(FileExistsError):  # Another process was quicker.
+                self.store.mkdir(self.root, create_parents=False)
+        self.store.pipe_file(probe := f"{self.root}/.{uuid.uuid4().hex}.part", b"")
+        self.store.rm_file(probe)
 
-def _order_of_copying(name: str) -> int:
-    file_name = PurePosixPath(name).name
-    return _COPIED_LAST.index(file_name) if file_name in _COPIED_LAST else -1
+    def get(self, folder: str, names: list[str], staging: Path) -> None:
+        for name in names:
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            self.store.get_file(f"{self.root}/{folder}{name}", str(staging / name))
+
+    def put(self, folder: str, names: list[str], staging: Path) -> None:
+        for name in names:
+            if isinstance(self.store, LocalFileSystem):  # Unlike a bucket, a disk would show a part of a file.
+                with replacing(Path(self.root, folder, name)) as scratch:
+                    shutil.move(staging / name, scratch, copy_function=shutil.copyfile)
+            else:
+                self.store.put_file(str(staging / name), f"{self.root}/{folder}{name}")
+                (staging / name).unlink()
+
+    def remove(self, folder: str, names: list[str]) -> None:
+        for name in names:
+            self.store.rm_file(f"{self.root}/{folder}{name}")
+            if isinstance(self.store, LocalFileSystem):  # Orbax would take an emptied folder for a checkpoint.
+                with contextlib.suppress(OSError):
+                    for parent in Path(name).parents[:-1]:
+                        Path(self.root, folder, parent).rmdir()
 
 
 @dataclasses.dataclass(frozen=True)
 class Mirror:
     folder: Path
     url: str
-    is_home: bool  # The workdir lives at the URL, and `folder` is only a cache of it.
 
     @contextlib.contextmanager
-    def _session(self) -> Iterator[tuple[fsspec.AbstractFileSystem, str, Ledger]]:
-        ledger_file = self.folder / f".mirror-{digest(self.url)}.json"
-        with holding(self.folder / ".mirror.lock", f"the copy of {self.url}"):
-            entries = json.loads(ledger_file.read_text()) if ledger_file.exists() else {}
-            ledger: Ledger = {name: tuple(versions) for name, versions in entries.items()}
+    def _session(self, action: str) -> Iterator[tuple[_Side, _Side, Path]]:
+        """The local side, the remote one, and a local folder for the files that are on their way."""
+        staging = self.folder / ".staging"
+        with redo.no_other_copying(self.folder):
             try:
                 store, root = fsspec.url_to_fs(self.url)
                 store.invalidate_cache()
-                yield store, root.rstrip("/"), ledger
+                yield _Side(LocalFileSystem(), str(self.folder)), _Side(store, root.rstrip("/")), staging
             except Exception as error:  # Each store's client has errors of its own.
-                raise RunError(f"Could not reach {self.url}: {type(error).__name__}: {error}") from error
+                raise RunError(f"Could not {action} {self.url}: {type(error).__name__}: {error}") from error
             finally:
-                write_json(ledger_file, ledger)
+                shutil.rmtree(staging, ignore_errors=True)
 
     def check_writable(self) -> None:
         """Before any training, which would otherwise be lost with the machine."""
         try:
-            with self._session() as (store, root, _):
-                store.makedirs(root, exist_ok=True)
-                store.pipe_file(probe := f"{root}/.{uuid.uuid4().hex}.part", b"")
-                store.rm_file(probe)
+            with self._session("write to") as (_, remote, _):
+                remote.try_writing()
         except RunError as error:
-            raise UserError(f"{error}. Check the URL, and that you may write there.") from error
+            remedy = "Check that its bucket or parent folder exists, and that you may write there."
+            raise UserError(f"{error}. {remedy}") from error
 
     def pull(self, wanted: Callable[[str], bool] = lambda name: True) -> None:
-        """Fetches those of the `wanted` files that have changed in the store."""
-        with self._session() as (store, root, ledger):
-            found = {path.removeprefix(root).lstrip("/") for path in store.find(root)}
-            sealed = {name for name in found if not _checkpoint_of(name) or f"{_checkpoint_of(name)}/{_SEAL}" in found}
-            for name in [name for name in ledger if wanted(name) and name not in sealed]:
-                # A folder of the user's own loses nothing to an emptied store, and is copied there again.
-                if self.is_home:
-                    _remove(self.folder, name)
-                del ledger[name]
-            fresh = {}
-            for name in filter(wanted, filter(_is_work, sealed)):
-                version = store.ukey(f"{root}/{name}")
-                if name not in ledger or ledger[name][1] != version or not (self.folder / name).exists():
-                    fresh[name] = version
-            # Orbax takes any folder with a step's name for a whole checkpoint, so none is placed before all have come.
-            with contextlib.ExitStack() as arriving:
-                for name in fresh:
-                    if ".." in PurePosixPath(name).parts:
-                        raise ValueError(f"it lists {name}, which lies outside the workdir")
-                    store.get_file(f"{root}/{name}", str(arriving.enter_context(replacing(self.folder / name))))
-            ledger |= {name: ((self.folder / name).stat().st_mtime_ns, version) for name, version in fresh.items()}
+        """Fetches those of the `wanted` files that are missing or older here."""
+        with self._session("read") as (local, remote, staging):
+            here = local.listing()
+            for folder, theirs in remote.listing().items():
+                mine = here[folder]
+                selected = {name for name in theirs | mine if wanted(folder + name)}
+                if not selected or listings.progress(mine) > listings.progress(theirs):
+                    continue
+                if redo.redone_at(theirs) != redo.redone_at(mine):
+                    redo.move_aside(self.folder / folder, self.folder / "set_aside" / redo.redone_at(theirs))
+                    mine = {}
+                copies, removals = listings.changes(theirs, mine, source_wins_ties=False)
+                copies = [name for name in copies if name in selected]
+                remote.get(folder, copies, staging)
+                local.put(folder, copies, staging)
+                local.remove(folder, [name for name in removals if name in selected])
 
     def pull_records(self) -> None:
         """Everything but the stages, which are large and wait until a run needs them."""
         self.pull(lambda name: not name.startswith(("stages/", "set_aside/")) or name.endswith("/history.json"))
 
     def push(self) -> None:
-        """Copies what has changed here, and then removes from the store what has been removed here."""
-        with self._session() as (store, root, ledger):
-            names = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file()}
-            for name in sorted(filter(_is_work, names), key=_order_of_copying):
-                with contextlib.suppress(FileNotFoundError):  # Another process has just dropped an old checkpoint.
-                    changed_at = (self.folder / name).stat().st_mtime_ns
-                    if name not in ledger or ledger[name][0] != changed_at:
-                        ledger[name] = changed_at, _upload(store, self.folder / name, f"{root}/{name}")
-            for name in sorted(ledger.keys() - names, key=_order_of_copying, reverse=True):
-                with contextlib.suppress(FileNotFoundError):
-                    store.rm_file(f"{root}/{name}")
-                del ledger[name]
+        """Brings the store up to date, except where another machine has got further."""
+        with self._session("write to") as (local, remote, staging):
+            remote.try_writing()
+            here, there = local.listing(), remote.listing()
+            # What was set aside goes before what replaces it, and a stage before the run that rests on it.
+            for folder in sorted(here, key=lambda it: (it.startswith("set_aside/"), it), reverse=True):
+                mine, theirs = here[folder], there[folder]
+                if listings.progress(theirs) > listings.progress(mine):
+                    continue
+                if redo.redone_at(mine) != redo.redone_at(theirs):
+                    remote.remove(folder, sorted(theirs, key=listings.order_of_copying, reverse=True))
+                    theirs = {}
+                copies, removals = listings.changes(mine, theirs, source_wins_ties=True)
+                try:
+                    local.get(folder, copies, staging)  # Training may drop a checkpoint before a slow upload ends.
+                except FileNotFoundError:  # It has just dropped one, and pushes again when its stage ends.
+                    continue
+                remote.put(folder, copies, staging)
+                remote.remove(folder, removals)
 
     def push_or_warn(self) -> None:
-        """In the middle of training, where the next push can make up for this one."""
+        """In the middle of the work, where the next push can make up for this one."""
         try:
             self.push()
         except RunError as error:
-            warn(f"{error}. The work goes on in {self.folder}.")
-
-
-def _upload(store: fsspec.AbstractFileSystem, file: Path, target: str) -> str:
-    """Under a scratch name first, so that the store never holds part of a file. Returns the store's version of it."""
-    parent = target.rpartition("/")[0]
-    store.makedirs(parent, exist_ok=True)
-    store.put_file(str(file), scratch := f"{parent}/.{uuid.uuid4().hex}.part")
-    store.mv(scratch, target)
-    return store.ukey(target)
-
-
-def _remove(folder: Path, name: str) -> None:
-    """With the folders that this empties, since Orbax would take an empty one for a checkpoint."""
-    (folder / name).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        for parent in PurePosixPath(name).parents[:-1]:
-            (folder / parent).rmdir()
+            warn(f"{error}. For now the newest work is only in {self.folder}.")
 
 
 def open_workdir(workdir: str | os.PathLike[str], mirror: str = "") -> tuple[Path, Mirror | None]:
@@ -154,12 +166,12 @@ def open_workdir(workdir: str | os.PathLike[str], mirror: str = "") -> tuple[Pat
         raise UserError(f"Cannot use {url}: {error}.") from error
     if not mirror:
         cache = platformdirs.user_cache_path("rotax") / "workdirs" / digest(url)
-        return cache, Mirror(cache, url, is_home=True)
+        return cache, Mirror(cache, url)
     folder = local_path(workdir).absolute()
     copy = Path(url.removeprefix("file://")).resolve()
     if copy.is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(copy):
         raise UserError(f"system.mirror and the workdir {folder} lie one within the other. Choose another place.")
-    return folder, Mirror(folder, url, is_home=False)
+    return folder, Mirror(folder, url)
 
 
 def fetched_workdir(workdir: str | os.PathLike[str], wanted: Callable[[str], bool]) -> Path:
@@ -170,3 +182,18 @@ def fetched_workdir(workdir: str | os.PathLike[str], wanted: Callable[[str], boo
         if not any(folder.glob("[!.]*")):
             raise UserError(f"There is no workdir at {mirror.url}. Check the URL.")
     return folder
+
+
+@contextlib.contextmanager
+def readable_workdir(workdir: str | os.PathLike[str], wanted: Callable[[str], bool]) -> Iterator[Path]:
+    """A local folder to read. Of a URL, the `wanted` files are fetched afresh, so it shows what the store holds."""
+    folder, mirror = open_workdir(workdir)
+    if not mirror:
+        yield folder
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as fetched:
+        Mirror(Path(fetched), mirror.url).pull(wanted)
+        if not any(Path(fetched).glob("[!.]*")):
+            raise UserError(f"There is no workdir at {mirror.url}. Check the URL.")
+        yield Path(fetched)

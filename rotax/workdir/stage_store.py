@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,33 +20,36 @@ from rotax.training.phase import Examples, Phase
 from rotax.training.settings import System
 from rotax.workdir import provenance
 from rotax.workdir.mirror import Mirror
+from rotax.workdir.redo import SetAside
 
 Arrays = dict[str, np.ndarray]
 
-_LOCK = ".lock"
+# A bucket may go on billing for each checkpoint that was replaced, so only some are copied while a stage trains.
+CHECKPOINTS_PER_PUSH = 10
 
 
 def exclusive(folder: Path | None) -> contextlib.AbstractContextManager[None]:
     """Waits for any other process at work in the folder."""
-    return holding(folder / _LOCK, folder.name) if folder else contextlib.nullcontext()
+    return holding(folder / ".lock", folder.name) if folder else contextlib.nullcontext()
 
 
-@dataclasses.dataclass
-class SetAside:
-    """Where work goes that is to be done again. It is laid out as a workdir, so `rotax table` can read it."""
+@contextlib.contextmanager
+def _pushing(mirror: Mirror, seconds: float) -> Iterator[None]:
+    """Pushes in the background while the block runs, and once more when it ends in any way."""
+    ended = threading.Event()
 
-    destination: Path
-    _visited: set[Path] = dataclasses.field(default_factory=set)
+    def keep_pushing() -> None:
+        while not ended.wait(seconds):
+            mirror.push_or_warn()
 
-    def clear(self, folder: Path) -> None:
-        """Empties a run's or a stage's locked folder, but only once: runs may share the stage that replaces it."""
-        if folder in self._visited:
-            return
-        self._visited.add(folder)
-        kept = self.destination / folder.parent.name / folder.name
-        for path in [path for path in folder.iterdir() if path.name != _LOCK]:
-            kept.mkdir(parents=True, exist_ok=True)
-            path.rename(kept / path.name)
+    pusher = threading.Thread(target=keep_pushing, daemon=True)
+    pusher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        pusher.join()
+        mirror.push_or_warn()
 
 
 @dataclasses.dataclass
@@ -90,11 +94,9 @@ class StageStore:
             self._pull(place)
             if folder:
                 self._check_code(folder)
-            yield Journal(folder, {"phase": name, "seed": self.seed, "identity": identity}, self._push)
-
-    def _push(self) -> None:
-        if self.mirror:
-            self.mirror.push_or_warn()
+            seconds = max(CHECKPOINTS_PER_PUSH * self.system.checkpoint_seconds, 1)
+            with _pushing(self.mirror, seconds) if self.mirror else contextlib.nullcontext():
+                yield Journal(folder, {"phase": name, "seed": self.seed, "identity": identity})
 
     def remembered(self, compute: Callable[[], Arrays], like: Arrays) -> Arrays:
         """Arrays that follow from the latest stage, shaped `like` those given. All hosts get the first one's.
@@ -108,7 +110,6 @@ class StageStore:
         arrays = devices.as_on_first_host(compute())
         if file:
             write_bytes(file, safetensors.numpy.save({name: np.ascontiguousarray(it) for name, it in arrays.items()}))
-            self._push()
         return arrays
 
     def _check_code(self, folder: Path) -> None:
