@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rotax.auditing.transformation_estimator import Study
+from rotax.auditing.transformation_estimator import StageTwo
 from rotax.auditing.verdicts import MIN_IMAGES, SAFE_SHARE, judge
 from rotax.images.reading import check_count
 from rotax.images.sources import ImageSource
@@ -22,6 +22,9 @@ class Advice(NamedTuple):
     safe: bool
     evidence: str
 
+    def __str__(self) -> str:
+        return f"{self.transformation}: {'safe' if self.safe else 'not safe'} as augmentation. {self.evidence}"
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Audit:
@@ -29,7 +32,7 @@ class Audit:
 
     Attributes:
         paths: each file's path, or the index of an image in memory.
-        status: "ok", a doubt about the image, or why it could not be read.
+        status: "ok", a caveat about the image, or why it could not be read.
         verdicts: [N] of "upright", "turned", "orientation-free" or "unsure"; "" for an unreadable file.
         fix_degrees: [N], the turn that rights a "turned" image; 0 for every other.
         likeliest_degrees: [N], the turn under which each image fits the set best, however weak the evidence.
@@ -47,9 +50,7 @@ class Audit:
 
 
 def _advice(transformation: str, share: float) -> Advice:
-    evidence = (
-        f"{share:.0%} of the images fit the set at least as well afterwards; about half would if it made no difference."
-    )
+    evidence = f"{share:.0%} of the images look as typical afterwards, and {SAFE_SHARE:.0%} must."
     return Advice(transformation, bool(share >= SAFE_SHARE), evidence)
 
 
@@ -74,8 +75,8 @@ def audit(
     plan = outside_plan(encoder, image_size, weights, seed)
     chosen, rule = as_encoder(encoder, plan, trusted, image_size), trusted.survey().rule
     cache: FeatureCache = {}
-    study = Study(plan, chosen, ROTATIONS)
-    rows, rotations = study.fit(trusted, rule, cache)
+    stage_two = StageTwo(plan, chosen, ROTATIONS)
+    rows, rotations = stage_two.fit(trusted, rule, cache)
     advice = [
         _advice("Rotation by 90 and 270 degrees", rotations.wins[[1, 3]].mean()),
         _advice("Rotation by 180 degrees", rotations.wins[2]),
@@ -84,13 +85,13 @@ def audit(
     in_place = rows.readable[judge(rotations.held_out)[0] != "turned"]
     sample = np.random.default_rng(0).permutation(in_place if len(in_place) >= MIN_IMAGES else rows.readable)
     for flip, label in ((HORIZONTAL_FLIP, "Horizontal flip"), (VERTICAL_FLIP, "Vertical flip")):
-        _, flips = Study(plan, chosen, flip).fit(trusted.take(sample[:FLIP_IMAGES]), rule, cache)
+        _, flips = StageTwo(plan, chosen, flip).fit(trusted.take(sample[:FLIP_IMAGES]), rule, cache)
         advice.append(_advice(label, flips.wins[1]))
 
     if reference is None:
         rows = rows._replace(values=rotations.held_out)
     else:
-        rows = study.predict(rotations.estimator, source, source.survey().rule)
+        rows = stage_two.predict(rotations.estimator, source, source.survey().rule)
         check_count(len(rows.values), 1, "An audit")
     verdicts, (turns, likeliest) = np.full(len(source), "", "U16"), np.zeros((2, len(source)), int)
     verdicts[rows.readable], turns[rows.readable] = judge(rows.values)

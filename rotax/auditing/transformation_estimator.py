@@ -8,13 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rotax.auditing.verdicts import FOLDS, MIN_IMAGES, Calibrated, cross_fit
+from rotax.auditing.verdicts import MIN_IMAGES, Calibrated, cross_fit
 from rotax.images.depth import PixelRule
 from rotax.images.reading import Rows, check_count, map_images, say_failures
 from rotax.images.sources import ImageSource
 from rotax.plan import Plan
 from rotax.scoring.extraction import FeatureCache
-from rotax.system.progress import say
 from rotax.training.journal import Journal
 from rotax.training.loop import train
 from rotax.transforms.sets import Transformations
@@ -30,8 +29,8 @@ class TransformationEstimator(BaseEstimator):
 
     Args:
         transformations: "rotation", "hflip", "vflip", "shift" (none and four directions), or one of the products
-            "rotation_vflip", "shift_rotation" and "hflip_shift_rotation". Or a list of functions from one uint8 image
-            [S, S, 3] to another, before which the identity is put unless it is first already.
+            "rotation_vflip", "shift_rotation" and "hflip_shift_rotation". Or a list of functions from one uint8
+            image [S, S, 3] to another, before which the identity is put unless it is first already.
         encoder: the name of a pretrained encoder, the result of `two_sides.pretrain`, or a function from uint8
             images [N, S, S, 3] to features [N, D].
         image_size, weights, seed: as for `Detector`. A function is given square arrays at their own size.
@@ -62,13 +61,13 @@ class TransformationEstimator(BaseEstimator):
         plan = outside_plan(self.encoder, self.image_size, self.weights, self.seed)
         source = ImageSource.of(images)
         encoder = as_encoder(self.encoder, plan, source, self.image_size)
-        study = Study(plan, encoder, as_transformations(self.transformations, encoder.image_size))
+        stage_two = StageTwo(plan, encoder, as_transformations(self.transformations, encoder.image_size))
         rule = source.survey().rule
-        rows, calibrated = study.fit(source, rule)
+        rows, calibrated = stage_two.fit(source, rule, cache=None)
         # A pretrained encoder is kept by its name, so that a pickle does not hold its weights.
         kept = self.encoder if isinstance(self.encoder, str) else encoder
-        self._fitted = (plan, kept, study.transformations, rule, calibrated.estimator)
-        self.names_ = study.transformations.names
+        self._fitted = (plan, kept, stage_two.transformations, rule, calibrated.estimator)
+        self.names_ = stage_two.transformations.names
         self.held_out_proba_, self.preserved_share_ = rows.spread(calibrated.held_out), calibrated.wins
         return self
 
@@ -77,11 +76,11 @@ class TransformationEstimator(BaseEstimator):
         check_is_fitted(self)
         plan, encoder, transformations, rule, estimator = self._fitted
         source = ImageSource.of(images)
-        study = Study(plan, as_encoder(encoder, plan, source, None), transformations)
-        return study.predict(estimator, source, rule).spread()
+        stage_two = StageTwo(plan, as_encoder(encoder, plan, source, None), transformations)
+        return stage_two.predict(estimator, source, rule).spread()
 
 
-class Study(NamedTuple):
+class StageTwo(NamedTuple):
     """Stage II of one set of transformations, on images that are streamed from their source and cross-fitted."""
 
     plan: Plan
@@ -95,13 +94,13 @@ class Study(NamedTuple):
         say_failures(source, rows)
         return rows
 
-    def fit(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None = None) -> tuple[Rows, Calibrated]:
+    def fit(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> tuple[Rows, Calibrated]:
         check_count(len(source), MIN_IMAGES, "Estimating transformations")
         rows, seed = self._tables(source, rule, cache), self.plan.seeds[0]
         check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
 
-        say(f"Fitting the estimator on each of {FOLDS} folds.")
-        in_memory = functools.partial(train, seed=seed, system=self.plan.system, journal=Journal(None, {}), quiet=True)
+        no_files = Journal(None, {})
+        in_memory = functools.partial(train, seed=seed, system=self.plan.system, journal=no_files, quiet=True)
         fit = functools.partial(fit_estimator, settings=self.encoder.estimation.stage_two, train=in_memory)
         return rows, cross_fit(rows.values, fit, seed)
 

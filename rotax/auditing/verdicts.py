@@ -16,7 +16,7 @@ from rotax.two_sides.stage_two import Estimator
 
 FOLDS = 5
 MIN_IMAGES = 20
-# The usual pose must be the majority's, or a sharp but meaningless score would explain a set with no "up" as well.
+# The usual pose must be the majority's, or a sharp but meaningless score would explain a set with no "up".
 MISPLACED_SHARES = (0.01, 0.45)
 CONFIDENT, FLAT = 0.6, 0.45
 MISS_COST = 1.5  # Overlooking a turned image is worse than showing the curator an upright one.
@@ -34,18 +34,18 @@ def _log_prior(misplaced: float, poses: int) -> np.ndarray:
 
 
 def _sharpness(scores: np.ndarray) -> float:
-    """The factor under which the poses that the images came in are likeliest. It falls to 0 if nothing tells them."""
+    """The inverse temperature under which the given poses are likeliest. It is 0 if nothing tells them apart."""
     scale = max(scores.std(axis=1).mean(), 1e-12)
 
-    def surprise(parameters: np.ndarray) -> float:
+    def negative_log_likelihood(parameters: np.ndarray) -> float:
         weighed = log_softmax(parameters[0] * scores / scale, axis=1) + _log_prior(parameters[1], scores.shape[1])
         return -logsumexp(weighed, axis=1).mean()
 
-    return minimize(surprise, [1.0, 0.1], bounds=[(0, 10), MISPLACED_SHARES]).x[0] / scale
+    return minimize(negative_log_likelihood, [1.0, 0.1], bounds=[(0, 10), MISPLACED_SHARES]).x[0] / scale
 
 
 def cross_fit(table: np.ndarray, fit: Callable[[np.ndarray], Estimator], seed: int) -> Calibrated:
-    """A layer fitted on the images that it judges learns their accidents, so each fold is scored by the others'."""
+    """Each fold is scored by a layer fitted on the others, since a layer overfits the images that it sees."""
     copies = knots(table[:, :, 0].astype(np.float32), largest=len(table) // (2 * FOLDS))
     folds = group_folds(copies, FOLDS, seed)
     layers, scores = [fit(table[~fold]) for fold in folds], np.empty(table.shape[:2])
@@ -53,13 +53,14 @@ def cross_fit(table: np.ndarray, fit: Callable[[np.ndarray], Estimator], seed: i
         scores[fold] = layer.scores(table[fold])
     sharpness = _sharpness(scores)
     weights = sharpness * np.mean([layer.weights for layer in layers], axis=0)
-    return Calibrated(Estimator(weights), softmax(sharpness * scores, axis=1), (scores >= scores[:, :1]).mean(axis=0))
+    wins = (scores >= scores[:, :1]).mean(axis=0)
+    return Calibrated(Estimator(weights), held_out=softmax(sharpness * scores, axis=1), wins=wins)
 
 
 def judge(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The verdict on each image [N], and the quarter turns that right it, from its rotations' probabilities [N, 4].
+    """Each image's verdict [N] and the quarter turns that right it, from its rotations' probabilities [N, 4].
 
-    `turned` must also outweigh how rare turned images are in this set, which keeps a clean set free of false alarms.
+    `turned` must also outweigh how rare turned images are in this set, so that a clean set has no false alarms.
     """
     shares = np.linspace(MISPLACED_SHARES[0], 0.95, 95)
     priors = np.exp([_log_prior(share, 4) for share in shares])

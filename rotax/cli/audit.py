@@ -17,7 +17,7 @@ HEADER = ["path", "status", "verdict", "fix_degrees", "p_0", "p_90", "p_180", "p
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="the images to audit; subfolders are read too")
     parser.add_argument("--out", required=True, type=path, metavar="DIR", help="the folder to write to")
-    parser.add_argument("--reference", metavar="FOLDER", help="trusted upright images (default: the folder's majority)")
+    parser.add_argument("--reference", metavar="FOLDER", help="upright images (default: the folder's majority)")
     add_encoder_options(parser)
 
 
@@ -39,8 +39,10 @@ def run(arguments: argparse.Namespace) -> None:
     found = audit(source, reference, encoder=encoder, **options)
 
     def cells(row: int) -> list[object]:
-        judged = [found.verdicts[row], found.fix_degrees[row], *found.probabilities[row], found.likeliest_degrees[row]]
-        return [found.paths[row], found.status[row], *(judged if found.verdicts[row] else [None] * len(judged))]
+        turns = [found.fix_degrees[row], *found.probabilities[row], found.likeliest_degrees[row]]
+        if not found.verdicts[row]:
+            turns = [None] * len(turns)
+        return [found.paths[row], found.status[row], found.verdicts[row], *turns]
 
     write_csv(arguments.out / "audit.csv", HEADER, map(cells, range(len(source))))
     facts = {
@@ -50,11 +52,6 @@ def run(arguments: argparse.Namespace) -> None:
     }
     write_page(arguments.out / "report.html", source, found, facts)
     print(headline(found))
-    print(
-        ", ".join(
-            f"{count} {verdict}"
-            for verdict, count in collections.Counter(filter(None, found.verdicts.tolist())).most_common()
-        )
-    )
-    for transformation, safe, evidence in found.advice:
-        print(f"{transformation}: {'safe' if safe else 'not safe'} as augmentation. {evidence}")
+    counts = collections.Counter(filter(None, found.verdicts.tolist()))
+    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    print(*found.advice, sep="\n")

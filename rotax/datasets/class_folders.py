@@ -24,8 +24,8 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
 
     def pixels(file: Path, size: int) -> np.ndarray:
         decoded = read(file, size, pixel_rule)
-        for doubt in decoded.doubts:
-            warn(f"{file}: {doubt}.")
+        for caveat in decoded.caveats:
+            warn(f"{file}: {caveat}.")
         return decoded.pixels
 
     splits = []

@@ -53,16 +53,13 @@ class Tally:
     def __init__(self) -> None:
         self.normality: list[float] = []
         self.verdicts: collections.Counter[str] = collections.Counter()
-        self.unreadable: list[tuple[str, str]] = []
-        self.doubtful: list[tuple[str, str]] = []
+        self.statuses: list[str] = []
         self.least_normal: list[Result] = []
 
     def add(self, result: Result) -> None:
+        self.statuses.append(result.status)
         if result.normality is None:
-            self.unreadable.append((result.name, result.status))
             return
-        if result.status != "ok":
-            self.doubtful.append((result.name, result.status))
         self.normality.append(result.normality)
         self.verdicts[result.verdict] += 1
         bisect.insort(self.least_normal, result, key=lambda each: each.normality or 0)

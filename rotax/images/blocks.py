@@ -13,7 +13,7 @@ RESULT_BYTES_PER_BLOCK = 2**28
 
 
 def block_length(side: int, result_bytes: int = 0) -> int:
-    """For images that each give so many bytes. Where those allow it, a block holds whole chunks for every device."""
+    """For images that each give so many bytes. If those allow, a block holds whole chunks for every device."""
     by_pixels = int(np.clip(2**20 // side**2, 1, 256))
     if jax.default_backend() != "cpu":
         by_pixels *= 16 * jax.local_device_count()
@@ -21,7 +21,7 @@ def block_length(side: int, result_bytes: int = 0) -> int:
 
 
 def resized_blocks(images: np.ndarray, side: int, description: str = "", result_bytes: int = 0) -> Iterator[np.ndarray]:
-    """uint8 [N, S, S, 3] in order, at `side` pixels (0 leaves them as they are). The next is resized meanwhile."""
+    """uint8 [N, S, S, 3] in order, at `side` pixels, or their own for 0. The next is resized meanwhile."""
     side = side or images.shape[1]
     length = block_length(side, result_bytes)
     blocks = (images[start : start + length] for start in range(0, len(images), length))

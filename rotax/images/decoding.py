@@ -1,6 +1,7 @@
 """The one image decoder: a file, a PIL image or an array becomes the RGB picture that a viewer shows."""
 
 import contextlib
+import functools
 import io
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -8,14 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 
 from rotax.images import depth
 from rotax.images.depth import PixelRule, ValueRange
 from rotax.images.folders import RAW_SUFFIXES
 from rotax.images.formats import CAMERA_RAW, Stored, of_pillow, open_image
 from rotax.images.formats import Unreadable as Unreadable
-from rotax.images.profiles import in_srgb
 from rotax.images.resizing import resize
 from rotax.system.parallel import Allowance, map_ahead
 from rotax.system.progress import Progress
@@ -41,7 +41,7 @@ _UPRIGHTING: dict[object, tuple[bool, int]] = {
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 [size, size, 3], or [H, W, 3].
     shape: tuple[int, int]  # Its own height and width, as a viewer shows it.
-    doubts: list[str]  # Why these pixels may not be what the model should see.
+    caveats: list[str]  # Why these pixels may not be what the model should see.
 
 
 def read(picture: Picture, size: int, rule: PixelRule) -> Decoded:
@@ -50,21 +50,45 @@ def read(picture: Picture, size: int, rule: PixelRule) -> Decoded:
         profile = stored.profile if rule.colour_profiles else None
         samples = stored.samples()
         if profile and isinstance(samples, Image.Image) and samples.mode == "CMYK":
-            samples, profile = in_srgb(samples, profile), None
+            samples, profile = _in_srgb(samples, profile), None
         colour, alpha = _colour_and_alpha(samples)
-        pixels, doubts = depth.by_rule(colour, rule, in_unit_range=isinstance(picture, np.ndarray))
+        pixels, caveats = depth.by_rule(colour, rule, in_unit_range=isinstance(picture, np.ndarray))
         if profile:
             image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-            pixels = np.atleast_3d(np.asarray(in_srgb(image, profile)))
+            pixels = np.atleast_3d(np.asarray(_in_srgb(image, profile)))
         if alpha is not None:
             ink = (255 - pixels).astype(np.uint16) * depth.opacity(alpha)
             pixels = (255 - (ink + 127) // 255).astype(np.uint8)
         pixels = resize(pixels, size) if size else pixels
     if stored.orientation not in range(9):
-        doubts.append(f"its orientation tag, {stored.orientation!r:.20}, is not valid and was ignored")
+        caveats.append(f"its orientation tag, {stored.orientation!r:.20}, is not valid and was ignored")
     pixels = _upright(pixels, stored)
     pixels = pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else np.ascontiguousarray(pixels)
-    return Decoded(pixels, _upright_shape(stored), doubts)
+    return Decoded(pixels, _upright_shape(stored), caveats)
+
+
+def _changes_colours(transform: ImageCms.ImageCmsTransform, mode: str) -> bool:
+    """By more than rounding. A name would not tell, since phones call theirs "P3 Gamut with sRGB Transfer"."""
+    probe = Image.fromarray(np.random.default_rng(0).integers(32, 256, (16, 16, 3), np.uint8)).convert(mode)
+    return bool(np.abs(np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))).max() > 2)
+
+
+@functools.lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        shared = ImageCms.Flags.NOCACHE  # Several threads use it at once.
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=shared)
+    except (OSError, ImageCms.PyCMSError):
+        return None  # Viewers too pass over a profile that is broken, or is for other colours.
+    # Converting from sRGB itself would only make a tagged file differ from an untagged one.
+    return transform if _changes_colours(transform, mode) else None
+
+
+def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    """An 8-bit grey, RGB or CMYK image under its embedded colour profile."""
+    transform = _to_srgb(profile, image.mode)
+    return transform.apply(image) if transform else image
 
 
 def _upright(samples: np.ndarray, stored: Stored) -> np.ndarray:
@@ -118,14 +142,11 @@ def survey(pictures: Sequence[Picture]) -> Survey:
     found = []
     with Progress("Checking sizes and depths", len(pictures)) as progress:
         for each in map_ahead(look, pictures):
-            found += [each] if each else []
+            if each:
+                found.append(each)
             progress.advance()
     rule = depth.rule_for([extent for _, extent in found if extent])
     return Survey(rule, np.array([sides for sides, _ in found]).reshape(-1, 2))
-
-
-def find_value_range(pictures: Sequence[Picture]) -> ValueRange | None:
-    return survey(pictures).rule.value_range
 
 
 def _as_array(samples: np.ndarray | Image.Image) -> np.ndarray:

@@ -12,11 +12,11 @@ ValueRange = tuple[float, float]
 SENSOR_BITS = (8, 10, 12, 14, 16, 32)
 UNIT_RANGE = (0.0, 1.0)
 SIXTEEN_BIT_RANGE = (0.0, 65535.0)
-# Values that fill less of their sensor's range are stretched instead. Floats in [0, 1] are mostly made from 8 bits,
-# and should stay as their 8-bit twins are.
+# Values that fill less of their sensor's range are stretched instead. Floats in [0, 1] are mostly made from
+# 8 bits, and should stay as their 8-bit twins are.
 LEAST_FILL, LEAST_FILL_OF_UNIT_RANGE = 1 / 4, 1 / 16
 HEADROOM = 1 / 8  # On either side of stretched values, so that a defect can be brighter than anything normal.
-FENCE = 2  # A stray lies beyond the usual values by more than so many times their spread.
+FENCE = 2  # An outlier lies beyond the usual values by more than so many times their spread.
 SAMPLES_AT_ONCE = 2**20
 
 
@@ -24,28 +24,29 @@ class PixelRule(NamedTuple):
     """How a model turns samples into pixels. The defaults are those of format 1."""
 
     value_range: ValueRange | None = None  # What becomes 0..255 in images of more than 8 bits.
-    stray_shares: Sequence[float] = (0.0, 0.0)  # The most of a training image below and above it, as dead pixels are.
+    # The largest shares of outliers, such as dead pixels, below and above that range. Model files hold this name.
+    stray_shares: Sequence[float] = (0.0, 0.0)
     colour_profiles: bool = False
 
 
 class Extent(NamedTuple):
-    """Of one image's values, without its strays."""
+    """Of one image's values, without its outliers."""
 
     low: float
     high: float
-    stray_shares: tuple[float, float]
+    outlier_shares: tuple[float, float]
     is_whole: bool
     is_widened: bool  # From 8 bits, so that stretching could add nothing.
 
 
 def _within_fences(lows: np.ndarray, highs: np.ndarray, tail: float) -> np.ndarray:
-    """Which spans are not strays. The usual ones are all but a `tail` at each end."""
+    """Which spans are not outliers. The usual ones are all but a `tail` at each end."""
     low, high = np.quantile(lows, tail), np.quantile(highs, 1 - tail)
     reach = FENCE * (high - low) or math.inf
     return (lows >= low - reach) & (highs <= high + reach)
 
 
-def _is_stray(values: np.ndarray) -> np.ndarray:
+def _is_outlier(values: np.ndarray) -> np.ndarray:
     """bool [H, W, C]: far from the usual values, and alone or stuck. Spots on a dark field are neither."""
     is_far = ~_within_fences(values, values, 0.01)
     if not is_far.any():
@@ -60,14 +61,14 @@ def extent_of(samples: np.ndarray) -> Extent | None:
         return None
     step = math.ceil((samples.size / SAMPLES_AT_ONCE) ** 0.5)
     values = samples[::step, ::step].astype(np.float64)
-    kept = values[~_is_stray(values)]
+    kept = values[~_is_outlier(values)]
     low, high = float(kept.min()), float(kept.max())
     is_unit = samples.dtype.kind == "f" and 0 <= low <= high <= 1
     is_whole = not is_unit and not (kept % 1).any()
     steps = (1 / 255,) if is_unit else (256, 257)
     is_widened = high > 0 and any(np.abs(kept / step - np.rint(kept / step)).max() < 1e-3 for step in steps)
-    stray_shares = float((values < low).mean()), float((values > high).mean())
-    return Extent(low, high, stray_shares, is_whole, bool(is_widened))
+    outlier_shares = float((values < low).mean()), float((values > high).mean())
+    return Extent(low, high, outlier_shares, is_whole, bool(is_widened))
 
 
 def _sensor_range(low: float, high: float, is_whole: bool) -> ValueRange | None:
@@ -85,7 +86,7 @@ def rule_for(extents: Sequence[Extent]) -> PixelRule:
         return PixelRule(colour_profiles=True)
     # Floats in [0, 1] keep their own range beside whole numbers.
     extents = [each for each in extents if each.is_whole or not 0 <= each.low <= each.high <= 1] or extents
-    lows, highs, stray_shares, is_whole, is_widened = map(np.array, zip(*extents, strict=True))
+    lows, highs, outlier_shares, is_whole, is_widened = map(np.array, zip(*extents, strict=True))
     usual = _within_fences(lows, highs, 0.1)
     low, high = float(lows[usual].min()), float(highs[usual].max())
     sensor = _sensor_range(low, high, is_whole[usual].all())
@@ -98,7 +99,7 @@ def rule_for(extents: Sequence[Extent]) -> PixelRule:
         value_range = low - HEADROOM * (high - low), high + HEADROOM * (high - low)
         if sensor == UNIT_RANGE:
             value_range = max(value_range[0], 0.0), min(value_range[1], 1.0)
-    return PixelRule(value_range, tuple(stray_shares[usual].max(axis=0).tolist()), colour_profiles=True)
+    return PixelRule(value_range, tuple(outlier_shares[usual].max(axis=0).tolist()), colour_profiles=True)
 
 
 def _range_in_force(samples: np.ndarray, value_range: ValueRange | None, in_unit_range: bool) -> ValueRange:
@@ -113,7 +114,7 @@ def _range_in_force(samples: np.ndarray, value_range: ValueRange | None, in_unit
 
 
 def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
-    """And how many lay below and above the range. It goes band by band, as float64 takes four times their memory."""
+    """Also counts the samples below and above the range. It goes band by band, to spare memory."""
     pixels, clipped = np.empty(samples.shape, np.uint8), np.zeros(2, int)
     rows = max(SAMPLES_AT_ONCE // samples[0].size, 1)
     for band in (slice(start, start + rows) for start in range(0, len(samples), rows)):
@@ -125,10 +126,10 @@ def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray
 
 
 def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[str]]:
-    """uint8 pixels, and what speaks against them. `in_unit_range` promises that floats are in [0, 1]."""
+    """uint8 pixels, and any caveat about them. `in_unit_range` promises that floats are in [0, 1]."""
     is_stretched = rule.value_range not in (None, UNIT_RANGE, *((0.0, 2.0**bits - 1) for bits in SENSOR_BITS))
     if samples.dtype == np.uint8:
-        return samples, ["it has 8 bits, and the model's range is of deeper images"] * is_stretched
+        return samples, ["it has 8 bits, and the model's range is of deeper images"] if is_stretched else []
     low, high = _range_in_force(samples, rule.value_range, in_unit_range)
     pixels, clipped = _to_8_bits(samples, low, high)
     of_the_model = f"the model's range of {low:g} to {high:g}"

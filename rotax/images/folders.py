@@ -16,21 +16,12 @@ RAW_SUFFIXES = _suffixes("3fr arw cr2 cr3 crw dng erf iiq kdc mrw nef nrw orf pe
 IMAGE_SUFFIXES = RAW_SUFFIXES | _suffixes(
     "apng avif bmp dcm exr gif heic heif hif jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm tga tif tiff webp"
 )
-# Where systems and storage boxes keep thumbnails, snapshots and deleted files. Hidden folders are passed over too.
-SYSTEM_FOLDERS = frozenset(
-    {
-        "__macosx",
-        "@eadir",
-        "#recycle",
-        "#snapshot",
-        "@recycle",
-        "@recently-snapshot",
-        "@tmp",
-        "$recycle.bin",
-        "~snapshot",
-    }
-    | {"recycler", "recycled", "system volume information", "lost+found", "network trash folder", "temporary items"}
-)
+# Where systems and storage boxes keep thumbnails, snapshots and deleted files.
+SYSTEM_FOLDERS = {
+    *("__macosx", "network trash folder", "temporary items", "lost+found"),
+    *("$recycle.bin", "recycler", "recycled", "system volume information"),
+    *("@eadir", "@recycle", "@recently-snapshot", "@tmp", "#recycle", "#snapshot", "~snapshot"),
+}
 
 
 def find_images(path: Path | str) -> list[Path]:
@@ -82,5 +73,5 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def _visible(folder: Path) -> list[Path]:
-    entries = (entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in SYSTEM_FOLDERS)
-    return sorted(entries, key=lambda entry: entry.name)
+    entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
+    return [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in SYSTEM_FOLDERS]

@@ -66,7 +66,7 @@ def of_pillow(image: Image.Image) -> Stored:
 
 
 def _check_filled_in(jpeg: bytes, header_length: int, colours: str) -> None:
-    """Only a strict decoder can tell the zeros of a copy that never finished from a flat area, or from padding."""
+    """Only a strict decoder can tell the zeros of an unfinished copy from a flat area, or from padding."""
     scans, end, _ = jpeg[header_length:].partition(b"\xff\xd9")
     if bytes(512) not in scans:
         return
@@ -90,18 +90,19 @@ def _by_pillow(stream: IO[bytes], side: int) -> Stored:
     stream.seek(0)
     header = stream.read(header_length) if image.format in ("JPEG", "MPO", "PPM") else b""
     if header.startswith(b"P6") and header.split()[-1] == b"65535":  # Pillow would keep only eight of its bits.
-        shape = (image.height, image.width, 3)
-        return Stored(image.size, True, lambda: np.frombuffer(stream.read(), ">u2", np.prod(shape)).reshape(shape))
+        shape, count = (image.height, image.width, 3), 3 * image.height * image.width
+        return Stored(image.size, True, lambda: np.frombuffer(stream.read(), ">u2", count).reshape(shape))
 
     def samples() -> Image.Image:
         stream.seek(0)
         content = stream.read()
         if image.format in ("JPEG", "MPO"):
             _check_filled_in(content, header_length, "GRAY" if image.mode == "L" else "RGB")
-        is_lenient = ImageFile.LOAD_TRUNCATED_IMAGES and image.format != "JPEG2000"  # Which always reads to the end.
+        is_lenient = ImageFile.LOAD_TRUNCATED_IMAGES and image.format != "JPEG2000"  # It reads to the end.
         file = _Whole(content) if is_lenient else io.BytesIO(content)
         whole = Image.open(file, formats=["JPEG" if image.format == "MPO" else str(image.format)])
-        if side and b"\xff\xc3\0" not in header[-1024:]:  # The frame of a lossless JPEG, which has no reduced scale.
+        is_lossless_jpeg = b"\xff\xc3\0" in header[-1024:]  # It has no reduced scale.
+        if side and not is_lossless_jpeg:
             whole.draft(None, (max(2 * side, SMALLEST_DRAFT),) * 2)
         return whole
 
@@ -126,7 +127,8 @@ def _png(content: bytes) -> Stored:
     if getattr(facts, "n_frames", 1) > 1:
         raise Unreadable("has several frames")
     with contextlib.suppress(ValueError):  # Broken EXIF leaves the image as it is stored.
-        facts.info.setdefault("exif", bytes.fromhex("".join(facts.info.get("Raw profile type exif", "").split()[2:])))
+        hex_lines = facts.info.get("Raw profile type exif", "").split()[2:]
+        facts.info.setdefault("exif", bytes.fromhex("".join(hex_lines)))
     is_deep = content[24] == 16
     return of_pillow(facts)._replace(
         is_deep=is_deep, samples=lambda: imagecodecs.png_decode(_png_with(content, _PNG_PIXELS, end))

@@ -19,7 +19,7 @@ def is_picture(path: Path) -> bool:
 
 
 def check_replaceable(path: Path, by_model: bool = False) -> None:
-    """Refuses a file that cannot be written, a picture, an encoder's weights, and a model unless one replaces it."""
+    """Refuses an unwritable file, a picture, an encoder's weights, and a model unless one replaces it."""
     check_writable(path)
     path = local_path(path)
     if not path.is_file():
@@ -30,4 +30,4 @@ def check_replaceable(path: Path, by_model: bool = False) -> None:
     header_length, header = int.from_bytes(start[:8], "little"), start[8:]
     is_safetensors = header.startswith(b'{"') and header_length < path.stat().st_size
     if is_safetensors and not (by_model and b'"rotax"' in header):
-        raise UserError(f"{path} is a model or its weights, and rotax will not write over it. Choose another name.")
+        raise UserError(f"{path} is a model or its weights, which rotax never writes over. Choose another name.")

@@ -1,6 +1,6 @@
 """Decoding a source of images block by block, keeping track of the files that cannot be read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +15,11 @@ from rotax.system.process import check_not_forked, release_freed_memory
 from rotax.system.progress import Progress, say, warn
 
 LISTED = 10
-DOUBTFUL = "read, but "  # How the status begins of an image that has a result, but perhaps not the right one.
+CAVEAT = "read, but "  # This begins the status of an image that has a result, but perhaps not the right one.
 
 
 def is_read(status: str) -> bool:
-    return status == "ok" or status.startswith(DOUBTFUL)
+    return status == "ok" or status.startswith(CAVEAT)
 
 
 class Block(NamedTuple):
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     """A result for each readable image of a source."""
 
     values: np.ndarray  # [readable, ...]
-    status: list[str]  # [N]: "ok", a doubt about the image, or why it could not be read.
+    status: list[str]  # [N]: "ok", a caveat about the image, or why it could not be read.
 
     @property
     def readable(self) -> np.ndarray:
@@ -49,11 +49,18 @@ class Rows(NamedTuple):
         return full
 
     def failures(self, source: ImageSource) -> list[tuple[str, str]]:
-        return [(name, status) for name, status in zip(source.names, self.status, strict=True) if not is_read(status)]
+        return failures(source.names, self.status)
 
-    def doubts(self, source: ImageSource) -> list[tuple[str, str]]:
-        pairs = zip(source.names, self.status, strict=True)
-        return [(name, status) for name, status in pairs if status.startswith(DOUBTFUL)]
+
+def failures(names: Sequence[str], statuses: Sequence[str]) -> list[tuple[str, str]]:
+    """The name and the reason for each image that could not be read."""
+    return [(name, status) for name, status in zip(names, statuses, strict=True) if not is_read(status)]
+
+
+def caveats(names: Sequence[str], statuses: Sequence[str]) -> list[tuple[str, str]]:
+    """The name and the caveat for each image that has one."""
+    pairs = zip(names, statuses, strict=True)
+    return [(name, status.removeprefix(CAVEAT)) for name, status in pairs if status.startswith(CAVEAT)]
 
 
 def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str = "") -> Iterator[Block]:
@@ -69,7 +76,7 @@ def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str 
                 if isinstance(outcome, Unreadable):
                     status.append(str(outcome))
                 else:
-                    status.append(DOUBTFUL + "; ".join(outcome.doubts) if outcome.doubts else "ok")
+                    status.append(CAVEAT + "; ".join(outcome.caveats) if outcome.caveats else "ok")
                     read.append(outcome)
             images = np.array([each.pixels for each in read], np.uint8).reshape(-1, side, side, 3)
             yield Block(rows, status, images, [each.shape for each in read])
@@ -79,7 +86,11 @@ def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str 
 
 
 def map_images(
-    function: Callable[[np.ndarray], np.ndarray], source: ImageSource, side: int, rule: PixelRule, description: str = ""
+    function: Callable[[np.ndarray], np.ndarray],
+    source: ImageSource,
+    side: int,
+    rule: PixelRule,
+    description: str = "",
 ) -> Rows:
     """`function` of each block of uint8 images [n, side, side, 3]. Only its results are kept."""
     status, values, filled = [], np.empty(0), 0
@@ -100,10 +111,10 @@ def listing(heading: str, lines: list[str]) -> str:
 
 
 def say_failures(source: ImageSource, rows: Rows) -> None:
-    if failures := [f"{name}: {why}" for name, why in rows.failures(source)]:
-        say(listing(f"Skipped {len(failures)} unreadable of {len(source)}:", failures))
-    if doubts := [f"{name}: {doubt.removeprefix(DOUBTFUL)}" for name, doubt in rows.doubts(source)]:
-        warn(listing(f"{len(doubts)} of {len(source)} images may not have been seen rightly:", doubts))
+    if skipped := [f"{name}: {reason}" for name, reason in rows.failures(source)]:
+        say(listing(f"Skipped {len(skipped)} unreadable of {len(source)}:", skipped))
+    if lines := [f"{name}: {caveat}" for name, caveat in caveats(source.names, rows.status)]:
+        warn(listing(f"The results for {len(lines)} of {len(source)} images may be wrong:", lines))
 
 
 def check_count(count: int, needed: int, job: str) -> None:

@@ -26,7 +26,7 @@ class ImageSource:
 
     @classmethod
     def of(cls, images: Any) -> "ImageSource":
-        """From a folder, a file, an array [N, H, W] or [N, H, W, C], or a list of paths, PIL images and arrays."""
+        """From a folder, a file, an array [N, H, W] or [N, H, W, C], or a list of paths and images."""
         if isinstance(images, ImageSource):
             return images
         if _is_numeric_array(images):
@@ -89,7 +89,7 @@ def _entries(image: Any, index: int) -> list[tuple[str, Picture]]:
     if not path.is_dir():
         return [(given, path)]
     if not (files := find_images(path)):
-        raise UserError(f"There are no image files in {given} or below it. Give a folder of JPEG, PNG or such files.")
+        raise UserError(f"There are no image files in {given} or below it. Check the folder.")
     return [(f"{given.rstrip(os.sep)}{os.sep}{file.relative_to(path)}", file) for file in files]
 
 
@@ -103,7 +103,7 @@ def _checked(array: np.ndarray, subject: str, batched: bool) -> np.ndarray:
     if not array.size:
         raise UserError(f"{has_shape}, so it is empty. Give at least one image with pixels.")
     if len(shape) == 3 and shape[0] <= MAX_CHANNELS < shape[2]:
-        raise UserError(f"{has_shape}, which is channels-first. Use np.moveaxis(x, -3, -1) for [{leading}H, W, C].")
+        raise UserError(f"{has_shape}, which is channels-first. Use np.moveaxis(x, -3, -1).")
     if batched and len(shape) == 2 and shape[1] in (1, 3, 4):
         raise UserError(f"{has_shape}, which looks like one image and not a batch. Pass [image] or image[None].")
     if len(shape) not in (2, 3) or shape[2:] > (MAX_CHANNELS,):
@@ -114,7 +114,7 @@ def _checked(array: np.ndarray, subject: str, batched: bool) -> np.ndarray:
             raise UserError(f"{subject} holds NaN or infinite values. Replace them, or leave those images out.")
         if low < 0 or high > 1:
             remedy = "Divide floats in [0, 255] by 255" if low >= 0 and high <= 255 else "Undo any normalisation"
-            raise UserError(f"{subject} holds floats from {low:g} to {high:g}, but they must be in [0, 1]. {remedy}.")
+            raise UserError(f"{subject} holds floats from {low:g} to {high:g}, outside [0, 1]. {remedy}.")
     elif array.dtype.kind != "u" or array.itemsize > 2:
         raise UserError(f"{subject} has dtype {array.dtype}. Convert it to uint8, uint16, or floats in [0, 1].")
     return array

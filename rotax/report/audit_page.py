@@ -1,17 +1,24 @@
-"""What the page of `rotax audit` shows. The images of its contact sheets are read a second time."""
+"""The page of `rotax audit`: a contact sheet for each verdict, and which augmentations are safe."""
 
-import collections
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from rotax.auditing.audit import Audit
-from rotax.images.reading import Rows, map_images
+from rotax.images.decoding import Unreadable
 from rotax.images.sources import ImageSource
-from rotax.report.audit import Audited, write_audit_report
+from rotax.report import page
+from rotax.report.blocks import Card, Gallery, Note, Section, Tile, Tiles, Tone
+from rotax.report.pictures import picture
 
-SHOWN = {"turned": 200, "unsure": 200, "orientation-free": 24, "upright": 24}
-SIDE = 104
+# Each verdict's tone, the most images that are shown of it, and its meaning. The most urgent comes first.
+VERDICTS: dict[str, tuple[Tone, int, str]] = {
+    "turned": ("bad", 200, "These fit the set better once turned. Angles are counter-clockwise."),
+    "unsure": ("warning", 200, "The evidence is too weak for a verdict. Where a turn is likeliest, it is shown."),
+    "orientation-free": ("plain", 24, "These have no clear way up."),
+    "upright": ("good", 24, "These fit the set as they are."),
+}
 
 
 def headline(found: Audit) -> str:
@@ -21,33 +28,32 @@ def headline(found: Audit) -> str:
     return turned
 
 
+def _cards(source: ImageSource, found: Audit, verdict: str, most: int) -> Iterator[Card]:
+    """The most confident first. Their images are read a second time."""
+    confidence = found.probabilities.max(axis=1)
+    if verdict == "orientation-free":  # Confidence is then how evenly the rotations fit.
+        confidence = found.probabilities.min(axis=1) / confidence
+    rows = np.flatnonzero(found.verdicts == verdict)
+    rows = rows[np.argsort(-confidence[rows], kind="stable")][:most]
+    shown = source.take(rows)
+    for row, image in zip(rows, shown.stream(104, shown.survey().rule), strict=True):
+        if isinstance(image, Unreadable):
+            continue
+        pictures, degrees = [picture(image.pixels)], found.likeliest_degrees[row]
+        if verdict in ("turned", "unsure") and degrees:
+            fixed = np.rot90(image.pixels, degrees // 90)
+            pictures = [picture(image.pixels, "as found"), picture(fixed, f"turned by {degrees}°")]
+        yield Card(source.names[row], pictures, f"confidence {confidence[row]:.2f}")
+
+
 def write_page(path: Path, source: ImageSource, found: Audit, facts: dict[str, str]) -> None:
-    probabilities, examples = found.probabilities, {}
-    for verdict, limit in SHOWN.items():
-        members = np.flatnonzero(found.verdicts == verdict)
-        top = probabilities[members].max(axis=1)
-        # For an image with no "up", confidence is how evenly its rotations fit.
-        confidence = probabilities[members].min(axis=1) / top if verdict == "orientation-free" else top
-        order = np.argsort(-confidence, kind="stable")[:limit]
-        shown = source.take(members[order])
-        images = map_images(np.asarray, shown, SIDE, shown.survey().rule)
-        examples[verdict] = [
-            Audited(
-                shown.names[row],
-                image,
-                int(found.likeliest_degrees[members[order[row]]]),
-                float(confidence[order[row]]),
-            )
-            for row, image in zip(images.readable, images.values, strict=True)
-        ]
-    statuses = Rows(np.empty(0), found.status)
-    write_audit_report(
-        path,
-        counts=collections.Counter(filter(None, found.verdicts.tolist())),
-        advice=found.advice,
-        headline=headline(found),
-        examples=examples,
-        unreadable=statuses.failures(source),
-        doubtful=statuses.doubts(source),
-        facts=facts,
-    )
+    notes = [Note(str(advice), "good" if advice.safe else "warning") for advice in found.advice]
+    tiles, sections = [], [Section("Augmentation advice", notes)]
+    for verdict, (tone, most, meaning) in VERDICTS.items():
+        count, cards = (found.verdicts == verdict).sum(), list(_cards(source, found, verdict, most))
+        share = count / np.count_nonzero(found.verdicts)
+        tiles.append(Tile(f"{count:,}", verdict, tone if count else "plain", f"{share:.1%} of the images"))
+        caption = f"{meaning} Showing {len(cards):,} of {count:,}, the most confident first."
+        sections.append(Section(verdict.capitalize(), [Gallery("", caption, cards, side=104)]))
+    sections += page.closing_sections(found.paths, found.status, facts)
+    page.write_page(path, "Orientation audit", headline(found), [Tiles(tiles)], sections)

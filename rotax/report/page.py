@@ -5,10 +5,11 @@ from pathlib import Path
 
 import jinja2
 
+from rotax.images.reading import caveats, failures
 from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row, Section, Table, counted
 from rotax.system.files import write_text
 
-MOST_UNREADABLE_LISTED = 200
+MOST_FILES_LISTED = 200
 
 
 def write_page(path: Path, title: str, lead: str, opening: Iterable[Block], sections: Iterable[Section]) -> None:
@@ -26,19 +27,17 @@ def write_page(path: Path, title: str, lead: str, opening: Iterable[Block], sect
     write_text(Path(path), page)
 
 
-def closing_sections(
-    unreadable: Sequence[tuple[str, str]], facts: Mapping[str, str], doubtful: Sequence[tuple[str, str]] = ()
-) -> list[Section]:
-    """How a page about a user's files ends: those that could not be read, and what the page was made with."""
+def closing_sections(names: Sequence[str], statuses: Sequence[str], facts: Mapping[str, str]) -> list[Section]:
+    """How a page about a user's files ends: those that were not read well, and what the page was made with."""
 
     def table(files: Sequence[tuple[str, str]], trouble: str) -> Table:
-        rows = [Row(name_and_reason) for name_and_reason in files[:MOST_UNREADABLE_LISTED]]
+        rows = [Row(name_and_reason) for name_and_reason in files[:MOST_FILES_LISTED]]
         notes = [f"The first {len(rows)} are listed."] if len(rows) < len(files) else []
         return Table(f"{counted(len(files), 'file')} {trouble}", ["File", "Reason"], rows, notes)
 
     return [
-        Section("Doubtful files", [table(doubtful, "may not have been seen rightly")]),
-        Section("Unreadable files", [table(unreadable, "could not be read")]),
+        Section("Files to check", [table(caveats(names, statuses), "may have a wrong result")]),
+        Section("Unreadable files", [table(failures(names, statuses), "could not be read")]),
         Section("Details", [Facts(facts)]),
     ]
 

@@ -10,8 +10,7 @@ from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.report import charts, page
 from rotax.report.blocks import Figure, Section, Tile, Tiles, counted
-from rotax.report.score_page import model_facts, shown
-from rotax.report.scores import gallery
+from rotax.report.score_page import gallery, model_facts
 
 LABELS = {
     "auroc": "AUROC",
@@ -39,8 +38,9 @@ def write_page(
     false_alarms = [it for it in good if it.verdict == "anomalous"]
 
     def section(title: str, mistakes: list[Result], order: str) -> Section:
-        limit = f" The first {MOST_SHOWN} of {len(mistakes):,} are shown." * (len(mistakes) > MOST_SHOWN)
-        return Section(title, [gallery(shown(model, source, mistakes[:MOST_SHOWN]), order + limit)])
+        if len(mistakes) > MOST_SHOWN:
+            order += f" The first {MOST_SHOWN} of {len(mistakes):,} are shown."
+        return Section(title, [gallery(model, source, mistakes[:MOST_SHOWN], order)])
 
     lead = (
         f"{len(misses):,} of {counted(len(bad), 'anomalous image')} missed, and {len(false_alarms):,} of "
@@ -59,10 +59,6 @@ def write_page(
         Section("Scores", [Figure("Distribution of normality", "Higher is more normal.", [chart])]),
         section("Misses", misses, "Anomalous images that passed. The most normal comes first."),
         section("False alarms", false_alarms, "Normal images that were flagged. The least normal comes first."),
-        *page.closing_sections(
-            [(it.name, it.status) for it in results if it.normality is None],
-            model_facts(model_path, model),
-            [(it.name, it.status) for it in scored if it.status != "ok"],
-        ),
+        *page.closing_sections(source.names, [it.status for it in results], model_facts(model_path, model)),
     ]
     page.write_page(path, "Test on labelled images", lead, [Tiles(tiles)], sections)

@@ -12,7 +12,7 @@ from rotax.system.files import write_rows
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
-    | {character: "{" + character + "}" for character in "[]*"}  # At a row's start they would extend the \\ before.
+    | {character: "{" + character + "}" for character in "[]*"}  # They would extend a \\ before them.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "†": r"$^\dagger$"}
 )
@@ -27,8 +27,10 @@ def as_latex(tables: Sequence[Table]) -> str:
 
 
 def as_csv(tables: Sequence[Table]) -> str:
-    """All tables under one header: a row starts with its table's title, and deviations have columns of their own."""
-    records = [_record(["Table", *table.header], [table.title, *row.cells]) for table in tables for row in table.rows]
+    """All tables under one header. A row starts with its table's title, and deviations get their own columns."""
+    records = []
+    for table in tables:
+        records += [_record(["Table", *table.header], [table.title, *row.cells]) for row in table.rows]
     header = list(dict.fromkeys(name for record in records for name in record))
     stream = io.StringIO()
     write_rows(stream, header, ([record.get(name, "") for name in header] for record in records))
@@ -44,13 +46,11 @@ def _markdown(cell: Cell) -> str:
 
 def _markdown_table(table: Table) -> str:
     grid = [list(map(_markdown, cells)) for cells in (table.header, *(row.cells for row in table.rows))]
-    columns = [(max(3, *map(len, column)), right) for *column, right in zip(*grid, table.numeric, strict=True)]
-    grid.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in columns])
-    padded = (
-        [cell.rjust(width) if right else cell.ljust(width) for cell, (width, right) in zip(cells, columns, strict=True)]
-        for cells in grid
-    )
-    body = "".join(f"| {' | '.join(cells)} |\n" for cells in padded)
+    widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
+    columns = list(zip(widths, table.numeric, strict=True))
+    grid.insert(1, ["-" * (width - 1) + (":" if is_numeric else "-") for width, is_numeric in columns])
+    formats = [f"{'>' if is_numeric else '<'}{width}" for width, is_numeric in columns]
+    body = "".join(f"| {' | '.join(map(format, cells, formats))} |\n" for cells in grid)
     notes = "".join(f"- {_markdown(note)}\n" for note in table.notes)
     return "\n".join(filter(None, [f"### {_markdown(table.title)}\n", body, notes]))
 

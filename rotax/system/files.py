@@ -36,7 +36,7 @@ def as_url(place: str | os.PathLike[str]) -> str:
 def local_path(place: str | os.PathLike[str]) -> Path:
     """The path that a user means, with ~ for their home."""
     if is_url(place):
-        raise UserError(f"{as_url(place)} is a URL. Only an experiment's workdir can be one: give a local path here.")
+        raise UserError(f"{as_url(place)} is a URL. Only a workdir can be one: give a local path here.")
     return Path(os.path.expanduser(place))  # noqa: PTH111 (pathlib's own raises for a file named ~draft.png)
 
 
@@ -95,7 +95,7 @@ def as_text_cell(cell: object) -> object:
 
 def csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
-    # The writer quotes the characters of its line end. With "\n" alone, a "\r" in a file's name would split the row.
+    # The writer quotes only the characters of its line end, and a "\r" in a name must not split the row.
     csv.writer(line, lineterminator="\r\n").writerow(map(as_text_cell, cells))
     return line.getvalue().removesuffix("\r\n") + "\n"
 
@@ -105,8 +105,12 @@ def write_rows(stream: Any, header: Sequence[str], rows: Iterable[Sequence[objec
     stream.writelines(map(csv_line, rows))
 
 
+def _open_text(path: Path) -> TextIO:
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+    with replacing(path) as scratch, _open_text(scratch) as file:
         write_rows(file, header, rows)
 
 
@@ -114,7 +118,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 def growing(path: Path) -> Iterator[TextIO]:
     """A text file that takes the place of `path` once it is whole. If the work stops, it is kept beside it."""
     if path.exists() and not path.is_file():
-        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        with _open_text(path) as stream:
             yield stream
         return
     path = Path(os.path.realpath(path))
@@ -123,7 +127,7 @@ def growing(path: Path) -> Iterator[TextIO]:
     partial = next(path.with_name(name) for name in names if not os.path.lexists(path.with_name(name)))
     partial.touch(0o600 if path.exists() else 0o666, exist_ok=False)
     try:
-        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        with _open_text(partial) as stream:
             yield stream
         if path.exists():
             shutil.copymode(path, partial)
@@ -137,7 +141,7 @@ def growing(path: Path) -> Iterator[TextIO]:
 def holding(lock_file: Path, work: str) -> Iterator[None]:
     """Waits for any other holder. The system frees the lock of one that is killed."""
     lock_file.parent.mkdir(parents=True, exist_ok=True)
-    # The marker file that filelock would fall back on outlives a killed task, whose successor then waits for ever.
+    # The marker file of a soft lock outlives a killed task, whose successor would then wait for ever.
     lock = FileLock(lock_file, fallback_to_soft=False)
     try:
         lock.acquire(blocking=False)

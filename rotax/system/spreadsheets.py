@@ -9,10 +9,11 @@ from rotax.errors import UserError
 from rotax.system.files import local_path
 
 DELIMITERS = ",;\t|"
+Line = tuple[int, dict[str, str]]  # Its number, and its cells by lower-case column name.
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[tuple[int, dict[str, str]]]:
-    """The line number and the cells by lower-case column name, for each row below the header that is not blank."""
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Line]:
+    """Each row below the header that is not blank."""
     try:
         text = local_path(path).read_bytes().decode("utf-8-sig", "replace")
     except OSError as error:
@@ -29,13 +30,14 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
             raise UserError(
                 f"{path}, line {line} has more cells than the header. Quote any cell that holds {delimiter!r}."
             )
-    return [(line, dict(zip(columns, cells + [""] * len(columns), strict=False))) for line, cells in rows if any(cells)]
+    blanks = [""] * len(columns)
+    return [(line, dict(zip(columns, cells + blanks, strict=False))) for line, cells in rows if any(cells)]
 
 
 def _header(
     path: Path, lines: list[str], required: Sequence[str], optional: Sequence[str]
 ) -> tuple[int, str, list[str]]:
-    """The number, delimiter and column names of the first line that has the required ones; titles may come before."""
+    """The number, delimiter and column names of the first line that has the required columns."""
     for number, line in enumerate(lines, 1):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))

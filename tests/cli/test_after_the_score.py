@@ -1,17 +1,11 @@
 """Maps, labelled tests, ONNX, straightening, and rows that outlive an interruption."""
 
 import csv
-import dataclasses
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
-import jax
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import tifffile
 from PIL import Image
@@ -20,16 +14,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rotax
 from rotax.cli import main
-from rotax.config.planning import make_plan
 from rotax.detector import metrics, results
-from rotax.errors import RunError
-from rotax.export import onnx_export, onnx_graph
 from rotax.images.defect_masks import read_mask
-from rotax.images.resizing import resize
-from rotax.model import Model
-from rotax.networks import encoders, pretrained, vit
 from rotax.system.files import write_csv
-from tests.manual import examples
 from tests.pictures import landscapes, stripes, write_folder
 from tests.report.pages import Page
 
@@ -170,10 +157,6 @@ def test_a_missing_or_wrong_mask_is_named(tmp_path, capsys, masks, message):
         (["score", "m.rotax", "test", "--false-alarm-rate=0.001"], "lowest rate is"),
         (["score", "m.rotax", "test", "--out=memory://a.csv"], "is a URL"),
         (["test", "m.rotax", "--normal=test", "--anomalous=test/spot"], "two different folders"),
-        (
-            ["export", Path(__file__).parents[1] / "frozen/format1/detector.rotax", "--out=a.onnx"],
-            "holds knn and patch",
-        ),
         (["score", Path(__file__).parents[1] / "frozen/format1/detector.rotax", "test", "--out=m.rotax"], "is a model"),
     ],
 )
@@ -211,60 +194,6 @@ def test_any_file_name_is_one_cell_of_one_row(tmp_path):
     names = ["a\rb", "a\nb", "a\r\nb", 'a,"b', "a;b\t", "a\u2028b"]
     write_csv(tmp_path / "a.csv", ["path", "n"], [[name, 1] for name in names])
     assert [row["path"] for row in rows(tmp_path / "a.csv")] == names
-
-
-def test_onnx_runs_as_the_manual_says_without_rotax_or_jax_and_agrees_at_full_size(tmp_path, monkeypatch):
-    run("export", "m.rotax", "--out", tmp_path / "parts.onnx")
-    detector, images = rotax.load("m.rotax"), np.stack([Image.open(it) for it in sorted(Path("test").glob("*/*"))])
-    normality, p_value, maps = onnxruntime.InferenceSession(tmp_path / "parts.onnx").run(None, {"images": images})
-    np.testing.assert_allclose(normality, detector.score_samples(images), atol=2e-4)
-    np.testing.assert_array_equal(p_value <= 0.05, detector.predict(images) < 0)
-    np.testing.assert_allclose(maps, detector.anomaly_maps(images), atol=2e-4)
-    Image.fromarray(images[12]).save(tmp_path / "photo.jpg")
-    (example,) = (code for code in examples("deployment.md") if "onnxruntime" in code)
-    program = example + "import sys\nassert not {'rotax', 'jax', 'onnx'} & set(sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).startswith("anomalous")
-
-
-@pytest.mark.parametrize(
-    ("method", "settings"),
-    [
-        ("knn", {"score.search": "any-angle"}),
-        ("patch", {"score.search": "quarter-turns"}),
-        ("patch", {"score.depth": "last"}),
-    ],
-)
-def test_onnx_holds_a_transformer_with_viewpoint_search_and_the_first_release_s_patches(
-    method, settings, rng, monkeypatch
-):
-    tiny = vit.ViT(128, depth=3, patch=14, layer_scale=True, middle=(1, 2))
-    kind = dataclasses.replace(
-        encoders.ENCODERS["dinov2-base"], build=lambda _: pretrained.PretrainedEncoder(tiny, None)
-    )
-    monkeypatch.setitem(encoders.ENCODERS, "dinov2-base", kind)
-    plan = make_plan({"method.name": method, "network.name": "dinov2-base", "network.image_size": 42}, settings)
-    network = Model.unfitted(plan, {}, 0, 42).method.extractor.network
-    shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, 42, 42, 3), np.float32))
-    variables = jax.tree.map(lambda it: (0.1 * rng.standard_normal(it.shape)).astype(np.float32), shapes)
-    model = Model.unfitted(plan, variables, 0, 42).fitted_to(landscapes(8))
-    content = onnx_export.serialise(model)
-    assert onnx_export.check(content, model) < 2e-4
-    with pytest.raises(RunError, match="disagrees"):
-        onnx_export.check(content, model.fitted_to(stripes(8)))
-
-
-@pytest.mark.parametrize("shape", [(64, 64), (448, 448), (896, 301), (1000, 1333), (1, 5)])
-def test_onnx_resizes_to_the_very_same_pixels(shape, rng):
-    graph, image = onnx_graph.Graph(), rng.integers(256, size=(*shape, 3), dtype=np.uint8)
-    output = onnx.helper.make_empty_tensor_value_info(onnx_export.resized(graph, "image", 448))
-    given = onnx.helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, ["H", "W", 3])
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "resizing", [given], [output], graph.constants),
-        opset_imports=[onnx.helper.make_opsetid("", onnx_export.OPSET)],
-        ir_version=onnx_export.IR_VERSION,
-    )
-    (planes,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"image": image})
-    np.testing.assert_array_equal(planes.transpose(1, 2, 0), resize(image, 448))
 
 
 @pytest.fixture

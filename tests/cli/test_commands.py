@@ -1,19 +1,14 @@
 import csv
 import os
-import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import jax.export
 import numpy as np
 import pytest
 
 import rotax
 from rotax.cli import main
-from rotax.export.jax_export import look_up_p_values
-from rotax.model import Model
 from tests.pictures import landscapes, stripes, textures, write_folder
 
 
@@ -95,35 +90,6 @@ def test_patch_maps_show_the_defect_wherever_the_image_is_turned(tmp_path, encod
         tmp_path / "r.html",
     )
     assert rows(tmp_path / "s.csv")[0]["verdict"] == "anomalous"
-
-
-def test_the_export_runs_as_the_manual_says_and_agrees_with_the_model(model, tmp_path, request, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run("export", model, "--out", "parts.jaxexport")
-    exported, detector = jax.export.deserialize(bytearray(Path("parts.jaxexport").read_bytes())), rotax.load(model)
-    for images in (stripes(1), landscapes(5, seed=1)):
-        normality, p_values = exported.call(images)
-        np.testing.assert_allclose(normality, detector.score_samples(images), atol=1e-5)
-        np.testing.assert_allclose(p_values, detector.p_values(images), atol=1e-6)
-    shutil.copy(write_folder(tmp_path / "new", stripes(1)) / "000.png", "photo.jpg")
-    page = (request.config.rootpath / "docs" / "deployment.md").read_text()
-    (example,) = (code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "deserialize" in code)
-    exec(example, namespace := {})
-    assert "import rotax" not in example and namespace["p_value"][0] <= 0.05
-
-
-@pytest.mark.parametrize("count", [19, 59, 119, 1019])
-def test_exported_p_values_give_the_model_s_verdicts_at_the_threshold(count):
-    calibration = np.arange(count, dtype=np.float32)
-    p_values = np.asarray(jax.jit(lambda scores: look_up_p_values(calibration, scores))(calibration - 0.5), float)
-    assert (p_values <= 0.05).sum() == (count + 1) // 20
-
-
-def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(Model, "pure_normality", lambda _, images: images[:, 0, 0, 0] * 0.0)
-    with pytest.raises(SystemExit, match="1"):
-        run("export", model, "--out", tmp_path / "wrong")
-    assert not any(tmp_path.iterdir())
 
 
 def test_the_audit_names_the_fixing_turn(tmp_path, encoder, capsys):

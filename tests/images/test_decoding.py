@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from rotax.images.decoding import Unreadable, decode, find_value_range
+from rotax.images.decoding import Unreadable, decode, survey
 from rotax.images.resizing import resize
 
 FORMATS = Path(__file__).resolve().parents[3] / "shared" / "data" / "formats.zip"
@@ -24,6 +24,10 @@ STORED = {
     7: lambda x: x[::-1, ::-1].swapaxes(0, 1),
     8: lambda x: np.rot90(x, -1),
 }
+
+
+def find_value_range(pictures):
+    return survey(pictures).rule.value_range
 
 
 def as_rgb(grey):

@@ -56,7 +56,7 @@ RAMPS = {
 def test_deep_files_give_their_picture(kind):
     decoded = as_a_new_model_sees(RAMPS[kind])
     assert_array_equal(decoded.pixels, rgb(RAMP, np.uint8))
-    assert not decoded.doubts
+    assert not decoded.caveats
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
@@ -153,19 +153,19 @@ def test_a_new_model_applies_the_colour_profile_and_an_old_one_does_not(save, su
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32, np.int32])
-@pytest.mark.parametrize("strays", ["none", "dead pixels", "a dead frame"])
-def test_contrast_survives_any_offset_and_a_few_strays(dtype, strays):
+@pytest.mark.parametrize("outliers", ["none", "dead pixels", "a dead frame"])
+def test_contrast_survives_any_offset_and_a_few_outliers(dtype, outliers):
     frames = THERMAL.astype(dtype) - (60_000 if dtype == np.int32 else 0)
-    if strays == "dead pixels":
+    if outliers == "dead pixels":
         frames[:, 0, :3] = (0, 65535, 65535)
-    if strays == "a dead frame":
+    if outliers == "a dead frame":
         frames[-1] = 65535
     files = [tiff(frame) for frame in frames]
     decoded = read(files[0], 0, survey(files).rule)
-    assert np.ptp(decoded.pixels[1:]) > 150 and not decoded.doubts
+    assert np.ptp(decoded.pixels[1:]) > 150 and not decoded.caveats
 
 
-def test_spots_on_a_dark_field_are_no_strays(rng):
+def test_spots_on_a_dark_field_are_no_outliers(rng):
     field = rng.normal(100, 3, (128, 128)).astype(np.uint16)
     field[10:16, 10:16], field[50:56, 50:56] = 1000, 2000
     pixels = as_a_new_model_sees(tiff(field)).pixels
@@ -177,7 +177,7 @@ def test_dead_pixels_do_not_excuse_a_hot_spot():
     frames[:, 0, :6] = 0
     hot = frames[0].copy()
     hot[8:10, 8:10] = 60_000
-    assert "lie outside" in read(hot, 0, survey(list(frames)).rule).doubts[0]
+    assert "lie outside" in read(hot, 0, survey(list(frames)).rule).caveats[0]
 
 
 def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
@@ -188,18 +188,18 @@ def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
 def test_an_image_that_does_not_fit_the_model_s_range_or_depth_says_so():
     rule, hot = survey(list(THERMAL)).rule, THERMAL[0].copy()
     hot[:8, :8] = 40_000
-    assert "6.2% of its values lie outside" in read(hot, 0, rule).doubts[0]
-    assert "it has 8 bits" in read(landscapes(1)[0], 0, rule).doubts[0]
-    assert "of another kind" in read(RAMP / 255, 0, rule).doubts[0]
-    assert "fewer than 16 bits" in read((RAMP * 64).astype(np.uint16), 0, PixelRule()).doubts[0]
-    assert "under a sixteenth" in read((RAMP * 16).astype(np.uint16), 0, PixelRule()).doubts[0]
+    assert "6.2% of its values lie outside" in read(hot, 0, rule).caveats[0]
+    assert "it has 8 bits" in read(landscapes(1)[0], 0, rule).caveats[0]
+    assert "of another kind" in read(RAMP / 255, 0, rule).caveats[0]
+    assert "fewer than 16 bits" in read((RAMP * 64).astype(np.uint16), 0, PixelRule()).caveats[0]
+    assert "under a sixteenth" in read((RAMP * 16).astype(np.uint16), 0, PixelRule()).caveats[0]
 
 
 def test_a_bad_orientation_tag_is_reported(save):
     exif = Image.Exif()
     exif[274] = 9
     for suffix in ("jpg", "png"):
-        assert "orientation tag, 9" in as_a_new_model_sees(save(f"a.{suffix}", 9, exif=exif)).doubts[0]
+        assert "orientation tag, 9" in as_a_new_model_sees(save(f"a.{suffix}", 9, exif=exif)).caveats[0]
 
 
 def test_exif_after_a_png_s_pixels_counts(save, png, noise):
