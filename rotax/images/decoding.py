@@ -16,6 +16,7 @@ from rotax.images.depth import PixelRule, ValueRange
 from rotax.images.folders import RAW_SUFFIXES
 from rotax.images.formats import CAMERA_RAW, Stored, of_pillow, open_image
 from rotax.images.formats import Unreadable as Unreadable
+from rotax.images.framing import Region, padded
 from rotax.images.resizing import resize
 from rotax.system.parallel import Allowance, map_ahead
 from rotax.system.progress import Progress
@@ -45,26 +46,65 @@ class Decoded(NamedTuple):
 
 
 def read(picture: Picture, size: int, rule: PixelRule) -> Decoded:
-    """With a `size` of 0 the picture keeps its own. Raises nothing but Unreadable."""
-    with _opened(picture, size) as stored, _in_flight.taking(BYTES_PER_PIXEL * stored.size[0] * stored.size[1]):
-        profile = stored.profile if rule.colour_profiles else None
-        samples = stored.samples()
-        if profile and isinstance(samples, Image.Image) and samples.mode == "CMYK":
-            samples, profile = _in_srgb(samples, profile), None
-        colour, alpha = _colour_and_alpha(samples)
-        pixels, caveats = depth.by_rule(colour, rule, in_unit_range=isinstance(picture, np.ndarray))
-        if profile:
-            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-            pixels = np.atleast_3d(np.asarray(_in_srgb(image, profile)))
-        if alpha is not None:
-            ink = (255 - pixels).astype(np.uint16) * depth.opacity(alpha)
-            pixels = (255 - (ink + 127) // 255).astype(np.uint8)
-        pixels = resize(pixels, size) if size else pixels
+    """As a model sees it, or with a `size` of 0 the whole frame at its own size. Raises nothing but Unreadable."""
+    region = rule.region if size else None
+    with _opened(picture, 0 if region else size) as stored, _decoding(stored):
+        shape = _upright_shape(stored)
+        if region and (misfit := region.misfit(shape)):
+            raise Unreadable(misfit)
+        pixels, caveats = _in_8_bits(stored, rule, region, in_unit_range=isinstance(picture, np.ndarray))
+        if region:
+            pixels = region.blanked(pixels)
+        if size:
+            pixels = resize(padded(pixels) if rule.pads else pixels, size)
+            caveats += _unlike_the_camera(pixels, shape, rule)
     if stored.orientation not in range(9):
         caveats.append(f"its orientation tag, {stored.orientation!r:.20}, is not valid and was ignored")
-    pixels = _upright(pixels, stored)
     pixels = pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else np.ascontiguousarray(pixels)
-    return Decoded(pixels, _upright_shape(stored), caveats)
+    return Decoded(pixels, shape, caveats)
+
+
+def _decoding(stored: Stored) -> contextlib.AbstractContextManager[None]:
+    """Waits until the other threads leave enough memory."""
+    return _in_flight.taking(BYTES_PER_PIXEL * stored.size[0] * stored.size[1])
+
+
+def _in_8_bits(
+    stored: Stored, rule: PixelRule, region: Region | None, in_unit_range: bool
+) -> tuple[np.ndarray, list[str]]:
+    """Upright grey or sRGB pixels, laid over white, and any caveats about them."""
+    profile = stored.profile if rule.colour_profiles else None
+    samples = stored.samples()
+    if profile and isinstance(samples, Image.Image) and samples.mode == "CMYK":
+        samples, profile = _in_srgb(samples, profile), None
+    colour, alpha = _colour_and_alpha(samples, stored, region)
+    pixels, caveats = depth.by_rule(colour, rule, in_unit_range)
+    if profile:
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        pixels = np.atleast_3d(np.asarray(_in_srgb(image, profile)))
+    if alpha is not None:
+        ink = (255 - pixels).astype(np.uint16) * depth.opacity(alpha)
+        pixels = (255 - (ink + 127) // 255).astype(np.uint8)
+    return pixels, caveats
+
+
+def is_grey(pixels: np.ndarray) -> bool:
+    """By its values [H, W, C], however it was stored."""
+    return bool((pixels == pixels[..., :1]).all())
+
+
+def dimensions(shape: Sequence[int]) -> str:
+    """A height and a width as people write them: the width first."""
+    return f"{shape[1]} x {shape[0]}"
+
+
+def _unlike_the_camera(pixels: np.ndarray, shape: tuple[int, int], rule: PixelRule) -> list[str]:
+    caveats = []
+    if rule.shape and shape != tuple(rule.shape):
+        caveats.append(f"it is {dimensions(shape)} pixels, and every training image was {dimensions(rule.shape)}")
+    if rule.is_grey is not None and is_grey(pixels) != rule.is_grey:
+        caveats.append(f"it is {'in colour' if rule.is_grey else 'grey'}, and no training image was")
+    return caveats
 
 
 def _changes_colours(transform: ImageCms.ImageCmsTransform, mode: str) -> bool:
@@ -128,15 +168,19 @@ class Survey(NamedTuple):
     sizes: np.ndarray  # [readable, 2]: the shorter and the longer side of each image.
 
 
-def survey(pictures: Sequence[Picture]) -> Survey:
+def survey(pictures: Sequence[Picture], region: Region | None = None) -> Survey:
     """What a model must know of a set before it decodes it. Of 8-bit images only the headers are read."""
 
     def look(picture: Picture) -> tuple[list[int], depth.Extent | None] | None:
         with contextlib.suppress(Unreadable), _opened(picture, 0) as stored:
+            if region and region.misfit(_upright_shape(stored)):
+                return None
+            sides = sorted(region.inside.shape if region else stored.size)
             if not stored.is_deep:
-                return sorted(stored.size), None
-            with _in_flight.taking(BYTES_PER_PIXEL * stored.size[0] * stored.size[1]):
-                return sorted(stored.size), depth.extent_of(_colour_and_alpha(stored.samples())[0])
+                return sides, None
+            with _decoding(stored):
+                colour, _ = _colour_and_alpha(stored.samples(), stored, region)
+                return sides, depth.extent_of(colour)
         return None
 
     found = []
@@ -145,7 +189,7 @@ def survey(pictures: Sequence[Picture]) -> Survey:
             if each:
                 found.append(each)
             progress.advance()
-    rule = depth.rule_for([extent for _, extent in found if extent])
+    rule = depth.rule_for([extent for _, extent in found if extent])._replace(region=region)
     return Survey(rule, np.array([sides for sides, _ in found]).reshape(-1, 2))
 
 
@@ -157,8 +201,13 @@ def _as_array(samples: np.ndarray | Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(samples))
 
 
-def _colour_and_alpha(samples: np.ndarray | Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
-    array = _as_array(samples)
+def _colour_and_alpha(
+    samples: np.ndarray | Image.Image, stored: Stored, region: Region | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Upright, and cut to the region."""
+    array = _upright(_as_array(samples), stored)
+    if region:
+        array = region.cropped(array)
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise Unreadable("holds NaN or infinite values")
     return (array[..., :-1], array[..., -1:]) if array.shape[-1] in (2, 4) else (array, None)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from rotax.images.framing import Region
+
 ValueRange = tuple[float, float]
 
 SENSOR_BITS = (8, 10, 12, 14, 16, 32)
@@ -27,6 +29,10 @@ class PixelRule(NamedTuple):
     # The largest shares of outliers, such as dead pixels, below and above that range. Model files hold this name.
     stray_shares: Sequence[float] = (0.0, 0.0)
     colour_profiles: bool = False
+    region: Region | None = None  # The part of each frame that is inspected.
+    pads: bool = False  # Whether an oblong image is padded to a square, in place of being stretched.
+    shape: Sequence[int] | None = None  # The height and width of the training images, if all had the same.
+    is_grey: bool | None = None  # Whether they were grey; None if some were and some were not.
 
 
 class Extent(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from rotax.errors import UserError
 from rotax.images.blocks import block_length
-from rotax.images.decoding import Unreadable
+from rotax.images.decoding import Unreadable, is_grey
 from rotax.images.depth import PixelRule
 from rotax.images.sources import ImageSource
 from rotax.system.parallel import LOOK_AHEAD
@@ -36,6 +36,7 @@ class Rows(NamedTuple):
 
     values: np.ndarray  # [readable, ...]
     status: list[str]  # [N]: "ok", a caveat about the image, or why it could not be read.
+    shapes: Sequence[tuple[int, int]] = ()  # [readable]: their own heights and widths.
 
     @property
     def readable(self) -> np.ndarray:
@@ -93,16 +94,33 @@ def map_images(
     description: str = "",
 ) -> Rows:
     """`function` of each block of uint8 images [n, side, side, 3]. Only its results are kept."""
-    status, values, filled = [], np.empty(0), 0
+    status, shapes, values, filled = [], [], np.empty(0), 0
     for block in blocks_of(source, side, rule, description):
         status += block.status
+        shapes += block.shapes
         if len(block.images):
             result = function(block.images)
             if not filled:
                 values = np.empty((len(source), *result.shape[1:]), result.dtype)
             values[filled : filled + len(result)] = result
             filled += len(result)
-    return Rows(values[:filled], status)
+    return Rows(values[:filled], status, shapes)
+
+
+def with_camera(rule: PixelRule, rows: Rows, adding: bool = False) -> PixelRule:
+    """The rule, with what all the training images in `rows` have in common, to notice another camera by.
+
+    `adding` says that they join earlier training images, whose rule this is.
+    """
+    shapes: set[Sequence[int] | None] = set(rows.shapes)
+    greys: set[bool | None] = {is_grey(image) for image in rows.values}
+    if adding:
+        shapes.add(rule.shape and tuple(rule.shape))
+        greys.add(rule.is_grey)
+    return rule._replace(
+        shape=shapes.pop() if len(shapes) == 1 else None,
+        is_grey=greys.pop() if len(greys) == 1 else None,
+    )
 
 
 def listing(heading: str, lines: list[str]) -> str:

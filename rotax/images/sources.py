@@ -12,6 +12,7 @@ from rotax.errors import UserError
 from rotax.images.decoding import Decoded, Picture, Survey, Unreadable, read, survey
 from rotax.images.depth import PixelRule
 from rotax.images.folders import find_images
+from rotax.images.framing import Region
 from rotax.system.files import local_path
 from rotax.system.parallel import LOOK_AHEAD, map_ahead
 
@@ -60,8 +61,8 @@ class ImageSource:
         (height, width), *others = sides
         return height if height == width and not others else None
 
-    def survey(self) -> Survey:
-        return survey(self.pictures)
+    def survey(self, region: Region | None = None) -> Survey:
+        return survey(self.pictures, region)
 
     def stream(self, size: int, rule: PixelRule, ahead: int = LOOK_AHEAD) -> Iterator[Decoded | Unreadable]:
         """Exactly one item per image, in order: its pixels at that size, or the reason why there are none."""

@@ -9,6 +9,8 @@ from rotax.errors import UserError
 from rotax.images.decoding import Unreadable
 from rotax.images.depth import PixelRule
 from rotax.images.folders import find_images
+from rotax.images.framing import Region
+from rotax.images.reading import map_images, with_camera
 from rotax.images.sources import ImageSource
 from rotax.system.parallel import LOOK_AHEAD, map_ahead
 
@@ -100,3 +102,36 @@ def test_threads_keep_order_and_look_only_so_far_ahead():
     endless = itertools.count()
     assert list(itertools.islice(map_ahead(str, endless), 200)) == [str(number) for number in range(200)]
     assert next(endless) <= 200 + LOOK_AHEAD
+
+
+def statuses(images, rule):
+    return map_images(np.asarray, ImageSource.of(images), 8, rule).status
+
+
+def camera_of(images, rule=None):
+    rows = map_images(np.asarray, ImageSource.of(images), 8, PixelRule())
+    return with_camera(rule or PixelRule(), rows, adding=rule is not None)
+
+
+def test_a_frame_of_another_camera_says_so_only_if_the_training_images_agreed(noise):
+    colour, grey, wide = noise(6, 9, 3), noise(6, 9), noise(6, 12, 3)
+    rule = camera_of([colour, colour])
+    assert statuses([colour, wide, np.dstack([grey] * 3)], rule) == [
+        "ok",
+        "read, but it is 12 x 6 pixels, and every training image was 9 x 6",
+        "read, but it is grey, and no training image was",
+    ]
+    assert "in colour" in statuses([colour], camera_of([grey]))[0]
+    assert camera_of([colour], rule._replace(shape=[6, 9])) == rule
+    for mixed in (camera_of([colour, grey, wide]), camera_of([grey, wide], rule)):
+        assert statuses([colour, grey, wide], mixed) == ["ok"] * 3
+
+
+def test_nothing_outside_a_region_reaches_the_pixels_or_their_range(noise):
+    inside = np.tri(12, 16, dtype=bool)
+    frame = noise(12, 16).astype(np.uint16) * 16
+    source = ImageSource.of([frame, np.where(inside, frame, np.uint16(65535)), frame.T])
+    rule = source.survey(Region(inside)).rule
+    clean, stamped, other = source.stream(8, rule)
+    assert_array_equal(clean.pixels, stamped.pixels)
+    assert rule.value_range == (0, 4095) and clean.shape == (12, 16) and "is 12 x 16 pixels" in str(other)
