@@ -37,6 +37,7 @@ class Entry:
     takes_detector: bool = False  # It scores feature vectors, so any shallow detector can stand in.
     takes_margin: bool = False
     has_bank: bool = False  # It is a bank of normal features, which can grow and be exported to ONNX.
+    compares_patches: bool = False  # Its bank holds patches, so it gives maps and gains from larger images.
     needs_up: bool = False  # It learns to tell rotations apart, which fails on images that have no "up".
     names_rotations: bool = False  # It has a rotation head, whose accuracy can be followed.
     options: type | None = None  # A plug-in's dataclass of hyperparameters.

@@ -87,5 +87,12 @@ ENTRIES = {
     "dsvdd_aug": Entry(DSVDD, always("augment.shifts"), networks=("lenet",)),
     "ocsvm": Entry(OCSVM, FITTED_SCORE, trains=False),
     "knn": Entry(KNN, NEIGHBOURS, trains=False, networks=PRETRAINED, takes_detector=True, has_bank=True),
-    "patch": Entry(PATCH, NEIGHBOURS | always("score.depth"), trains=False, networks=PRETRAINED, has_bank=True),
+    "patch": Entry(
+        PATCH,
+        NEIGHBOURS | always("score.depth"),
+        trains=False,
+        networks=PRETRAINED,
+        has_bank=True,
+        compares_patches=True,
+    ),
 }
