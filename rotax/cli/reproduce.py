@@ -1,0 +1,81 @@
+"""Measure the papers' tables and figures, and set them beside the published ones.
+
+  rotax reproduce --list
+  rotax reproduce table-1a --rows unicon,unicon+mask --classes airplane,bird
+
+The same command run again resumes. Rows share their stages, and items their runs, within one workdir.
+"""
+
+import argparse
+
+from rotax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("items", nargs="*", metavar="ITEM", help="such as table-1a or groc-table-1 (default: all)")
+    parser.add_argument("--budget", default="cpu", help="paper, fast, cpu or smoke (default: cpu)")
+    parser.add_argument("--seeds", default="0", metavar="LIST", help="such as 0,1,2 (default: 0)")
+    parser.add_argument("--workdir", metavar="DIR", help="for the runs and tables (default: runs/reproduce-BUDGET)")
+    parser.add_argument("--rows", default="", metavar="LIST", help="such as csi,csi+mask (default: all)")
+    parser.add_argument("--classes", default="all", metavar="LIST", help="names or indices (default: all)")
+    parser.add_argument("--data-dir", metavar="DIR", help="the folder of the data sets (default: $ROTAX_DATA_DIR)")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key in every row"
+    )
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--list", action="store_true", help="print the items with their rows and cost, and stop")
+    instead.add_argument(
+        "--join",
+        nargs="+",
+        metavar="SOURCE",
+        help="train nothing, and add to the tables what other workdirs or their CSV files hold",
+    )
+
+
+def _changes(assignments: list[str]) -> dict[str, str]:
+    changes = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, such as data.max_test=2000; not {assignment!r}.")
+        changes[key] = value
+    return changes
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from rotax.experiments.reproduce.items import chosen_items, listing
+
+    items = chosen_items(arguments.items)
+    if arguments.list:
+        print(listing(items))
+        return
+
+    from rotax.config.keys import BUDGETS, parse_seeds
+    from rotax.datasets.benchmarks import default_directory
+    from rotax.experiments.reproduce import measurements, running
+    from rotax.experiments.reproduce.report import write_outputs
+    from rotax.experiments.reproduce.tables import lines_of, tables_of
+    from rotax.report.text import as_markdown
+    from rotax.system.arguments import check_choice, split_list
+    from rotax.system.files import check_writable, local_path
+    from rotax.system.process import tune_process
+    from rotax.system.progress import say
+
+    check_choice("budget", arguments.budget, BUDGETS)
+    workdir = local_path(arguments.workdir or f"runs/reproduce-{arguments.budget}")
+    check_writable(workdir, folder=True)
+    measurements.read_folder(workdir / "measured")  # A damaged file is refused now, and not after a training.
+    if arguments.join:
+        found = [it for source in arguments.join for it in measurements.read_source(local_path(source))]
+        running.record(workdir, found)
+    else:
+        jobs = running.jobs_of(items, split_list(arguments.rows), arguments.classes, parse_seeds(arguments.seeds))
+        data_dir = local_path(arguments.data_dir) if arguments.data_dir else default_directory()
+        tune_process(training=True)
+        running.measure(jobs, arguments.budget, workdir, data_dir, _changes(arguments.set))
+
+    if measured := measurements.read_folder(workdir / "measured"):  # Of several hosts, only the first has any.
+        page = write_outputs(workdir, measured)
+        shown = [item for item in items if lines_of(item, measured)]
+        print(as_markdown([table for item in shown for table in tables_of(item, measured)]), end="")
+        say(f"Tables: {workdir / 'tables'}\nReport: {page}")

@@ -1,0 +1,428 @@
+"""Every table and figure that can be reproduced, and the runs that each of them needs."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from rotax.config.files import configure
+from rotax.config.keys import DEFAULTS, Role, Settings, without
+from rotax.config.usage import unused
+from rotax.datasets import mvtec
+from rotax.errors import unknown
+from rotax.system.digests import digest
+
+MASKED = "+mask"  # Ends the name of a row that trains with the rotation mask.
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    name: str
+    title: str
+    classes: tuple[str, ...]  # In the order of the papers' columns.
+    tuning_classes: tuple[str, ...] = ()  # The short recipe of UniCon and CSI was chosen on these.
+    folder_images: int = 0  # For a set that is read as a folder of images: how many the whole set has.
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One method on one benchmark. It is run once for each class and seed."""
+
+    item: str  # Its figures are stored under this item, though others may show them too.
+    name: str
+    label: str  # As in published.csv, if the paper has this row.
+    benchmark: Benchmark
+    config: str
+    settings: Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    name: str
+    title: str
+    rows: Sequence[Row]
+    petaflop: int  # An estimate for all rows and one seed at the paper budget.
+    minutes: int  # An estimate for one run on one core at the cpu budget.
+    published: tuple[str, str] = ("", "")  # The paper and the table in published.csv.
+    metrics: Sequence[str] = ("auroc_fixed",)
+    layouts: Sequence[Literal["means", "classes", "gains"]] = ("classes",)
+    classes: tuple[str, ...] = ()  # Where the item is about some classes only.
+    shows_untuned_mean: bool = False
+    note: str = ""
+
+    def classes_of(self, benchmark: Benchmark) -> tuple[str, ...]:
+        return self.classes or benchmark.classes
+
+    @property
+    def runs(self) -> int:
+        """For one seed."""
+        return sum(len(self.classes_of(row.benchmark)) for row in self.rows)
+
+    @property
+    def core_hours(self) -> float:
+        return self.runs * self.minutes / 60
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+CIFAR10 = Benchmark(
+    "cifar10",
+    "CIFAR-10",
+    classes=_names("airplane automobile bird cat deer dog frog horse ship truck"),
+    tuning_classes=("airplane", "bird", "cat"),
+)
+CIFAR100 = Benchmark(
+    "cifar100",
+    "CIFAR-100",
+    classes=_names(
+        """aquatic_mammals fish flowers food_containers fruit_and_vegetables household_electrical_devices
+        household_furniture insects large_carnivores large_man-made_outdoor_things large_natural_outdoor_scenes
+        large_omnivores_and_herbivores medium_mammals non-insect_invertebrates people reptiles small_mammals
+        trees vehicles_1 vehicles_2"""
+    ),
+    tuning_classes=("flowers", "household_electrical_devices", "insects"),
+)
+EUROSAT = Benchmark(
+    "eurosat",
+    "EuroSAT",
+    classes=_names(
+        "AnnualCrop Forest HerbaceousVegetation Highway Industrial Pasture PermanentCrop Residential River SeaLake"
+    ),
+    tuning_classes=("AnnualCrop", "HerbaceousVegetation", "Highway", "PermanentCrop", "River"),
+    folder_images=27_000,
+)
+SVHN = Benchmark("svhn", "SVHN", tuple("0123456789"))
+CATS_VS_DOGS = Benchmark("cats_vs_dogs", "Cat-vs-Dog", ("cat", "dog"))
+MVTEC = Benchmark("mvtec", "MVTec AD", tuple(mvtec.FULL_COUNTS))
+TINY_IMAGENET = Benchmark("tiny_imagenet", "Tiny-ImageNet", ("all",))
+
+_LABELS = {
+    "contrastive": "Contrastive",
+    "csi": "CSI",
+    "cutpaste": "CutPaste",
+    "denoising": "Denoising",
+    "droc": "DROC",
+    "dsvdd": "DSVDD",
+    "dsvdd_aug": "DSVDD+",
+    "geom": "GEOM",
+    "goad": "GOAD",
+    "groc_cl": "GROC-CL",
+    "groc_ip": "GROC-IP",
+    "gt": "GT",
+    "idecode": "iDECODe",
+    "mgt": "MGT",
+    "ocsvm": "OCSVM",
+    "rot": "Rot",
+    "rot_trans": "Rot+Trans",
+    "rotnet": "RotNet",
+    "simclr_anchor": "SimCLR",
+    "simclr_pnda": "SimCLR",
+    "unicon": "UniCon",
+    "unicon_ha": "UniCon-HA",
+    "upright": "Upright",
+}
+
+
+def _methods(item: str, benchmark: Benchmark, config: str, names: str, settings: Settings | None = None) -> list[Row]:
+    """A row for each name in a list such as "csi csi+mask"."""
+    rows = []
+    for name in names.split():
+        method, is_masked = name.removesuffix(MASKED), name.endswith(MASKED)
+        label = f"{_LABELS[method]} + mask" if is_masked else _LABELS[method]
+        chosen = {"method.name": method, "method.rotation_aware": is_masked, **(settings or {})}
+        rows.append(Row(item, name, label, benchmark, config, chosen))
+    return rows
+
+
+def _among(rows: Sequence[Row], names: str) -> list[Row]:
+    return [row for row in rows if row.name in names.split()]
+
+
+# Rotation Has Two Sides.
+
+_PAIRS = "csi csi+mask unicon unicon+mask"
+_ROWS_1A = [
+    *_methods("table-1a", CIFAR10, "cifar10_rai", "geom rot rot_trans goad idecode"),
+    *_methods("table-1a", CIFAR10, "cifar10_by_rai", _PAIRS),
+]
+_ROWS_1B = _methods("table-1b", CIFAR100, "cifar100_rai", f"geom rot rot_trans goad {_PAIRS}")
+_VIT = {"stage1.network.name": "vit", "stage1.network.width": 768, "stage1.network.depth": 12}
+_SUPERVISED = {"stage1.method": "supervised"}
+_PRETRAINED = {"stage1.method": "pretrained"}
+_PNDA = {"method.mask_source": "pnda"}
+_ESTIMATES = {
+    "pnda": ("PNDA, ResNet-18, supervised on CIFAR-10", _PNDA),
+    "vit": ("Stage II, ViT-B/16, self-supervised on one-class CIFAR-10", _VIT),
+    "vit_supervised": ("Stage II, ViT-B/16, supervised on CIFAR-10", _VIT | _SUPERVISED),
+    "resnet": ("Stage II, ResNet-18, self-supervised on one-class CIFAR-10", {}),
+    "resnet_supervised": ("Stage II, ResNet-18, supervised on CIFAR-10", _SUPERVISED),
+    "resnet_imagenet": ("Stage II, ResNet-18, supervised on ImageNet-1K", _PRETRAINED),
+}
+_ESTIMATE_ALONE = {"task": "transformations", "method.rotation_aware": False}
+_SHARES = ("rai_fraction_train", "rai_fraction_test")
+
+_TWO_SIDES = [
+    Item(
+        "table-1a",
+        "Two Sides, Table 1(a)",
+        _ROWS_1A,
+        petaflop=4700,
+        minutes=7,
+        published=("Two Sides", "1a"),
+        shows_untuned_mean=True,
+    ),
+    Item(
+        "table-1b",
+        "Two Sides, Table 1(b)",
+        _ROWS_1B,
+        petaflop=4700,
+        minutes=7,
+        published=("Two Sides", "1b"),
+        layouts=("means", "classes"),
+        shows_untuned_mean=True,
+    ),
+    Item(
+        "table-1c",
+        "Two Sides, Table 1(c)",
+        _methods("table-1c", CATS_VS_DOGS, "cats_vs_dogs_rai", f"rotnet denoising contrastive droc {_PAIRS}"),
+        petaflop=16_000,
+        minutes=7,
+        published=("Two Sides", "1c"),
+    ),
+    Item(
+        "table-a",
+        "Two Sides, Table A",
+        [
+            *_among(_ROWS_1A, "unicon+mask"),
+            Row("table-a", "imagenet", "ImageNet ResNet-18", CIFAR10, "cifar10_transformations", _PRETRAINED),
+        ],
+        petaflop=3100,
+        minutes=6,
+        published=("Two Sides", "A"),
+        metrics=("rai_fraction_train", "rai_recall", "rai_precision"),
+    ),
+    Item(
+        "table-b",
+        "Two Sides, Table B",
+        _among(_ROWS_1A, _PAIRS),
+        petaflop=2700,
+        minutes=10,
+        published=("Two Sides", "B"),
+        metrics=("rai_fraction_test", "auroc_rai", "auroc_non_rai"),
+        classes=_names("airplane bird cat deer dog frog"),
+    ),
+    Item(
+        "table-c",
+        "Two Sides, Table C",
+        [
+            Row("table-c", name, label, CIFAR10, "cifar10_planted", _ESTIMATE_ALONE | settings)
+            for name, (label, settings) in _ESTIMATES.items()
+        ],
+        petaflop=100,
+        minutes=20,
+        published=("Two Sides", "C"),
+        metrics=("rai_recall", "rai_precision"),
+        layouts=("means",),
+        classes=("truck",),
+        note=(
+            "rotax's figures are on trucks, of which a quarter are replaced by dogs turned at random. The published"
+            " ones are against the authors' labels of all ten classes, so the two cannot be compared."
+            " Below the paper budget, a ResNet that trains here is the short recipe's smaller network."
+        ),
+    ),
+    Item(
+        "table-d",
+        "Two Sides, Table D",
+        [
+            Row("table-d", "pnda", "PNDA", TINY_IMAGENET, "tiny_imagenet_probe", _PNDA),
+            *_methods("table-d", TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask"),
+        ],
+        petaflop=300,
+        minutes=10,
+        published=("Two Sides", "D"),
+        metrics=("rai_fraction_train", "probe_accuracy"),
+        layouts=("means",),
+        classes=TINY_IMAGENET.classes,
+    ),
+    Item(
+        "table-e",
+        "Two Sides, Table E",
+        [
+            *_methods("table-e", MVTEC, "mvtec_rai", "rotnet droc unicon_ha unicon_ha+mask"),
+            *_methods("table-e", MVTEC, "mvtec_cutpaste", "cutpaste"),
+        ],
+        petaflop=150_000,
+        minutes=5,
+        published=("Two Sides", "E"),
+        metrics=("auroc_fixed", "pixel_auroc"),
+        layouts=("means", "classes"),
+    ),
+    Item(
+        "figure-1",
+        "Two Sides, Figure 1",
+        _methods("figure-1", CIFAR10, "cifar10_correlation", "rot"),
+        petaflop=120,
+        minutes=10,
+        metrics=("trajectory_r", "rotation_accuracy"),
+    ),
+    Item(
+        "figure-3",
+        "Two Sides, Figure 3",
+        _among(_ROWS_1A, "unicon+mask"),
+        petaflop=3100,
+        minutes=10,
+        metrics=("rai_fraction_test",),
+    ),
+    Item("figure-4", "Two Sides, Figure 4", _among(_ROWS_1A, "unicon+mask"), petaflop=3100, minutes=10, metrics=()),
+    Item(
+        "figure-5",
+        "Two Sides, Figure 5",
+        [*_methods("figure-5", CIFAR10, "cifar10_by_rai", "rot"), *_among(_ROWS_1A, "csi")],
+        petaflop=1800,
+        minutes=7,
+        metrics=("rotation_accuracy_rai", "rotation_accuracy_non_rai", "auroc_rai", "auroc_non_rai"),
+    ),
+    Item(
+        "figure-6",
+        "Two Sides, Figure 6",
+        [
+            Row("figure-6", name, name, SVHN, "svhn_transformations", {"stage2.transformations": name})
+            for name in ("vflip", "hflip", "shift", "rotation_vflip")
+        ],
+        petaflop=40,
+        minutes=1,
+        metrics=_SHARES,
+    ),
+]
+
+# GROC.
+
+_VIEWPOINTS = ("auroc_fixed", "auroc_anchor", "auroc_random")
+_PHOTOMETRIC = ("auroc_brightness", "auroc_contrast", "auroc_sharpness", "auroc_temperature")
+
+
+def _groc_items(benchmark: Benchmark, petaflop: int) -> list[Item]:
+    """Tables 1 and 2 and Figure 3, on one benchmark. `petaflop` is the cost of one method that trains as MGT does."""
+    config = f"{benchmark.name}_groc"
+    first, second = f"groc-table-1-{benchmark.name}", f"groc-table-2-{benchmark.name}"
+    self_supervised = _methods(first, benchmark, config, "simclr_anchor gt mgt groc_ip groc_cl")
+    others = _methods(second, benchmark, config, "ocsvm dsvdd dsvdd_aug") + _among(self_supervised, "groc_ip groc_cl")
+    table_one = Item(
+        first,
+        f"GROC, Table 1, {benchmark.title}",
+        self_supervised,
+        petaflop=7 * petaflop,
+        minutes=4,
+        published=("GROC", "1"),
+        metrics=_VIEWPOINTS,
+    )
+    table_two = dataclasses.replace(
+        table_one,
+        name=second,
+        title=f"GROC, Table 2, {benchmark.title}",
+        rows=others,
+        petaflop=2 * petaflop,
+        published=("GROC", "2"),
+    )
+    figure = dataclasses.replace(
+        table_two,
+        name=f"groc-figure-3-{benchmark.name}",
+        title=f"GROC, Figure 3, {benchmark.title}",
+        layouts=("means",),
+    )
+    return [table_one, table_two, figure]
+
+
+_GROC_ON_SVHN = _groc_items(SVHN, petaflop=130)
+_GROC = [
+    *_groc_items(CIFAR10, petaflop=85),
+    *_groc_items(CIFAR100, petaflop=85),
+    *_GROC_ON_SVHN,
+    Item(
+        "groc-figure-2",
+        "GROC, Figure 2",
+        _methods("groc-figure-2", CIFAR10, "cifar10_conditions", "mgt"),
+        petaflop=9,
+        minutes=6,
+        metrics=_VIEWPOINTS + _PHOTOMETRIC,
+        layouts=("means",),
+        classes=("horse",),
+    ),
+    Item(
+        "groc-figure-4",
+        "GROC, Figure 4",
+        _among(_GROC_ON_SVHN[0].rows, "mgt groc_ip"),
+        petaflop=9,
+        minutes=4,
+        layouts=("means",),
+        classes=("0",),
+    ),
+]
+
+# In neither paper.
+
+_EUROSAT_AT_32 = {"data.name": "folder", "data.image_size": 32}
+_OURS = [
+    Item(
+        "mask-gain",
+        "The mask's gain over Tables 1(a) and 1(b)",
+        _among(_ROWS_1A + _ROWS_1B, _PAIRS),
+        petaflop=8800,
+        minutes=10,
+        layouts=("gains",),
+    ),
+    Item(
+        "eurosat",
+        "EuroSAT at 32 pixels",
+        _methods("eurosat", EUROSAT, "cifar10_rai", "unicon unicon+mask", _EUROSAT_AT_32),
+        petaflop=2500,
+        minutes=10,
+        metrics=("auroc_fixed", *_SHARES),
+        layouts=("classes", "gains"),
+        shows_untuned_mean=True,
+    ),
+    Item(
+        "other-methods",
+        "Other methods on CIFAR-10",
+        _methods("other-methods", CIFAR10, "cifar10_rai", "upright+mask rotnet denoising contrastive droc"),
+        petaflop=6000,
+        minutes=3,
+    ),
+]
+
+ITEMS = {item.name: item for item in [*_TWO_SIDES, *_GROC, *_OURS]}
+ROWS = {(row.item, row.name): row for item in ITEMS.values() for row in item.rows}
+
+
+def chosen_items(names: Sequence[str]) -> list[Item]:
+    """All of them if none is named. "groc-table-1" stands for every item whose name goes on from it."""
+    chosen = {}
+    for name in names:
+        matches = {known: item for known, item in ITEMS.items() if f"{known}-".startswith(f"{name.lower()}-")}
+        if not matches:
+            raise unknown("item", name, ITEMS)
+        chosen |= matches
+    return list((chosen or ITEMS).values())
+
+
+def settings_of(row: Row, budget: str, overrides: Mapping[str, Any]) -> Settings:
+    """Every setting of the row's runs. One that makes no sense is refused."""
+    return configure(f"{row.config}:{budget}", {**row.settings, **overrides})[1].settings
+
+
+def recipe_of(row: Row, budget: str) -> str:
+    """A digest of the settings that decide the row's figures in this release. A new key leaves it as it is."""
+    settings = settings_of(row, budget, {})
+    deciding = without(settings, Role.SELECTS, Role.MEASURES, Role.LOCATES, Role.HARDWARE)
+    unread = unused(settings)
+    return digest({key: value for key, value in deciding.items() if key not in unread and value != DEFAULTS[key]})
+
+
+def listing(items: Sequence[Item]) -> str:
+    lines = [f"{'Item':<24}{'Runs':>5}{'Core-hours at cpu':>19}{'PFLOP at paper':>16}  Rows"]
+    for item in items:
+        cost = f"{item.runs:>5}{item.core_hours:>19.1f}{item.petaflop:>16,}"
+        lines.append(f"{item.name:<24}{cost}  {','.join(dict.fromkeys(row.name for row in item.rows))}")
+    lines.append("\nCosts are rough estimates for one seed. Items that share runs cost less together.")
+    return "\n".join(lines)

@@ -1,0 +1,125 @@
+"""Measured figures as CSV files: one file for each item, and in it one line for each run."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from rotax.config.keys import BUDGETS
+from rotax.errors import UserError, unknown
+from rotax.experiments.reproduce.items import ROWS
+from rotax.report.tables.render import METRICS
+from rotax.system.arguments import check_choice
+from rotax.system.files import write_csv
+from rotax.system.progress import warn
+from rotax.system.spreadsheets import read_table
+from rotax.workdir.results import grouped
+
+DECIMALS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    item: str
+    row: str
+    normal_class: str
+    seed: int
+    budget: str
+    recipe: str  # What `recipe_of` gave at the time.
+    changes: str  # The settings that were given with --set.
+    subset: str  # Empty if the run had all of the publisher's images.
+    train_images: int
+    test_images: int
+    departures: str  # From the paper's method, in words, separated by semicolons.
+    commit: str
+    processor: str
+    precision: str
+    folder: str  # Of the run, within its workdir.
+    metrics: Mapping[str, float]
+
+    @property
+    def setting(self) -> tuple[str, ...]:
+        """Runs that agree in this make one line of a table, wherever they ran."""
+        return self.item, self.row, self.budget, self.recipe, self.changes, self.subset, self.precision
+
+    @property
+    def identity(self) -> tuple[tuple[str, ...], str, int]:
+        return self.setting, self.normal_class, self.seed
+
+
+COLUMNS = [field.name for field in dataclasses.fields(Measurement) if field.name != "metrics"]
+_WHOLE_NUMBERS = ("seed", "train_images", "test_images")
+
+
+def read_folder(folder: Path) -> list[Measurement]:
+    return joined([], [it for file in sorted(folder.glob("*.csv")) for it in read_file(file)])
+
+
+def read_source(source: Path) -> list[Measurement]:
+    """From a workdir, a folder of CSV files, or one such file."""
+    if not source.is_dir():
+        return read_file(source)
+    found = read_folder(source / "measured" if (source / "measured").is_dir() else source)
+    if not found:
+        raise UserError(f"{source} holds no measured runs. Give a workdir of rotax reproduce, or its CSV files.")
+    return found
+
+
+def read_file(file: Path) -> list[Measurement]:
+    measurements = []
+    for line, cells in read_table(file, COLUMNS):
+        try:
+            measurements.append(_parse(cells))
+        except UserError as error:
+            raise UserError(f"{file}, line {line}: {error}") from error
+    return measurements
+
+
+def _parse(cells: dict[str, str]) -> Measurement:
+    if (cells["item"], cells["row"]) not in ROWS:
+        raise unknown("row", f"{cells['item']} {cells['row']}", map(" ".join, ROWS))
+    check_choice("class", cells["normal_class"], ROWS[cells["item"], cells["row"]].benchmark.classes)
+    check_choice("budget", cells["budget"], BUDGETS)
+    for name in _WHOLE_NUMBERS:
+        if not cells[name].isdecimal():
+            raise UserError(f"{name} must be a whole number in digits alone, not {cells[name]!r}.")
+    fields: dict = {name: int(cells[name]) if name in _WHOLE_NUMBERS else cells[name] for name in COLUMNS}
+    metrics = {name: _metric(name, text) for name, text in cells.items() if text and name not in COLUMNS}
+    return Measurement(**fields, metrics=metrics)
+
+
+def _metric(name: str, text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value) or (name in METRICS and abs(value) > 1):
+        raise UserError(f"The column {name!r} is read as a metric, and must be a fraction such as 0.85, not {text!r}.")
+    return value
+
+
+def joined(earlier: Iterable[Measurement], later: Iterable[Measurement]) -> list[Measurement]:
+    """Each run once. A run that is found again keeps the commit that made it, and one with new figures replaces it."""
+    by_identity = {it.identity: it for it in earlier}
+    for new in later:
+        old = by_identity.get(new.identity)
+        if old and old.metrics == new.metrics:
+            continue
+        if old:
+            run = f"{new.item}, {new.row}, {new.normal_class}, seed {new.seed}"
+            warn(f"{run}: the figures of commit {new.commit} replace those of commit {old.commit}.")
+        by_identity[new.identity] = new
+    return [by_identity[identity] for identity in sorted(by_identity)]
+
+
+def add(folder: Path, new: Sequence[Measurement]) -> None:
+    """Joins the measurements to those in the folder's files."""
+    for item, members in grouped(new, lambda it: it.item).items():
+        file = folder / f"{item}.csv"
+        measurements = joined(read_file(file) if file.exists() else [], members)
+        metrics = sorted({name for it in measurements for name in it.metrics})
+        lines = [
+            [getattr(it, name) for name in COLUMNS] + [it.metrics.get(name, "") for name in metrics]
+            for it in measurements
+        ]
+        write_csv(file, COLUMNS + metrics, lines)

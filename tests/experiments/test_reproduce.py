@@ -1,0 +1,294 @@
+"""`rotax reproduce`: what it refuses, how runs from several machines join, and the tables that it writes."""
+
+import argparse
+import csv
+import dataclasses
+import runpy
+import subprocess
+import sys
+import time
+
+import pytest
+from scipy import stats
+
+from rotax.cli import reproduce
+from rotax.config.keys import BUDGETS
+from rotax.errors import UserError
+from rotax.experiments.reproduce import measurements, running
+from rotax.experiments.reproduce.items import CIFAR10, CIFAR100, EUROSAT, ITEMS, ROWS, chosen_items, recipe_of
+from rotax.experiments.reproduce.measurements import Measurement
+from rotax.experiments.reproduce.tables import tables_of
+from rotax.report.tables.published import all_published
+from rotax.report.tables.render import METRICS
+from tests.experiments.made_up_runs import made_up_run
+from tests.manual import ROOT
+
+
+def command(*words):
+    parser = argparse.ArgumentParser()
+    reproduce.add_arguments(parser)
+    reproduce.run(parser.parse_args(list(map(str, words))))
+
+
+def measured(row, aurocs, *, item="table-1a", seed=0, own=None, **fields):
+    """A run for each class in `aurocs`."""
+    shared = {
+        "budget": "cpu",
+        "recipe": recipe_of(ROWS[item, row], "cpu"),
+        "changes": "",
+        "subset": "",
+        "train_images": 5000,
+        "test_images": 10000,
+        "departures": "layout score",
+        "commit": "abc1234",
+        "processor": "One processor, 1 core",
+        "precision": "float32",
+        "folder": "runs/elsewhere",
+    }
+    own_score = {"auroc_own_fixed": own} if own else {}
+    return [
+        Measurement(item, row, name, seed, metrics={"auroc_fixed": auroc} | own_score, **shared | fields)
+        for name, auroc in aurocs.items()
+    ]
+
+
+def rows_of(table, label):
+    return [dict(zip(table.header, map(str, row.cells), strict=True)) for row in table.rows if row.cells[0] == label]
+
+
+@pytest.fixture
+def eurosat(save, noise, tmp_path):
+    """The data folder of a tiny EuroSAT."""
+    for name in EUROSAT.classes:
+        for part, count in (("train", 8), ("test", 2)):
+            for number in range(count):
+                save(f"data/eurosat/{part}/{name}/{number}.png", noise(32, 32, 3))
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """Stands in for the experiments, and lists their settings."""
+    asked = []
+
+    def run_experiment(config, workdir, overrides, report):
+        asked.append(overrides)
+        return [made_up_run(budget=config.partition(":")[2], config={"system.precision": "float32"})]
+
+    monkeypatch.setattr(running, "run_experiment", run_experiment)
+    monkeypatch.setattr("rotax.system.process.tune_process", lambda training: None)
+    return asked
+
+
+def test_every_row_can_be_configured_at_every_budget():
+    for row in ROWS.values():
+        assert len({recipe_of(row, budget) for budget in BUDGETS}) == len(BUDGETS)
+    assert {metric for item in ITEMS.values() for metric in item.metrics} <= METRICS.keys()
+
+
+def test_every_published_row_of_the_two_papers_has_a_row_that_measures_it():
+    ours = {(*item.published, row.benchmark.name, row.label) for item in ITEMS.values() for row in item.rows}
+    theirs = {(row.paper, row.table, row.dataset, row.row) for row in all_published() if row.table}
+    # These name a quantity and not a method, or another grouping of CIFAR-100.
+    assert {(row, dataset) for _, _, dataset, row in theirs - ours} == {
+        ("The authors' labels", "cifar10"),
+        ("Stage II", "cifar10"),
+        ("RAI ratio", "cifar10"),
+        ("CSI", "cifar100_csi"),
+    }
+
+
+def test_a_name_stands_for_the_items_that_go_on_from_it():
+    assert [item.name for item in chosen_items(["GROC-table-2", "table-1a"])] == [
+        *(f"groc-table-2-{name}" for name in ("cifar10", "cifar100", "svhn")),
+        "table-1a",
+    ]
+    assert chosen_items([]) == list(ITEMS.values())
+
+
+def test_the_list_gives_each_item_s_rows_and_cost(capsys):
+    command("--list", "table-1c")
+    _, line, *_ = capsys.readouterr().out.splitlines()
+    assert line.split()[:2] == ["table-1c", "16"] and line.endswith("csi,csi+mask,unicon,unicon+mask")
+
+
+def test_items_that_share_runs_make_them_once():
+    jobs = running.jobs_of(chosen_items(["table-b", "table-1a", "figure-3"]), ["csi", "unicon+mask"], "0,ship", [3])
+    assert [(job.row.name, job.normal_class, job.seed) for job in jobs] == [
+        (row, name, 3) for name in ("airplane", "ship") for row in ("csi", "unicon+mask")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("eurosat table-1d", "Unknown item 'table-1d'. Did you mean"),
+        ("eurosat --rows unicon,csi", "Unknown row 'csi'.*unicon\\+mask"),
+        ("eurosat --classes Highway,river", "Did you mean 'River'"),
+        ("table-b --classes ship", "not about the classes ship"),
+        ("eurosat --budget gpu", "Unknown budget"),
+        ("eurosat --seeds one", "whole numbers"),
+        ("eurosat --set train.step=3", "train.steps"),
+        ("eurosat --set train.steps", "KEY=VALUE"),
+        ("eurosat --set method.name=csi", "Use --rows"),
+        ("eurosat table-e", "(?s)table-e needs MVTec AD under .*nothing was trained.*mvtec.com.*--data-dir"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(words, message, eurosat, trainings, tmp_path):
+    with pytest.raises(UserError, match=message):
+        command(*words.split(), "--data-dir", eurosat, "--workdir", tmp_path / "work")
+    assert not trainings and not (tmp_path / "work").exists()
+
+
+def test_a_class_that_the_copy_lacks_is_refused_before_any_training(eurosat, trainings, tmp_path):
+    (eurosat / "eurosat/train/SeaLake").rename(eurosat / "eurosat/train/Sea")
+    with pytest.raises(UserError, match=r"needs EuroSAT.*SeaLake"):
+        command("eurosat", "--data-dir", eurosat, "--workdir", tmp_path / "work")
+    assert not trainings
+
+
+def test_a_run_is_recorded_with_what_sets_it_apart(eurosat, trainings, tmp_path):
+    changes = ["--set", "train.steps=7", "--set", "system.devices=1", "--set", "data.max_train=0"]
+    command("eurosat", "--rows=unicon", "--classes=River", *changes, "--data-dir", eurosat, "--workdir", tmp_path)
+    (run,) = measurements.read_folder(tmp_path / "measured")
+    assert [(asked["data.classes"], asked["train.steps"]) for asked in trainings] == [("River", "7")]
+    assert (run.changes, run.subset) == ("train.steps=7", "a reduced copy of 100 images")
+    assert "rotax, cpu, changed settings, subset" in (tmp_path / "tables/eurosat.md").read_text()
+
+
+def test_runs_of_two_machines_join_into_one_row_in_every_format(tmp_path, capsys):
+    first, second = dict.fromkeys(CIFAR10.classes[:4], 0.8), dict.fromkeys(CIFAR10.classes[4:], 0.9)
+    measurements.add(tmp_path / "a/measured", measured("csi", first))
+    measurements.add(tmp_path / "b", measured("csi", second, processor="<Another>", commit="def5678"))
+    command("table-1a", "--join", tmp_path / "a", tmp_path / "b/table-1a.csv", "--workdir", tmp_path / "both")
+
+    with (tmp_path / "both/tables/table-1a.csv").open(encoding="utf-8") as file:
+        ours, published = (row for row in csv.DictReader(file) if row["Method"] == "CSI")
+    assert (ours["cat"], ours["deer"], ours["Mean"], published["Mean"]) == ("80.0", "90.0", "86.0", "94.3")
+    assert float(ours["Untuned mean"]) == pytest.approx((80 + 6 * 90) / 7, abs=1e-3)
+    assert float(published["Untuned mean"]) == pytest.approx((99.1 + 93.9 + 93.2 + 95.1 + 98.7 + 97.9 + 95.5) / 7, 1e-4)
+    assert capsys.readouterr().out == (tmp_path / "both/tables/table-1a.md").read_text(encoding="utf-8")
+    assert "& 86.0 &" in (tmp_path / "both/tables/table-1a.tex").read_text(encoding="utf-8")
+    page = (tmp_path / "both/reproduction.html").read_text(encoding="utf-8")
+    assert "&lt;Another&gt;; One processor" in page and "abc1234, def5678" in page and "Not drawn: 10 runs" in page
+
+
+def test_a_row_with_only_some_classes_has_no_mean():
+    runs = measured("csi", {"flowers": 0.8, "fish": 0.7}, item="table-1b", own=0.6)
+    means, by_class = tables_of(ITEMS["table-1b"], runs)
+    ours, own, published = rows_of(means, "CSI")
+    title = METRICS["auroc_fixed"].title
+    assert (ours["Classes"], ours[title], ours["Untuned mean"], own[title]) == ("2 of 20", "", "", "")
+    assert published[title] == "89.6"
+    ours, own = rows_of(by_class, "CSI")
+    assert (ours["0"], ours["1"], ours["2"], ours["Mean"], own["2"]) == ("", "70.0", "80.0", "", "60.0")
+
+
+def test_the_mean_s_deviation_is_over_seeds():
+    runs = measured("csi", {"cat": 0.8, "dog": 0.9}, item="table-1c")
+    runs += measured("csi", {"cat": 0.84, "dog": 0.9}, item="table-1c", seed=1)
+    ours, _ = rows_of(*tables_of(ITEMS["table-1c"], runs), "CSI")
+    assert (ours["cat"], ours["dog"], ours["Mean"]) == ("82.0 ±2.8", "90.0 ±0.0", "86.0 ±1.4")
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [{"recipe": "0ld"}, {"subset": "a part"}, {"changes": "train.steps=7"}, {"precision": "bfloat16"}],
+    ids=str,
+)
+def test_runs_that_were_made_differently_neither_join_nor_pair(difference):
+    runs = measured("csi", {"cat": 0.8}) + measured("csi", {"dog": 0.9}, **difference)
+    (table,) = tables_of(ITEMS["table-1a"], runs)
+    first, second, _ = rows_of(table, "CSI")
+    assert (first["cat"], first["dog"], second["cat"], second["dog"]) in [
+        ("80.0", "", "", "90.0"),
+        ("", "90.0", "80.0", ""),
+    ]
+    assert ("earlier recipe" in second["Source"]) == ("recipe" in difference)
+    assert tables_of(ITEMS["mask-gain"], runs + measured("csi+mask", {"cat": 0.85}, **difference)) == []
+
+
+def test_the_mask_s_gain_is_that_of_a_paired_t_test(rng):
+    runs, without, masked = [], [], []
+    for item, benchmark in (("table-1a", CIFAR10), ("table-1b", CIFAR100)):
+        before = rng.uniform(0.6, 0.9, len(benchmark.classes))
+        after = before + rng.normal(0.005, 0.01, len(before))
+        runs += measured("unicon", dict(zip(benchmark.classes, before, strict=True)), item=item)
+        runs += measured("unicon+mask", dict(zip(benchmark.classes, after, strict=True)), item=item)
+        without += list(100 * before)
+        masked += list(100 * after)
+    runs += measured("unicon+mask", {"cat": 0.1}, seed=1)  # It has no partner.
+    on_cifar10, _, on_both = rows_of(*tables_of(ITEMS["mask-gain"], runs), "UniCon")
+    low, high = stats.ttest_rel(masked, without).confidence_interval()
+    assert (on_both["Classes"], on_both["95% interval"]) == ("30 of 30", f"{low:+.2f} to {high:+.2f}")
+    assert (on_both["Mean gain"], on_cifar10["Published"]) == (f"{(low + high) / 2:+.2f}", "+0.6")
+    partial, *_ = rows_of(*tables_of(ITEMS["mask-gain"], runs[1:]), "UniCon")
+    assert partial["Classes"] == "9 of 10" and partial["Mean gain"].endswith("†")
+
+
+def test_a_run_that_is_found_again_keeps_its_commit_and_new_figures_replace_it(tmp_path):
+    measurements.add(tmp_path, measured("csi", {"cat": 0.8, "dog": 0.9}))
+    measurements.add(tmp_path, measured("csi", {"cat": 0.8, "dog": 0.91}, commit="later"))
+    stored = [(run.commit, run.metrics["auroc_fixed"]) for run in measurements.read_folder(tmp_path)]
+    assert stored == [("abc1234", 0.8), ("later", 0.91)]
+
+
+def test_a_file_that_a_spreadsheet_saved_reads_the_same(tmp_path):
+    runs = measured("rot", {"cat": 0.8}, item="figure-1")
+    runs = [dataclasses.replace(runs[0], metrics={"trajectory_r": -0.25}, departures="one; another")]
+    measurements.add(tmp_path, runs)
+    file = tmp_path / "figure-1.csv"
+    lines = list(csv.reader(file.read_text().splitlines()))
+    with file.open("w", encoding="utf-8-sig", newline="") as stream:
+        csv.writer(stream, delimiter=";").writerows([["Our runs"], *lines, []])
+    assert measurements.read_file(file) == runs
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "message"),
+    [
+        ("0.8", "80", "fraction such as 0.85, not '80'"),
+        ("0.8", '"0,8"', "not '0,8'"),
+        (",cat,", ",kat,", "Did you mean 'cat'"),
+        (",csi,", ",sci,", "Unknown row"),
+        (",5000,", ",5e3,", "train_images must be a whole number"),
+    ],
+)
+def test_a_damaged_line_is_refused_by_its_number(tmp_path, good, bad, message):
+    measurements.add(tmp_path, measured("csi", {"cat": 0.8}))
+    file = tmp_path / "table-1a.csv"
+    file.write_text(file.read_text().replace(good, bad))
+    with pytest.raises(UserError, match=f"table-1a.csv, line 2: .*{message}"):
+        measurements.read_folder(tmp_path)
+
+
+def test_the_manual_s_tables_are_those_of_the_measured_runs():
+    update = runpy.run_path(str(ROOT / "measured" / "update.py"))
+    runs, shown = measurements.read_folder(ROOT / "measured"), set()
+    for page in update["PAGES"]:
+        text = page.read_text(encoding="utf-8")
+        assert update["rewritten"](text, runs) == text, f"{page.name} is out of date. Run python measured/update.py."
+        shown |= {name for names in update["GENERATED"].findall(text) for name in names.split()}
+    # GROC's Figure 3 only draws the means of its Table 2.
+    with_tables = {name for name, item in ITEMS.items() if item.metrics and "groc-figure-3" not in name}
+    assert {item.name for item in chosen_items(sorted(shown - {"items"}))} == with_tables and "items" in shown
+
+
+@pytest.mark.slow
+def test_a_killed_command_resumes(eurosat, tmp_path):
+    workdir = tmp_path / "work"
+    words = ["eurosat", "--budget=smoke", "--rows=unicon+mask", "--classes=Forest,River"]
+    line = [sys.executable, "-m", "rotax.cli", "reproduce", *words, f"--data-dir={eurosat}", f"--workdir={workdir}"]
+    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as process:
+        deadline = time.monotonic() + 600
+        while not any(workdir.glob("runs/*River*/plan.json")) and time.monotonic() < deadline:
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.kill()
+    (before,) = measurements.read_folder(workdir / "measured")
+
+    again = subprocess.run(line, capture_output=True, text=True, timeout=600)
+    assert again.returncode == 0 and again.stderr.count("already finished") == 1, again.stderr
+    forest, river = measurements.read_folder(workdir / "measured")
+    assert forest == before and river.normal_class == "River"
+    assert f"{100 * river.metrics['auroc_fixed']:.1f}" in again.stdout and (workdir / "reproduction.html").exists()
