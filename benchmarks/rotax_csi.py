@@ -1,10 +1,10 @@
 """rotax's CSI step on generated images, set up as the training loop sets it up."""
 
 import argparse
+import functools
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import operations
 from timing import Workload, positive
@@ -16,9 +16,9 @@ from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import ENCODERS
 from rotax.plan import Plan
 from rotax.training import devices
-from rotax.training.loop import dispatch, make_feed, mapped_step
+from rotax.training.loop import compile_steps, make_feed
 from rotax.training.phase import Examples
-from rotax.training.step import State, initial_state
+from rotax.training.step import MOST_STEPS, State, initial_state
 
 SIDE, IMAGES, VIEWS = 32, 1024, 8
 TOTAL_STEPS = 40_000  # The published run on CIFAR-10. Only the learning rate depends on it.
@@ -62,18 +62,23 @@ def fresh_state(settings: MethodSettings) -> State:
 
 
 def trainer(plan: Plan) -> Callable[[int], tuple[State, float]]:
-    """A function that trains n steps further in one dispatch, and returns the state and their mean loss."""
+    """A function that trains n steps further, and returns the state and their mean loss."""
     devices.prepare(plan.system)
     batch_size = plan.method.train.batch_size
     mesh = devices.mesh_for(batch_size, plan.system)
-    step = mapped_step(build_method(plan.method).phases[0], batch_size, mesh, jnp.dtype(plan.system.precision))
+    (phase,) = build_method(plan.method).phases
     examples = Examples.of(generated_images(max(IMAGES, batch_size)))
     state, feed = devices.replicate((fresh_state(plan.method), make_feed(examples, TOTAL_STEPS, 0)), mesh)
+    # The first call compiles, as PyTorch's does.
+    compiled = functools.cache(lambda: compile_steps(phase, state, feed, batch_size, mesh, plan.system))
 
     def advance(count: int) -> tuple[State, float]:
         nonlocal state
-        state, means = dispatch(lambda state: step(state, feed), state, count)
-        return state, float(means["loss"].compute())
+        losses = []
+        for done in range(0, count, MOST_STEPS):
+            state, metrics = compiled()(state, min(count - done, MOST_STEPS))
+            losses.append(metrics["loss"])
+        return state, float(np.concatenate(losses).mean())
 
     return advance
 

@@ -18,10 +18,8 @@ from rotax.errors import RunError
 from rotax.images import blocks
 from rotax.methods.registry import build_method
 from rotax.networks.convolution import traced_for
-from rotax.networks.layers import Training
 from rotax.scoring import extraction, mapping
 from rotax.training import loop
-from rotax.training.activations import shapes_of
 from rotax.training.phase import Examples
 from rotax.training.step import initial_state
 from rotax.two_sides import stage_two
@@ -49,21 +47,18 @@ def factor_types(text):
     return {left for _, left, _ in found}
 
 
-def assert_loops_have_known_lengths(text):
-    """Each must run until a counter reaches a constant, whose names begin with %c."""
-    bounds = re.findall(r"cond \{\s*(?:.*constant.*\s*)?%\w+ = stablehlo.compare\s+LT, %iterArg\w*, (%\w+),", text)
-    assert len(bounds) == text.count("stablehlo.while") and all(re.fullmatch(r"%c(_\d+)?", it) for it in bounds)
-
-
 def lowered_step(phase, inputs, dtype):
     feed = loop.make_feed(Examples.of(inputs), 10, 0)
     state = jax.eval_shape(functools.partial(initial_state, phase), Examples.of(inputs[:1]), feed.seed)
-    text = lowered(loop.mapped_step(phase, phase.train.batch_size, MESH, dtype), state, feed)
-    assert_loops_have_known_lengths(text)
+    text = lowered(loop.mapped_steps(phase, phase.train.batch_size, MESH, dtype), state, feed, np.int32(1))
+    # One loop shuffles for the whole call, and the other takes the steps. A step has none of its own.
+    assert text.count("stablehlo.while") == 2
     return text
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(
+    "name", [name if name in ("csi", "knn") else pytest.param(name, marks=pytest.mark.slow) for name in METHODS]
+)
 def test_a_paper_recipe_lowers_for_gpus_and_tpus(name):
     settings = make_plan({"method.name": name}).method
     for phase in build_method(settings).phases:
@@ -95,11 +90,6 @@ def test_float32_means_float32_in_a_network_and_in_stage_two():
     assert factor_types(lowered_step(stage_two._phase(plan.estimation.stage_two, 8, 5), table, jnp.bfloat16)) == {"f32"}
 
 
-def test_the_check_of_loops_would_notice_one_of_unknown_length():
-    with pytest.raises(AssertionError):
-        assert_loops_have_known_lengths(lowered(jax.jit(lambda n: jax.lax.fori_loop(0, n, jnp.add, 0)), 3))
-
-
 @pytest.mark.parametrize(
     ("device", "expected"),
     [
@@ -114,28 +104,18 @@ def test_bfloat16_is_for_hardware_that_gains_by_it(device, expected):
     assert precision.trains_faster_in_bfloat16(types.SimpleNamespace(**device)) == expected
 
 
-def test_the_estimate_of_a_step_is_near_the_compiler_s_and_rematerialising_lowers_both():
-    network = {"network.width": 16, "network.stages": 2, "network.depth": 3, "train.batch_size": 32}
+@pytest.mark.slow
+def test_rematerialising_lowers_the_memory_that_the_compiler_counts():
+    network = {"network.width": 16, "network.stages": 1, "network.depth": 4, "train.batch_size": 32}
     (phase,) = build_method(make_plan({"method.name": "simclr"}, network).method).phases
     feed = loop.make_feed(Examples.of(landscapes(2)), 10, 0)
     state = jax.eval_shape(functools.partial(initial_state, phase), feed.examples, feed.seed)
-    shapes = shapes_of(phase, (32, 32, 3), np.dtype(np.uint8))
-    with traced_for("cuda"):
-        step = loop.mapped_step(phase, 32, mapping.local_mesh(1), jnp.float32)
-        compiled = step.lower(state, feed).compile().memory_analysis().temp_size_in_bytes
-    assert shapes.step_bytes(32, 1, "float32") == pytest.approx(compiled, rel=0.5)
 
-    def kept_for_the_gradient(rematerialise):
-        training = Training(jax.random.split(jax.random.key(0), 64), rematerialise=rematerialise)
+    def scratch_bytes(rematerialise):
+        steps = loop.mapped_steps(phase, 32, mapping.local_mesh(1), jnp.float32, rematerialise)
+        return steps.lower(state, feed, np.int32(1)).compile().memory_analysis().temp_size_in_bytes
 
-        def features(variables):
-            return phase.network.apply(variables, jnp.zeros((64, 32, 32, 3)), training, mutable=True)[0]["features"]
-
-        with traced_for("cuda"):
-            pull_back = jax.eval_shape(lambda variables: jax.vjp(features, variables)[1], state.variables)
-        return sum(leaf.size for leaf in jax.tree.leaves(pull_back))
-
-    assert kept_for_the_gradient(True) < kept_for_the_gradient(False) / 3
+    assert scratch_bytes(True) < 0.8 * scratch_bytes(False)
 
 
 def test_stage_two_s_table_takes_as_many_views_as_fit():

@@ -5,6 +5,9 @@ import ctypes
 import functools
 import os
 import platform
+import signal
+import threading
+from collections.abc import Iterator
 
 import jax
 import platformdirs
@@ -60,3 +63,33 @@ def release_freed_memory() -> None:
     """Hands back the holes that kept memory leaves in the heap, which would add up over a long stream of images."""
     if tune_process.cache_info().currsize and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextlib.contextmanager
+def deferring_signals() -> Iterator[list[int]]:
+    """Lists SIGTERM and SIGINT as they come, and raises the first again on leaving. A repeated one acts at once."""
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            # A handler of None was installed from C, and Python could not put it back.
+            if (handler := signal.getsignal(number)) not in (signal.SIG_IGN, None):
+                handlers[int(number)] = handler
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, handlers[number])
+
+    for handled in handlers:
+        signal.signal(handled, note)
+    try:
+        yield received
+    finally:
+        for handled, handler in handlers.items():
+            signal.signal(handled, handler)
+    if not received:
+        return
+    if signal.getsignal(received[0]) == signal.SIG_DFL:
+        # The default would end the process before its callers have sent the checkpoint to the mirror.
+        raise SystemExit(128 + received[0])
+    signal.raise_signal(received[0])

@@ -85,17 +85,17 @@ def read_variables(stage: Path, step: int) -> Variables:
     return _read(stage, step)[0]["variables"]
 
 
-def restore(stage: Path, step: int, fresh: State) -> tuple[State, dict[str, Any]]:
-    """The saved state, which must be shaped like `fresh`, and its notes."""
+def restore(stage: Path, step: int, like: State) -> tuple[State, dict[str, Any]]:
+    """The saved state, which must be shaped as `like` is, and its notes."""
     arrays, notes = _read(stage, step)
-    wanted, saved = _by_path(fresh.optimizer), arrays.get("optimizer", {})
+    wanted, saved = _by_path(like.optimizer), arrays.get("optimizer", {})
     if notes["format"] == 1:
         saved = dict(zip(wanted, (saved[number] for number in sorted(saved)), strict=False))
     found_shapes = jax.tree.map(np.shape, (arrays["variables"]["params"], saved))
-    if found_shapes != jax.tree.map(np.shape, (fresh.variables["params"], wanted)):
+    if found_shapes != jax.tree.map(np.shape, (like.variables["params"], wanted)):
         raise UserError(
             f"The checkpoint in {stage} does not fit the network or the optimiser, whose code must have changed. "
             "Run again with --redo."
         )
-    optimizer = jax.tree.unflatten(jax.tree.structure(fresh.optimizer), [saved[path] for path in wanted])
+    optimizer = jax.tree.unflatten(jax.tree.structure(like.optimizer), [saved[path] for path in wanted])
     return State(np.int32(step), arrays["variables"], optimizer), notes  # type: ignore[arg-type]

@@ -1,9 +1,7 @@
 """How several hosts meet: by JAX's own detection of the cluster, or at an address that the settings give."""
 
-import contextlib
 import ipaddress
 import socket
-import time
 
 import jax
 
@@ -39,24 +37,19 @@ def _join_named(system: System) -> None:
     name, _, port = system.coordinator.rpartition(":")
     if not name or not port.isdecimal() or int(port) > 65535:
         raise UserError(f"system.coordinator must be HOST:PORT, not {system.coordinator!r}.")
-    say(f"Waiting for {system.hosts} hosts to meet at {system.coordinator}.")
-    deadline = time.monotonic() + system.host_timeout
-    # JAX aborts the whole process when a host is missing, so a roll call comes first and gives a message instead.
+    # JAX aborts the process when a host is missing, so the advice has to come first.
+    say(
+        f"Waiting for {system.hosts} hosts to meet at {system.coordinator}. If JAX stops with DEADLINE_EXCEEDED, "
+        "check that address and that every host has started, or raise system.host_timeout."
+    )
     try:
         listening = listening_address(name) if system.host_index == 0 else name
-        if system.host_index == 0:
-            _call_roll((listening, int(port)), system.hosts, deadline)
-        else:
-            _answer((name, int(port)), deadline)
     except OSError as error:
-        raise UserError(
-            f"The {system.hosts} hosts did not all meet at {system.coordinator} ({error}). Start one process on each, "
-            "check the address, or raise system.host_timeout."
-        ) from error
+        raise UserError(f"The name in system.coordinator={system.coordinator} is not known here ({error}).") from error
     jax.distributed.initialize(
-        system.coordinator,
-        system.hosts,
-        system.host_index,
+        coordinator_address=system.coordinator,
+        num_processes=system.hosts,
+        process_id=system.host_index,
         cluster_detection_method="deactivate",
         coordinator_bind_address=f"{listening}:{port}",
         initialization_timeout=system.host_timeout,
@@ -71,27 +64,3 @@ def listening_address(name: str) -> str:
     address = socket.gethostbyname(name)
     means_loopback = name in ("localhost", address)
     return "0.0.0.0" if ipaddress.ip_address(address).is_loopback and not means_loopback else name
-
-
-def _left(deadline: float) -> float:
-    return max(deadline - time.monotonic(), 0.01)
-
-
-def _call_roll(address: tuple[str, int], hosts: int, deadline: float) -> None:
-    with contextlib.ExitStack() as stack:
-        present = []
-        with socket.create_server(address, backlog=hosts) as server:
-            for _ in range(hosts - 1):
-                server.settimeout(_left(deadline))
-                present.append(stack.enter_context(server.accept()[0]))
-        for connection in present:
-            connection.sendall(b"!")
-
-
-def _answer(address: tuple[str, int], deadline: float) -> None:
-    while time.monotonic() < deadline:
-        with contextlib.suppress(ConnectionRefusedError), socket.create_connection(address, _left(deadline)) as link:
-            if link.recv(1) == b"!":
-                return
-        time.sleep(0.2)
-    raise TimeoutError("timed out")

@@ -1,19 +1,24 @@
-"""What a phase leaves in its stage folder as it trains: checkpoints, TensorBoard events and a loss history."""
+"""What a phase leaves in its stage folder as it trains: checkpoints, a log, TensorBoard events and a loss history."""
 
 import contextlib
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
-from rotax.system.files import write_json
+from rotax.networks.layers import Variables
+from rotax.system.files import write_bytes, write_json
 from rotax.system.progress import say
-from rotax.training.phase import Phase
 from rotax.training.step import State
 
-_described: weakref.WeakSet[Phase] = weakref.WeakSet()
+HISTORY_POINTS = 200
+
+
+def _history_interval(total: int) -> int:
+    """Steps between points of the history. A short run averages over up to ten, so that its curve is not all noise."""
+    return max(total // HISTORY_POINTS, min(total // 20, 10), 1)
 
 
 class Journal:
@@ -24,31 +29,31 @@ class Journal:
     ) -> None:
         self.folder, self._description, self.after_saving = folder, description, after_saving
         self._history: list[dict[str, float]] = []
-        self._logged = 0
+        self._logged = 0  # So many points of the history are in TensorBoard's events.
+        self._since_last_point: dict[str, np.ndarray] = {}
 
-    def resume(self, fresh: State) -> State:
-        """The newest checkpoint, or `fresh` if there is none."""
+    def resume(self, like: State) -> State | None:
+        """The newest checkpoint, which must have the given shapes, or None if there is none."""
         if self.folder is None:
-            return fresh
+            return None
         from rotax.training import checkpoints
 
         if not (steps := checkpoints.saved_steps(self.folder)):
-            return fresh
-        state, notes = checkpoints.restore(self.folder, steps[-1], fresh)
+            return None
+        state, notes = checkpoints.restore(self.folder, steps[-1], like)
         self._history, self._logged = notes["history"], len(notes["history"])
         if steps[-1] < notes["total_steps"]:
             say(f"Resuming {self.folder.name} from step {steps[-1]}.")
         return state
 
-    def describe(self, phase: Phase, state: State) -> None:
-        """Logs a phase's parameters, once for all its classes and seeds."""
-        if self.folder is None or phase in _described:
+    def describe(self, params: Variables) -> None:
+        """Writes the table of the network's parameters to `parameters.log`."""
+        if self.folder is None:
             return
         from clu import parameter_overview
 
-        _described.add(phase)
-        table = parameter_overview.get_parameter_overview(state.variables["params"], include_stats=False)
-        say(f"The parameters of {phase.name}:\n{table}")
+        table = parameter_overview.get_parameter_overview(params, include_stats=False)
+        write_bytes(self.folder / "parameters.log", f"{table}\n".encode())
 
     def profiling(self) -> contextlib.AbstractContextManager[None]:
         if self.folder is None:
@@ -56,8 +61,18 @@ class Journal:
         say(f"Writing a trace of the next steps to {self.folder / 'profile'}")
         return jax.profiler.trace(self.folder / "profile", create_perfetto_trace=True)
 
-    def record(self, step: int, metrics: dict[str, float]) -> None:
-        self._history.append({"step": step, **metrics})
+    def record(self, metrics: dict[str, np.ndarray], after_step: int, total_steps: int) -> None:
+        """Adds the metrics [steps] of a call to the history, whose points are means over intervals of steps."""
+        last_step = after_step + len(metrics["loss"])
+        interval = _history_interval(total_steps)
+        pending = {name: np.append(self._since_last_point.get(name, []), values) for name, values in metrics.items()}
+        for step in range(after_step + 1, last_step + 1):
+            if step % interval == 0 or step == total_steps:
+                length = len(pending["loss"]) - (last_step - step)
+                means = {name: float(values[:length].mean()) for name, values in pending.items()}
+                self._history.append({"step": step, **means})
+                pending = {name: values[length:] for name, values in pending.items()}
+        self._since_last_point = pending
 
     def save(self, state: State, total_steps: int, kept_steps: set[int]) -> None:
         if self.folder is None:

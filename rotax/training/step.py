@@ -1,5 +1,6 @@
 """The train step: a pure function of one device's share of a batch. Every collective but batch norm's is here."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ from rotax.training.optimizers import build_optimizer, learning_rate
 from rotax.training.phase import Example, Examples, Labels, Metrics, Moment, Phase
 from rotax.transforms.views import to_float
 
-CROP_STREAM = 2**32 - 1  # Folding in n gives the n-th key of a split, so the crops take one that no batch reaches.
+MOST_STEPS = 256  # In one call of `train_steps`.
+# Folding in n gives the n-th key of a split, so the crops' dropout takes one that no batch reaches.
+CROP_STREAM = 2**32 - 1
 
 
 class State(NamedTuple):
@@ -34,6 +37,13 @@ class Feed(NamedTuple):
     size: Array
     total_steps: Array
     seed: Array
+
+
+class Draw(NamedTuple):
+    """A step's random choices. They follow from the seed and the step's number alone."""
+
+    rows: Array  # [batch size], of the examples.
+    keys: Array  # [4], for the views, dropout, the whole batch, and the loss.
 
 
 def _for_each(function: Callable[[Example], Any], rows: Examples, keys: Array, batch_key: Array) -> Any:
@@ -61,10 +71,11 @@ def initial_state(phase: Phase, rows: Examples, seed: Array) -> State:
     return State(jnp.int32(0), variables, build_optimizer(phase.train).init(variables["params"]))
 
 
-def step_keys(seed: Array, step: Array) -> tuple[Array, Array]:
-    """The key of the order of examples, and four for this step: views, dropout, the whole batch, and the loss."""
-    root = jax.random.key(seed)
-    return jax.random.fold_in(root, 1), jax.random.split(jax.random.fold_in(jax.random.fold_in(root, 2), step), 4)
+def draw_for(feed: Feed, batch_size: int, step: Array) -> Draw:
+    root = jax.random.key(feed.seed)
+    order_key, steps_key = jax.random.fold_in(root, 1), jax.random.fold_in(root, 2)
+    rows = batch_rows(order_key, step, batch_size, feed.size)
+    return Draw(rows, jax.random.split(jax.random.fold_in(steps_key, step), 4))
 
 
 def _shard(batch: Array, axis: str | None) -> Array:
@@ -110,22 +121,21 @@ def batch_metrics(
 @jax.default_matmul_precision("highest")
 def train_step(
     phase: Phase,
-    batch_size: int,
-    axis: str | None,
-    dtype: DTypeLike,
     state: State,
     feed: Feed,
+    draw: Draw,
+    axis: str | None = None,
+    dtype: DTypeLike = jnp.float32,
     rematerialise: bool = False,
 ) -> tuple[State, Metrics]:
     """One update, given replicated arguments. Map it over `axis` with `shard_map` or `pmap`, or pass None."""
-    order_key, keys = step_keys(feed.seed, state.step)
-    rows = _shard(batch_rows(order_key, state.step, batch_size, feed.size), axis)
+    rows = _shard(draw.rows, axis)
     examples = jax.tree.map(lambda column: column[rows], feed.examples)
     progress = state.step / feed.total_steps
 
     def objective(params: Variables) -> tuple[Array, tuple[Metrics, Variables]]:
         variables = state.variables | {"params": params}
-        metrics, statistics = batch_metrics(phase, variables, examples, keys, progress, axis, dtype, rematerialise)
+        metrics, statistics = batch_metrics(phase, variables, examples, draw.keys, progress, axis, dtype, rematerialise)
         return metrics["loss"], (metrics, statistics)
 
     params = state.variables["params"]
@@ -138,3 +148,28 @@ def train_step(
     updates, optimizer = build_optimizer(phase.train).update(gradients, state.optimizer, params)
     params = optax.apply_updates(params, optax.tree.scale(learning_rate(phase.train, progress), updates))
     return State(state.step + 1, state.variables | statistics | {"params": params}, optimizer), metrics
+
+
+def train_steps(
+    step: Callable[[State, Feed, Draw], tuple[State, Metrics]], batch_size: int, state: State, feed: Feed, count: Array
+) -> tuple[State, Metrics]:
+    """The state after `count` calls of `step`, and metrics [MOST_STEPS] of which the first `count` are filled.
+
+    The count is traced, so that one program serves calls of any length, and gives the same result for any.
+    """
+    # Shuffling is a loop of small operations, so it runs once for all the steps.
+    draws = jax.vmap(functools.partial(draw_for, feed, batch_size))(state.step + jnp.arange(MOST_STEPS))
+
+    @jax.jit  # So that it is traced once, for both its shapes and the loop.
+    def step_at(index: Array, state: State) -> tuple[State, Metrics]:
+        return step(state, feed, Draw(draws.rows[index], draws.keys[index]))
+
+    def advance(index: Array, carried: tuple[State, Metrics]) -> tuple[State, Metrics]:
+        state, logged = carried
+        state, metrics = step_at(index, state)
+        return state, {name: column.at[index].set(metrics[name]) for name, column in logged.items()}
+
+    first = jnp.int32(0)
+    _, shapes = jax.eval_shape(step_at, first, state)
+    empty = {name: jnp.zeros(MOST_STEPS, shape.dtype) for name, shape in shapes.items()}
+    return lax.fori_loop(first, count, advance, (state, empty))

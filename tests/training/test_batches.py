@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rotax.training.batches import batch_rows, shuffled
+from rotax.training.step import Feed, draw_for
 
 BATCH, MOST = 4, 300
 seeds = st.integers(0, 2**32 - 1)
@@ -42,3 +43,10 @@ def test_every_row_is_about_as_likely_to_come_first():
 def test_the_remainder_that_is_passed_over_changes_so_that_every_row_is_taken_as_often():
     rows = jax.vmap(lambda step: batch_rows(jax.random.key(0), step, BATCH, jnp.int32(7)))(jnp.arange(3500))
     assert np.abs(np.bincount(np.ravel(rows)) - 2000).max() < 150
+
+
+def test_batches_and_keys_are_those_that_released_checkpoints_were_trained_with():
+    feed = Feed(None, size=np.int32(5000), total_steps=np.int32(2000), seed=np.uint32(3))
+    rows, keys = jax.jit(jax.vmap(lambda step: draw_for(feed, 4, step)))(np.int32([0, 1300]))
+    assert rows.tolist() == [[1461, 1108, 4657, 1445], [1983, 3534, 715, 4958]]
+    assert jax.random.key_data(keys)[:, 3, 0].tolist() == [3431363355, 2447468765]

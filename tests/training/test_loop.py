@@ -2,6 +2,7 @@ import dataclasses
 import errno
 import json
 import logging
+import signal
 
 import flax.linen as nn
 import jax
@@ -12,7 +13,7 @@ import pytest
 
 from rotax.config.planning import stored_plan
 from rotax.errors import RunError, UserError
-from rotax.system import progress
+from rotax.system import machine, progress
 from rotax.training import checkpoints, devices, loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase
@@ -46,20 +47,81 @@ def test_a_stage_holds_checkpoints_events_and_a_falling_loss(tmp_path, capsys, m
     assert checkpoints.saved_steps(tmp_path) == [4, 8, 12]
     assert any(b"loss" in path.read_bytes() for path in (tmp_path / "events").iterdir())
     log = capsys.readouterr().err
-    assert "4 source images (4 views)" in log and "compiling" in log and "6/12 steps" in log and "\r" not in log
+    assert "12 steps of 4 source images" in log and "8/12 steps" in log and "\r" not in log
     assert "add :cpu" in log
 
 
-def test_the_log_has_the_parameters_once_and_a_profile_is_written_on_request(tmp_path, capsys):
-    phase, system = dataclasses.replace(PHASE), stored_plan({"system.profile": True}).system
-    for folder in (tmp_path / "a", tmp_path / "b"):
-        loop.train(phase, EXAMPLES, 0, system, Journal(folder, {}))
-    assert capsys.readouterr().err.count("Dense_0/kernel") == 1
-    assert any(path.stat().st_size for path in tmp_path.glob("a/profile/**/*.xplane.pb"))
+def test_a_short_phase_prints_one_line_and_logs_its_parameters_in_its_folder(tmp_path, capsys):
+    train(tmp_path)
+    assert len(capsys.readouterr().err.splitlines()) == 1
+    assert "Dense_0/kernel" in (tmp_path / "parameters.log").read_text()
+
+
+def test_a_profile_is_written_on_request(tmp_path):
+    loop.train(PHASE, EXAMPLES, 0, stored_plan({"system.profile": True}).system, Journal(tmp_path, {}))
+    assert any(path.stat().st_size for path in tmp_path.glob("profile/**/*.xplane.pb"))
+
+
+def test_weights_and_history_do_not_depend_on_the_steps_in_a_call(tmp_path, monkeypatch):
+    def with_step(outputs, labels, moment):
+        return PHASE.loss(outputs) | {"step_before": 611 * moment.progress}
+
+    phase = dataclasses.replace(PHASE, loss=with_step, train=dataclasses.replace(TRAIN, steps=611, snapshots=1))
+    results = []
+    for seconds in (0, 1e9):
+        monkeypatch.setattr(loop, "SECONDS_PER_CALL", seconds)
+        folder = tmp_path / str(seconds)
+        results.append((train(folder, phase), json.loads((folder / "history.json").read_text())))
+    jax.tree.map(np.testing.assert_array_equal, *results)
+    history = results[1][1]
+    assert [row["step"] for row in history] == [*range(10, 611, 10), 611]
+    np.testing.assert_allclose([row["step_before"] for row in history], [*np.arange(4.5, 610, 10), 610], rtol=1e-5)
+
+
+def test_a_phase_is_traced_once_and_compiled_once_for_all_its_runs(caplog):
+    traces = []
+    phase = dataclasses.replace(PHASE, loss=lambda outputs, *_: traces.append(1) or PHASE.loss(outputs))
+    with jax.log_compiles():
+        train(None, phase)
+        train(None, phase)
+    assert len(traces) == 1 and caplog.text.count("Finished XLA compilation of jit(train_steps)") == 1
+
+
+@pytest.fixture
+def signalled_in_first_call(monkeypatch):
+    """Raises SIGTERM as the first call's metrics are recorded, under a handler that the test chooses."""
+    record, before = Journal.record, signal.getsignal(signal.SIGTERM)
+
+    def signalling(journal, metrics, after_step, total):
+        if after_step == 0:
+            signal.raise_signal(signal.SIGTERM)
+        record(journal, metrics, after_step, total)
+
+    monkeypatch.setattr(Journal, "record", signalling)
+    yield lambda handler: signal.signal(signal.SIGTERM, handler)
+    signal.signal(signal.SIGTERM, before)
+
+
+def test_a_signal_waits_for_a_checkpoint_and_the_run_resumes_to_the_same_end(tmp_path, signalled_in_first_call):
+    signalled_in_first_call(signal.SIG_DFL)
+    with pytest.raises(SystemExit, match="143"):
+        train(tmp_path)
+    assert checkpoints.saved_steps(tmp_path) == [1]
+    resumed = train(tmp_path)
+    signalled_in_first_call(signal.SIG_IGN)
+    jax.tree.map(np.testing.assert_array_equal, resumed, train(tmp_path / "unbroken"))
+
+
+def test_a_host_program_s_handler_gets_its_signal_and_may_let_training_go_on(tmp_path, signalled_in_first_call):
+    seen = []
+    signalled_in_first_call(lambda *_: seen.append(checkpoints.saved_steps(tmp_path)))
+    train(None)
+    train(tmp_path)
+    assert seen == [[], [1]] and checkpoints.saved_steps(tmp_path)[-1] == 12
 
 
 def test_a_step_that_would_hardly_fit_is_rematerialised(monkeypatch, capsys):
-    monkeypatch.setattr(loop.capacity, "device_bytes", lambda: 100)
+    monkeypatch.setattr(machine, "device_bytes", lambda: 100)
     train(None)
     assert "rematerialised" in capsys.readouterr().err
 
@@ -96,7 +158,7 @@ def test_running_out_of_memory_names_the_setting(monkeypatch):
     def exhausted(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
 
-    monkeypatch.setattr(loop, "mapped_step", lambda *_: exhausted)
+    monkeypatch.setattr(loop, "compile_steps", lambda *_: exhausted)
     with pytest.raises(RunError, match=r"lower train.batch_size"):
         train(None)
 
@@ -132,7 +194,7 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
         ({"system.platform": "gpu"}, "running on a cpu"),
         ({"system.devices": 5}, "sees 4"),
         ({"system.hosts": 2}, "system.coordinator"),
-        ({"system.hosts": 2, "system.coordinator": "127.0.0.1:0", "system.host_timeout": 1}, "did not all meet"),
+        ({"system.hosts": 2, "system.coordinator": "127.0.0.1"}, "HOST:PORT"),
     ],
 )
 def test_missing_hardware_is_an_error(settings, message):

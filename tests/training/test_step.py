@@ -10,10 +10,9 @@ from rotax.config.planning import make_plan
 from rotax.methods.registry import build_method
 from rotax.networks.layers import Training, run_on_views
 from rotax.training import devices
-from rotax.training.batches import batch_rows
-from rotax.training.loop import make_feed, mapped_step
+from rotax.training.loop import make_feed, mapped_steps
 from rotax.training.phase import Examples, Moment
-from rotax.training.step import initial_state, step_keys, train_step, views_of
+from rotax.training.step import draw_for, initial_state, train_step, views_of
 from tests.pictures import landscapes
 
 BATCH = 4
@@ -27,6 +26,7 @@ PLAN = make_plan(
 PHASE = build_method(PLAN.method).phases[0]
 MASK = (np.random.default_rng(0).random((10, 4)) < 0.4) | (np.arange(4) == 0)
 FEED = make_feed(Examples.of(landscapes(10, side=18), MASK), total_steps=5, seed=3)
+ONE = np.int32(1)
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +39,7 @@ def written_out(variables, dtype=jnp.float32):
 
     @jax.jit
     def step(variables):
-        order_key, (view_key, dropout_key, batch_key, loss_key) = step_keys(FEED.seed, 0)
-        rows = batch_rows(order_key, jnp.int32(0), BATCH, jnp.int32(10))
+        rows, (view_key, dropout_key, batch_key, loss_key) = draw_for(FEED, BATCH, jnp.int32(0))
         examples = jax.tree.map(lambda column: jnp.asarray(column)[rows], FEED.examples)
         views, labels = views_of(PHASE, examples, jax.random.split(view_key, BATCH), batch_key)
 
@@ -60,6 +59,10 @@ def reference(start):
     return written_out(start.variables)
 
 
+def first_step(state, feed, **manner):
+    return train_step(PHASE, state, feed, draw_for(feed, BATCH, state.step), **manner)
+
+
 def assert_same(loss, variables, reference):
     np.testing.assert_allclose(loss, reference[0], rtol=1e-5)
     # Rounding can move an activation across a ReLU's kink, which changes a few weights by more than the rest.
@@ -77,23 +80,25 @@ def test_the_reference_moves_the_weights_far_beyond_the_tolerance(start, referen
     )
 
 
-@pytest.mark.parametrize(("count", "rematerialise"), [(1, False), (4, False), (2, True)])
+@pytest.mark.parametrize(
+    ("count", "rematerialise"), [(1, False), (4, False), pytest.param(2, True, marks=pytest.mark.slow)]
+)
 def test_shard_map_matches_the_reference(start, reference, count, rematerialise):
     mesh = devices.mesh_for(BATCH, make_plan({"system.devices": count}).system)
-    state, metrics = mapped_step(PHASE, BATCH, mesh, jnp.float32, rematerialise)(
-        *devices.replicate((start, FEED), mesh)
-    )
+    steps = mapped_steps(PHASE, BATCH, mesh, jnp.float32, rematerialise)
+    state, metrics = steps(*devices.replicate((start, FEED, ONE), mesh))
     assert mesh.size == count
-    assert_same(metrics["loss"], state.variables, reference)
+    assert_same(metrics["loss"][0], state.variables, reference)
 
 
+@pytest.mark.slow
 def test_in_float64_two_devices_match_the_reference_to_the_last_digits(start, monkeypatch):
     """So the float32 tolerance above covers rounding, and hides no small error in a collective."""
     monkeypatch.setattr(jnp, "float32", jnp.float64)  # The layers ask for float32 by name.
     with jax.enable_x64():
         wide = jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, start)
         loss, expected = written_out(wide.variables, jnp.float64)
-        step = jax.pmap(functools.partial(train_step, PHASE, BATCH, "i", jnp.float64), "i")
+        step = jax.pmap(functools.partial(first_step, axis="i", dtype=jnp.float64), "i")
         state, metrics = jax.device_get(step(*jax.tree.map(lambda leaf: np.stack([leaf] * 2), (wide, FEED))))
     assert metrics["loss"][1] == pytest.approx(loss, abs=1e-11)
     jax.tree.map(
@@ -101,23 +106,25 @@ def test_in_float64_two_devices_match_the_reference_to_the_last_digits(start, mo
     )
 
 
+@pytest.mark.slow
 def test_pmap_matches_the_reference(start, reference):
-    step = jax.pmap(functools.partial(train_step, PHASE, BATCH, "i", jnp.float32), "i")
+    step = jax.pmap(functools.partial(first_step, axis="i"), "i")
     state, metrics = jax.device_get(step(*jax.tree.map(lambda leaf: np.stack([leaf] * 4), (start, FEED))))
     assert_same(metrics["loss"][3], jax.tree.map(lambda leaf: leaf[3], state.variables), reference)
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_parameters_and_losses_in_float32(start, reference):
-    state, metrics = jax.jit(functools.partial(train_step, PHASE, BATCH, None, jnp.bfloat16))(start, FEED)
+    state, metrics = jax.jit(functools.partial(first_step, dtype=jnp.bfloat16))(start, FEED)
     assert {leaf.dtype.name for leaf in jax.tree.leaves((state.variables, metrics))} == {"float32"}
     assert 0 < abs(metrics["loss"] - reference[0]) < 0.05
 
 
 def test_classes_and_seeds_share_a_compilation_and_steps_move_no_data(start):
     mesh = devices.mesh_for(BATCH, make_plan({"system.devices": 1}).system)
-    step = mapped_step(PHASE, BATCH, mesh, jnp.float32, False)
+    step = mapped_steps(PHASE, BATCH, mesh, jnp.float32, False)
     for feed in (FEED, make_feed(Examples.of(landscapes(13, side=18)), total_steps=9, seed=4)):
-        arguments = devices.replicate((start, feed), mesh)
+        arguments = devices.replicate((start, feed, ONE), mesh)
         with jax.transfer_guard("disallow"):
             state = step(*arguments)[0]
         assert state.step == 1
