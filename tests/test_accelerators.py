@@ -18,6 +18,8 @@ from rotax.errors import RunError
 from rotax.images import blocks
 from rotax.methods.registry import build_method
 from rotax.networks.convolution import traced_for
+from rotax.networks.layers import Training
+from rotax.networks.resnet import ResNet
 from rotax.scoring import extraction, mapping
 from rotax.training import loop
 from rotax.training.phase import Examples
@@ -104,18 +106,20 @@ def test_bfloat16_is_for_hardware_that_gains_by_it(device, expected):
     assert precision.trains_faster_in_bfloat16(types.SimpleNamespace(**device)) == expected
 
 
-@pytest.mark.slow
-def test_rematerialising_lowers_the_memory_that_the_compiler_counts():
-    network = {"network.width": 16, "network.stages": 1, "network.depth": 4, "train.batch_size": 32}
-    (phase,) = build_method(make_plan({"method.name": "simclr"}, network).method).phases
-    feed = loop.make_feed(Examples.of(landscapes(2)), 10, 0)
-    state = jax.eval_shape(functools.partial(initial_state, phase), feed.examples, feed.seed)
+def test_rematerialising_keeps_far_less_for_the_gradient():
+    network, images = ResNet(width=16, depth=3, stages=2), jnp.zeros((64, 32, 32, 3))
 
-    def scratch_bytes(rematerialise):
-        steps = loop.mapped_steps(phase, 32, mapping.local_mesh(1), jnp.float32, rematerialise)
-        return steps.lower(state, feed, np.int32(1)).compile().memory_analysis().temp_size_in_bytes
+    def kept_for_the_gradient(rematerialise):
+        def features(variables):
+            training = Training(None, rematerialise=rematerialise)
+            return network.apply(variables, images, training, mutable=True)[0]["features"]
 
-    assert scratch_bytes(True) < 0.8 * scratch_bytes(False)
+        with traced_for("cuda"):
+            variables = jax.eval_shape(network.init, jax.random.key(0), images)
+            pull_back = jax.eval_shape(lambda variables: jax.vjp(features, variables)[1], variables)
+        return sum(leaf.size for leaf in jax.tree.leaves(pull_back))
+
+    assert kept_for_the_gradient(True) < kept_for_the_gradient(False) / 3
 
 
 def test_stage_two_s_table_takes_as_many_views_as_fit():

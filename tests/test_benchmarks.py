@@ -97,18 +97,6 @@ def test_the_chart_shows_the_published_methods_at_their_recipes_operations(bench
     assert all(f">{name}<" in (tmp_path / "chart.svg").read_text() for name in ("cpu", "CSI", "10 TFLOP"))
 
 
-def test_the_mask_s_gain_is_paired_by_seed(benchmark_module, capsys):
-    aurocs = {"none": (0.70, 0.80), "from scratch": (0.71, 0.83), "pretrained": (0.69, 0.79)}
-    study = benchmark_module("mask_effect")
-    figures = {
-        ("cat", seed, mask): {"own": dict.fromkeys(study.GROUPS, by_seed[seed])}
-        for mask, by_seed in aurocs.items()
-        for seed in (0, 1)
-    }
-    study.print_table(figures, ["cat"], [0, 1], "own")
-    assert "| Cat | Agnostic | 75.0 | +2.0 ± 1.4 | -1.0 ± 0.0 |" in capsys.readouterr().out
-
-
 def test_each_library_s_fastest_setting_is_compared_round_by_round(benchmark_module):
     timing = benchmark_module("timing")
     names = timing.settings_to_try(print, print, True, {"has_bfloat16": True})

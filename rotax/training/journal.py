@@ -1,7 +1,6 @@
 """What a phase leaves in its stage folder as it trains: checkpoints, a log, TensorBoard events and a loss history."""
 
 import contextlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,8 @@ def _history_interval(total: int) -> int:
 class Journal:
     """With no folder it keeps nothing, and spares `rotax fit` and `rotax score` the seconds of importing Orbax."""
 
-    def __init__(
-        self, folder: Path | None, description: dict[str, Any], after_saving: Callable[[], None] = lambda: None
-    ) -> None:
-        self.folder, self._description, self.after_saving = folder, description, after_saving
+    def __init__(self, folder: Path | None, description: dict[str, Any]) -> None:
+        self.folder, self._description = folder, description
         self._history: list[dict[str, float]] = []
         self._logged = 0  # So many points of the history are in TensorBoard's events.
         self._since_last_point: dict[str, np.ndarray] = {}
@@ -90,4 +87,3 @@ class Journal:
         self._logged = len(self._history)
         notes = self._description | {"total_steps": total_steps, "history": self._history}
         checkpoints.save(self.folder, state, notes, kept_steps)
-        self.after_saving()
