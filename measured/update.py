@@ -2,7 +2,7 @@
 
     python measured/update.py [WORKDIR_OR_CSV ...]
 
-A page asks for tables with `<!-- measured: ITEM ... -->`, and for the list of items with `<!-- measured: items -->`.
+A page asks for tables with `<!-- measured: ITEM ... -->`, and for the list of items with the name `items`.
 Everything from there to `<!-- end -->` is replaced.
 """
 

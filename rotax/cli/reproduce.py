@@ -12,13 +12,13 @@ from rotax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("items", nargs="*", metavar="ITEM", help="such as table-1a or groc-table-1 (default: all)")
+    parser.add_argument("items", nargs="*", metavar="ITEM", help="such as table-1a (default: all)")
     parser.add_argument("--budget", default="cpu", help="paper, fast, cpu or smoke (default: cpu)")
     parser.add_argument("--seeds", default="0", metavar="LIST", help="such as 0,1,2 (default: 0)")
-    parser.add_argument("--workdir", metavar="DIR", help="for the runs and tables (default: runs/reproduce-BUDGET)")
+    parser.add_argument("--workdir", metavar="DIR", help="for the results (default: runs/reproduce-BUDGET)")
     parser.add_argument("--rows", default="", metavar="LIST", help="such as csi,csi+mask (default: all)")
     parser.add_argument("--classes", default="all", metavar="LIST", help="names or indices (default: all)")
-    parser.add_argument("--data-dir", metavar="DIR", help="the folder of the data sets (default: $ROTAX_DATA_DIR)")
+    parser.add_argument("--data-dir", metavar="DIR", help="where the data sets lie (default: $ROTAX_DATA_DIR)")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key in every row"
     )

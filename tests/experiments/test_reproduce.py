@@ -173,6 +173,13 @@ def test_runs_of_two_machines_join_into_one_row_in_every_format(tmp_path, capsys
     assert "&lt;Another&gt;; One processor" in page and "abc1234, def5678" in page and "Not drawn: 10 runs" in page
 
 
+def test_a_source_without_runs_is_refused(tmp_path):
+    (tmp_path / "header.csv").write_text(",".join(measurements.COLUMNS))
+    for source in (tmp_path, tmp_path / "header.csv"):
+        with pytest.raises(UserError, match="holds no measured runs"):
+            command("--join", source, "--workdir", tmp_path / "work")
+
+
 def test_a_row_with_only_some_classes_has_no_mean():
     runs = measured("csi", {"flowers": 0.8, "fish": 0.7}, item="table-1b", own=0.6)
     means, by_class = tables_of(ITEMS["table-1b"], runs)

@@ -303,11 +303,11 @@ _PHOTOMETRIC = ("auroc_brightness", "auroc_contrast", "auroc_sharpness", "auroc_
 
 
 def _groc_items(benchmark: Benchmark, petaflop: int) -> list[Item]:
-    """Tables 1 and 2 and Figure 3, on one benchmark. `petaflop` is the cost of one method that trains as MGT does."""
+    """Tables 1 and 2 and Figure 3, on one benchmark. `petaflop` is the cost of MGT's row."""
     config = f"{benchmark.name}_groc"
     first, second = f"groc-table-1-{benchmark.name}", f"groc-table-2-{benchmark.name}"
     self_supervised = _methods(first, benchmark, config, "simclr_anchor gt mgt groc_ip groc_cl")
-    others = _methods(second, benchmark, config, "ocsvm dsvdd dsvdd_aug") + _among(self_supervised, "groc_ip groc_cl")
+    others = _methods(second, benchmark, config, "ocsvm dsvdd dsvdd_aug")
     table_one = Item(
         first,
         f"GROC, Table 1, {benchmark.title}",
@@ -321,7 +321,7 @@ def _groc_items(benchmark: Benchmark, petaflop: int) -> list[Item]:
         table_one,
         name=second,
         title=f"GROC, Table 2, {benchmark.title}",
-        rows=others,
+        rows=others + _among(self_supervised, "groc_ip groc_cl"),
         petaflop=2 * petaflop,
         published=("GROC", "2"),
     )

@@ -57,9 +57,9 @@ def read_folder(folder: Path) -> list[Measurement]:
 
 def read_source(source: Path) -> list[Measurement]:
     """From a workdir, a folder of CSV files, or one such file."""
-    if not source.is_dir():
-        return read_file(source)
-    found = read_folder(source / "measured" if (source / "measured").is_dir() else source)
+    if (source / "measured").is_dir():
+        source = source / "measured"
+    found = read_folder(source) if source.is_dir() else read_file(source)
     if not found:
         raise UserError(f"{source} holds no measured runs. Give a workdir of rotax reproduce, or its CSV files.")
     return found
@@ -94,12 +94,12 @@ def _metric(name: str, text: str) -> float:
     except ValueError:
         value = math.nan
     if not math.isfinite(value) or (name in METRICS and abs(value) > 1):
-        raise UserError(f"The column {name!r} is read as a metric, and must be a fraction such as 0.85, not {text!r}.")
+        raise UserError(f"{name} is read as a metric, and must be a fraction such as 0.85, not {text!r}.")
     return value
 
 
 def joined(earlier: Iterable[Measurement], later: Iterable[Measurement]) -> list[Measurement]:
-    """Each run once. A run that is found again keeps the commit that made it, and one with new figures replaces it."""
+    """Each run once. One that is found again keeps the commit that made it, unless its figures are new."""
     by_identity = {it.identity: it for it in earlier}
     for new in later:
         old = by_identity.get(new.identity)

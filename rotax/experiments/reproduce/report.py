@@ -1,4 +1,4 @@
-"""What `rotax reproduce` leaves in its workdir: each item's tables in three formats, and one page of everything."""
+"""What `rotax reproduce` leaves in its workdir: each item's tables, and one page of everything."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,7 +40,8 @@ def write_outputs(workdir: Path, measurements: Sequence[Measurement]) -> Path:
                 write_text(workdir / "tables" / f"{item.name}.{suffix}", FORMATS[format](tables))
         sections.append(Section(item.title, [*_figures(item, runs, files), *tables]))
     lead = (
-        f"{counted(len(measurements), 'run')}. AUROC and shares are in per cent, ± the standard deviation over seeds."
+        f"{counted(len(measurements), 'run')}."
+        " AUROC and shares are in per cent, ± the standard deviation over seeds."
         " A row has a mean only once all of its classes are measured."
     )
     damaged = [Note(f"{path} is damaged and was left out: {why}", "bad") for path, why in files.damaged.items()]

@@ -43,7 +43,7 @@ class Job:
 
 
 def jobs_of(items: Sequence[Item], rows: Sequence[str], classes: str, seeds: Sequence[int]) -> list[Job]:
-    """Each run once. A class goes through all of an item's rows before the next, so that pairs are soon complete."""
+    """Each run once. A class goes through all of an item's rows first, so that pairs are soon complete."""
     known_rows = dict.fromkeys(row.name for item in items for row in item.rows)
     for name in rows:
         if name not in known_rows:
@@ -135,7 +135,10 @@ def _commit() -> str:
         return f"release {__version__}"
 
     def git(*arguments: str) -> str:
-        return subprocess.check_output(["git", "-C", _CLONE, *arguments], text=True).strip()
+        result = subprocess.run(["git", "-C", _CLONE, *arguments], capture_output=True, text=True)
+        if result.returncode:
+            raise UserError(f"git cannot name the commit of {_CLONE}: {result.stderr.strip()}")
+        return result.stdout.strip()
 
     commit = git("rev-parse", "--short=7", "HEAD")
     return f"{commit} with edits" if git("status", "--porcelain", "rotax", "configs") else commit

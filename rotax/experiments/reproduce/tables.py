@@ -74,11 +74,12 @@ class Line:
 
 
 def lines_of(item: Item, measurements: Sequence[Measurement]) -> list[Line]:
-    """In the order of the item's rows. Within a row, current recipes come first, and larger budgets before smaller."""
+    """In the order of the item's rows. Within a row, current recipes and larger budgets come first."""
     lines = []
     for row in item.rows:
         classes = item.classes_of(row.benchmark)
-        runs = [it for it in measurements if (it.item, it.row) == (row.item, row.name) and it.normal_class in classes]
+        stored = [run for run in measurements if (run.item, run.row) == (row.item, row.name)]
+        runs = [run for run in stored if run.normal_class in classes]
         of_row = [
             Line(row, alike, is_current=alike[0].recipe == recipe_of(row, alike[0].budget))
             for _, alike in sorted(grouped(runs, lambda run: run.setting).items())
@@ -173,7 +174,9 @@ def _class_table(item: Item, lines: Sequence[Line], metric: str) -> Table:
 def _correlation(values: Values, aurocs: Values, classes: Sequence[str]) -> Cell:
     if not all(name in values and name in aurocs for name in classes):
         return ""
-    r = pearson([fmean(values[name].values()) for name in classes], [fmean(aurocs[name].values()) for name in classes])
+    class_means = [fmean(values[name].values()) for name in classes]
+    class_aurocs = [fmean(aurocs[name].values()) for name in classes]
+    r = pearson(class_means, class_aurocs)
     return "" if r is None else Number(r, decimals=2)
 
 
@@ -185,7 +188,8 @@ def _means_table(item: Item, lines: Sequence[Line]) -> Table:
         by_metric = {metric: line.values(metric) for metric in item.metrics}
         if measured := {name for values in by_metric.values() for name in values}:
             cells: dict[str, Cell] = {"Classes": f"{len(measured)} of {len(classes)}"} if len(classes) > 1 else {}
-            cells |= {METRICS[metric].title: _mean(values, classes, metric) for metric, values in by_metric.items()}
+            for metric, values in by_metric.items():
+                cells[METRICS[metric].title] = _mean(values, classes, metric)
             if item.shows_untuned_mean:
                 cells[UNTUNED] = _mean(by_metric["auroc_fixed"], _untuned(item), "auroc_fixed")
             ours.append((line, cells))
@@ -218,7 +222,7 @@ def _table(
     notes = list(dict.fromkeys(f"({line.note_number}) {line.note}" for line, _ in ours))
     if UNTUNED in columns:
         tuned = ", ".join(item.rows[0].benchmark.tuning_classes)
-        notes.append(f"The untuned mean leaves out {tuned}, on which UniCon's and CSI's present recipe was chosen.")
+        notes.append(f"The untuned mean leaves out the classes that UniCon and CSI were tuned on: {tuned}.")
     for note, alike in grouped(published, lambda row: row.note).items():
         if note:
             notes.append(f"Published {', '.join(dict.fromkeys(row.row for row in alike))}: {note}")
@@ -274,12 +278,14 @@ def _gain_table(item: Item, lines: Sequence[Line]) -> Table:
         return plain.row.label, ", ".join(filter(None, [plain.source, run.precision, run.changes]))
 
     class_count = sum(len(benchmark.classes) for benchmark in {row.benchmark for row in item.rows})
+    with_common_runs = [pair for pair in _pairs(lines) if _gains(*pair)]
     rows = []
-    for (label, source), pairs in grouped((pair for pair in _pairs(lines) if _gains(*pair)), description).items():
+    for (label, source), pairs in grouped(with_common_runs, description).items():
         for masked, plain in pairs:
             benchmark = plain.row.benchmark
             cells = _gain_cells(_gains(masked, plain), len(benchmark.classes))
-            rows.append(blocks.Row([label, source, benchmark.title, *cells, _published_gain(masked.row, plain.row)]))
+            published = _published_gain(masked.row, plain.row)
+            rows.append(blocks.Row([label, source, benchmark.title, *cells, published]))
         if len({plain.row.benchmark for _, plain in pairs}) == len(pairs) > 1:
             gains = [gain for pair in pairs for gain in _gains(*pair)]
             rows.append(blocks.Row([label, source, "Both", *_gain_cells(gains, class_count), ""]))
