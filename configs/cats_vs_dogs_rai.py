@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Table 1(c). Published mean AUROC: 91.3.
+"""Two Sides, Table 1(c): UniCon with the rotation mask. Published mean AUROC: 91.3.
 
 python -m rotax.main --config=cats_vs_dogs_rai
 """

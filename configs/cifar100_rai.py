@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Table 1(b), on the 20 official super-classes. Published mean AUROC: 92.6.
+"""Two Sides, Table 1(b), on the 20 official super-classes. Published mean AUROC: 92.6.
 
 python -m rotax.main --config=cifar100_rai
 """

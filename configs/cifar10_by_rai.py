@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Figures 3(c) and 5 and Table B: agnostic images and the others, measured apart.
+"""Two Sides, Figures 3(c) and 5 and Table B: agnostic images and the others, measured apart.
 
 python -m rotax.main --config=cifar10_by_rai --config.method.name=csi
 """

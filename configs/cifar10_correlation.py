@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Figure 1: rotation accuracy against AUROC, in training and across classes (r > 0.9).
+"""Two Sides, Figure 1: rotation accuracy against AUROC, in training and across classes.
 
 python -m rotax.main --config=cifar10_correlation
 """

@@ -1,6 +1,6 @@
 """Does the mask help? A known share of the normal class, trucks, is replaced by dogs turned at random.
 
-    python -m rotax.main --config=cifar10_planted:cpu --config.data.no_up_share=0.5 --config.method.mask_source=truth
+    python -m rotax.main --config=cifar10_planted:cpu --config.method.mask_source=truth
 
 The truth is known by construction. It is not the paper's set of labels, which is not public.
 """

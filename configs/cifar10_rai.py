@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Table 1(a): stages I and II, then rotation-aware UniCon. Published mean AUROC: 95.4.
+"""Two Sides, Table 1(a): stages I and II, then UniCon with the rotation mask. Published mean AUROC: 95.4.
 
     python -m rotax.main --config=cifar10_rai:cpu --config.data.classes=airplane
 

@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Figures 3 and 4 and Tables A and C: stages I and II alone.
+"""Two Sides, Figures 3 and 4 and Table A: stages I and II alone.
 
 python -m rotax.main --config=cifar10_transformations --config.stage1.method=pretrained
 """

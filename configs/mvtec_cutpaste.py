@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Table E: 3-way CutPaste on whole images. Published AUROC by image: 95.2.
+"""Two Sides, Table E: 3-way CutPaste on whole images. Published AUROC by image: 95.2.
 
 python -m rotax.main --config=mvtec_cutpaste
 """

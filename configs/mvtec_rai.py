@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Table E: UniCon-HA with the mask on 32 x 32 patches. Published: 90.6 and 95.2 by pixel.
+"""Two Sides, Table E: masked UniCon-HA on 32 x 32 patches. Published AUROC: 90.6, and 95.2 by pixel.
 
 python -m rotax.main --config=mvtec_rai --config.method.name=droc
 """

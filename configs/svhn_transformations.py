@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Figure 6: stage II on a supervised encoder, for vflip, hflip, shift or rotation_vflip.
+"""Two Sides, Figure 6: stage II on a supervised encoder, for vflip, hflip, shift or rotation_vflip.
 
 python -m rotax.main --config=svhn_transformations --config.stage2.transformations=hflip
 """

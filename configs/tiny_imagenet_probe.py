@@ -1,4 +1,4 @@
-""" "Rotation Has Two Sides", Table D: rotation-aware SimCLR on all classes, then a linear probe. Published: 39.76.
+"""Two Sides, Table D: masked SimCLR on all classes, then a linear probe. Published accuracy: 39.76.
 
 python -m rotax.main --config=tiny_imagenet_probe
 """
