@@ -29,6 +29,12 @@ def let_stdout_go() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _in_words(error: Exception) -> str:
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+
+
 @contextlib.contextmanager
 def exit_on_error() -> Iterator[None]:
     """Ends a command with a message and no traceback: status 2 for a user's mistake, 1 for a failed run."""
@@ -39,7 +45,7 @@ def exit_on_error() -> Iterator[None]:
         let_stdout_go()
         sys.exit(141)
     except (UserError, RunError, OSError) as error:
-        print(f"rotax: error: {error}", file=sys.stderr)
+        print(f"rotax: error: {_in_words(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
     except KeyboardInterrupt:
         print("rotax: interrupted.", file=sys.stderr)

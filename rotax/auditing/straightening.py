@@ -1,32 +1,86 @@
 """Upright copies of the images that an audit's file marks as turned."""
 
-import io
+import filecmp
+import json
 import math
+import os
 import re
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import imagecodecs
-import numpy as np
-import tifffile
-from PIL import ExifTags, Image
-
+from rotax.auditing.turned_copies import turned_copy
 from rotax.errors import RunError, UserError, unknown
-from rotax.images.decoding import Unreadable, upright_samples
+from rotax.images.decoding import Unreadable
 from rotax.images.folders import relative_names
-from rotax.system.files import local_path, write_bytes
+from rotax.system.files import local_path, replacing, write_json
 from rotax.system.progress import Progress, warn
 from rotax.system.spreadsheets import read_table
 
 VERDICTS = ("turned", "upright", "unsure", "orientation-free")
-JPEG_SUFFIXES, TIFF_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif"), (".tif", ".tiff")
-JPEG_QUALITY = 95
+ORIGIN_FILE = "origin.json"
 
 
-def _file_named(cell: str, audit: Path) -> Path:
-    """It undoes what rotax does to keep a name as text. A relative one is from where the audit was made."""
-    name = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), re.sub(r"^'(?=[=+\-@])", "", cell))
-    places = [folder / local_path(name) for folder in (Path(), audit.parent.absolute().parent, audit.parent)]
-    return next((place for place in places if place.is_file()), places[0])
+class Origin(NamedTuple):
+    """Where an audit ran, which its relative paths start from, and the folder that it was given."""
+
+    working_folder: Path
+    audited_folder: Path
+
+
+def write_origin(out: Path, audited_folder: str) -> None:
+    """The working folder is relative to the audit's own, so that a project can be moved as a whole."""
+    here, out = Path.cwd(), out.resolve()
+    working_folder = os.path.relpath(here, out) if here.anchor == out.anchor else str(here)
+    write_json(out / ORIGIN_FILE, {"format": 1, "working_folder": working_folder, "audited_folder": audited_folder})
+
+
+def _read_origin(audit: Path) -> Origin | None:
+    """None if the audit's file was made by hand or by the first releases, or has been taken from its project."""
+    try:
+        stored = json.loads((audit.parent / ORIGIN_FILE).read_bytes())
+        working_folder = (audit.parent / stored["working_folder"]).resolve()
+        audited_folder = working_folder / local_path(stored["audited_folder"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return Origin(working_folder, audited_folder) if audited_folder.exists() else None
+
+
+def _path_in(cell: str) -> Path:
+    """It undoes what rotax does to keep a name as text: an apostrophe before a formula, and escaped bytes."""
+    name = re.sub(r"^'(?=[=+\-@])", "", cell)
+    return local_path(re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), name))
+
+
+def _original(path: Path, audit: Path, origin: Origin | None, where: str) -> Path:
+    """The picture that was audited. Without an origin it may be in several places, which must then agree."""
+    folders = [origin.working_folder] if origin else [Path(), audit.parent.resolve().parent, audit.parent]
+    files = [folder / path for folder in folders if (folder / path).is_file()]
+    if not files:
+        missing = folders[0] / path
+        raise UserError(f"{where}: there is no file {missing}. Run this where the audit ran, and save as CSV UTF-8.")
+    for other in files[1:]:
+        if not filecmp.cmp(files[0], other, shallow=False):
+            raise UserError(
+                f"{where}: both {files[0].absolute()} and {other.absolute()} could be the audited picture. "
+                "Run this where the audit ran, or give whole paths."
+            )
+    return files[0]
+
+
+def _places(paths: Sequence[Path], origin: Origin | None) -> list[Path]:
+    """Each picture's place below the audited folder, which does not depend on the other rows where that is known."""
+    places = []
+    for path, below_common_folder in zip(paths, relative_names(paths), strict=True):
+        place = below_common_folder
+        if origin:
+            if origin.audited_folder in (whole := origin.working_folder / path).parents:
+                place = whole.relative_to(origin.audited_folder)
+        elif not path.is_absolute():
+            place = Path(*path.parts[1:] or path.parts)  # The first folder is taken for the audited one.
+        places.append(below_common_folder if ".." in place.parts else place)
+    return places
 
 
 def _quarter_turns(row: dict[str, str], where: str) -> int:
@@ -45,45 +99,23 @@ def _quarter_turns(row: dict[str, str], where: str) -> int:
     raise UserError(f"{where} is marked turned, but not by how much. Set fix_degrees to 90, 180 or 270.")
 
 
-def _upright_exif(jpeg: Path) -> bytes:
-    """Its date, place and camera, without the orientation, which the copy's pixels have had applied."""
-    try:
-        with Image.open(jpeg) as image:
-            exif = image.getexif()
-            exif.pop(ExifTags.Base.Orientation, None)
-            return exif.tobytes()
-    except Exception:  # Pillow raises many kinds on broken EXIF, which is no reason to lose the picture.
-        return b""
-
-
-def _turned_copy(original: Path, quarters: int, name: Path) -> tuple[Path, bytes]:
-    """JPEG stays JPEG, and TIFF stays TIFF. Anything else becomes PNG, which loses nothing."""
-    samples, profile = upright_samples(original)
-    samples, content = np.ascontiguousarray(np.rot90(samples, quarters)), io.BytesIO()
-    samples = samples[..., 0] if samples.shape[2:] == (1,) else samples
-    samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
-    suffix, channels = name.suffix.lower(), np.atleast_3d(samples).shape[2]
-    if suffix in TIFF_SUFFIXES or samples.dtype not in (np.uint8, np.uint16):
-        colours = {"photometric": "rgb" if channels > 2 else "minisblack", "extrasamples": [2] * (channels % 2 == 0)}
-        tifffile.imwrite(content, samples, iccprofile=profile, compression="zlib", **colours)  # type: ignore[arg-type]
-        return name if suffix in TIFF_SUFFIXES else Path(f"{name}.tif"), content.getvalue()
-    if suffix in JPEG_SUFFIXES and samples.dtype == np.uint8 and channels in (1, 3):
-        kept = {"icc_profile": profile, "exif": _upright_exif(original)}
-        Image.fromarray(samples).save(content, "JPEG", quality=JPEG_QUALITY, subsampling=0, **kept)
-        return name, content.getvalue()
-    if samples.dtype == np.uint8:
-        Image.fromarray(samples).save(content, "PNG", icc_profile=profile)
-    else:
-        content.write(imagecodecs.png_encode(samples))
-    return name if suffix == ".png" else Path(f"{name}.png"), content.getvalue()
+def _write_copy(original: Path, quarters: int, name: Path) -> None:
+    copy, content = turned_copy(original, quarters, name)
+    if copy.exists():
+        if copy.read_bytes() != content:
+            raise Unreadable(f"{copy} is another picture, and rotax never writes over one")
+        return
+    with replacing(copy) as scratch:
+        scratch.touch(0o600)  # The original may be private.
+        scratch.write_bytes(content)
+    shutil.copymode(original, copy)
 
 
 def straighten(audit: Path, folder: Path) -> int:
-    """Returns how many copies `folder` holds now. They keep their places below the audited images' common folder."""
+    """Returns how many copies `folder` holds now. Every row is checked before anything is written."""
     rows = [(line, row) for line, row in read_table(audit, ("path", "verdict", "fix_degrees")) if row["path"]]
-    files = [_file_named(row["path"], audit) for _, row in rows]
-    originals, jobs = {file.resolve() for file in files}, []
-    for (line, row), file, name in zip(rows, files, relative_names(files), strict=True):
+    paths, origin, jobs = [_path_in(row["path"]) for _, row in rows], _read_origin(audit), []
+    for (line, row), path, place in zip(rows, paths, _places(paths, origin), strict=True):
         where, verdict = f"{audit}, line {line}", row["verdict"].lower()
         if verdict and verdict not in VERDICTS:
             raise UserError(f"{where}: {unknown('verdict', row['verdict'], VERDICTS)}")
@@ -91,22 +123,18 @@ def straighten(audit: Path, folder: Path) -> int:
             if re.search("[1-9]", row["fix_degrees"]):
                 warn(f"{where} has fix_degrees, but its verdict is not turned, so it is left as it is.")
             continue
-        if not file.is_file():
-            raise UserError(f"{where}: there is no file {file}. Run this where the audit ran, and save as CSV UTF-8.")
-        if (folder / name).resolve() in originals:
-            raise UserError(f"{folder / name} is an original, and rotax never changes one. Choose another --out.")
-        jobs.append((file, _quarter_turns(row, where), folder / name))
+        original = _original(path, audit, origin, where)
+        if (folder / place).resolve() == original.resolve():
+            raise UserError(f"{folder / place} is an original, and rotax never changes one. Choose another --out.")
+        jobs.append((original, _quarter_turns(row, where), folder / place))
 
     failures = 0
     with Progress("Straightening", len(jobs)) as progress:
-        for file, quarters, name in jobs:
+        for original, quarters, name in jobs:
             try:
-                copy, content = _turned_copy(file, quarters, name)
-                if copy.exists() and copy.read_bytes() != content:
-                    raise Unreadable(f"{copy} is another picture, and rotax never writes over one")
-                write_bytes(copy, content)
+                _write_copy(original, quarters, name)
             except Unreadable as reason:
-                warn(f"Passed over {file}: {reason}.")
+                warn(f"Passed over {original}: {reason}.")
                 failures += 1
             progress.advance()
     if failures:

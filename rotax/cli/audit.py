@@ -22,12 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from rotax.auditing.straightening import ORIGIN_FILE, write_origin
     from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.folder)
     reference = ImageSource.of(arguments.reference) if arguments.reference else None
     check_writable(arguments.out, folder=True)
-    check_outputs([arguments.out / "audit.csv", arguments.out / "report.html"], [arguments.weights])
+    outputs = [arguments.out / name for name in ("audit.csv", "report.html", ORIGIN_FILE)]
+    check_outputs(outputs, inputs=[arguments.weights])
 
     from rotax.auditing.audit import audit
     from rotax.report.audit_page import headline, write_page
@@ -45,6 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
         return [found.paths[row], found.status[row], found.verdicts[row], *turns]
 
     write_csv(arguments.out / "audit.csv", HEADER, map(cells, range(len(source))))
+    write_origin(arguments.out, arguments.folder)
     facts = {
         "Folder": arguments.folder,
         "Reference": arguments.reference or "the folder's majority",

@@ -1,62 +1,111 @@
 """Score images with a model: one CSV row for every image file, written as soon as it is known.
 
-  rotax score parts.rotax new/ --out scores.csv --report report.html --maps maps/
+  rotax score parts.rotax new/ --out scores.csv --report report.html --maps maps/ --summary summary.json
 
-The columns are path, status, normality (higher is more normal), p_value and verdict.
+The columns are path, status, normality (higher is more normal), p_value and verdict. A warning says when the run as
+a whole scores lower than the training images did, as it does once the camera has drifted.
 """
 
 import argparse
 import contextlib
+import dataclasses
+import math
 import sys
+from typing import TYPE_CHECKING
 
 from rotax.cli.options import add_model_options, check_outputs, load_scoring_model, path
-from rotax.errors import let_stdout_go
-from rotax.system.files import csv_line, growing
-from rotax.system.progress import say
+from rotax.errors import UserError, let_stdout_go
+from rotax.system.files import csv_line, growing, write_json
+from rotax.system.progress import say, warn
+
+if TYPE_CHECKING:
+    from rotax.detector.results import Result
+    from rotax.model import Model
 
 HEADER = ["path", "status", "normality", "p_value", "verdict"]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def cells_of(result: "Result") -> list[object]:
+    return [result.name, result.status, result.normality, result.p_value, result.verdict]
+
+
+def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
+    parser.add_argument("--threshold", type=float, metavar="T", help="flag the images whose normality is below T")
+
+
+def model_to_score_with(arguments: argparse.Namespace) -> "Model":
+    """As `add_scoring_options` describes it."""
+    if arguments.threshold is None:
+        return load_scoring_model(arguments)
+    if arguments.false_alarm_rate is not None:
+        raise UserError("--threshold and --false-alarm-rate both set the threshold. Give one of them.")
+    if not math.isfinite(arguments.threshold):
+        raise UserError(f"--threshold must be a finite number, not {arguments.threshold}.")
+    return dataclasses.replace(load_scoring_model(arguments), own_threshold=arguments.threshold)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_scoring_options(parser)
     parser.add_argument("paths", nargs="+", metavar="PATH", help="image files and folders")
-    parser.add_argument("--out", type=path, metavar="CSV", help="where to write the rows (default: standard output)")
-    parser.add_argument("--report", type=path, metavar="HTML", help="also write a page with the flagged images")
-    parser.add_argument("--maps", type=path, metavar="DIR", help="for patch: write each image's map, overlay and mask")
+    parser.add_argument("--out", type=path, metavar="CSV", help="the file for the rows (default: standard output)")
+    parser.add_argument("--report", type=path, metavar="HTML", help="write a page with the flagged images")
+    parser.add_argument("--maps", type=path, metavar="DIR", help="for patch: write maps, overlays and masks")
+    parser.add_argument("--summary", type=path, metavar="JSON", help="write the counts, and whether there is drift")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.paths)
-    check_outputs([arguments.out, arguments.report], [arguments.model, *arguments.plugin, *source.names])
+    outputs = [arguments.out, arguments.report, arguments.summary]
+    check_outputs(outputs, inputs=[arguments.model, *arguments.plugin, *source.names])
 
-    from rotax.cli.map_files import MapWriter
+    import numpy as np
+
+    from rotax.detector.drift import find_drift
     from rotax.detector.results import Tally, score_each
 
-    model = load_scoring_model(arguments)
-    maps = arguments.maps and MapWriter(arguments.maps, model, source, arguments.paths)
-    tally = Tally()
+    model, tally, maps = model_to_score_with(arguments), Tally(), None
+    if arguments.maps:
+        from rotax.cli.map_files import MapWriter  # Like the report it needs Matplotlib, which is slow to import.
+
+        maps = MapWriter(arguments.maps, model, source, arguments.paths)
     with growing(arguments.out) if arguments.out else contextlib.nullcontext(sys.stdout) as stream:
 
         def write(cells: list) -> None:
             try:
                 print(csv_line(cells), end="", file=stream, flush=True)
             except BrokenPipeError:  # A reader such as `head` has had enough, but the files are still wanted.
-                if arguments.out or not (maps or arguments.report):
+                if arguments.out or not (maps or any(outputs)):
                     raise
                 let_stdout_go()
 
         write(HEADER)
         for result in score_each(model, source):
-            write([result.name, result.status, result.normality, result.p_value, result.verdict])
+            write(cells_of(result))
             tally.add(result)
             if maps:
                 maps.write(result)
-    found = f"{tally.verdicts['anomalous']} anomalous, {tally.verdicts['normal']} normal"
-    found = "this model has no threshold" if model.threshold is None else found
-    say(f"Scored {len(tally.normality)} of {len(source)} images: {found}.")
+
+    counts = tally.counts
+    found = f"{counts['anomalous']} anomalous, {counts['normal']} normal"
+    if model.threshold is None:
+        found = "this model has no threshold"
+    say(f"Scored {counts['scored']} of {len(source)} images: {found}.")
+    drift = find_drift(model.calibration, np.array(tally.normality), model.false_alarm_rate)
+    if drift.detected:
+        warn(drift.message)
+    if arguments.summary:
+        summary = {
+            "counts": counts,
+            "threshold": model.threshold,
+            "false_alarm_rate": model.false_alarm_rate if model.own_threshold is None else None,
+            "drift": drift.detected,
+            "drift_message": drift.message,
+        }
+        write_json(arguments.summary, summary)
     if arguments.report:
         from rotax.report.score_page import write_page
 
-        write_page(arguments.report, arguments.model, model, source, tally)
+        write_page(arguments.report, arguments.model, model, source, tally, drift)

@@ -32,22 +32,29 @@ def by_image(normal: Sequence[Result], anomalous: Sequence[Result]) -> dict[str,
     }
 
 
-def pixel_figures(pairs: Iterable[tuple[np.ndarray, np.ndarray]], low: float, high: float) -> dict[str, float]:
-    """For anomaly maps with values from `low` to `high`, each with its bool mask.
+def _cumulative_shares(counts: np.ndarray) -> np.ndarray:
+    return np.append(0, counts.cumsum() / counts.sum())
 
-    AUPRO (Bergmann et al., "The MVTec Anomaly Detection Dataset") weighs every connected defect alike, however small.
+
+def pixel_figures(pairs: Iterable[tuple[np.ndarray, np.ndarray]], low: float, high: float) -> dict[str, float]:
+    """For anomaly maps with values from `low` to `high`, each with its bool mask. NaN pixels are not counted.
+
+    AUPRO (Bergmann et al., "The MVTec Anomaly Detection Dataset") weighs every connected defect alike.
     """
     sound, defective, by_region = np.zeros((3, LEVELS))
     for anomaly, mask in pairs:
+        is_counted = ~np.isnan(anomaly)
+        mask = mask & is_counted
         # Level 0 is the most anomalous, so that cumulative sums follow a falling threshold.
-        levels = ((high - anomaly) * ((LEVELS - 1) / (high - low or 1))).clip(0, LEVELS - 1).astype(np.int32)
+        levels = np.nan_to_num(high - anomaly) * ((LEVELS - 1) / (high - low or 1))
+        levels = levels.clip(0, LEVELS - 1).astype(np.int32)
         regions = ndimage.label(mask, np.ones((3, 3)))[0][mask]
-        sound += np.bincount(levels[~mask], minlength=LEVELS)
+        sound += np.bincount(levels[~mask & is_counted], minlength=LEVELS)
         defective += np.bincount(levels[mask], minlength=LEVELS)
         by_region += np.bincount(levels[mask], 1 / np.bincount(regions)[regions], LEVELS)
     if not defective.any():
-        raise UserError("The masks mark no pixel as defective. A defect must be white on black.")
-    false_rate, true_rate, overlap = (np.append(0, it.cumsum() / it.sum()) for it in (sound, defective, by_region))
+        raise UserError("The masks mark no pixel as defective in what the model inspects.")
+    false_rate, true_rate, overlap = map(_cumulative_shares, (sound, defective, by_region))
     within = false_rate < PRO_LIMIT
     curve = np.append(overlap[within], np.interp(PRO_LIMIT, false_rate, overlap))
     return {
@@ -57,8 +64,11 @@ def pixel_figures(pairs: Iterable[tuple[np.ndarray, np.ndarray]], low: float, hi
 
 
 def by_pixel(model: Model, results: Sequence[Result], masks: Mapping[int, Path]) -> dict[str, float]:
-    """At each image's own size. `masks` are by row, and an image without one has no defect."""
+    """At each image's own size, within the model's region. `masks` are by row; an image without one is sound."""
     maps = np.array([result.map for result in results])
-    anomalies = (model.anomaly_map(its_map, result.shape) for its_map, result in zip(maps, results, strict=True))
-    truths = (read_mask(masks[it.row]) if it.row in masks else np.zeros(it.shape, bool) for it in results)
-    return pixel_figures(zip(anomalies, truths, strict=True), 1 - maps.max(), 1 - maps.min())
+
+    def pair(result: Result, its_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        anomaly = np.where(model.region_mask(result.shape), model.anomaly_map(its_map, result.shape), np.nan)
+        return anomaly, read_mask(masks[result.row]) if result.row in masks else np.zeros(result.shape, bool)
+
+    return pixel_figures(map(pair, results, maps), low=1 - maps.max(), high=1 - maps.min())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotax.errors import UserError
-from rotax.images.reading import Rows, blocks_of, is_read, say_failures
+from rotax.images.reading import CAVEAT, Block, Rows, blocks_of, is_read, say_failures
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 
@@ -30,21 +30,40 @@ class Result(NamedTuple):
     descriptor: np.ndarray | None = None
 
 
+def _score_block(model: Model, source: ImageSource, block: Block) -> dict[int, Result]:
+    """The results of its readable images, by row."""
+    readable = [(row, status) for row, status in zip(block.rows, block.status, strict=True) if is_read(status)]
+    if not readable:
+        return {}
+    features = None if model.plan.patches.size else model.features(block.images)
+    scores = model.score(block.images, features=features)
+    p_values, verdicts = model.judge(scores.normality)
+    results = {}
+    for index, (row, status) in enumerate(readable):
+        results[row] = Result(
+            row=row,
+            name=source.names[row],
+            status=status,
+            normality=float(scores.normality[index]),
+            p_value=p_values[index],
+            verdict=verdicts[index],
+            shape=block.shapes[index],
+            angle=float(scores.angles[index]),
+            map=scores.maps[index] if scores.maps.ndim == 3 else None,
+            descriptor=np.asarray(features["descriptor"][index]) if features else None,
+        )
+    return results
+
+
 def score_each(model: Model, source: ImageSource) -> Iterator[Result]:
     """One result for every image, in order."""
-    status: list[str] = []
+    statuses: list[str] = []
     for block in blocks_of(source, model.image_size, model.pixel_rule, "Scoring"):
-        found: Iterator[tuple] = iter(())
-        if len(block.images):
-            features = None if model.plan.patches.size else model.features(block.images)
-            normality, angles, maps = model.score(block.images, features=features)
-            nothing = [None] * len(normality)
-            extras = maps if maps.ndim == 3 else nothing, features["descriptor"] if features else nothing
-            found = zip(normality.tolist(), *model.judge(normality), block.shapes, angles, *extras, strict=True)
-        for row, its_status in zip(block.rows, block.status, strict=True):
-            yield Result(row, source.names[row], its_status, *(next(found) if is_read(its_status) else ()))
-        status += block.status
-    say_failures(source, Rows(np.empty(0), status))
+        scored = _score_block(model, source, block)
+        for row, status in zip(block.rows, block.status, strict=True):
+            yield scored.get(row) or Result(row, source.names[row], status)
+        statuses += block.status
+    say_failures(source, Rows(np.empty(0), statuses))
 
 
 class Tally:
@@ -65,7 +84,18 @@ class Tally:
         bisect.insort(self.least_normal, result, key=lambda each: each.normality or 0)
         del self.least_normal[MOST_SHOWN:]
 
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "images": len(self.statuses),
+            "scored": len(self.normality),
+            "normal": self.verdicts["normal"],
+            "anomalous": self.verdicts["anomalous"],
+            "unreadable": len(self.statuses) - len(self.normality),
+            "with_caveats": sum(status.startswith(CAVEAT) for status in self.statuses),
+        }
+
 
 def check_has_maps(model: Model) -> None:
     if not model.has_maps:
-        raise UserError(f"{model.plan.method.name} scores whole images, and has no maps. Fit with the method patch.")
+        raise UserError(f"{model.plan.method.name} has no maps: it scores whole images. Use the method patch.")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from rotax.system.progress import say
 
+LISTED = 10
+
 
 def _suffixes(words: str) -> frozenset[str]:
     return frozenset(f".{word}" for word in words.split())
@@ -56,6 +58,12 @@ def find_images(path: Path | str) -> list[Path]:
         names = ", ".join(sorted({folder.name for folder in passed_over}))
         say(f"Passed over {len(passed_over)} system folder(s) in {root}: {names}.")
     return found
+
+
+def listing(heading: str, lines: list[str]) -> str:
+    """A message that names the first few of some files."""
+    rest = [f"and {len(lines) - LISTED} more"] if len(lines) > LISTED else []
+    return "\n  ".join([heading, *lines[:LISTED], *rest])
 
 
 def relative_names(files: Sequence[Path]) -> list[Path]:

@@ -9,12 +9,12 @@ from rotax.errors import UserError
 from rotax.images.blocks import block_length
 from rotax.images.decoding import Unreadable, is_grey
 from rotax.images.depth import PixelRule
+from rotax.images.folders import listing as listing
 from rotax.images.sources import ImageSource
 from rotax.system.parallel import LOOK_AHEAD
 from rotax.system.process import check_not_forked, release_freed_memory
 from rotax.system.progress import Progress, say, warn
 
-LISTED = 10
 CAVEAT = "read, but "  # This begins the status of an image that has a result, but perhaps not the right one.
 
 
@@ -121,11 +121,6 @@ def with_camera(rule: PixelRule, rows: Rows, adding: bool = False) -> PixelRule:
         shape=shapes.pop() if len(shapes) == 1 else None,
         is_grey=greys.pop() if len(greys) == 1 else None,
     )
-
-
-def listing(heading: str, lines: list[str]) -> str:
-    rest = [f"and {len(lines) - LISTED} more"] if len(lines) > LISTED else []
-    return "\n  ".join([heading, *lines[:LISTED], *rest])
 
 
 def say_failures(source: ImageSource, rows: Rows) -> None:

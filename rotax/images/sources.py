@@ -10,11 +10,13 @@ from PIL import Image
 
 from rotax.errors import UserError
 from rotax.images.decoding import Decoded, Picture, Survey, Unreadable, read, survey
+from rotax.images.defect_masks import masks_among
 from rotax.images.depth import PixelRule
-from rotax.images.folders import find_images
+from rotax.images.folders import find_images, listing
 from rotax.images.framing import Region
 from rotax.system.files import local_path
 from rotax.system.parallel import LOOK_AHEAD, map_ahead
+from rotax.system.progress import warn
 
 ACCEPTED = "a folder, a file, an array, or a list of paths, PIL images or arrays"
 MAX_CHANNELS = 4
@@ -91,7 +93,10 @@ def _entries(image: Any, index: int) -> list[tuple[str, Picture]]:
         return [(given, path)]
     if not (files := find_images(path)):
         raise UserError(f"There are no image files in {given} or below it. Check the folder.")
-    return [(f"{given.rstrip(os.sep)}{os.sep}{file.relative_to(path)}", file) for file in files]
+    names = {file: f"{given.rstrip(os.sep)}{os.sep}{file.relative_to(path)}" for file in files}
+    if masks := [names.pop(file) for file in masks_among(files, path)]:
+        warn(listing(f"Left out {len(masks)} file(s) that seem to be defect masks of other images:", masks))
+    return [(name, file) for file, name in names.items()]
 
 
 def _is_numeric_array(value: Any) -> bool:

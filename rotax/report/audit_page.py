@@ -10,8 +10,9 @@ from rotax.images.decoding import Unreadable
 from rotax.images.sources import ImageSource
 from rotax.report import page
 from rotax.report.blocks import Card, Gallery, Note, Section, Tile, Tiles, Tone
-from rotax.report.pictures import picture
+from rotax.report.pictures import picture, shrunk
 
+SIDE, ENLARGED_SIDE = 128, 400
 # Each verdict's tone, the most images that are shown of it, and its meaning. The most urgent comes first.
 VERDICTS: dict[str, tuple[Tone, int, str]] = {
     "turned": ("bad", 200, "These fit the set better once turned. Angles are counter-clockwise."),
@@ -36,13 +37,14 @@ def _cards(source: ImageSource, found: Audit, verdict: str, most: int) -> Iterat
     rows = np.flatnonzero(found.verdicts == verdict)
     rows = rows[np.argsort(-confidence[rows], kind="stable")][:most]
     shown = source.take(rows)
-    for row, image in zip(rows, shown.stream(104, shown.survey().rule), strict=True):
+    for row, image in zip(rows, shown.stream(0, shown.survey().rule, ahead=4), strict=True):
         if isinstance(image, Unreadable):
             continue
-        pictures, degrees = [picture(image.pixels)], found.likeliest_degrees[row]
+        small, degrees = shrunk(image.pixels, ENLARGED_SIDE), found.likeliest_degrees[row]
+        pictures = [picture(small)]
         if verdict in ("turned", "unsure") and degrees:
-            fixed = np.rot90(image.pixels, degrees // 90)
-            pictures = [picture(image.pixels, "as found"), picture(fixed, f"turned by {degrees}°")]
+            fixed = np.rot90(small, degrees // 90)
+            pictures = [picture(small, "as found"), picture(fixed, f"turned by {degrees}°")]
         yield Card(source.names[row], pictures, f"confidence {confidence[row]:.2f}")
 
 
@@ -53,7 +55,8 @@ def write_page(path: Path, source: ImageSource, found: Audit, facts: dict[str, s
         count, cards = (found.verdicts == verdict).sum(), list(_cards(source, found, verdict, most))
         share = count / np.count_nonzero(found.verdicts)
         tiles.append(Tile(f"{count:,}", verdict, tone if count else "plain", f"{share:.1%} of the images"))
-        caption = f"{meaning} Showing {len(cards):,} of {count:,}, the most confident first."
-        sections.append(Section(verdict.capitalize(), [Gallery("", caption, cards, side=104)]))
+        shown = f"Showing {len(cards):,} of {count:,}, the most confident first."
+        caption = f"{meaning} {shown} Click an image to enlarge it."
+        sections.append(Section(verdict.capitalize(), [Gallery("", caption, cards, side=SIDE)]))
     sections += page.closing_sections(found.paths, found.status, facts)
     page.write_page(path, "Orientation audit", headline(found), [Tiles(tiles)], sections)

@@ -109,6 +109,7 @@ class Card:
     pictures: Sequence[Picture]
     detail: str = ""
     tone: Tone = "plain"
+    small_pictures: Sequence[Picture] = ()  # In a column beside the others.
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class Gallery:
     title: str
     caption: str
     cards: Sequence[Card]
-    side: int = 112  # Of each picture on the page, in pixels.
+    side: int = 112  # Of each picture on the page, in pixels, until a click enlarges it.
     colour_bar: ColourBar | None = None
 
 

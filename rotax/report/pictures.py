@@ -1,4 +1,4 @@
-"""Images and heat maps, made small and embedded."""
+"""Images and anomaly maps, made small and embedded."""
 
 import base64
 import io
@@ -12,18 +12,34 @@ from scipy import ndimage
 
 from rotax.report.blocks import ColourBar, Picture
 
-LONGEST_SIDE = 256
+LONGEST_SIDE = 640  # About the size to which a click enlarges a picture.
 LONGEST_LOSSLESS_SIDE = 64  # JPEG's 8-pixel blocks would show on smaller images, which the page enlarges.
-HEAT_COLOURS = colormaps["inferno"]
+HEAT_COLOURS, MOST_OPACITY = colormaps["autumn_r"], 0.55
 
 
 def data_uri(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
+def shrunk(image: np.ndarray, longest_side: int = LONGEST_SIDE) -> np.ndarray:
+    """A uint8 image of any size, grey or RGB, as RGB in its true proportions."""
+    small = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image).convert("RGB")
+    small.thumbnail((longest_side, longest_side))
+    return np.asarray(small)
+
+
 def picture(image: np.ndarray, caption: str = "") -> Picture:
-    """From a uint8 image of any size, grey or RGB."""
-    return Picture(_embed(_thumbnail(image)), caption)
+    kind = "png" if max(image.shape[:2]) <= LONGEST_LOSSLESS_SIDE else "jpeg"
+    content = io.BytesIO()
+    Image.fromarray(shrunk(image)).save(content, kind, quality=85)
+    return Picture(data_uri(f"image/{kind}", content.getvalue()), caption)
+
+
+def outlined(image: np.ndarray, mask: np.ndarray, colour: tuple[int, int, int]) -> np.ndarray:
+    """The uint8 image [H, W, 3] with a line along the edge of the bool mask [H, W]."""
+    width = max(max(mask.shape) // 200, 1)
+    is_inner = ndimage.minimum_filter(mask, 2 * width + 1, mode="constant")
+    return np.where((mask & ~is_inner)[..., None], np.array(colour, np.uint8), image)
 
 
 @dataclass(frozen=True)
@@ -38,42 +54,19 @@ class HeatScale:
         values = np.concatenate([np.empty(0), *(heat[np.isfinite(heat)] for heat in maps)])
         return cls(float(values.min()), float(values.max())) if values.size else None
 
-    def overlay(self, image: np.ndarray, heat: np.ndarray) -> Picture:
-        """The map stretched over a grey copy of the image, so that every colour stands for a value."""
-        grey = _thumbnail(image).convert("L").convert("RGB")
+    def tinted(self, image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+        """The uint8 image [H, W, 3] under a map of any size: clear up to `low`, then yellow, and red at `high`."""
         level = np.nan_to_num((heat.astype(np.float32) - self.low) / (self.high - self.low or 1.0)).clip(0, 1)
-        stretched = np.asarray(Image.fromarray(level).resize(grey.size, Image.Resampling.BILINEAR))
-        return Picture(_embed(Image.blend(grey, _coloured(stretched), 0.65)), "anomaly map")
+        level = np.asarray(Image.fromarray(level).resize(image.shape[1::-1], Image.Resampling.BILINEAR))
+        colours = Image.fromarray(HEAT_COLOURS(level, bytes=True)).convert("RGB")
+        opacity = Image.fromarray((255 * MOST_OPACITY * np.minimum(2 * level, 1)).astype(np.uint8))
+        return np.asarray(Image.composite(colours, Image.fromarray(image), opacity))
+
+    def overlay(self, image: np.ndarray, heat: np.ndarray) -> Picture:
+        return picture(self.tinted(shrunk(image), heat), "anomaly map")
 
     @property
     def colour_bar(self) -> ColourBar:
-        ramp = _coloured(np.linspace(0, 1, LONGEST_LOSSLESS_SIDE)[None])
-        return ColourBar(_embed(ramp), f"normal, {self.low:.3g}", f"{self.high:.3g}, anomalous")
-
-
-def outlined(image: np.ndarray, anomaly: np.ndarray, threshold: float) -> np.ndarray:
-    """The uint8 image [H, W, 3], tinted as its map nears and passes the threshold, with a line round what does."""
-    usual = min(float(np.median(anomaly)), threshold - 1e-6)
-    nearness = (anomaly - usual) / (threshold - usual)
-    opacity = Image.fromarray((130 * (2 * nearness - 1).clip(0, 1)).astype(np.uint8))
-    tinted = np.array(Image.composite(_coloured((nearness / 2).clip(0, 1)), Image.fromarray(image), opacity))
-    is_above = anomaly > threshold
-    tinted[is_above & ~ndimage.binary_erosion(is_above, iterations=max(max(anomaly.shape) // 300, 1))] = (255, 0, 0)
-    return tinted
-
-
-def _coloured(level: np.ndarray) -> Image.Image:
-    return Image.fromarray(HEAT_COLOURS(level, bytes=True)).convert("RGB")
-
-
-def _thumbnail(image: np.ndarray) -> Image.Image:
-    small = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image).convert("RGB")
-    small.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    return small
-
-
-def _embed(image: Image.Image) -> str:
-    kind = "png" if max(image.size) <= LONGEST_LOSSLESS_SIDE else "jpeg"
-    stream = io.BytesIO()
-    image.save(stream, kind, quality=85)
-    return data_uri(f"image/{kind}", stream.getvalue())
+        white = np.full((1, LONGEST_LOSSLESS_SIDE, 3), 255, np.uint8)
+        ramp = self.tinted(white, np.linspace(self.low, self.high, LONGEST_LOSSLESS_SIDE)[None])
+        return ColourBar(picture(ramp).uri, f"normal, {self.low:.3g}", f"{self.high:.3g}, anomalous")

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import roc_curve
 
 from rotax.detector.results import MOST_SHOWN, Result
 from rotax.images.sources import ImageSource
 from rotax.model import Model
-from rotax.report import charts, page
+from rotax.report import cards, charts, page
 from rotax.report.blocks import Figure, Section, Tile, Tiles, counted
-from rotax.report.score_page import gallery, model_facts
+from rotax.report.score_page import model_facts
 
 LABELS = {
     "auroc": "AUROC",
@@ -22,25 +23,44 @@ LABELS = {
 }
 
 
+def _scores(model: Model, good: Sequence[Result], bad: Sequence[Result]) -> Figure:
+    normal, anomalous = np.array([it.normality for it in good]), np.array([it.normality for it in bad])
+    samples = {f"normal ({len(good):,})": normal, f"anomalous ({len(bad):,})": anomalous}
+    frame = charts.Frame("Distribution of normality", "Higher is more normal", "normality", "share of images (%)")
+    histograms = charts.histograms(frame, samples, threshold=model.threshold)
+
+    is_anomalous = np.arange(len(good) + len(bad)) >= len(good)
+    false_alarms, recall, _ = roc_curve(is_anomalous, -np.append(normal, anomalous))
+    traces = [charts.Trace("ROC curve", 2, false_alarms, recall)]
+    if model.threshold is not None:
+        point = [np.mean(normal < model.threshold)], [np.mean(anomalous < model.threshold)]
+        traces.append(charts.Trace("this threshold", 10, *point))
+    frame = charts.Frame("ROC curve", "What any other threshold would give", "false-alarm rate", "recall")
+    return Figure("", "", [histograms, charts.lines(frame, traces, diagonal=True)])
+
+
 def write_page(
     path: Path,
+    *,
     model_path: Path,
     model: Model,
     source: ImageSource,
     results: Sequence[Result],
     normal_count: int,
     figures: Mapping[str, float | None],
+    true_masks: Mapping[int, Path],
 ) -> None:
-    """The first `normal_count` results are of the normal images."""
+    """The first `normal_count` results are of the normal images. `true_masks` are by row."""
     scored = sorted((it for it in results if it.normality is not None), key=lambda it: it.normality or 0)
-    good, bad = [it for it in scored if it.row < normal_count], [it for it in scored if it.row >= normal_count]
+    good = [it for it in scored if it.row < normal_count]
+    bad = [it for it in scored if it.row >= normal_count]
     misses = [it for it in reversed(bad) if it.verdict == "normal"]
     false_alarms = [it for it in good if it.verdict == "anomalous"]
 
-    def section(title: str, mistakes: list[Result], order: str) -> Section:
+    def section(title: str, mistakes: list[Result], caption: str) -> Section:
         if len(mistakes) > MOST_SHOWN:
-            order += f" The first {MOST_SHOWN} of {len(mistakes):,} are shown."
-        return Section(title, [gallery(model, source, mistakes[:MOST_SHOWN], order)])
+            caption += f" The first {MOST_SHOWN} of {len(mistakes):,} are shown."
+        return Section(title, [cards.gallery(model, source, mistakes[:MOST_SHOWN], caption, true_masks)])
 
     lead = (
         f"{len(misses):,} of {counted(len(bad), 'anomalous image')} missed, and {len(false_alarms):,} of "
@@ -49,14 +69,8 @@ def write_page(
     if model.threshold is None:
         lead = f"{counted(len(scored), 'image')} ranked. This model has no threshold, so it gives no verdicts."
     tiles = [Tile(f"{100 * value:.1f}%", LABELS[name]) for name, value in figures.items() if value is not None]
-    samples = {
-        f"{label} ({len(part):,})": np.array([it.normality for it in part])
-        for label, part in (("normal", good), ("anomalous", bad))
-    }
-    frame = charts.Frame("", x="normality", y="share of images (%)", wide=True)
-    chart = charts.histograms(frame, samples, threshold=model.threshold)
     sections = [
-        Section("Scores", [Figure("Distribution of normality", "Higher is more normal.", [chart])]),
+        Section("Scores", [_scores(model, good, bad)]),
         section("Misses", misses, "Anomalous images that passed. The most normal comes first."),
         section("False alarms", false_alarms, "Normal images that were flagged. The least normal comes first."),
         *page.closing_sections(source.names, [it.status for it in results], model_facts(model_path, model)),

@@ -41,23 +41,36 @@ def local_path(place: str | os.PathLike[str]) -> Path:
 
 
 @contextlib.contextmanager
+def _naming(path: Path, scratch: Path) -> Iterator[None]:
+    """Makes the system's error name the user's file. For a full disk it names none, or else the scratch file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path beside `path`, which takes its place if the block succeeds."""
     if path.exists() and not path.is_file():
-        yield path  # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
+        with _naming(path, path):
+            yield path  # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
         return
     path = Path(os.path.realpath(local_path(path)))  # A link stays a link, and its target gets the content.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        if path.exists():  # A private file stays private, and is so from the first byte.
-            scratch.touch(0o600)
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        if path.exists():
-            shutil.copymode(path, scratch)
-        scratch.replace(path)
+        with _naming(path, scratch):
+            if path.exists():  # A private file stays private, and is so from the first byte.
+                scratch.touch(0o600)
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if path.exists():
+                shutil.copymode(path, scratch)
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -118,7 +131,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 def growing(path: Path) -> Iterator[TextIO]:
     """A text file that takes the place of `path` once it is whole. If the work stops, it is kept beside it."""
     if path.exists() and not path.is_file():
-        with _open_text(path) as stream:
+        with _naming(path, path), _open_text(path) as stream:
             yield stream
         return
     path = Path(os.path.realpath(path))
@@ -127,7 +140,7 @@ def growing(path: Path) -> Iterator[TextIO]:
     partial = next(path.with_name(name) for name in names if not os.path.lexists(path.with_name(name)))
     partial.touch(0o600 if path.exists() else 0o666, exist_ok=False)
     try:
-        with _open_text(partial) as stream:
+        with _naming(path, partial), _open_text(partial) as stream:
             yield stream
         if path.exists():
             shutil.copymode(path, partial)

@@ -2,7 +2,8 @@
 
 import csv
 import json
-import re
+import resource
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import rotax
 from rotax.cli import main
 from rotax.detector import metrics, results
-from rotax.images.defect_masks import read_mask
+from rotax.detector.inspection import Box, boxes_round, predicted_mask
 from rotax.system.files import write_csv
 from tests.pictures import landscapes, stripes, write_folder
 from tests.report.pages import Page
@@ -84,14 +85,6 @@ def test_maps_replace_earlier_maps_and_never_a_drawn_mask(tmp_path, capsys):
     assert Image.open(tmp_path / "000.png.mask.png").size == (4, 4)
 
 
-def test_a_mask_may_be_a_jpeg_or_number_its_defects(tmp_path):
-    square, numbered = np.zeros((2, 40, 40), np.uint8)
-    square[5:18, 7:27], numbered[3, :20] = 255, np.arange(1, 21)
-    for name, mask in {"a.jpg": square, "b.png": numbered}.items():
-        Image.fromarray(mask).save(tmp_path / name, quality=95)
-        np.testing.assert_array_equal(read_mask(tmp_path / name), mask > 0)
-
-
 def test_another_rate_needs_no_refit_and_the_report_shows_every_flagged_image(tmp_path, monkeypatch):
     words = ["score", "m.rotax", "test", "test", "--false-alarm-rate=0.9", "--report", tmp_path / "r.html"]
     run(*words, "--out", tmp_path / "s.csv")
@@ -101,18 +94,8 @@ def test_another_rate_needs_no_refit_and_the_report_shows_every_flagged_image(tm
 
 
 def test_the_figures_of_a_labelled_test_are_scikit_learn_s(tmp_path, capsys):
-    run(
-        "test",
-        "m.rotax",
-        "--normal",
-        "test/good",
-        "--anomalous",
-        "test",
-        "--masks",
-        "masks",
-        "--report",
-        tmp_path / "r.html",
-    )
+    outputs = ["--report", tmp_path / "r.html", "--out", tmp_path / "s.csv"]
+    run("test", "m.rotax", "--normal=test/good", "--anomalous=test", "--masks=masks", *outputs)
     figures, detector = json.loads(capsys.readouterr().out), rotax.load("m.rotax")
     is_bad, anomaly = np.arange(16) >= 12, -detector.score_samples("test")
     assert figures["auroc"] == roc_auc_score(is_bad, anomaly) and figures["recall"] == 0.75
@@ -124,6 +107,19 @@ def test_the_figures_of_a_labelled_test_are_scikit_learn_s(tmp_path, capsys):
     assert figures["pixel_auroc"] == pytest.approx(exact, abs=1e-4) and 0.5 < figures["aupro"] < 1
     page = Page(tmp_path / "r.html")
     assert "Misses" in page.sections and "test/spot/003.png" in page.texts and "test/spot/000.png" not in page.texts
+    assert "recall" in page.charts("ROC")[0]
+    (marked,) = page.pictures("003.png anomaly map")
+    assert marked.shape[:2] == SHAPE and marked[6, 56:68, 2].mean() > marked[3, 56:68, 2].mean()
+    listed = rows(tmp_path / "s.csv")
+    assert [row["label"] == "anomalous" for row in listed] == is_bad.tolist()
+    np.testing.assert_allclose([-float(row["normality"]) for row in listed], anomaly, atol=1e-6)
+
+
+def test_pixels_outside_the_region_count_for_nothing(rng):
+    maps, masks = rng.random((2, 8, 12)), rng.random((2, 8, 12)) > 0.8
+    expected = metrics.pixel_figures(zip(maps[..., :7], masks[..., :7], strict=True), 0, 1)
+    maps[..., 7:] = np.nan
+    assert metrics.pixel_figures(zip(maps, masks, strict=True), 0, 1) == expected
 
 
 def test_aupro_equals_its_definition(rng):
@@ -141,7 +137,7 @@ def test_aupro_equals_its_definition(rng):
     [
         (np.ones((3, *SHAPE), np.uint8), "003.png has no mask"),
         (np.ones((4, 24, 40), np.uint8), "is 40 x 24 pixels, and test/spot/000.png is 80 x 48"),
-        (np.zeros((4, *SHAPE), np.uint8), "mark no pixel"),
+        (np.zeros((4, *SHAPE), np.uint8), "000.png, mark no pixel"),
     ],
 )
 def test_a_missing_or_wrong_mask_is_named(tmp_path, capsys, masks, message):
@@ -155,6 +151,9 @@ def test_a_missing_or_wrong_mask_is_named(tmp_path, capsys, masks, message):
     [
         (["score", "m.rotax", "test", "--maps", "test/maps"], "would be scored next time"),
         (["score", "m.rotax", "test", "--false-alarm-rate=0.001"], "lowest rate is"),
+        (["score", "m.rotax", "test", "--threshold=nan"], "finite number"),
+        (["score", "m.rotax", "test", "--threshold=0.5", "--false-alarm-rate=0.1"], "Give one of them"),
+        (["score", "m.rotax", "test", "--summary=a", "--out=a"], "already an input or an output"),
         (["score", "m.rotax", "test", "--out=memory://a.csv"], "is a URL"),
         (["test", "m.rotax", "--normal=test", "--anomalous=test/spot"], "two different folders"),
         (["score", Path(__file__).parents[1] / "frozen/format1/detector.rotax", "test", "--out=m.rotax"], "is a model"),
@@ -183,7 +182,7 @@ def test_an_interruption_keeps_the_rows_so_far_and_the_earlier_file(tmp_path, mo
     assert (len(rows(out)), len(rows(tmp_path / "s.partial.csv")), out.stat().st_mode & 0o777) == (4, 2, 0o600)
 
 
-def test_a_doubtful_image_keeps_its_verdict_and_says_so_in_its_row(tmp_path):
+def test_an_image_with_a_caveat_keeps_its_verdict_and_says_so_in_its_row(tmp_path):
     tifffile.imwrite(tmp_path / "dark.tif", landscapes(1)[0].astype(np.uint16) * 16)
     run("score", "m.rotax", tmp_path, "--out", tmp_path / "s.csv")
     (row,) = rows(tmp_path / "s.csv")
@@ -196,64 +195,77 @@ def test_any_file_name_is_one_cell_of_one_row(tmp_path):
     assert [row["path"] for row in rows(tmp_path / "a.csv")] == names
 
 
-@pytest.fixture
-def audited(tmp_path, monkeypatch):
-    """Sideways pictures of several kinds, and an audit's rows for them."""
-    monkeypatch.chdir(tmp_path)
-    (scene,) = oblong(landscapes(1))
-    write_folder(Path("photos/sub"), [np.rot90(scene, -1), scene, np.rot90(scene, 2)])
-    tifffile.imwrite("photos/=deep.tif", np.rot90(scene, 1).astype(np.uint16) * 200)
-    exif = Image.Exif()
-    exif[274], exif[272] = 3, "A camera"
-    Image.fromarray(np.rot90(scene)).save("photos/café; 1.jpg", exif=exif, quality=95)
-    table = [
-        ["path", "status", "verdict", "fix_degrees", "likeliest_degrees"],
-        ["photos/sub/000.png", "ok", "turned", "90", "90"],
-        ["photos/sub/001.png", "ok", "upright", "0", "0"],
-        ["photos/sub/002.png", "ok", "turned", "0", "180"],
-        ["photos/=deep.tif", "ok", "turned", "-90", "0"],
-        ["photos/café; 1.jpg", "ok", "turned", "90.0", "90"],
-        ["photos/broken.png", "empty file", "", "", ""],
-    ]
-    return scene, table
+def predicted_masks(folder):
+    return [np.asarray(Image.open(file)) > 0 for file in sorted(folder.rglob("*.mask.png"))]
 
 
-def save_table(table, encoding="utf-8", **dialect):
-    with Path("audit.csv").open("w", encoding=encoding, newline="") as file:
-        csv.writer(file, **dialect).writerows(table)
+@pytest.mark.parametrize("threshold", [[], ["--threshold=-1"], ["--threshold=2"]], ids=str)
+def test_a_mask_marks_something_exactly_when_its_image_is_flagged(tmp_path, threshold):
+    run("score", "m.rotax", "test", *threshold, "--maps", tmp_path, "--out", tmp_path / "s.csv")
+    flagged = [row["verdict"] == "anomalous" for row in rows(tmp_path / "s.csv")]
+    assert [mask.any() for mask in predicted_masks(tmp_path)] == flagged
+    assert not threshold or flagged == [threshold == ["--threshold=2"]] * 16
 
 
-@pytest.mark.parametrize("dialect", [{}, {"delimiter": ";", "lineterminator": "\r"}, {"delimiter": "\t", "quoting": 1}])
-def test_straighten_turns_the_marked_rows_of_a_file_as_a_spreadsheet_saves_it(audited, dialect):
-    scene, (header, *table) = audited
-    if dialect:
-        table = [[path, status, verdict.title(), *rest] for path, status, verdict, *rest in table]
-        header, table = ["My audit", ""], [[], [name.upper() for name in header], ["", "", ""], *table]
-    save_table([header, *table], "utf-8-sig", **dialect)
-    before = {path: path.read_bytes() for path in Path("photos").rglob("*.*")}
-    for _ in range(2):
-        run("straighten", "audit.csv", "--out", "fixed")
-    assert len(list(Path("fixed").rglob("*.*"))) == 4 and before == {path: path.read_bytes() for path in before}
-    for name in ("sub/000.png", "sub/002.png"):
-        np.testing.assert_array_equal(Image.open(f"fixed/{name}"), scene)
-    np.testing.assert_array_equal(tifffile.imread("fixed/=deep.tif"), scene.astype(np.uint16) * 200)
-    assert np.abs(np.asarray(Image.open("fixed/café; 1.jpg"), int) - scene).mean() < 3
-    assert dict(Image.open("fixed/café; 1.jpg").getexif()) == {272: "A camera"}
+def test_a_faint_defect_is_marked_at_its_worst_pixels_within_the_region():
+    anomaly, region = np.linspace(0, 1, 400).reshape(20, 20), np.arange(400).reshape(20, 20) < 200
+    assert np.flatnonzero(predicted_mask(anomaly, "anomalous", 0.9, region)).tolist() == [198, 199]
+    assert not predicted_mask(anomaly, "normal", 0.1, region).any()
 
 
-@pytest.mark.parametrize(
-    ("cell", "value", "out", "message"),
-    [
-        (3, "90", "photos", "is an original"),
-        (3, "45", "fixed", "line 2: cannot turn by '45'"),
-        (2, "turnd", "fixed", "line 2: Unknown verdict 'turnd'. Did you mean 'turned'"),
-        (0, "photos/gone.png", "fixed", "line 2: there is no file"),
-    ],
-)
-def test_straighten_names_a_bad_row_before_it_writes_anything(audited, capsys, cell, value, out, message):
-    _, table = audited
-    table[1][cell] = value
-    save_table(table)
+def test_boxes_are_tight_and_the_worst_comes_first():
+    anomaly = np.zeros((10, 20))
+    anomaly[1:3, 2:7], anomaly[6:10, 15:20] = 1, 2
+    assert boxes_round(anomaly > 0, anomaly) == [Box(15, 6, 20, 10), Box(2, 1, 7, 3)]
+
+
+def test_one_image_s_maps_never_replace_another_s(tmp_path, capsys):
+    run("score", "m.rotax", "test/spot", "--maps", tmp_path)
     with pytest.raises(SystemExit, match="2"):
-        run("straighten", "audit.csv", "--out", out)
-    assert re.search(message, capsys.readouterr().err) and not Path("fixed").exists()
+        run("score", "m.rotax", "test/good", "--maps", tmp_path)
+    assert "is of another image" in capsys.readouterr().err and predicted_masks(tmp_path)[0].any()
+
+
+def test_long_names_get_their_maps_and_an_unreadable_file_loses_them(tmp_path):
+    (new := tmp_path / "new").mkdir()
+    for name in ("é" * 124 + "1.png", "é" * 124 + "2.png", "z.png"):
+        shutil.copy("test/spot/000.png", new / name)
+    for count in (9, 6):
+        run("score", "m.rotax", new, "--maps", tmp_path / "maps")
+        assert len(list((tmp_path / "maps").iterdir())) == count
+        (new / "z.png").write_bytes(b"")
+
+
+def test_a_short_write_names_the_map_and_keeps_the_earlier_one(tmp_path, capsys):
+    run(*(words := ["score", "m.rotax", "test/spot/000.png", "--maps", tmp_path]))
+    whole, limits = (file := tmp_path / "000.png.map.tif").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) - 100, limits[1]))
+    try:
+        with pytest.raises(SystemExit, match="1"):
+            run(*words)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"error: {file}: File too large." in capsys.readouterr().err and file.read_bytes() == whole
+
+
+@pytest.mark.parametrize("light", [1, 0.6])
+def test_drift_is_told_on_stderr_in_the_summary_and_in_the_report(tmp_path, capsys, light):
+    new = write_folder(tmp_path / "new", (light * oblong(landscapes(12, seed=1, side=64))).astype(np.uint8))
+    (new / "empty.png").touch()
+    run("score", "m.rotax", new, "--summary", tmp_path / "s.json", "--report", tmp_path / "r.html")
+    summary, (table, said) = json.loads((tmp_path / "s.json").read_text()), capsys.readouterr()
+    assert summary["drift"] is ("Warning: Drift" in said) is (light < 1)
+    assert summary["drift_message"] in Page(tmp_path / "r.html").texts
+    flagged = table.count(",anomalous")
+    counts = {"images": 13, "scored": 12, "normal": 12 - flagged, "anomalous": flagged, "unreadable": 1}
+    assert summary["counts"] == counts | {"with_caveats": 0}
+
+
+def test_the_report_shows_true_proportions_and_one_colour_scale_on_every_page(tmp_path):
+    run("score", "m.rotax", "test", "--report", tmp_path / "all.html")
+    run("score", "m.rotax", "test/spot/003.png", "--report", tmp_path / "one.html")
+    among_all, alone = Page(tmp_path / "all.html"), Page(tmp_path / "one.html")
+    np.testing.assert_array_equal(*(page.pictures("spot/003.png anomaly map") for page in (among_all, alone)))
+    image, marked, close_up = among_all.pictures("spot/000.png")[:3]
+    assert image.shape[:2] == marked.shape[:2] == SHAPE and close_up.shape[0] == close_up.shape[1]
+    assert np.abs(marked[35:, :30].astype(int) - image[35:, :30]).mean() < 3, "What is sound keeps its colour."

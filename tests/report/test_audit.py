@@ -21,7 +21,9 @@ def test_contact_sheet_shows_turned_images_before_and_after(tmp_path, save):
     )
     write_page(tmp_path / "report.html", source, found, {})
     page = Page(tmp_path / "report.html")
-    assert len(page.pictures("t.png")) == 2
+    before, after = page.pictures("t.png")
+    np.testing.assert_array_equal(before, image)
+    assert after[..., 0].tolist() == [[255, 0], [0, 0], [0, 0]]  # Counter-clockwise: top right goes to top left.
     assert len(page.pictures("u.png")) == 1
     assert page.sections == ["Augmentation advice", "Turned", "Upright", "Unreadable files"]
     assert "Rotation: not safe as augmentation. Few fit once turned." in page.texts

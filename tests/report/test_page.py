@@ -3,8 +3,8 @@ import pytest
 
 from rotax.report import charts
 from rotax.report.blocks import Card, Facts, Figure, Folded, Gallery, Note, Row, Section, Table
-from rotax.report.page import write_page
-from rotax.report.pictures import picture
+from rotax.report.page import closing_sections, write_page
+from rotax.report.pictures import HeatScale, picture
 from tests.report.pages import Page
 
 
@@ -43,3 +43,16 @@ def test_a_section_with_nothing_to_show_is_left_out(tmp_path):
     assert page_of(tmp_path, *empty).sections == []
     page = page_of(tmp_path, *empty, Note("Something"))
     assert page.texts[-2:] == ["Section", "Something"]
+
+
+def test_a_long_list_of_unreadable_files_is_cut_short(tmp_path):
+    sections = closing_sections(["b\udcff.png"] * 301, ["empty"] * 300 + ["read, but it is grey"], {})
+    write_page(tmp_path / "page.html", "Title", "Lead", [], sections)
+    page = Page(tmp_path / "page.html")
+    assert page.sections == ["Files to check", "Unreadable files"]
+    assert {"300 files could not be read", "The first 200 are listed.", "b\\udcff.png", "it is grey"} <= set(page.texts)
+
+
+def test_a_map_colours_only_where_it_passes_the_scale_s_low_end():
+    tinted = HeatScale(0.2, 1).tinted(np.zeros((8, 8, 3), np.uint8), np.array([[0.1, 1.0], [0.2, 0.0]]))
+    assert tinted[0, -1, 0] > 100 and not tinted[0, -1, 1:].any() and not tinted[-1].any() and not tinted[:, 0].any()

@@ -1,0 +1,93 @@
+"""Everything about an image from one pass: its score and verdict, and where its defects are."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from rotax.detector.results import Result, score_each
+from rotax.images.sources import ImageSource
+from rotax.model import Model
+
+WORST_SHARE = 0.01  # Of an image's patches, whose mean is its score.
+
+
+class Box(NamedTuple):
+    """In pixels of the upright frame, as Pillow's `crop` takes it: `right` and `bottom` lie just outside."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Inspection:
+    """What a detector finds in one image.
+
+    Attributes:
+        name: the file's path, or the index of an image in memory.
+        status: "ok", a caveat about the image, or why it could not be read.
+        normality: the score. Higher is more normal; NaN for an unreadable file.
+        p_value: about the share of normal images that score no higher; NaN where there is none.
+        verdict: "normal" or "anomalous"; "" for an unreadable file, or a model without a threshold.
+        map: float [H, W] at the image's own size, higher where it is more anomalous; None for a method without maps.
+        mask: bool [H, W], the predicted defects. It marks something if and only if the verdict is "anomalous".
+        boxes: round each connected part of the mask, the most anomalous first.
+    """
+
+    name: str
+    status: str
+    normality: float
+    p_value: float
+    verdict: str
+    map: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    mask: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    boxes: list[Box] = dataclasses.field(default_factory=list)
+
+
+def predicted_mask(anomaly: np.ndarray, verdict: str, pixel_threshold: float, region: np.ndarray) -> np.ndarray:
+    """bool [H, W]. The verdict decides whether anything is marked, and the map decides what."""
+    if verdict != "anomalous":
+        return np.zeros(anomaly.shape, bool)
+    mask = (anomaly > pixel_threshold) & region
+    if mask.any() or not region.any():
+        return mask
+    # A wide, faint defect can flag an image though no one pixel stands out.
+    return (anomaly >= np.quantile(anomaly[region], 1 - WORST_SHARE)) & region
+
+
+def boxes_round(mask: np.ndarray, anomaly: np.ndarray) -> list[Box]:
+    """One for each connected part of the mask, in falling order of the map's peak in it."""
+    labels, _ = ndimage.label(mask, np.ones((3, 3)))
+    peaks = {}
+    for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
+        box = Box(left=columns.start, top=rows.start, right=columns.stop, bottom=rows.stop)
+        peaks[box] = anomaly[rows, columns][labels[rows, columns] == label].max()
+    return sorted(peaks, key=lambda box: -peaks[box])
+
+
+def inspection_of(model: Model, result: Result, shape: tuple[int, int] | None = None) -> Inspection:
+    """The result with its map at the image's own size, or at that of a smaller picture of it."""
+    judged = Inspection(
+        name=result.name,
+        status=result.status,
+        normality=math.nan if result.normality is None else result.normality,
+        p_value=math.nan if result.p_value is None else result.p_value,
+        verdict=result.verdict,
+    )
+    if result.map is None:
+        return judged
+    shape = shape or result.shape
+    anomaly, pixel_threshold = model.anomaly_map(result.map, shape), model.pixel_threshold
+    if pixel_threshold is None:
+        return dataclasses.replace(judged, map=anomaly)
+    mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.region_mask(shape))
+    return dataclasses.replace(judged, map=anomaly, mask=mask, boxes=boxes_round(mask, anomaly))
+
+
+def inspect_each(model: Model, source: ImageSource) -> Iterator[Inspection]:
+    return (inspection_of(model, result) for result in score_each(model, source))

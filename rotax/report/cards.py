@@ -1,0 +1,120 @@
+"""How a scored image is shown: itself, its map and outlines, a close-up, and the training images most like it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from rotax.detector.inspection import Box, Inspection, boxes_round, inspection_of
+from rotax.detector.results import Result
+from rotax.images.decoding import Picture as ImageFile
+from rotax.images.decoding import Unreadable, read
+from rotax.images.defect_masks import read_mask
+from rotax.images.sources import ImageSource
+from rotax.model import Model
+from rotax.report.blocks import Card, Gallery, Picture
+from rotax.report.pictures import HeatScale, outlined, picture, shrunk
+from rotax.scoring.search import tilt
+
+SIDE, NEIGHBOURS = 168, 3
+RED, CYAN = (255, 0, 0), (0, 230, 255)
+# The colours run from so far below the pixel threshold to so far above, in interquartile ranges of good parts' scores.
+BELOW, ABOVE = 1, 4
+
+
+def heat_scale(model: Model) -> HeatScale | None:
+    """It depends on the model alone, so that a colour means the same in every image and on every page."""
+    if (threshold := model.pixel_threshold) is None:
+        return None
+    spread = 0.1 * abs(threshold)  # A benchmark's model has a threshold only if one was set by hand.
+    if model.calibration is not None:
+        spread = float(np.ptp(np.quantile(model.calibration, [0.25, 0.75])))
+    return HeatScale(threshold - BELOW * spread, threshold + ABOVE * spread)
+
+
+def overlay(model: Model, pixels: np.ndarray, found: Inspection, scale: HeatScale | None = None) -> np.ndarray:
+    """The frame under its map, with a red line round the predicted mask, and dimmed outside the model's region."""
+    scale = scale or heat_scale(model)
+    assert scale and found.map is not None
+    marked = scale.tinted(pixels, found.map)
+    if found.mask is not None:
+        marked = outlined(marked, found.mask, RED)
+    return np.where(model.region_mask(found.map.shape)[..., None], marked, pixels // 3)
+
+
+def _close_up(frame: np.ndarray, box: Box, zoom: float) -> np.ndarray:
+    """A square of the frame round a box, which is in pixels of a picture `zoom` times smaller."""
+    shorter = min(frame.shape[:2])
+    side = round(np.clip(1.3 * zoom * max(box.right - box.left, box.bottom - box.top), shorter / 5 + 1, shorter))
+    top = round(np.clip((zoom * (box.top + box.bottom) - side) / 2, 0, frame.shape[0] - side))
+    left = round(np.clip((zoom * (box.left + box.right) - side) / 2, 0, frame.shape[1] - side))
+    return frame[top : top + side, left : left + side]
+
+
+def _neighbours(model: Model, file: ImageFile, result: Result) -> list[Picture]:
+    if model.exemplars is None:
+        return []
+    descriptor, rule = result.descriptor, model.pixel_rule
+    if descriptor is None or result.angle:
+        image = read(file, model.image_size, rule).pixels
+        descriptor = model.descriptors(np.asarray(tilt(image[None], float(result.angle))))[0]
+    # Thumbnails are square, as the model saw them. Stretched ones get their proportions back where those are known.
+    shape = rule.region.inside.shape if rule.region else rule.shape
+    pictures = []
+    for row in np.argsort(-(model.exemplars.descriptors @ descriptor))[:NEIGHBOURS]:
+        thumbnail = Image.fromarray(model.exemplars.thumbnails[row])
+        if shape and not rule.pads:
+            height, width = (max(thumbnail.width * side // max(shape), 1) for side in shape)
+            thumbnail = thumbnail.resize((width, height))
+        pictures.append(picture(np.asarray(thumbnail), model.exemplars.names[row]))
+    return pictures
+
+
+def _card(model: Model, file: ImageFile, result: Result, scale: HeatScale | None, true_mask: Path | None) -> Card:
+    frame = read(file, 0, model.pixel_rule).pixels
+    small = shrunk(frame)
+    found = inspection_of(model, result, (small.shape[0], small.shape[1]))
+    pictures, boxes = [picture(small, "this image")], found.boxes
+    if found.map is not None:
+        marked = overlay(model, small, found, scale)
+        if true_mask:
+            # Any defective pixel counts, so that shrinking loses no hairline.
+            shares = Image.fromarray(read_mask(true_mask).astype(np.float32))
+            truth = np.asarray(shares.resize(small.shape[1::-1], Image.Resampling.BOX)) > 0
+            marked, boxes = outlined(marked, truth, CYAN), boxes_round(truth, found.map) or boxes
+        pictures.append(picture(marked, "anomaly map"))
+    if boxes:
+        pictures.append(picture(_close_up(frame, boxes[0], len(frame) / len(small)), "close-up"))
+
+    p_value = "" if result.p_value is None else f"p = {result.p_value:.3g}"
+    return Card(
+        title=result.name,
+        pictures=pictures,
+        detail=" · ".join(filter(None, [result.verdict, f"normality {result.normality:.4g}", p_value])),
+        tone="bad" if result.verdict == "anomalous" else "plain",
+        small_pictures=_neighbours(model, file, result),
+    )
+
+
+def gallery(
+    model: Model, source: ImageSource, results: Sequence[Result], caption: str, true_masks: Mapping[int, Path]
+) -> Gallery:
+    """The images are read a second time. `true_masks` are by row."""
+    maps = [model.anomaly_map(result.map, (64, 64)) for result in results if result.map is not None]
+    scale = (heat_scale(model) or HeatScale.spanning(maps)) if maps else None
+    cards = []
+    for result in results:
+        try:
+            cards.append(_card(model, source.pictures[result.row], result, scale, true_masks.get(result.row)))
+        except Unreadable as reason:
+            cards.append(Card(result.name, [], f"{result.verdict}; it has changed since: {reason}", "warning"))
+
+    caption += " Click an image to enlarge it."
+    if maps and any(result.verdict == "anomalous" for result in results):
+        caption += " A red line surrounds the predicted defect."
+    if any(result.row in true_masks for result in results):
+        caption += " A blue line surrounds the true defect."
+    if model.exemplars is not None:
+        caption += " The small pictures are the training images most like it."
+    return Gallery("", caption, cards, side=SIDE, colour_bar=scale.colour_bar if scale else None)
