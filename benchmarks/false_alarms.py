@@ -1,6 +1,6 @@
 """False alarms on fresh normal images at a nominal 5%, under conditions that make training images dependent or alike.
 
-    python benchmarks/false_alarms.py SET [SET ...] [--encoder resnet18 --image-size 128] [--splits 10]
+    python benchmarks/false_alarms.py SET [SET ...] [--method patch] [--encoder resnet18 --image-size 128]
 
 A SET is a folder of distinct normal images, or cifar10:CLASS. Each split fits on 59 of 120 images and tests on the
 others, all under the same condition. It prints one JSON line for each set and condition. `distinct` is the number of
@@ -67,32 +67,47 @@ def pool_of(name: str, side: int) -> list[np.ndarray]:
     return [decode(files[row], side) for row in rng.permutation(len(files))[:POOL]]
 
 
-def trial(detector: rotax.Detector, training: list[list[np.ndarray]], fresh: list[np.ndarray]) -> tuple[float, float]:
-    """The share of false alarms, and of distinct groups. Both are NaN if `fit` refuses."""
+def trial(detector: rotax.Detector, training: list[list[np.ndarray]], fresh: list[np.ndarray]) -> tuple[float, ...]:
+    """The share of false alarms, the mean p-value, and the share of distinct groups. All are NaN if `fit` refuses."""
     try:
         detector.fit([file for files in training for file in files])
     except UserError:
-        return np.nan, np.nan
-    return (detector.predict(fresh) < 0).mean(), len(detector.model_.calibration) / len(training)
+        return np.nan, np.nan, np.nan
+    p_values = detector.p_values(fresh)
+    return (
+        (p_values <= detector.false_alarm_rate).mean(),
+        p_values.mean(),
+        len(detector.model_.calibration) / len(training),
+    )
 
 
-def report(name: str, condition: str, trials: list[tuple[float, float]]) -> None:
-    rates, distinct = np.array(trials).T
-    figures = {"false_alarms": np.nanmean(rates), "distinct": np.nanmean(distinct), "refused": np.isnan(rates).mean()}
+def report(name: str, condition: str, trials: list[tuple[float, ...]]) -> None:
+    rates, p_values, distinct = np.array(trials).T
+    figures = {
+        "false_alarms": np.nanmean(rates),
+        "mean_p_value": np.nanmean(p_values),
+        "distinct": np.nanmean(distinct),
+        "refused": np.isnan(rates).mean(),
+    }
     print(json.dumps({"set": name, "condition": condition, "splits": len(trials)} | figures), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="+", metavar="SET")
+    parser.add_argument("--method", default="knn")
     parser.add_argument("--encoder", default="dinov2-small")
     parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--invariance")
+    parser.add_argument("--conditions", nargs="+", choices=list(CONDITIONS), default=list(CONDITIONS), metavar="NAME")
     parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--long-splits", type=int, default=2, help="for the long bursts (default 2)")
     arguments = parser.parse_args()
     rotax.tune_process()
     logging.getLogger("rotax").setLevel(logging.WARNING)
-    detector = rotax.Detector(arguments.encoder, image_size=arguments.image_size)
+    detector = rotax.Detector(
+        arguments.encoder, method=arguments.method, image_size=arguments.image_size, invariance=arguments.invariance
+    )
     for name in arguments.sets:
         pool = pool_of(name, arguments.image_size)
 
@@ -101,8 +116,8 @@ def main() -> None:
             return shuffled[:count], [each[0] for each in shuffled[count:]]
 
         with encoding_once():
-            for condition, make in CONDITIONS.items():
-                files = [make(image) for image in pool]
+            for condition in arguments.conditions:
+                files = [CONDITIONS[condition](image) for image in pool]
                 report(name, condition, [trial(detector, *split(files, FITTED)) for _ in range(arguments.splits)])
             few = [trial(detector, *split([[image] for image in pool], FEWEST)) for _ in range(arguments.splits)]
             report(name, f"{FEWEST} images", few)

@@ -47,7 +47,7 @@ def fitted(files: list[Path], turning: str) -> rotax.Detector:
     if turning != "always":
         return detector.fit(files)
     enough = max(poses.ENOUGH_IMAGES, len(files) + FEWEST_COPIES)
-    with mock.patch.multiple(poses, contained=lambda _: poses.EVERY_POSE, ENOUGH_IMAGES=enough):
+    with mock.patch.multiple(poses, contained=lambda _: list(poses.EVERY_POSE), ENOUGH_IMAGES=enough):
         return detector.fit(files)
 
 

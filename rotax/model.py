@@ -26,7 +26,7 @@ from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
 from rotax.scoring.patch_maps import grid_patches, to_pixels, training_inputs
 from rotax.scoring.scorer import Fitted
 from rotax.scoring.search import best_turn, turned_features
-from rotax.scoring.training_record import Exemplars, TrainingRecord
+from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
 from rotax.system.arguments import check_rate
 from rotax.system.chunks import join_blocks, take_rows
 
@@ -50,9 +50,11 @@ class Model:
     pixel_rule: PixelRule = dataclasses.field(default_factory=PixelRule)
     calibration: np.ndarray | None = None  # Ascending scores of normal images that it did not learn from.
     false_alarm_rate: float | None = None
-    exemplars: Exemplars | None = None
+    gallery: Gallery | None = None
     record: TrainingRecord | None = None
     own_threshold: float | None = None  # One that the user has set, in place of the rate's.
+    fold_banks: Fitted = dataclasses.field(default_factory=dict)  # What an update needs; see `detector.banks`.
+    defects: KnownDefects | None = None
 
     @classmethod
     def unfitted(cls, plan: Plan, variables: Variables, seed: int, side: int) -> "Model":
@@ -63,6 +65,10 @@ class Model:
     @property
     def method(self) -> Method:
         return build_method(self.plan.method)
+
+    @property
+    def exemplars(self) -> Gallery | None:
+        return self.gallery
 
     @property
     def value_range(self) -> ValueRange | None:
@@ -231,12 +237,14 @@ class Model:
         return jax.eval_shape(self.method.scorer.score, self.fitted, features).ndim == 3
 
     def anomaly_map(self, maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """`Scores.maps` [..., h, h] -> [..., H, W], higher where an image is less normal."""
-        rows, columns = framing.positions(shape, None, False)
-        return 1 - to_pixels(maps, rows, columns, self.plan.patches.size / self.image_size)
+        """`Scores.maps` [..., h, h] -> [..., H, W] of the whole frame: higher is less normal, 0 outside the region."""
+        region = self.pixel_rule.region
+        rows, columns = framing.positions(shape, region, self.pixel_rule.pads)
+        anomaly = 1 - to_pixels(maps, rows, columns, self.plan.patches.size / self.image_size)
+        return anomaly if region is None else np.where(self.region_mask(shape), anomaly, 0)
 
     def region_mask(self, shape: tuple[int, int]) -> np.ndarray:
-        return framing.region_mask(None, shape)
+        return framing.region_mask(self.pixel_rule.region, shape)
 
     def heat_maps(self, scores: Scores, side: int) -> np.ndarray | None:
         """[N, side, side]; None for a method that scores whole images."""
@@ -246,14 +254,15 @@ class Model:
         """[N]: the normality of each image's least normal pixel; NaN for a method that scores whole images."""
         if scores.maps.ndim != 3:
             return np.full(len(scores.maps), np.nan, np.float32)
-        shape = (PIXELS_PER_PATCH * scores.maps.shape[1],) * 2
-        return np.array([1 - self.anomaly_map(each, shape).max() for each in scores.maps], np.float32)
+        pixels = PIXELS_PER_PATCH * scores.maps.shape[1]
+        positions, window = (np.arange(pixels) + 0.5) / pixels, self.plan.patches.size / self.image_size
+        return np.array([to_pixels(each, positions, positions, window).min() for each in scores.maps], np.float32)
 
     @property
     def pixel_threshold(self) -> float | None:
         """The value of the anomaly map that normal images pass anywhere no more often than the false-alarm rate.
 
-        A model of format 1 kept no peaks, and uses its images' threshold.
+        It moves with a threshold that is set by hand. A model of format 1 kept no peaks, and uses its images'.
         """
         if self.record is None or self.false_alarm_rate is None or np.isnan(self.record.peaks).all():
             return None if self.threshold is None else 1 - self.threshold

@@ -48,3 +48,17 @@ def frames(images, count, seed=0, shake=0.02, noise=3):
         ]
         shots.append(shot * rng.uniform(0.95, 1.05) + rng.normal(0, noise, image.shape))
     return np.rint(shots).clip(0, 255).astype(np.uint8)
+
+
+def parts(count, seed=0):
+    """One kind of part, each with a few faint marks of its own."""
+    y, x = np.mgrid[:64, :64]
+    marks = resize_all(np.random.default_rng(seed).integers(40, size=(count, 16, 16, 3), dtype=np.uint8), 64)[..., 0]
+    return np.where(np.hypot(x - 32, y - 32) < 22, 170 + marks, 40).astype(np.uint8)[..., None].repeat(3, axis=-1)
+
+
+def flawed(count, seed):
+    """Landscapes with a colourful square in the middle."""
+    images = landscapes(count, seed)
+    images[:, 4:28, 4:28] = scenes(count, seed, side=24)
+    return images

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax
 
-from rotax.scoring.groups import group_folds, knots
+from rotax.scoring.groups import group_folds, tight_clusters
 from rotax.two_sides.stage_two import Estimator
 
 FOLDS = 5
@@ -46,7 +46,7 @@ def _sharpness(scores: np.ndarray) -> float:
 
 def cross_fit(table: np.ndarray, fit: Callable[[np.ndarray], Estimator], seed: int) -> Calibrated:
     """Each fold is scored by a layer fitted on the others, since a layer overfits the images that it sees."""
-    copies = knots(table[:, :, 0].astype(np.float32), largest=len(table) // (2 * FOLDS))
+    copies = tight_clusters(table[:, :, 0].astype(np.float32), largest=len(table) // (2 * FOLDS))
     folds = group_folds(copies, FOLDS, seed)
     layers, scores = [fit(table[~fold]) for fold in folds], np.empty(table.shape[:2])
     for fold, layer in zip(folds, layers, strict=True):

@@ -5,13 +5,14 @@ import io
 import sys
 from collections.abc import Sequence
 
-from rotax.cli import audit, evaluate, export, fit, score, straighten, table, test
+from rotax.cli import audit, evaluate, export, fit, score, straighten, table, test, update
 from rotax.cli.options import load_plugins
 from rotax.errors import exit_on_error
 from rotax.version import __version__
 
 COMMANDS = {
     "fit": fit,
+    "update": update,
     "score": score,
     "test": test,
     "audit": audit,

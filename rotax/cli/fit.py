@@ -9,7 +9,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_encoder_options, add_plugin_option, check_outputs, path
+from rotax.cli.options import add_encoder_options, add_groups_option, add_plugin_option, check_outputs, path
 from rotax.errors import UserError
 from rotax.system.files import write_csv
 from rotax.system.progress import say
@@ -39,11 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: auto for patch, else none)",
     )
     parser.add_argument(
-        "--groups",
-        default="auto",
-        metavar="HOW",
-        help="which images count as one: auto finds copies and bursts (default); folders; or none",
+        "--region",
+        metavar="REGION",
+        help="inspect only this: a box left,top,right,bottom in pixels, or a picture that is white there",
     )
+    parser.add_argument("--defects", nargs="+", metavar="PATH", help="known defects, to check the model by")
+    add_groups_option(parser)
     parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far below the rest")
     parser.add_argument(
         "--list",
@@ -70,8 +71,10 @@ def _write_list(file: Path, record: "TrainingRecord") -> None:
     for row in record.normality.argsort(kind="stable").tolist():
         status = "left out" if record.left_out[row] else "suspect" if row in suspects else "ok"
         normality = float(record.normality[row])
-        cells = ("not scored", None) if math.isnan(normality) else (status, normality)
-        rows.append([record.names[row], cells[0], record.groups[row], cells[1]])
+        if math.isnan(normality):
+            rows.append([record.names[row], "not scored", record.groups[row], None])
+        else:
+            rows.append([record.names[row], status, record.groups[row], normality])
     rows += [[name, reason, None, None] for name, reason in record.skipped]
     write_csv(file, ["path", "status", "group", "normality"], rows)
     say(f"Every training image is listed in {file}, the least normal first.")
@@ -81,33 +84,35 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.folders).without_repeats()
+    defects = arguments.defects and ImageSource.of(arguments.defects).without_repeats()
     inputs = [arguments.weights, *arguments.plugin, *source.names]
     check_outputs([arguments.out], inputs, are_models=True)
     list_file = arguments.list or Path(f"{arguments.out}.images.csv")
     if arguments.list or list_file.exists():
         check_outputs([list_file], [arguments.out, *inputs])
 
-    from rotax.config.catalogue import entry
+    from rotax.config.detector import takes_encoder
     from rotax.detector.estimator import Detector
-    from rotax.networks.encoders import PRETRAINED
+    from rotax.detector.findings import defects_caught
+    from rotax.detector.fitting import fit_model
+    from rotax.detector.training_set import group_labels
+    from rotax.export.model_file import save_model
     from rotax.system.process import tune_process
 
     tune_process()
     arguments.options = dict(option.partition("=")[::2] for option in arguments.option) or None
-    if arguments.encoder and not set(entry(arguments.method).networks) <= set(PRETRAINED):
-        raise UserError(
-            f"{arguments.method} brings its own network. Leave out --encoder, or use --method knn or patch."
-        )
+    if arguments.encoder and not takes_encoder(arguments.method):
+        raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use knn or patch.")
     given = {name: value for name in Detector().get_params() if (value := getattr(arguments, name)) is not None}
-    detector = Detector(**given).fit(source, groups=arguments.groups)
-    detector.save(arguments.out)
-    record = detector.model_.record
-    assert record
+    model, _ = fit_model(Detector(**given), source, labels=group_labels(arguments.groups, source), defects=defects)
+    save_model(model, arguments.out)
+    assert model.record
     # The list of an earlier fit would name suspects that are gone.
-    if arguments.list or list_file.exists() or (detector.suspects_ and arguments.out.is_file()):
-        _write_list(list_file, record)
+    if arguments.list or list_file.exists() or (len(model.record.suspects()) and arguments.out.is_file()):
+        _write_list(list_file, model.record)
+    caught = f"; known defects caught: {defects_caught(model)}" if model.defects else ""
     print(
-        f"{arguments.out}: {arguments.method}, {(~record.left_out).sum()} images used, "
-        f"{len(record.skipped)} skipped, threshold {detector.threshold_:.4g} "
-        f"for {100 * detector.false_alarm_rate:g}% false alarms"
+        f"{arguments.out}: {arguments.method}, {(~model.record.left_out).sum()} images used, "
+        f"{len(model.record.skipped)} skipped, threshold {model.threshold:.4g} "
+        f"for {100 * arguments.false_alarm_rate:g}% false alarms{caught}"
     )

@@ -48,6 +48,15 @@ def add_encoder_options(parser: argparse.ArgumentParser, usual_size: str = "224"
     parser.add_argument("--seed", type=int, default=0, help="of every random draw (default 0)")
 
 
+def add_groups_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--groups",
+        default="auto",
+        metavar="HOW",
+        help="which images count as one: auto finds copies and bursts (default); folders; or none",
+    )
+
+
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plugin", action="append", default=[], type=path, metavar="FILE", help="a Python file that registers a method"

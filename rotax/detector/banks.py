@@ -1,73 +1,144 @@
-"""The bank of `knn` or `patch`. Each row has an owner, so an image can be left out, or more added, without a refit."""
+"""The banks of `knn` and `patch`: the one that scores, and one for each fold that was built without that fold.
+
+Taking a fold's patches out of the finished bank would not do. Later images added only what earlier ones did not cover,
+so that would leave holes just where the fold's own patches lie, and its scores would come out too low.
+"""
 
 import dataclasses
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
+from rotax.config.catalogue import METHODS
 from rotax.methods.neighbours import BANK_PATCHES
 from rotax.model import Model
 from rotax.networks.layers import unit
-from rotax.scoring.cover import cover
-from rotax.scoring.extraction import Features, feature_shapes
-from rotax.scoring.patch_maps import worst_count
-from rotax.system.chunks import take_rows
+from rotax.scoring.cover import ABSENT, cover, needed_to_cover, quota
+from rotax.scoring.extraction import Features
+from rotax.scoring.groups import group_folds
 
-METHODS_WITH_BANKS = ("knn", "patch")
-# Of an image's worst patches. A larger bank may explain the very worst, and the next ones then decide.
-WITNESSES_PER_WORST, FEWEST_WITNESSES = 3, 16
+FOLDS = 10
 
 
-def with_rows(model: Model, features: Features, owners: np.ndarray) -> Model:
-    """With the features of some more images in its bank. `owners` are those images' rows in the training record."""
-    earlier = model.fitted
-    if model.plan.method.name == "knn":
-        rows, owners = np.asarray(unit(features["features"])).swapaxes(0, 1), owners[None]  # For its one view.
-    else:
-        chosen = model.rows_to_fit(len(owners))
-        patches = np.asarray(
-            take_rows(features, chosen)["patches"] if len(chosen) < len(owners) else features["patches"]
-        )
-        # Earlier rows all stay, since the threshold rests on them. New images get their share of one bank more.
-        share = len(owners) / (len(owners) + len(np.unique(earlier.get("owners", []))))
-        by_image = patches.reshape(len(patches), -1, patches.shape[-1])
-        rows, of_image = cover(by_image, round(share * BANK_PATCHES), earlier.get("bank"))
-        owners = owners[chosen][of_image]
-    if earlier:
-        rows, owners = np.concatenate([earlier["bank"], rows], -2), np.concatenate([earlier["owners"], owners], -1)
-    return dataclasses.replace(model, fitted={"bank": rows, "owners": owners.astype(np.int32)})
+def has_patches(model: Model) -> bool:
+    return METHODS[model.plan.method.name].compares_patches
 
 
-def blind_to(model: Model, images: np.ndarray) -> Model:
-    """With zeros for the rows of some images, bool [N]. They resemble nothing, and the shapes need no new compiling."""
-    bank, owners = model.fitted["bank"], model.fitted["owners"]
-    return model.with_fitted({"bank": bank * ~images[owners][..., None], "owners": owners})
+def folds_of(model: Model, groups: np.ndarray) -> list[np.ndarray]:
+    """A bool mask [N] for each fold. A bank of patches cannot forget, so there a group keeps its fold for good."""
+    if not has_patches(model):
+        return group_folds(groups, FOLDS, model.seed)
+    # Each round of ten starts one fold later, so that the parts from a mould of ten cavities mix too.
+    fold_of_image = (groups + groups // FOLDS) % FOLDS
+    return [fold_of_image == fold for fold in range(FOLDS)]
 
 
-def without(model: Model, images: np.ndarray) -> Model:
-    bank, owners = model.fitted["bank"], model.fitted["owners"]
-    kept = ~images[owners.ravel()]
-    return model.with_fitted({"bank": bank[..., kept, :], "owners": owners[..., kept]})
+def vectors_of(model: Model, features: Features) -> np.ndarray:
+    """Unit vectors [N, P, D]: each image's patches, or its one vector."""
+    if not has_patches(model):
+        return np.asarray(unit(features["features"]))
+    patches = np.asarray(features["patches"])
+    return patches.reshape(len(patches), -1, patches.shape[-1])
 
 
-def witnesses(features: Features, maps: np.ndarray) -> np.ndarray | None:
-    """[N, W, D]: the least normal patches of each image. A whole image's one vector is in the bank already."""
-    if maps.ndim != 3:
-        return None
-    normality = maps.reshape(len(maps), -1)
-    count = max(WITNESSES_PER_WORST * worst_count(normality.shape[1]), FEWEST_WITNESSES)
-    worst = np.argsort(normality, axis=1)[:, :count]
-    patches = np.asarray(features["patches"]).reshape(*normality.shape, -1)
-    return np.take_along_axis(patches, worst[..., None], axis=1)
+class Banks(NamedTuple):
+    """Every vector that is in any of the banks, once."""
+
+    vectors: np.ndarray  # [U, D]
+    owners: np.ndarray  # [U]: the row, in the training record, of the image that each is from.
+    copies: np.ndarray  # [U]: 0 if it is from the image itself, or else the serial number of a turned copy.
+    ranks: np.ndarray  # [U, 1 + FOLDS], as in `cover`: in the bank that scores, and then in each fold's.
+
+    @classmethod
+    def of(cls, model: Model) -> "Banks":
+        bank, owners = model.fitted["bank"], model.fitted["owners"].ravel()
+        vectors = bank.reshape(-1, bank.shape[-1])
+        if not model.fold_banks:
+            # Format 2 kept only the bank that scores. At rank 0, none of its patches is ever dropped.
+            return cls.whole(vectors, owners, np.zeros_like(owners))
+        stored = cls(**model.fold_banks)
+        return stored._replace(vectors=np.concatenate([vectors, stored.vectors]))
+
+    @classmethod
+    def whole(cls, vectors: np.ndarray, owners: np.ndarray, copies: np.ndarray) -> "Banks":
+        """With every vector in every bank."""
+        ranks = np.zeros((len(vectors), 1 + FOLDS), np.int16)
+        return cls(vectors, owners.astype(np.int32), copies.astype(np.int32), ranks)
+
+    def take(self, rows: np.ndarray) -> "Banks":
+        return Banks(*(column[rows] for column in self))
+
+    def joined(self, other: "Banks") -> "Banks":
+        return Banks(*(np.concatenate(pair, dtype=pair[0].dtype) for pair in zip(self, other, strict=True)))
+
+    def with_copies(self, most: int) -> "Banks":
+        """With only so many of the turned copies, the earliest."""
+        return self.take(np.isin(self.copies, np.unique(np.append(self.copies, 0))[: 1 + most]))
+
+    def images_in_each(self) -> np.ndarray:
+        """[1 + FOLDS], counting a turned copy as an image."""
+        _, images = np.unique(np.stack([self.owners, self.copies], axis=1), axis=0, return_inverse=True)
+        return np.array([len(np.unique(images.ravel()[is_held])) for is_held in self.ranks.T != ABSENT])
 
 
-def scored_again(model: Model, whole: Model, rows: np.ndarray, of_each: np.ndarray | None) -> np.ndarray:
-    """The normality of some training images under `model`, from their witnesses or from the `whole` bank."""
-    if of_each is None:
-        # An image's own row comes before those of its turned copies. One that was left out has none.
-        owners, first_rows = np.unique(whole.fitted["owners"], return_index=True)
-        vectors = whole.fitted["bank"][0, first_rows[owners.searchsorted(rows)]]
-        return np.asarray(model.score_features({"features": vectors[:, None]}))
-    normality = np.asarray(model.score_features({"patches": jnp.asarray(of_each[rows, None])}))[:, 0]
-    grid = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1]
-    return np.sort(normality, axis=1)[:, : worst_count(grid**2)].mean(axis=1)
+def _scoring_with(model: Model, vectors: np.ndarray, owners: np.ndarray) -> Model:
+    if has_patches(model):
+        return model.with_fitted({"bank": vectors, "owners": owners})
+    return model.with_fitted({"bank": vectors[None], "owners": owners[None]})  # For its one view of each image.
+
+
+def with_banks(model: Model, banks: Banks) -> Model:
+    """The vectors of the bank that scores are stored once, and the model's `fold_banks` hold only the others."""
+    banks = banks.take(np.argsort(banks.ranks[:, 0] == ABSENT, kind="stable"))
+    count = (banks.ranks[:, 0] != ABSENT).sum()
+    model = _scoring_with(model, banks.vectors[:count].copy(), banks.owners[:count])
+    return dataclasses.replace(model, fold_banks=banks._replace(vectors=banks.vectors[count:].copy())._asdict())
+
+
+def without_fold(model: Model, banks: Banks, number: int, is_in_fold: np.ndarray) -> Model:
+    """A model that never saw the images of that fold, bool [N]."""
+    is_held = banks.ranks != ABSENT
+    rows = np.flatnonzero(is_held[:, 1 + number] & ~is_in_fold[banks.owners])
+    # Rows of zeros resemble nothing. They give every fold's bank one shape, which is compiled once.
+    padding = is_held.sum(axis=0).max() - len(rows)
+    vectors = np.pad(banks.vectors[rows], ((0, padding), (0, 0)))
+    return _scoring_with(model, vectors, np.pad(banks.owners[rows], (0, padding)))
+
+
+def grown(
+    model: Model,
+    earlier: Banks,
+    vectors: np.ndarray,
+    *,
+    owners: np.ndarray,
+    copies: np.ndarray,
+    folds: list[np.ndarray],
+    left_out: np.ndarray,
+) -> Banks:
+    """With the `vectors` [M, P, D] of more images and copies. The masks are over the rows of the training record."""
+    earlier = earlier.take(~left_out[earlier.owners])
+    is_used = ~left_out[owners]
+    if not has_patches(model):
+        return earlier.joined(Banks.whole(vectors[is_used, 0], owners[is_used], copies[is_used]))
+
+    is_used &= np.isin(np.arange(len(owners)), model.rows_to_fit(len(owners)))
+    adds_to = np.stack([is_used, *(is_used & ~fold[owners] for fold in folds)], axis=1)
+    each = quota(BANK_PATCHES, earlier.images_in_each() + adds_to.sum(axis=0), vectors.shape[1])
+    # Earlier images make room by giving up their last picks, so a bank keeps its size.
+    ranks = np.where(earlier.ranks < each, earlier.ranks, ABSENT).astype(np.int16)
+    earlier = earlier._replace(ranks=ranks).take((ranks != ABSENT).any(axis=1))
+    picks = cover(vectors, adds_to * each, earlier.vectors, earlier.ranks)
+    return earlier.joined(Banks(picks.vectors, owners[picks.images], copies[picks.images], picks.ranks))
+
+
+def with_false_alarm(model: Model, banks: Banks, vectors: np.ndarray, owner: int) -> Banks:
+    """With as little of an image's vectors [P, D] as makes it pass. Only the bank that scores gets them."""
+    assert model.calibration is not None and model.threshold is not None
+    if has_patches(model):
+        usual_score = max(float(np.median(model.calibration)), model.threshold)
+        vectors = vectors[needed_to_cover(vectors, banks.vectors[banks.ranks[:, 0] != ABSENT], usual_score)]
+    # A score is a mean over several neighbours, and the others might be too far away.
+    vectors = vectors.repeat(model.plan.method.score.neighbours, axis=0)
+    added = Banks.whole(vectors, np.full(len(vectors), owner), np.zeros(len(vectors)))
+    added.ranks[:, 1:] = ABSENT
+    return banks.joined(added)

@@ -4,49 +4,50 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.base import BaseEstimator, OutlierMixin, TransformerMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from rotax.config.catalogue import entry
-from rotax.config.keys import INVARIANCES
-from rotax.config.planning import make_plan, plan_of
-from rotax.config.refusals import methods_that
-from rotax.detector import calibration, fitting, growth
-from rotax.detector.banks import METHODS_WITH_BANKS
-from rotax.detector.calibration import Normals, check_enough
+from rotax.detector import calibration, findings, updating
+from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, fit_model
+from rotax.detector.inspection import Inspection, inspect_each
 from rotax.detector.results import check_has_maps, score_each
+from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
 from rotax.images.outputs import check_replaceable
-from rotax.images.reading import Rows, check_count, map_images, say_failures
+from rotax.images.reading import Rows, map_images, say_failures
 from rotax.images.sources import ImageSource
-from rotax.methods.registry import build_method
 from rotax.model import Model
-from rotax.networks.encoders import ENCODERS, PRETRAINED
-from rotax.networks.weights import pretrained_variables
-from rotax.plan import Plan
-from rotax.plugin.trial import try_plugin
+from rotax.networks.encoders import PRETRAINED
 from rotax.scoring import conformal
-from rotax.scoring.extraction import feature_bytes
 from rotax.scoring.training_record import TrainingRecord
-from rotax.system.arguments import check_choice, check_image_size, check_rate
-from rotax.system.progress import warn
-from rotax.training.devices import explain_out_of_memory
-from rotax.two_sides import stages
-from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
+from rotax.system.progress import say
 from rotax.two_sides.mask import checked_mask
-from rotax.workdir.precision import on_this_hardware
 
-DEFAULT_ENCODER, DEFAULT_BUDGET, DEFAULT_RATE = "dinov2-small", "cpu", 0.05
-_LESS_MEMORY = "Lower the image size, or give fewer images."
+DEFAULT_RATE = 0.05
+_NO_THRESHOLD = "A benchmark's model has no threshold. Use score_samples, or fit a Detector on the images."
+# A change reads a detector's model and then replaces it, so two at once would lose one of them.
+_changing = threading.RLock()
 
 
-class Detector(OutlierMixin, BaseEstimator):
+def _can_learn(detector: "Detector") -> bool:
+    updating.check_method_can_learn(detector.method)  # Its error is shown as the cause of the missing attribute.
+    return True
+
+
+def _part(source: ImageSource, is_in_part: np.ndarray) -> ImageSource | None:
+    return source.take(is_in_part) if is_in_part.any() else None
+
+
+# scikit-learn's wrapper for data frames would rename the argument of `transform`.
+class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     """Learns from normal images, and says which new ones do not belong.
 
     `images` is a folder, a list of folders, paths or PIL images, or an array [N, H, W] or [N, H, W, C] of uint8, uint16
@@ -68,6 +69,8 @@ class Detector(OutlierMixin, BaseEstimator):
         drop_suspects: leave the suspects out of the model and its threshold.
         precision: "float32" or "bfloat16". By default a transformer encodes in float32, and a method trains in the
             faster one.
+        region: the part of each frame to inspect: a box (left, top, right, bottom) in the frame's own pixels, or a
+            picture of the frame's size that is white there, as a path, a PIL image or an array.
 
     Attributes:
         threshold_: the normality below which an image is anomalous; None for a benchmark's model. It can be set.
@@ -78,6 +81,7 @@ class Detector(OutlierMixin, BaseEstimator):
         groups_: the names in each group of several training images that count as one.
         has_up_: whether the training images have a consistent orientation; None if the model's file does not say.
         tolerated_: the turns and flips that invariance "auto" found.
+        known_defects_: (name, whether it is flagged) for each image that was given with the label -1.
     """
 
     def __init__(
@@ -95,6 +99,7 @@ class Detector(OutlierMixin, BaseEstimator):
         options: Mapping[str, Any] | None = None,
         drop_suspects: bool = False,
         precision: str | None = None,
+        region: Any = None,
     ) -> None:
         self.encoder = encoder
         self.method = method
@@ -108,128 +113,88 @@ class Detector(OutlierMixin, BaseEstimator):
         self.options = options
         self.drop_suspects = drop_suspects
         self.precision = precision
+        self.region = region
 
-    @property
-    def _invariance(self) -> str:
-        return self.invariance or ("auto" if self.method == "patch" else "none")
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
 
-    def _plan(self, has_mask: bool) -> Plan:
-        check_choice("encoder", self.encoder, PRETRAINED)
-        check_image_size(self.image_size)
-        check_choice("invariance", self._invariance, ("auto", *INVARIANCES))
-        check_choice("precision", self.precision or "float32", ("float32", "bfloat16"))
-        check_rate(self.false_alarm_rate)
-        if has_mask and not entry(self.method).takes_mask:
-            raise UserError(
-                f"{self.method} has no loss that could use preserving. Choose {methods_that('takes_mask')}."
-            )
-        settings = {
-            "data.name": "folder",
-            "budget": self.budget,
-            "seeds": self.seed,
-            "method.name": self.method,
-            "method.rotation_aware": has_mask or self.rotation_aware,
-            "network.weights": os.fspath(self.weights or ""),
-            "score.search": self._invariance.replace("auto", "none"),
-        }
-        plan = make_plan(settings, self._network_settings(), self._option_settings())
-        if self.budget != DEFAULT_BUDGET and plan.method.network.name in PRETRAINED:
-            warn(f"budget={self.budget} has no effect: {self.method} trains nothing.")
-        return plan
-
-    def _network_settings(self) -> dict[str, Any]:
-        if set(entry(self.method).networks) <= set(PRETRAINED):
-            network = {
-                "name": self.encoder,
-                "image_size": self.image_size or 0,
-                "precision": self.precision or "float32",
-            }
-            return {f"network.{key}": value for key, value in network.items()}
-        if self.encoder != DEFAULT_ENCODER:
-            warn(f"encoder={self.encoder} has no effect, and is left out: {self.method} brings its own network.")
-        return {"data.image_size": self.image_size or TRAINED_IMAGE_SIZE, "system.precision": self.precision or "auto"}
-
-    def _option_settings(self) -> dict[str, Any]:
-        known = [key.removeprefix("method.") for key in entry(self.method).option_keys]
-        for name in self.options or {}:
-            if name not in known:
-                raise UserError(f"{self.method} has no option {name!r}. It has: {', '.join(known) or 'none'}.")
-        return {f"method.{name}": value for name, value in (self.options or {}).items()}
-
-    def _fit(self, images: Any, preserving: Any, groups: Any) -> tuple[Normals, Rows]:
-        plan, source = self._plan(has_mask=preserving is not None), ImageSource.of(images)
+    def _fit(self, source: ImageSource, y: Any, preserving: Any, groups: Any) -> tuple[TrainingSet, np.ndarray | None]:
+        """Returns the normal images, with their rows in the whole source, and their rotation mask."""
+        is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
+        if is_defect.all():
+            raise UserError("Every image has the label -1, and a detector learns from normal ones. Add those, as +1.")
         mask = None if preserving is None else checked_mask(preserving, len(source))
-        labels, rate = fitting.given_groups(groups, source), float(self.false_alarm_rate)
-        check_enough(plan, len(source), rate)
-        pretrained_variables(plan.method.network)  # Missing weights are reported before a large folder is read.
-        rule, sizes = source.survey()
-        if self.method == "patch" and not self.image_size:
-            side = ENCODERS[self.encoder].fitting_side(fitting.side_for_patches(sizes))
-            plan = plan_of({**plan.settings, "network.image_size": side})
-        side = plan.data.image_size or plan.method.network.image_size
-        stages.check_image_size(plan, side)
-        plan = on_this_hardware(plan)
-        if entry(self.method).trains:
-            fitting.check_images_fit(len(source), side, 0)
-        else:
-            fitting.check_images_fit(len(source), side, feature_bytes(build_method(plan.method).extractor, side))
+        self.model_, normal = fit_model(
+            self,
+            source.take(~is_defect),
+            labels=None if labels is None else labels[~is_defect],
+            rotation_mask=None if mask is None else mask[~is_defect],
+            defects=_part(source, is_defect),
+        )
+        findings.say_summary(self.model_)
+        rows = np.flatnonzero(~is_defect)[normal.rows]
+        return normal._replace(rows=rows), None if mask is None else mask[rows]
 
-        with explain_out_of_memory(_LESS_MEMORY):
-            normals, rows = fitting.read_normals(source, side, rule, sizes, rate, labels)
-            check_enough(plan, len(normals.names), rate, "that can be read")
-            try_plugin(plan, normals.images)
-            fitting.say_what_resizing_hides(sizes, side)
-            normals = normals._replace(mask=None if mask is None else mask[rows.readable])
-            normals = normals._replace(drop_suspects=bool(self.drop_suspects))
-            model = fitting.fit_model(plan, normals, measures_poses=self._invariance == "auto")
-        self._adopt(dataclasses.replace(model, pixel_rule=rule), rows.failures(source))
-        return normals, rows
-
-    def _adopt(self, model: Model, skipped: list[tuple[str, str]]) -> None:
-        assert model.record
-        record = model.record._replace(skipped=model.record.skipped + skipped)
-        self.model_ = dataclasses.replace(model, record=record)
-        fitting.say_findings(self.model_, bool(self.drop_suspects))
-
-    def fit(self, images: Any, y: None = None, *, preserving: Any = None, groups: Any = "auto") -> Self:
+    def fit(self, images: Any, y: Any = None, *, preserving: Any = None, groups: Any = "auto") -> Self:
         """Learns from normal images and calibrates the threshold. It says on stderr what it found.
 
         Args:
-            images: normal ones.
-            y: is ignored.
-            preserving: a mask of your own to train with, bool [N, 4], such as `two_sides.estimate(...).preserving`.
-            groups: which images are not independent, and count as one: "auto" finds copies and bursts, "folders" takes
-                each folder as a group, "none" takes every image as distinct, or give a label for each image.
+            images: normal ones, but for those that `y` marks.
+            y: +1 for a normal image and -1 for a known defect, which is kept to check the model and never learnt.
+            preserving: a rotation mask to train with, bool [N, 4], such as `two_sides.estimate(...).preserving`.
+            groups: which images are not independent, and count as one: "auto" finds copies and bursts, "folders"
+                takes each folder as a group, "none" takes every image as distinct, or give a label for each image.
         """
-        self._fit(images, preserving, groups)
+        self._fit(ImageSource.of(images), y, preserving, groups)
         return self
 
-    def fit_predict(self, images: Any, y: None = None, *, preserving: Any = None, groups: Any = "auto") -> np.ndarray:
+    def fit_predict(self, images: Any, y: Any = None, *, preserving: Any = None, groups: Any = "auto") -> np.ndarray:
         """Fits, and finds the outliers among those same images: [N] of +1 or -1, each from a model that never saw it.
 
         A method that trains does so three times for this.
         """
-        normals, rows = self._fit(images, preserving, groups)
-        is_anomalous = calibration.held_out_verdicts(self.model_, normals)
-        return np.where(rows.spread(~is_anomalous) == 1, 1, -1)
+        source = ImageSource.of(images)
+        normal, mask = self._fit(source, y, preserving, groups)
+        predictions = np.full(len(source), -1)
+        predictions[normal.rows] = np.where(calibration.held_out_verdicts(self.model_, normal.images, mask), -1, 1)
+        if self.model_.defects:
+            is_other = ~np.isin(np.arange(len(source)), normal.rows)
+            predictions[is_other] = self.predict(source.take(is_other))
+        return predictions
 
-    def partial_fit(self, images: Any, y: None = None, *, groups: Any = "auto") -> Self:
-        """Adds normal images to a fitted `knn` or `patch`, encoding only those, and calibrates again."""
-        if self.method not in METHODS_WITH_BANKS:
-            raise UserError(f"partial_fit is for knn and patch. Fit {self.method} again on all the images.")
-        if not hasattr(self, "model_"):
-            return self.fit(images, groups=groups)
-        model, source = self._model, ImageSource.of(images)
-        if model.record is None or model.plan.method.name != self.method:
-            raise UserError("This model has no record of its images to add to. Fit it once more, on all of them.")
-        labels, side = fitting.given_groups(groups, source), model.image_size
-        fitting.check_images_fit(len(source), side, feature_bytes(model.method.extractor, side))
-        with explain_out_of_memory(_LESS_MEMORY):
-            sizes, rate = source.survey().sizes, float(self.false_alarm_rate)
-            normals, rows = fitting.read_normals(source, side, model.pixel_rule, sizes, rate, labels)
-            check_count(len(normals.names), 1, "partial_fit")
-            normals = normals._replace(drop_suspects=bool(self.drop_suspects), tolerated=tuple(model.record.tolerated))
-            self._adopt(growth.with_more(model, normals), rows.failures(source))
+    @available_if(_can_learn)
+    def partial_fit(self, images: Any, y: Any = None, *, groups: Any = "auto", calibrate: bool = True) -> Self:
+        """Teaches a fitted `knn` or `patch` more images, encoding only those. `y` and `groups` are as for `fit`.
+
+        By default the normal ones must be a fair sample, and the threshold is calibrated again. With
+        `calibrate=False` they are false alarms: they will pass from now on, and the threshold stays.
+        """
+        with _changing:
+            if not hasattr(self, "model_"):
+                if not calibrate:
+                    raise UserError("Only a fitted detector has false alarms. Call fit on good images first.")
+                return self.fit(images, y, groups=groups)
+            earlier = self.model_
+            updating.check_can_learn(earlier)
+            assert earlier.record
+            if (method := earlier.plan.method.name) != self.method:
+                raise UserError(f"This detector was fitted as {method}. Call fit to make it {self.method}.")
+            names = [*earlier.record.names, *dict(earlier.record.skipped), *dict(findings.known_defects(earlier))]
+            source = numbered_after(ImageSource.of(images), names)
+            is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
+            self.model_ = updating.update_model(
+                earlier,
+                good=_part(source, ~is_defect) if calibrate else None,
+                false_alarms=None if calibrate else _part(source, ~is_defect),
+                defects=_part(source, is_defect),
+                labels=None if labels is None else labels[~is_defect],
+                false_alarm_rate=self.false_alarm_rate,
+                drop_suspects=bool(self.drop_suspects),
+            )
+            say(updating.changes(earlier, self.model_))
         return self
 
     @property
@@ -237,7 +202,8 @@ class Detector(OutlierMixin, BaseEstimator):
         """The fitted model at the present false-alarm rate, which is both what predicts and what is saved."""
         check_is_fitted(self, "model_")
         if self.model_.calibration is not None and self.false_alarm_rate != self.model_.false_alarm_rate:
-            self.model_ = self.model_.at_rate(self.false_alarm_rate)
+            with _changing:
+                self.model_ = self.model_.at_rate(self.false_alarm_rate)
         return self.model_
 
     @property
@@ -246,10 +212,12 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @threshold_.setter
     def threshold_(self, normality: float | None) -> None:
-        """It holds until the false-alarm rate changes or images are fitted. None goes back to the rate's."""
+        """It holds until the rate changes or the model is calibrated again. None goes back to the rate's."""
         if normality is not None and not (isinstance(normality, numbers.Real) and math.isfinite(normality)):
             raise UserError(f"The threshold must be a finite number, not {normality!r}.")
-        self.model_ = dataclasses.replace(self._model, own_threshold=None if normality is None else float(normality))
+        threshold = None if normality is None else float(normality)
+        with _changing:
+            self.model_ = dataclasses.replace(self._model, own_threshold=threshold)
 
     offset_ = threshold_
 
@@ -272,8 +240,10 @@ class Detector(OutlierMixin, BaseEstimator):
 
     @property
     def groups_(self) -> list[list[str]]:
+        if self._record is None:
+            return []
         members: dict[int, list[str]] = {}
-        for name, group in zip(self._record.names, self._record.groups, strict=True) if self._record else ():
+        for name, group in zip(self._record.names, self._record.groups, strict=True):
             members.setdefault(group, []).append(name)
         return [names for names in members.values() if len(names) > 1]
 
@@ -285,7 +255,11 @@ class Detector(OutlierMixin, BaseEstimator):
     def tolerated_(self) -> list[str]:
         return list(self._record.tolerated) if self._record else []
 
-    def _rows(self, function: Any, images: Any, description: str) -> Rows:
+    @property
+    def known_defects_(self) -> list[tuple[str, bool]]:
+        return findings.known_defects(self._model)
+
+    def _rows(self, function: Callable[[np.ndarray], np.ndarray], images: Any, description: str) -> Rows:
         source, model = ImageSource.of(images), self.model_
         rows = map_images(function, source, model.image_size, model.pixel_rule, description)
         say_failures(source, rows)
@@ -299,7 +273,7 @@ class Detector(OutlierMixin, BaseEstimator):
     def decision_function(self, images: Any) -> np.ndarray:
         """[N]: normality less the threshold. Negative means anomalous."""
         if (threshold := self.threshold_) is None:
-            raise UserError("A benchmark's model has no threshold. Use score_samples, or fit a Detector on the images.")
+            raise UserError(_NO_THRESHOLD)
         return self.score_samples(images) - threshold
 
     def predict(self, images: Any) -> np.ndarray:
@@ -309,7 +283,7 @@ class Detector(OutlierMixin, BaseEstimator):
     def p_values(self, images: Any) -> np.ndarray:
         """[N]: about the share of normal images that score no higher."""
         if (scores := self._model.calibration) is None:
-            raise UserError("A benchmark's model has no threshold. Use score_samples, or fit a Detector on the images.")
+            raise UserError(_NO_THRESHOLD)
         normality = self.score_samples(images)
         return np.where(np.isnan(normality), np.nan, conformal.p_values(scores, normality))
 
@@ -319,6 +293,10 @@ class Detector(OutlierMixin, BaseEstimator):
         unreadable = np.full((1, 1), np.nan, np.float32)
         results = score_each(model, ImageSource.of(images))
         return [unreadable if each.map is None else model.anomaly_map(each.map, each.shape) for each in results]
+
+    def inspect(self, images: Any) -> list[Inspection]:
+        """Each image's normality, p-value and verdict, and for `patch` its map, mask and boxes, from one pass."""
+        return list(inspect_each(self._model, ImageSource.of(images)))
 
     def transform(self, images: Any) -> np.ndarray:
         """[N, D]: embeddings of unit length."""
@@ -338,7 +316,7 @@ class Detector(OutlierMixin, BaseEstimator):
 def load(path: str | os.PathLike[str]) -> Detector:
     """The fitted detector in a file from `Detector.save`, `rotax fit` or an experiment."""
     model = load_model(Path(path))
-    method, record = model.plan.method, model.record
+    method, record, region = model.plan.method, model.record, model.pixel_rule.region
     detector = Detector(
         method.network.name if method.network.name in PRETRAINED else DEFAULT_ENCODER,
         method=method.name,
@@ -349,8 +327,9 @@ def load(path: str | os.PathLike[str]) -> Detector:
         rotation_aware=model.plan.use_mask,
         seed=model.seed,
         options=method.options and dataclasses.asdict(method.options),
-        drop_suspects=bool(record and record.left_out.any()),
+        drop_suspects=bool(record and record.drops_suspects),
         precision="bfloat16" if method.network.precision == "bfloat16" else None,
+        region=region and (region.box if region.inside.all() else region.mask),
     )
     detector.model_ = model
     return detector

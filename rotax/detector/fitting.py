@@ -1,35 +1,170 @@
-"""From a user's images and arguments to a calibrated model, with a word on all that they should know of it."""
+"""Fitting a detector: read the images, group them, find their poses, fit, and calibrate."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rotax.config.catalogue import METHODS
-from rotax.config.planning import plan_of
-from rotax.detector import calibration, poses
-from rotax.detector.banks import METHODS_WITH_BANKS
-from rotax.detector.calibration import Normals
+from rotax.config.catalogue import METHODS, entry
+from rotax.config.detector import detector_plan, takes_encoder, with_search
+from rotax.config.keys import INVARIANCES
+from rotax.config.refusals import methods_that
+from rotax.detector import calibration, findings, grouping, poses
+from rotax.detector.calibration import check_enough
+from rotax.detector.scenes import small_copies
+from rotax.detector.training_set import (
+    LESS_MEMORY,
+    TrainingSet,
+    check_images_fit,
+    digests_of,
+    read_images,
+    read_region,
+    without_defects,
+)
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
-from rotax.images.reading import Rows, listing, map_images, say_failures
+from rotax.images.reading import check_count, with_camera
 from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
+from rotax.methods.registry import build_method
 from rotax.model import Model
 from rotax.networks.encoders import ENCODERS, PRETRAINED
 from rotax.networks.weights import pretrained_variables
 from rotax.plan import Plan
-from rotax.scoring.groups import renumbered
-from rotax.system import machine
-from rotax.system.arguments import check_choice
-from rotax.system.progress import say, warn
+from rotax.plugin.trial import try_plugin
+from rotax.scoring.extraction import feature_bytes
+from rotax.scoring.groups import first_of_each
+from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
+from rotax.system.arguments import check_choice, check_image_size, check_rate
+from rotax.system.progress import warn
+from rotax.training.devices import explain_out_of_memory
+from rotax.two_sides import stages
+from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
+from rotax.workdir.precision import on_this_hardware
+from rotax.workdir.stage_store import StageStore
 
-GROUPINGS = ("auto", "folders", "none")
+if TYPE_CHECKING:
+    from rotax.detector.estimator import Detector
+
+DEFAULT_ENCODER, DEFAULT_BUDGET = "dinov2-small", "cpu"
 PATCH_SIDES = (224, 448)  # The least and the most that `patch` takes by itself.
 MOST_IMAGES_AT_LARGE_SIDES = 1000
-POSE_TEST_SIDE = 168
-HARMLESS_SHRINKING, STRIP_SHAPE = 4, 3
+MOST_IN_GALLERY, THUMBNAIL_SIDE = 1000, 64
+
+
+class Fit(NamedTuple):
+    model: Model
+    normal: TrainingSet
+
+
+@explain_out_of_memory(LESS_MEMORY)
+def fit_model(
+    detector: "Detector",
+    source: ImageSource,
+    *,
+    labels: np.ndarray | None = None,
+    rotation_mask: np.ndarray | None = None,
+    defects: ImageSource | None = None,
+) -> Fit:
+    """A model as the detector's parameters describe it. `labels` and `rotation_mask` have a row for each image."""
+    method = entry(detector.method)
+    invariance = detector.invariance or ("auto" if method.compares_patches else "none")
+    _check_arguments(detector, invariance, has_mask=rotation_mask is not None)
+    rate = float(detector.false_alarm_rate)
+
+    # Plan. Whatever can be refused is refused before a large folder is decoded.
+    region = read_region(detector.region, source)
+    rule, sizes = source.survey(region)
+    plan = _plan(detector, invariance, sizes, has_mask=rotation_mask is not None)
+    side = plan.data.image_size or plan.method.network.image_size
+    check_enough(plan, len(source), rate)
+    stages.check_image_size(plan, side)
+    pretrained_variables(plan.method.network)
+    check_images_fit(
+        len(source), side, 0 if method.trains else feature_bytes(build_method(plan.method).extractor, side)
+    )
+
+    # Read. A model that turns its images must not stretch them, or a turned part would change its shape.
+    may_search = invariance != "none" and not (invariance == "auto" and method.has_bank)
+    normal, rows = read_images(source, side, rule._replace(pads=may_search))
+    rule = with_camera(rule._replace(pads=may_search), rows)
+    defective = None if defects is None else read_defects(defects, side, rule)
+    if defective:
+        normal = without_defects(normal, defective.images)
+    check_enough(plan, len(normal.names), rate, "that can be read")
+    try_plugin(plan, normal.images)
+    findings.say_what_resizing_hides([region.inside.shape] if region else rows.shapes, side)
+
+    # Group. Once a pose is tolerated, an image and its copy in that pose are not independent either.
+    if labels is None:
+        pictures = small_copies(normal.images, own_side=int(np.median(sizes[:, 0])))
+        groups, group_labels = grouping.by_pixels(pictures, any_pose=invariance != "none"), []
+        _check_enough_scenes(plan, normal.names, groups, rate)
+    else:
+        groups, group_labels = grouping.by_labels(labels[normal.rows].tolist(), normal.digests)
+        check_enough(plan, len(group_labels), rate, "groups")
+    record = TrainingRecord.unscored(normal.names, groups)._replace(
+        digests=normal.digests,
+        skipped=rows.failures(source),
+        labels=group_labels,
+        drops_suspects=bool(detector.drop_suspects),
+    )
+
+    # Find the poses. A bank takes turned copies of the images; any other method searches the turns.
+    if invariance == "auto":
+        tested = normal.images[poses.tested_rows(groups, plan.seeds[0])]
+        tolerated, has_up = poses.measure(plan, tested, poses.aspect(rule))
+        record = record._replace(tolerated=tolerated, has_up=has_up)
+        if tolerated and not method.has_bank:
+            plan = with_search(plan, "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns")
+
+    # Fit and calibrate.
+    if method.trains:
+        mask = None if rotation_mask is None else rotation_mask[normal.rows]
+        model = dataclasses.replace(calibration.held_out(plan, record, normal.images, mask, rate), pixel_rule=rule)
+        descriptors = model.descriptors(normal.images)
+    else:
+        model = stages.train(plan, normal.images, StageStore(plan.system, plan.seeds[0])).model
+        model = dataclasses.replace(model, pixel_rule=rule)
+        features = model.features(normal.images, "Encoding")
+        descriptors = np.asarray(features["descriptor"])
+        if labels is None:
+            joined = grouping.by_features(groups, descriptors, calibration.fewest_images(plan, rate))
+            findings.warn_of_dependence(joined, descriptors)
+            record = record._replace(groups=joined)
+        cross_fitted = calibration.cross_fitted_bank if method.has_bank else calibration.cross_fitted
+        model = cross_fitted(model, record, normal.images, features, rate)
+
+    # Keep what reports and updates will need, and say what was found.
+    assert model.record
+    if invariance != "auto":
+        has_up = poses.has_up_to_model(model, normal.images, descriptors)
+        model = dataclasses.replace(model, record=model.record._replace(has_up=has_up))
+    model = with_gallery(model, normal, descriptors)
+    model = with_defects(model, defective)
+    findings.say_findings(model)
+    distinct = first_of_each(groups)
+    names = [normal.names[row] for row in distinct]
+    if not findings.warn_of_two_kinds(names, descriptors[distinct]):
+        findings.warn_of_drift(names, descriptors[distinct])
+    findings.say_missed_defects(model)
+    return Fit(model, normal)
+
+
+def _check_arguments(detector: "Detector", invariance: str, has_mask: bool) -> None:
+    method = detector.method
+    check_choice("encoder", detector.encoder, PRETRAINED)
+    check_image_size(detector.image_size)
+    check_choice("invariance", invariance, ("auto", *INVARIANCES))
+    check_choice("precision", detector.precision or "float32", ("float32", "bfloat16"))
+    check_rate(detector.false_alarm_rate)
+    if has_mask and not METHODS[method].takes_mask:
+        raise UserError(f"{method} has no loss that could use preserving. Choose {methods_that('takes_mask')}.")
+    if takes_encoder(method) and detector.budget != DEFAULT_BUDGET:
+        warn(f"budget={detector.budget} has no effect: {method} trains nothing.")
+    if not takes_encoder(method) and detector.encoder != DEFAULT_ENCODER:
+        warn(f"encoder={detector.encoder} has no effect, and is left out: {method} brings its own network.")
 
 
 def side_for_patches(sizes: np.ndarray) -> int:
@@ -39,120 +174,64 @@ def side_for_patches(sizes: np.ndarray) -> int:
     return int(np.clip(np.median(sizes[:, 1]), *PATCH_SIDES))
 
 
-def say_what_resizing_hides(sizes: np.ndarray, side: int) -> None:
-    shorter, longer = np.median(sizes, axis=0)
-    if longer < HARMLESS_SHRINKING * side:
-        return
-    finding = (
-        f"Resizing shrinks these {longer:.0f} x {shorter:.0f} images {longer / side:.0f} times, which is likely to "
-        f"hide defects narrower than {longer / side:.0f} pixels."
-    )
-    if longer >= STRIP_SHAPE * shorter:
-        warn(f"{finding} Cut such strips into square tiles, both to fit and to score.")
+def _plan(detector: "Detector", invariance: str, sizes: np.ndarray, has_mask: bool) -> Plan:
+    if METHODS[detector.method].compares_patches:
+        usual_side = ENCODERS[detector.encoder].fitting_side(side_for_patches(sizes))
     else:
-        say(f"{finding} To find those, crop to the part or cut tiles, or use patch with a larger image size.")
-
-
-def given_groups(groups: Any, source: ImageSource) -> np.ndarray | None:
-    """A label for each image of the source; None if they are to be found."""
-    if groups is None or isinstance(groups, str):
-        check_choice("groups", groups or "auto", GROUPINGS)
-        if groups == "folders":
-            return np.array([str(Path(name).absolute().parent) for name in source.names])
-        return np.arange(len(source)) if groups == "none" else None
-    labels = np.array([str(label) for label in groups] if np.iterable(groups) else [])
-    if len(labels) != len(source):
-        raise UserError(f"groups must have a label for each of the {len(source)} images, and has {len(labels)}.")
-    return labels
-
-
-def check_images_fit(count: int, side: int, feature_bytes: int) -> None:
-    needed = machine.PROCESS_BYTES + count * (3 * side**2 + 2 * feature_bytes)
-    work = f"Fitting {count:,} images of {side} pixels"
-    machine.check_fits(work, needed, machine.host_bytes(), "this process", "Lower the image size, or give fewer.")
-
-
-def read_normals(
-    source: ImageSource, side: int, rule: PixelRule, sizes: np.ndarray, rate: float, labels: np.ndarray | None
-) -> tuple[Normals, Rows]:
-    rows = map_images(np.asarray, source, side, rule, "Decoding")
-    say_failures(source, rows)
-    names = [source.names[row] for row in rows.readable]
-    groups = None if labels is None else renumbered(labels[rows.readable])
-    own_side = int(np.median(sizes[:, 0])) if len(sizes) else side
-    normals = Normals(rows.values, names, own_side, rate, groups)
-    if labels is not None and labels.dtype.kind == "U":  # Those of "none" are mere numbers, which name nothing.
-        normals = normals._replace(labels=tuple(dict.fromkeys(labels[rows.readable].tolist())))
-    return normals, rows
-
-
-def _pose_tester(plan: Plan, side: int) -> tuple[poses.Describe, int]:
-    """What describes the layout of images, and their side. An encoder of small images is enough, and far quicker."""
-    name = plan.method.network.name
-    if name not in PRETRAINED:
-        return lambda images: _unit_vectors(images - 127.5), min(side, 16)
-    side = ENCODERS[name].fitting_side(min(side, POSE_TEST_SIDE))
-    small = plan_of({**plan.settings, "method.name": "patch", "score.depth": "middle", "network.image_size": side})
-    model = Model.unfitted(small, pretrained_variables(small.method.network), 0, side)
-    return lambda images: _unit_vectors(np.asarray(model.features(images)["patches"])), side
-
-
-def _unit_vectors(maps: np.ndarray) -> np.ndarray:
-    vectors = maps.reshape(len(maps), -1).astype(np.float32)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
-def measure_poses(plan: Plan, images: np.ndarray) -> tuple[tuple[str, ...], bool]:
-    """The turns and flips that a few distinct images contain, and whether they have an "up"."""
-    describe, side = _pose_tester(plan, images.shape[1])
-    images = resize_all(images, side)
-    by_rotation = calibration.by_rotation(describe, images)
-    shares = poses.preserved_shares(describe, images, by_rotation)
-    tolerated = poses.contained(shares)
-    if plan.method.name not in METHODS_WITH_BANKS:  # With no bank to put copies in, it can only search the turns.
-        turns = tuple(pose for pose in tolerated if "flip" not in pose)
-        tolerated = turns if poses.QUARTER_TURNS in turns else ()
-    evidence = ", ".join(f"{pose} {share:.0%}" for pose, share in shares.items())
-    finding = f"Tolerating what these images already contain: {', '.join(tolerated)}."
-    say(
-        f"{finding if tolerated else 'Found no turn or flip to tolerate.'} "
-        f"(Images that fit the set as well afterwards: {evidence}. About half do where it makes no difference.)"
+        usual_side = 0 if takes_encoder(detector.method) else TRAINED_IMAGE_SIZE
+    plan = detector_plan(
+        method=detector.method,
+        encoder=detector.encoder,
+        weights=detector.weights,
+        side=detector.image_size or usual_side,
+        search="none" if invariance == "auto" else invariance,
+        rotation_aware=has_mask or detector.rotation_aware,
+        budget=detector.budget,
+        precision=detector.precision,
+        seed=detector.seed,
+        options=detector.options,
     )
-    return tolerated, poses.has_up(images, by_rotation)
+    return on_this_hardware(plan)
 
 
-def fit_model(plan: Plan, normals: Normals, measures_poses: bool) -> Model:
-    groups, has_up = calibration.find_groups(plan, normals, measures_poses), None
-    if measures_poses:
-        tolerated, has_up = measure_poses(plan, normals.images[calibration.tested_rows(groups, plan.seeds[0])])
-        normals = normals._replace(tolerated=tolerated)
-        if tolerated and plan.method.name not in METHODS_WITH_BANKS:
-            search = "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns"
-            plan = dataclasses.replace(plan_of({**plan.settings, "score.search": search}), system=plan.system)
-    return calibration.fit_calibrated(plan, normals, groups, has_up)
+def _check_enough_scenes(plan: Plan, names: list[str], groups: np.ndarray, rate: float) -> None:
+    largest = [names[row] for row in np.flatnonzero(groups == np.bincount(groups).argmax())]
+    example = f" {len(largest)} show the scene of {largest[0]}, such as {largest[-1]}. {grouping.CHOOSING}."
+    what = "once duplicates and the frames of a burst count as one distinct scene"
+    check_enough(plan, groups.max() + 1, rate, what, example)
 
 
-def say_findings(model: Model, drops_suspects: bool) -> None:
-    record = model.record
-    assert record and model.calibration is not None
-    used, distinct = (~record.left_out).sum(), len(np.unique(record.groups[~record.left_out]))
-    copies = f" ({distinct} once duplicates are grouped)" if distinct < used else ""
-    say(f"Used {used} images{copies}, skipped {len(record.skipped)}. Threshold: normality {model.threshold:.4g}.")
-    suspects = record.suspects()
-    if left_out := [record.names[row] for row in suspects if record.left_out[row]]:
-        say(listing(f"Left out {len(left_out)} suspect training image(s):", left_out))
-    if kept := [record.names[row] for row in suspects if not record.left_out[row]]:
-        advice = "Remove any that are not normal, or leave all out with --drop-suspects (drop_suspects=True)"
-        if drops_suspects:
-            advice = "Too few images would remain without them, so add more"
-        say(listing(f"Suspect training images, which lower the threshold. {advice}:", kept))
-    if drops_suspects and (unscored := np.isnan(record.normality).sum()):
-        warn(f"The network trained on {unscored} images, among which no suspect can be found. Check them with knn.")
-    if np.ptp(model.calibration) == 0:
-        warn("Every calibration image got the same score, so this model cannot tell images apart.")
-    if not record.has_up and not record.tolerated:
-        advice = "Prefer knn or patch" if METHODS[model.plan.method.name].needs_up else "Keep to knn or patch"
-        say(
-            'These images have no consistent "up", so a rotation-trained method (csi, unicon, mgt, groc_ip and '
-            f"the like) is a poor choice for them. {advice}; invariance auto suits them."
-        )
+def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Model:
+    """With one image of each new group in its gallery, while there is room. The images are the record's last."""
+    record, earlier = model.record, model.gallery
+    assert record
+    first_new = len(record.names) - len(new.names)
+    groups = record.groups[first_new:]
+    eligible = np.flatnonzero(~record.left_out[first_new:] & ~np.isin(groups, record.groups[:first_new]))
+    room = MOST_IN_GALLERY - (len(earlier.names) if earlier else 0)
+    rows = np.sort(np.random.default_rng(0).permutation(eligible[first_of_each(groups[eligible])])[:room])
+    names = [Path(new.names[row]).name for row in rows]
+    thumbnails = resize_all(new.images[rows], min(THUMBNAIL_SIDE, model.image_size))
+    gallery = Gallery(names, thumbnails, descriptors[rows].astype(np.float16), first_new + rows)
+    if earlier:
+        arrays = (np.concatenate(pair) for pair in zip(earlier[1:], gallery[1:], strict=True))
+        gallery = Gallery(earlier.names + names, *arrays)
+    return dataclasses.replace(model, gallery=gallery)
+
+
+def read_defects(source: ImageSource, side: int, rule: PixelRule) -> TrainingSet:
+    defective, _ = read_images(source, side, rule)
+    check_count(len(defective.names), 1, "Adding known defects")
+    return defective
+
+
+def with_defects(model: Model, new: TrainingSet | None) -> Model:
+    """With any new known defects, and with the scores that it now gives to all of them. A repeat counts once."""
+    parts = [part for part in (model.defects, new) if part]
+    if not parts:
+        return model
+    images = np.concatenate([part.images for part in parts])
+    names = [name for part in parts for name in part.names]
+    rows = np.sort(first_of_each(digests_of(images)))
+    normality = model.score(images[rows], "Scoring known defects").normality
+    return dataclasses.replace(model, defects=KnownDefects([names[row] for row in rows], images[rows], normality))

@@ -66,10 +66,10 @@ def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
 
     # A long burst first joins up in pieces. Each later round looks at one frame of each piece, until none join.
     groups = np.arange(count)
-    while len(standing := first_of_each(groups)) > 1:
-        nearest, _ = nearest_others(signatures[standing], min(CANDIDATES, len(standing) - 1))
-        with Progress("Looking for copies and bursts", len(standing)) as progress:
-            for first, candidates in zip(standing.tolist(), standing[nearest].tolist(), strict=True):
+    while len(firsts := first_of_each(groups)) > 1:
+        nearest, _ = nearest_others(signatures[firsts], min(CANDIDATES, len(firsts) - 1))
+        with Progress("Looking for copies and bursts", len(firsts)) as progress:
+            for first, candidates in zip(firsts.tolist(), firsts[nearest].tolist(), strict=True):
                 for second in candidates:
                     pair = (min(first, second), max(first, second))
                     if pair not in tried and not scenes.connected(*pair) and are_one_scene(*pair):
@@ -77,7 +77,7 @@ def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
                     tried.add(pair)
                 progress.advance()
         groups = renumbered(np.array([scenes[row] for row in range(count)]))
-        if scenes.n_subsets == len(standing):
+        if scenes.n_subsets == len(firsts):
             break
     return groups
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from rotax.config.keys import Role, without
 from rotax.config.planning import stored_plan
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
+from rotax.images.framing import Region
 from rotax.model import Model
-from rotax.scoring.training_record import Exemplars, TrainingRecord
+from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
 from rotax.system.files import local_path, write_bytes
 from rotax.version import __version__
 
-FORMAT = 2  # It adds the training record, a threshold of the user's own, and colour profiles.
+FORMAT = 3
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
@@ -38,31 +40,51 @@ def _arrays_and_rest(fields: dict[str, Any]) -> tuple[dict[str, np.ndarray], dic
 
 
 def save_model(model: Model, path: Path) -> None:
-    tree: dict[str, Any] = {"variables": model.variables, "fitted": model.fitted}
-    if model.calibration is not None:
-        tree["calibration"] = model.calibration
-    if model.exemplars:
-        tree["gallery"], _ = _arrays_and_rest(model.exemplars._asdict())
-    record = None
-    if model.record:
-        tree["record"], record = _arrays_and_rest(model.record._asdict())
-    # safetensors would write the wrong values for an array that is not contiguous.
-    arrays = {name: np.asarray(leaf, order="C") for name, leaf in traverse_util.flatten_dict(tree, sep="/").items()}
+    tree: dict[str, Any] = {"variables": model.variables, "fitted": model.fitted, "fold_banks": model.fold_banks}
+    preprocessing = {"image_size": model.image_size, **model.pixel_rule._asdict()}
+    if region := model.pixel_rule.region:
+        tree["region"], preprocessing["region"] = np.packbits(region.mask), region.mask.shape
     description = {
         "format": FORMAT,
         "rotax": __version__,
         "config": without(model.plan.settings, Role.HARDWARE, Role.LOCATES),
         "seed": model.seed,
-        "preprocessing": {"image_size": model.image_size, "resize": "stretch", **model.pixel_rule._asdict()},
+        "preprocessing": preprocessing,
         "false_alarm_rate": model.false_alarm_rate,
         "threshold": model.own_threshold,
-        "record": record,
-        "gallery": model.exemplars.names if model.exemplars else [],
     }
+    if model.calibration is not None:
+        tree["calibration"] = model.calibration
+    for name, part in {"gallery": model.gallery, "record": model.record, "defects": model.defects}.items():
+        if part:
+            tree[name], description[name] = _arrays_and_rest(part._asdict())
     if plugin := METHODS[model.plan.method.name].plugin:
         description["plugin"] = plugin
+    # safetensors would write the wrong values for an array that is not contiguous.
+    leaves = traverse_util.flatten_dict(tree, sep="/")
+    arrays = {name: np.asarray(leaf, order="C") for name, leaf in leaves.items()}
     metadata = json.dumps(description | {"checksum": _checksum(description, arrays)})
     write_bytes(path, safetensors.numpy.save(arrays, {"rotax": metadata}))
+
+
+def _upgrade(description: dict[str, Any], tree: dict[str, Any]) -> None:
+    """Puts the contents of a file of format 1 or 2 as format 3 has them."""
+    description["gallery"] = {"names": description.get("gallery")}
+    if record := tree.get("record"):
+        count = len(record["groups"])
+        record["worst_patches"] = record.pop("witnesses", None)
+        record["is_false_alarm"], record["digests"] = np.zeros(count, bool), np.zeros(count, np.uint64)
+        description["record"].pop("witnesses", None)
+        description["record"]["drops_suspects"] = bool(record["left_out"].any())
+
+
+def _pixel_rule(preprocessing: dict[str, Any], packed_region: np.ndarray | None) -> PixelRule:
+    fields = {name: value for name, value in preprocessing.items() if name in PixelRule._fields}
+    fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    if packed_region is not None:
+        height, width = fields["region"]
+        fields["region"] = Region(np.unpackbits(packed_region, count=height * width).reshape(height, width) > 0)
+    return PixelRule(**fields)
 
 
 def _why_unreadable(path: Path) -> str:
@@ -102,20 +124,26 @@ def load_model(path: Path) -> Model:
         if plugin:
             raise UserError(f"{path} was made with another version of the plug-in {plugin}. {error}") from error
         raise UserError(f"{path} is from a newer rotax ({description['rotax']}). Upgrade rotax to read it.") from error
-    tree, preprocessing = traverse_util.unflatten_dict(arrays, sep="/"), description["preprocessing"]
-    rule = PixelRule(**{name: preprocessing[name] for name in PixelRule._fields if name in preprocessing})
-    rule = rule._replace(stray_shares=tuple(rule.stray_shares))
-    record = description.get("record") and TrainingRecord(**description["record"], **tree["record"])
+    tree = traverse_util.unflatten_dict(arrays, sep="/")
+    if description["format"] < 3:
+        _upgrade(description, tree)
+
+    def part(kind: Callable[..., Any], name: str) -> Any:
+        return kind(**description[name], **tree[name]) if name in tree else None
+
+    record = part(TrainingRecord, "record")
     return Model(
-        plan,
-        description["seed"],
-        preprocessing["image_size"],
-        tree.get("variables", {}),
-        tree.get("fitted", {}),
-        rule._replace(value_range=rule.value_range and (rule.value_range[0], rule.value_range[1])),
-        tree.get("calibration"),
-        description["false_alarm_rate"],
-        Exemplars(description["gallery"], **tree["gallery"]) if "gallery" in tree else None,
-        record and record._replace(skipped=[(name, reason) for name, reason in record.skipped]),
-        description.get("threshold"),
+        plan=plan,
+        seed=description["seed"],
+        image_size=description["preprocessing"]["image_size"],
+        variables=tree.get("variables", {}),
+        fitted=tree.get("fitted", {}),
+        pixel_rule=_pixel_rule(description["preprocessing"], tree.get("region")),
+        calibration=tree.get("calibration"),
+        false_alarm_rate=description["false_alarm_rate"],
+        gallery=part(Gallery, "gallery"),
+        record=record and record._replace(skipped=[(name, reason) for name, reason in record.skipped]),
+        own_threshold=description.get("threshold"),
+        fold_banks=tree.get("fold_banks", {}),
+        defects=part(KnownDefects, "defects"),
     )

@@ -9,13 +9,13 @@ from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, unit
 from rotax.networks.layouts import pool_to_grid
-from rotax.scoring.cover import cover
+from rotax.scoring.cover import one_cover
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
 
-BANK_PATCHES = 16_000
+BANK_PATCHES = 16_000  # At this size, searching the bank is quicker than encoding.
 
 
 def build(settings: MethodSettings) -> Method:
@@ -34,10 +34,10 @@ def middle_patches(outputs: Outputs) -> Features:
 
 
 def fit_patches(features: Features) -> Fitted:
-    """One bank for all positions, of a size that keeps scoring quicker than encoding. `owners` are its rows' images."""
+    """One bank for all positions, and the image that each of its rows is from."""
     patches = np.asarray(features["patches"])
-    bank, owners = cover(patches.reshape(len(patches), -1, patches.shape[-1]), BANK_PATCHES)
-    return {"bank": bank, "owners": owners.astype(np.int32)}
+    picks = one_cover(patches.reshape(len(patches), -1, patches.shape[-1]), BANK_PATCHES)
+    return {"bank": picks.vectors, "owners": picks.images}
 
 
 def build_patch(settings: MethodSettings) -> Method:

@@ -1,4 +1,4 @@
-"""Groups of images that are not independent, and would vouch for each other in calibration and cross-fitting."""
+"""Groups of images that are not independent, which calibration and cross-fitting must not split."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-ISOLATION = 0.35  # How much nearer to each other than to anything else the members of a knot are.
-LARGEST_KNOT = 64
+ISOLATION = 0.35  # How much nearer to each other than to anything else the members of a tight cluster are.
+LARGEST_CLUSTER = 64
 BLOCK = 512
 
 
@@ -34,12 +34,12 @@ def nearest_others(forms: np.ndarray, count: int, rows: np.ndarray | None = None
     return nearest, np.sqrt(squared.clip(1e-5 * lengths.mean()))
 
 
-def knots(forms: np.ndarray, largest: int) -> np.ndarray:
-    """[N]: a group number for each image. A knot is up to `largest` images with a wide gap all round them.
+def tight_clusters(forms: np.ndarray, largest: int) -> np.ndarray:
+    """[N]: a group number for each image. A tight cluster is up to `largest` images with a wide gap all round them.
 
     Images that merely vary by degrees have no such gap, and so never chain into one group.
     """
-    count, largest = len(forms), min(largest, LARGEST_KNOT, len(forms) - 1)
+    count, largest = len(forms), min(largest, LARGEST_CLUSTER, len(forms) - 1)
     if largest < 2:
         return np.arange(count)
     nearest, distances = nearest_others(forms, largest)

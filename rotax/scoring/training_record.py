@@ -1,4 +1,4 @@
-"""What a model with a threshold keeps of its training images."""
+"""What a model with a threshold keeps of the images that it was given."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 FENCE = 3  # A suspect lies so many interquartile ranges below the lower quartile.
-LOW_FRAMES = 0.1
+GROUP_QUANTILE = 0.1
 
 
-class Exemplars(NamedTuple):
+class Gallery(NamedTuple):
     """One image of each of some groups, to show beside an anomalous one, and to know a later copy of it by."""
 
     names: list[str]
@@ -18,30 +18,62 @@ class Exemplars(NamedTuple):
     rows: np.ndarray | None = None  # In the `TrainingRecord`.
 
 
+class KnownDefects(NamedTuple):
+    """Defective images that the model never learns from. They are kept to check it by."""
+
+    names: list[str]
+    images: np.ndarray  # uint8 [K, S, S, 3]
+    normality: np.ndarray  # [K], under the model that holds them.
+
+
 class TrainingRecord(NamedTuple):
-    """The arrays have a row for each image that could be read."""
+    """The arrays have a row for each normal image that could be read."""
 
     names: list[str]
     groups: np.ndarray  # Images that are not independent share a number.
     normality: np.ndarray  # Under a model that saw nothing of the image's group, or NaN if there was none.
     peaks: np.ndarray  # Likewise, the least normal pixel; NaN for a method without maps.
-    left_out: np.ndarray  # bool: suspects that the model and its threshold do without.
-    skipped: list[tuple[str, str]]
-    has_up: bool
-    tolerated: list[str]  # The turns and flips that the images were found to contain.
-    witnesses: np.ndarray | None = None  # [N, W, D]: each image's least normal features, by which to score it again.
-    labels: Sequence[str] = ()  # The user's own name for each group, by which later images join it; else empty.
+    left_out: np.ndarray  # bool: the model and its threshold do without these.
+    is_false_alarm: np.ndarray  # bool: these were taught as false alarms, and so never calibrate.
+    digests: np.ndarray  # uint64, of the pixels; 0 where a model of format 2 did not keep one.
+    worst_patches: np.ndarray | None = None  # [N, W, D]: by these an update scores each image again.
+    skipped: Sequence[tuple[str, str]] = ()
+    has_up: bool = True
+    tolerated: Sequence[str] = ()  # The turns and flips that the images were found to contain.
+    labels: Sequence[str] = ()  # The user's own name for each group, by which later images join it.
+    drops_suspects: bool = False
+
+    @classmethod
+    def unscored(cls, names: list[str], groups: np.ndarray) -> "TrainingRecord":
+        return cls(
+            names=names,
+            groups=groups,
+            normality=np.full(len(names), np.nan, np.float32),
+            peaks=np.full(len(names), np.nan, np.float32),
+            left_out=np.zeros(len(names), bool),
+            is_false_alarm=np.zeros(len(names), bool),
+            digests=np.zeros(len(names), np.uint64),
+        )
+
+    def extended(self, names: list[str], groups: np.ndarray, digests: np.ndarray) -> "TrainingRecord":
+        """With rows for more images, which are still to be scored."""
+        new = self.unscored(names, groups)._replace(digests=digests)
+        if self.worst_patches is not None:
+            new = new._replace(worst_patches=np.zeros((len(names), *self.worst_patches.shape[1:]), np.float16))
+        arrays = {name: rows for name, rows in new._asdict().items() if isinstance(rows, np.ndarray)}
+        joined: dict = {name: np.concatenate([getattr(self, name), rows]) for name, rows in arrays.items()}
+        return self._replace(names=self.names + names, **joined)
 
     def calibration(self, scores: np.ndarray) -> np.ndarray:
         """Ascending, with one of the images' `scores` for each group that has any.
 
-        It is a low one, so that the rate holds whichever copy new images resemble. It is the lowest of up to ten, but
-        not of a thousand frames, whose noise would drag it down.
+        It is a low one, so that the rate holds whichever copy new images resemble. It is the lowest of up to ten,
+        but not of a thousand frames, whose noise would drag it down.
         """
         rows = np.flatnonzero(~self.left_out & ~np.isnan(scores))
         rows = rows[np.lexsort((scores[rows], self.groups[rows]))]
         _, starts, sizes = np.unique(self.groups[rows], return_index=True, return_counts=True)
-        return np.sort(scores[rows[starts + (LOW_FRAMES * (sizes - 1)).astype(int)]])
+        return np.sort(scores[rows[starts + (GROUP_QUANTILE * (sizes - 1)).astype(int)]])
 
     def suspects(self) -> np.ndarray:
         """The rows of the images that score far below the rest, the worst first."""

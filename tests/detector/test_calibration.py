@@ -8,24 +8,18 @@ from PIL import Image
 from sklearn.base import clone
 
 import rotax
-from rotax.detector import calibration, grouping
+from rotax.detector import banks, calibration, findings, grouping
 from rotax.detector.scenes import scene_groups
+from rotax.detector.training_set import digests_of
 from rotax.errors import UserError
-from rotax.images.resizing import resize_all
-from rotax.scoring import extraction
-from tests.pictures import frames, landscapes, scenes, stripes, write_folder
+from rotax.methods import neighbours
+from rotax.model import Model, Scores
+from tests.pictures import flawed, frames, landscapes, parts, scenes, stripes, write_folder
 
 
 @pytest.fixture(scope="module")
 def unfitted(resnet_weights):
     return rotax.Detector("resnet18", image_size=32, weights=resnet_weights)
-
-
-def parts(count, seed=0):
-    """One kind of part, each with a few faint marks of its own."""
-    y, x = np.mgrid[:64, :64]
-    marks = resize_all(np.random.default_rng(seed).integers(40, size=(count, 16, 16, 3), dtype=np.uint8), 64)[..., 0]
-    return np.where(np.hypot(x - 32, y - 32) < 22, 170 + marks, 40).astype(np.uint8)[..., None].repeat(3, axis=-1)
 
 
 def resaved(image):
@@ -63,12 +57,53 @@ def test_flawless_parts_that_only_lie_elsewhere_are_distinct_with_a_warning(caps
     assert grouping.by_pixels(frames(one, 30, shake=0.1)).max() == 29
     assert "holds for that part alone" in capsys.readouterr().err
     assert grouping.by_pixels(frames(one, 30)).max() == 0
+    with_odd_ones = np.concatenate([frames(one, 30, shake=0.1), 0 * one, frames(scenes(1, side=64), 10)])
+    assert grouping.by_pixels(with_odd_ones).tolist() == [*range(31), *[31] * 10]
 
 
 def test_false_alarms_hold_when_fitted_on_bursts(unfitted):
-    detector = clone(unfitted).set_params(false_alarm_rate=0.1).fit(frames(scenes(24), 32))
-    assert [len(group) for group in detector.groups_] == [32] * 24
-    assert (detector.predict(frames(scenes(100, seed=1), 1)) < 0).mean() < 0.2
+    bursts, fresh = frames(scenes(24), 8), frames(scenes(100, seed=1), 1)
+    detector = clone(unfitted).set_params(false_alarm_rate=0.1).fit(bursts)
+    assert [len(group) for group in detector.groups_] == [8] * 24
+    assert (detector.predict(fresh) < 0).mean() < 0.2
+    assert (detector.fit(bursts, groups="none").predict(fresh) < 0).mean() > 0.5, "Ungrouped, they would not."
+
+
+def test_patch_scores_each_image_by_a_bank_that_was_built_without_it(unfitted, monkeypatch):
+    monkeypatch.setattr(banks, "BANK_PATCHES", 108)
+    monkeypatch.setattr(neighbours, "BANK_PATCHES", 108)
+    images = scenes(30)
+    model = clone(unfitted).set_params(method="patch", invariance="none").fit(images, groups="none").model_
+    np.testing.assert_array_equal(model.fitted["bank"], model.fitted_to(images).fitted["bank"])
+    for fold in banks.folds_of(model, model.record.groups)[::4]:
+        rebuilt = model.fitted_to(images[~fold])
+        np.testing.assert_allclose(model.record.normality[fold], rebuilt.score(images[fold]).normality, atol=1e-5)
+
+
+def test_a_repeat_counts_once_whatever_the_groups(unfitted):
+    images = np.concatenate([landscapes(20), landscapes(20)[:10]])
+    for groups in ("none", range(30)):
+        assert len(clone(unfitted).fit(images, groups=groups).model_.calibration) == 20
+
+
+def test_two_kinds_are_found_and_one_kind_with_outliers_is_not(rng):
+    one_kind, apart = rng.standard_normal((150, 16)), 20 * np.eye(16)
+    outliers = one_kind[:12] + 2 * apart[:12]
+    assert findings.two_kinds(one_kind) is None and findings.two_kinds(np.concatenate([one_kind, outliers])) is None
+    for count in (12, 150):
+        second = rng.standard_normal((count, 16)) + apart[0]
+        kinds = findings.two_kinds(np.concatenate([one_kind, second, outliers[3:5]]))
+        assert sorted(rows.tolist() for rows in kinds) == [list(range(150)), list(range(150, 150 + count))]
+
+
+def test_fit_warns_of_a_second_product_and_of_drift_and_else_of_neither(unfitted, capsys):
+    images = landscapes(60)
+    dimming = (images * np.linspace(1, 0.4, 60)[:, None, None, None]).astype(np.uint8)
+    mixed = np.concatenate([images, 255 - landscapes(6, seed=1)])
+    for given, expected in ((images, []), (mixed, ["two kinds"]), (dimming, ["do not fit the first"])):
+        clone(unfitted).fit(given, groups="none")
+        said = capsys.readouterr().err
+        assert [words for words in ("two kinds", "do not fit the first") if words in said] == expected
 
 
 def test_too_few_scenes_are_refused_unless_the_user_knows_better(unfitted, tmp_path):
@@ -87,16 +122,10 @@ def test_too_few_scenes_are_refused_unless_the_user_knows_better(unfitted, tmp_p
 def test_a_slow_pan_and_tight_clusters_get_a_warning(rng, capsys):
     pan, clusters = rng.standard_normal((60, 16)).cumsum(axis=0), rng.standard_normal((4, 16))[rng.integers(4, size=60)]
     for descriptors, words in ((pan, "frames of a video"), (clusters + 0.01 * rng.random((60, 16)), "near twin")):
-        grouping.warn_of_dependence(np.arange(60), descriptors)
+        findings.warn_of_dependence(np.arange(60), descriptors)
         assert words in capsys.readouterr().err
-    grouping.warn_of_dependence(np.arange(60), rng.standard_normal((60, 16)))
+    findings.warn_of_dependence(np.arange(60), rng.standard_normal((60, 16)))
     assert not capsys.readouterr().err
-
-
-def flawed(count, seed):
-    images = landscapes(count, seed)
-    images[:, 4:28, 4:28] = scenes(count, seed, side=24)
-    return images
 
 
 @pytest.mark.parametrize("method", ["knn", "patch"])
@@ -106,11 +135,25 @@ def test_fit_predict_judges_each_image_by_the_others(unfitted, method, tmp_path)
     assert labels.tolist() == [1] * 60 + [-1] * 3
 
 
+@pytest.mark.slow
 def test_fit_predict_of_a_method_that_trains_never_judges_an_image_that_its_network_saw(monkeypatch):
-    unseen, real = [], calibration._trained_without
-    monkeypatch.setattr(calibration, "_trained_without", lambda *given: unseen.append(given[2]) or real(*given))
-    labels = rotax.Detector(method="simclr", budget="smoke", image_size=8).fit_predict(landscapes(35))
-    assert len(unseen) == 3 and np.any(unseen, axis=0).all() and set(labels) <= {1, -1} and labels.mean() > 0.5
+    images, trained_on, real = np.concatenate([landscapes(34), stripes(1)]), [], calibration.stages.fit
+
+    def fit(plan, given, *rest):
+        fitted = real(plan, given, *rest)
+        trained_on.append(set(digests_of(given)))
+        return fitted
+
+    def score(model, given, *_):
+        """Its verdict on an image that the latest network saw would be anomalous."""
+        is_seen = np.isin(digests_of(given), list(trained_on[-1]))
+        return Scores(np.where(is_seen, 0, 1).astype(np.float32), np.zeros(len(given)), np.zeros(len(given)))
+
+    monkeypatch.setattr(calibration.stages, "fit", fit)
+    monkeypatch.setattr(Model, "score", score)
+    labels = rotax.Detector(method="simclr", budget="smoke", image_size=8).fit_predict(images, groups="none")
+    assert [len(each) for each in trained_on] == [16, 8, 8] and not set.intersection(*trained_on)
+    assert (labels == 1).all()
 
 
 def test_leaving_the_suspects_out_brings_recall_back(unfitted):
@@ -142,41 +185,6 @@ def test_what_predicts_is_what_is_saved(unfitted, tmp_path):
         detector.set_params(false_alarm_rate=0.01).predict(new)
 
 
-@pytest.mark.parametrize("method", ["knn", "patch"])
-def test_partial_fit_encodes_only_the_new_images_and_ends_as_one_fit_would(unfitted, method, tmp_path, monkeypatch):
-    unfitted, images = clone(unfitted).set_params(method=method, invariance="none"), landscapes(50)
-    whole = clone(unfitted).fit(images)
-    clone(unfitted).partial_fit(images[:20]).save(tmp_path / "model")
-    encoded, real = [], extraction.map_over_devices
-    monkeypatch.setattr(extraction, "map_over_devices", lambda *given: encoded.extend(given[2]) or real(*given))
-    grown = rotax.load(tmp_path / "model").partial_fit(images[20:])
-    assert len(encoded) == 30
-    new = landscapes(8, seed=1)
-    np.testing.assert_allclose(grown.score_samples(new), whole.score_samples(new), atol=1e-5)
-    np.testing.assert_allclose(grown.model_.calibration, whole.model_.calibration, atol=1e-4)
-    assert len(grown.partial_fit(images[:10]).model_.calibration) == 50, "Images given twice count once."
-
-
-def test_partial_fit_joins_the_user_s_groups_by_label(unfitted, tmp_path):
-    images = landscapes(24)
-    clone(unfitted).fit(images[:20], groups=range(20)).save(tmp_path / "model")
-    grown = rotax.load(tmp_path / "model").partial_fit(images[20:23], groups=[3, "new", 19])
-    assert grown.partial_fit(images[23:], groups=["new"]).model_.record.groups[20:].tolist() == [3, 20, 19, 20]
-    assert len(grown.partial_fit(images[:2], groups="none").model_.calibration) == 23
-
-
-def test_partial_fit_keeps_what_viewpoint_search_gave_the_earlier_images(unfitted):
-    images = np.stack([np.rot90(image, turns) for turns, image in enumerate(landscapes(24))])
-    detector = clone(unfitted).set_params(invariance="quarter-turns").fit(images[:20])
-    before = detector.model_.record.normality
-    assert (detector.partial_fit(images[20:]).model_.record.normality[:20] >= before).all()
-
-
-def test_partial_fit_says_where_it_does_not_apply():
-    with pytest.raises(UserError, match="for knn and patch"):
-        rotax.Detector(method="csi").partial_fit(landscapes(40))
-
-
 @pytest.mark.parametrize(
     ("make", "expected"),
     [
@@ -190,6 +198,6 @@ def test_auto_tolerates_just_the_poses_that_the_images_contain(unfitted, make, e
     images = make(landscapes(24))
     detector = clone(unfitted).set_params(method="patch").fit(images)
     tolerated = [pose for pose in detector.tolerated_ if "flip" not in pose or "quarter turns" not in expected]
-    assert tolerated == expected and "fit the set as well afterwards" in capsys.readouterr().err
+    assert tolerated == expected and "Good parts appear" in capsys.readouterr().err
     turned = detector.predict(np.rot90(make(landscapes(16, seed=1)), 1, (1, 2)))
     assert (turned == 1).mean() > 0.7 if "quarter turns" in expected else (turned == -1).all()

@@ -8,10 +8,12 @@ import safetensors.numpy
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import check_estimator
 
 import rotax
 from rotax.detector import poses
 from rotax.errors import UserError
+from rotax.images.resizing import resize_all
 from rotax.scoring import extraction
 from rotax.transforms.sets import SETS
 from tests.pictures import landscapes, stripes, textures, write_folder
@@ -41,6 +43,14 @@ def test_it_follows_scikit_learn(unfitted, detector):
     np.testing.assert_array_equal(verdicts < 0, detector.p_values(images) <= 0.05)
 
 
+@pytest.mark.filterwarnings("ignore:Can't test estimator")
+def test_scikit_learn_sees_what_it_can_do(unfitted):
+    check_estimator(unfitted)
+    assert hasattr(unfitted, "partial_fit") and not hasattr(rotax.Detector(method="csi"), "partial_fit")
+    detector, images = clone(unfitted), landscapes(40)
+    np.testing.assert_array_equal(detector.fit_transform(images), detector.transform(images=images))
+
+
 def test_a_score_depends_on_the_picture_alone(detector, tmp_path):
     alone, picture = detector.score_samples(FRESH[-1:])[0], Image.fromarray(FRESH[-1])
     picture.save(tmp_path / "renamed.bmp")
@@ -55,7 +65,7 @@ def test_an_unreadable_file_keeps_its_row(detector, tmp_path):
     assert np.isnan(detector.p_values(tmp_path)[1]) and detector.predict([tmp_path / "001.png"]) == [-1]
 
 
-@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize("copied", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_false_alarms_stay_at_the_rate_even_with_every_image_twice(unfitted, tmp_path, copied):
     rates = []
     for split in range(6):
@@ -90,6 +100,29 @@ def test_invariance_holds_for_pictures_of_any_shape(unfitted, invariance):
     detector = clone(unfitted).set_params(invariance=invariance).fit(landscapes(40))
     oblong = landscapes(1, seed=3, side=50)[0, :, :37]
     assert np.ptp(detector.score_samples([np.rot90(oblong, k) for k in range(4)])) < 1e-4
+
+
+def on_a_belt(degrees, seed):
+    """Oblong frames of a bar with coloured ends, turned in their true proportions."""
+    y, x = np.mgrid[:48, :96] - np.array([23.5, 47.5])[:, None, None]
+    frames = []
+    for angle, (length, width) in zip(np.radians(degrees), np.random.default_rng(seed).random((99, 2)), strict=False):
+        along, across = x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
+        on_bar = (np.abs(along) < 16 + 6 * length) & (np.abs(across) < 4 + 3 * width)
+        frames.append(np.where(on_bar[..., None], np.where(along[..., None] > 0, [250, 40, 40], [40, 40, 250]), 90))
+    return np.array(frames, np.uint8)
+
+
+def test_a_part_that_is_turned_in_an_oblong_frame_scores_as_it_did(unfitted):
+    detector = clone(unfitted).set_params(invariance="quarter-turns").fit(on_a_belt([0] * 20, 0), groups="none")
+    level, upright = (detector.score_samples(on_a_belt([angle] * 8, 1)) for angle in (0, 90))
+    np.testing.assert_allclose(upright, level, atol=1e-5)
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 30])
+def test_a_turned_copy_of_an_oblong_frame_shows_the_part_in_its_true_shape(degrees):
+    level, expected = (resize_all(on_a_belt([angle], 0), 48)[0] for angle in (0, degrees))
+    assert (np.abs(poses.turned(level, degrees, aspect=2) - expected.astype(int)) > 80).mean() < 0.005
 
 
 @pytest.mark.parametrize("method", ["knn", "patch"])
@@ -152,7 +185,7 @@ def flip(content, position):
         (lambda content: content.replace(b'rate\\": 0.05', b'rate\\": 0.95'), "altered"),
         (lambda content: b"", "not a rotax model"),
         (lambda content: safetensors.numpy.save({"a": np.zeros(3)}), "not a rotax model"),
-        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 3})}), "newer rotax"),
+        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 4})}), "newer rotax"),
     ],
 )
 def test_a_bad_model_file_is_refused_saying_why(detector, tmp_path, damage, message):

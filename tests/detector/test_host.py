@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import rotax
-from rotax.detector import fitting
+from rotax.detector import findings, fitting
 from rotax.errors import RunError, UserError
 from rotax.system import machine, process
 from tests.pictures import landscapes, write_folder
@@ -38,6 +39,7 @@ os.wait()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork.")
 def test_jax_s_settings_and_the_allocator_stay_as_they_were_and_a_fork_is_explained():
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
@@ -75,15 +77,15 @@ def test_save_spares_pictures_and_weights_keeps_a_file_private_and_knows_home(
 
 def test_a_fit_that_cannot_hold_its_images_is_refused_before_they_are_decoded(resnet_weights, monkeypatch):
     monkeypatch.setattr(machine, "host_bytes", lambda: 2 * 10**9)
-    monkeypatch.setattr(fitting, "read_normals", pytest.fail)
+    monkeypatch.setattr(fitting, "read_images", pytest.fail)
     with pytest.raises(UserError, match=r"400 images of 1024 pixels needs about 2.3 GB.*Lower the image size"):
         rotax.Detector("resnet18", image_size=1024, weights=resnet_weights).fit(landscapes(400, side=8))
 
 
 def test_fit_says_when_resizing_would_hide_a_scratch(capsys):
-    fitting.say_what_resizing_hides(np.array([[200, 5000]]), 224)
-    assert "narrower than 22 pixels. Cut such strips" in capsys.readouterr().err
-    fitting.say_what_resizing_hides(np.array([[600, 800]]), 224)
+    findings.say_what_resizing_hides([(5000, 200)], 224)
+    assert re.search("these 200 x 5000 images.*narrower than 22 pixels. Cut such strips", capsys.readouterr().err)
+    findings.say_what_resizing_hides([(600, 800)], 224)
     assert not capsys.readouterr().err
 
 

@@ -124,7 +124,7 @@ def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path)
 )
 def test_the_added_scores_take_search_a_threshold_and_export(method, network, monkeypatch):
     settings = TINY | SMALL | {"network.name": network}
-    monkeypatch.setattr("rotax.detector.estimator.make_plan", lambda *chosen: make_plan(*chosen, settings))
+    monkeypatch.setattr("rotax.config.detector.make_plan", lambda *chosen: make_plan(*chosen, settings))
     detector = rotax.Detector(method=method, image_size=8, invariance="quarter-turns", false_alarm_rate=0.1)
     detector.fit(landscapes(60, side=8))
     fresh = landscapes(20, seed=1, side=8)

@@ -8,10 +8,10 @@ from sklearn.svm import OneClassSVM
 
 from rotax.config.planning import stored_plan
 from rotax.scoring import conformal, neighbours, patch_maps
-from rotax.scoring.cover import cover
+from rotax.scoring.cover import ABSENT, cover, needed_to_cover, one_cover
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.dirichlet import fit_dirichlet
-from rotax.scoring.groups import group_folds, knots
+from rotax.scoring.groups import group_folds, tight_clusters
 
 
 def unit_vectors(rng, *shape):
@@ -90,23 +90,37 @@ def test_five_per_cent_needs_nineteen_images():
     assert conformal.images_needed(0.05) == 19
 
 
-def test_knots_have_a_gap_round_them_and_a_continuum_has_none(rng):
+def test_tight_clusters_have_a_gap_round_them_and_a_continuum_has_none(rng):
     centres = rng.standard_normal((30, 1, 16))
     burst, pair = centres[:1] + 0.01 * rng.standard_normal((9, 1, 16)), centres[1:2] + 0.01
-    groups = knots(np.concatenate([centres, burst, pair]), largest=12)
+    groups = tight_clusters(np.concatenate([centres, burst, pair]), largest=12)
     assert len(set(groups[:30])) == 30 and list(groups[30:]) == [groups[0]] * 9 + [groups[1]]
     folds = group_folds(groups, 5, 0)
     assert (np.sum(folds, axis=0) == 1).all() and all((fold[30:39] == fold[0]).all() for fold in folds)
-    assert knots(np.arange(50.0).reshape(50, 1, 1), largest=12).max() == 49
+    assert tight_clusters(np.arange(50.0).reshape(50, 1, 1), largest=12).max() == 49
 
 
 def test_the_bank_keeps_a_rare_patch_that_a_random_draw_would_lose(rng):
     patches = np.eye(8)[0] + 0.05 * rng.standard_normal((20, 100, 8))
     patches[7, 42], patches[15, 3] = np.eye(8)[1], np.eye(8)[2]
     patches /= np.linalg.norm(patches, axis=-1, keepdims=True)
-    bank, owners = cover(patches, 60)
+    bank, owners, _ = one_cover(patches, 60)
     assert len(bank) == 60 and (patches @ bank.T).max(axis=-1).min() > 0.9
     assert all((patches[owner] @ row).max() > 0.999 for row, owner in zip(bank, owners, strict=True))
+
+
+def test_banks_that_are_grown_together_are_those_that_each_would_be_alone(rng, monkeypatch):
+    monkeypatch.setattr("rotax.scoring.cover.BLOCK", 16)
+    patches, adds_to = unit_vectors(rng, 12, 30, 6), np.arange(12)[:, None] % 3 != np.arange(3)
+    together = cover(patches, 5 * adds_to, np.empty((0, 6)), np.empty((0, 3)))
+    for bank in range(3):
+        alone = one_cover(patches[adds_to[:, bank]], 40)
+        np.testing.assert_array_equal(together.vectors[together.ranks[:, bank] != ABSENT], alone.vectors)
+
+
+def test_a_bank_gains_only_the_patches_that_it_needs(rng):
+    bank = np.eye(8, dtype=np.float32)[:4]
+    assert needed_to_cover(np.eye(8)[[0, 5, 5, 1, 6]], bank, 0.9).tolist() == [1, 4]
 
 
 def test_patches_and_their_map_lie_where_they_were_cut(rng):

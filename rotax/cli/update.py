@@ -1,0 +1,58 @@
+"""Teach a knn or patch model more, and write it as a new model. The earlier images are not needed.
+
+rotax update parts.rotax --good wednesday/ --out parts2.rotax
+rotax update parts.rotax --false-alarms wrongly_flagged/ --defects scrap/ --out parts2.rotax
+"""
+
+import argparse
+
+from rotax.cli.options import add_groups_option, add_plugin_option, check_outputs, path
+from rotax.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=path, metavar="MODEL", help="a file from rotax fit; it is left as it is")
+    parser.add_argument("--out", required=True, type=path, metavar="MODEL", help="the new model")
+    kinds = {
+        "--good": "good parts as they came, flagged or not; the threshold is calibrated again",
+        "--false-alarms": "good parts that were picked because the model flagged them; the threshold stays",
+        "--defects": "known defects: never learnt, but kept to check this model and later ones",
+    }
+    for flag, meaning in kinds.items():
+        parser.add_argument(flag, nargs="+", action="extend", metavar="PATH", help=meaning)
+    parser.add_argument("--false-alarm-rate", type=float, metavar="RATE", help="in place of the model's own")
+    parser.add_argument("--drop-suspects", action="store_true", help="leave out good images that score far too low")
+    add_groups_option(parser)
+    add_plugin_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from rotax.images.sources import ImageSource
+
+    given = (arguments.good, arguments.false_alarms, arguments.defects)
+    if not any(given):
+        raise UserError("There are no images to learn from. Give --good, --false-alarms or --defects.")
+    good, false_alarms, defects = (paths and ImageSource.of(paths).without_repeats() for paths in given)
+    check_outputs([arguments.out], [arguments.model, *arguments.plugin], are_models=True)
+
+    from rotax.detector.training_set import group_labels
+    from rotax.detector.updating import changes, check_can_learn, update_model
+    from rotax.export.model_file import load_model, save_model
+    from rotax.system.process import tune_process
+
+    tune_process()
+    earlier = load_model(arguments.model)
+    check_can_learn(earlier)
+    assert earlier.record
+    rate = earlier.false_alarm_rate if arguments.false_alarm_rate is None else arguments.false_alarm_rate
+    model = update_model(
+        earlier,
+        good=good,
+        false_alarms=false_alarms,
+        defects=defects,
+        labels=good and group_labels(arguments.groups, good),
+        false_alarm_rate=rate,
+        drop_suspects=arguments.drop_suspects or earlier.record.drops_suspects,
+    )
+    save_model(model, arguments.out)
+    print(f"{arguments.out}: {changes(earlier, model)}")

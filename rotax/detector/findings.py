@@ -1,0 +1,168 @@
+"""What a user should know of their training images, and of the model that was made from them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import cdist, pdist
+
+from rotax.config.catalogue import METHODS
+from rotax.detector.grouping import CHOOSING
+from rotax.images.reading import listing
+from rotax.model import Model
+from rotax.scoring.groups import first_of_each, nearest_others
+from rotax.system.progress import say, warn
+
+HARMLESS_SHRINKING, STRIP_SHAPE = 4, 3
+FEWEST_TO_JUDGE, MOST_COMPARED = 16, 1000
+# Two kinds each have a few images, and lie so many times further from each other than each one's images do.
+FEWEST_OF_A_KIND, SEPARATION = 4, 2
+LAST_SHARE, FEWEST_LAST = 0.1, 8
+
+
+def say_what_resizing_hides(shapes: Sequence[tuple[int, int]], side: int) -> None:
+    """For the height and width of what is inspected in each image."""
+    shorter, longer = np.median(np.sort(shapes, axis=1), axis=0)
+    if longer < HARMLESS_SHRINKING * side:
+        return
+    is_upright = np.mean([height > width for height, width in shapes]) > 0.5
+    width, height = (shorter, longer) if is_upright else (longer, shorter)
+    finding = (
+        f"Resizing shrinks these {width:.0f} x {height:.0f} images {longer / side:.0f} times, which is likely to "
+        f"hide defects narrower than {longer / side:.0f} pixels."
+    )
+    if longer >= STRIP_SHAPE * shorter:
+        warn(f"{finding} Cut such strips into square tiles, both to fit and to score.")
+    else:
+        say(f"{finding} To find those, give a --region round the part, or use patch with a larger image size.")
+
+
+def warn_of_dependence(groups: np.ndarray, descriptors: np.ndarray) -> None:
+    """Of what grouping cannot mend: a slow pan has no gaps, and a few tight clusters may be kinds or scenes."""
+    distinct = descriptors[first_of_each(groups)]
+    count = len(distinct)
+    if count < FEWEST_TO_JUDGE:
+        return
+    nearest, distances = nearest_others(distinct[:, None], 1)
+    follows_its_neighbour = np.abs(nearest[:, 0] - np.arange(count)) <= 1 + count // 500
+    spread = np.linalg.norm(distinct - distinct.mean(axis=0), axis=1)
+    if follows_its_neighbour.mean() > 0.5:
+        finding = "Most images are most like the file before or after them, as the frames of a video are"
+    elif np.median(distances) < 0.1 * np.median(spread):
+        finding = "Most images have a near twin, though the set as a whole varies far more"
+    else:
+        return
+    warn(
+        f"{finding}. If they are not independent, far more normal images will be flagged than the false-alarm "
+        f"rate says. Keep one image of each scene, or group them: {CHOOSING}."
+    )
+
+
+def _evenly(rows: np.ndarray) -> np.ndarray:
+    return rows[:: -(-len(rows) // MOST_COMPARED)]
+
+
+def two_kinds(descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows of two clusters that lie far apart and hold most of the images, the larger first."""
+    rows = _evenly(np.arange(len(descriptors)))
+    vectors = descriptors[rows].astype(np.float64)
+    # Under average linkage, the height of a join is the mean distance between its two clusters.
+    join = hierarchy.to_tree(hierarchy.linkage(vectors, "average"))
+    while join.count > max(len(rows) / 2, FEWEST_OF_A_KIND):
+        smaller, larger = sorted((join.left, join.right), key=lambda cluster: cluster.count)
+        if smaller.count >= FEWEST_OF_A_KIND:
+            members = [np.sort(cluster.pre_order()) for cluster in (larger, smaller)]
+            if join.dist > SEPARATION * max(pdist(vectors[each]).mean() for each in members):
+                return rows[members[0]], rows[members[1]]
+        join = larger
+    return None
+
+
+def warn_of_two_kinds(names: Sequence[str], descriptors: np.ndarray) -> bool:
+    """And says whether it did."""
+    if (kinds := two_kinds(descriptors)) is None:
+        return False
+    most, others = (", ".join(names[row] for row in rows[:3]) for rows in kinds)
+    share = len(kinds[1]) / sum(map(len, kinds))
+    warn(
+        f"These images seem to be of two kinds. Most are like {most}, and {share:.0%} are like {others}. One "
+        "threshold for both misses defects, and --drop-suspects would flag every part of the rarer kind. If both "
+        "are good products, fit a model for each."
+    )
+    return True
+
+
+def warn_of_drift(names: Sequence[str], descriptors: np.ndarray) -> None:
+    """Calibration cannot show a slow change, since each image is held out beside others of its own time."""
+    count = len(descriptors)
+    if count < 2 * FEWEST_TO_JUDGE:
+        return
+    first = descriptors[_evenly(np.arange(count // 2))]
+    last_rows = _evenly(np.arange(count - max(int(LAST_SHARE * count), FEWEST_LAST), count))
+    _, among_first = nearest_others(first[:, None], 1)
+    is_unlike = cdist(descriptors[last_rows], first).min(axis=1) > np.quantile(among_first, 0.95)
+    if is_unlike.mean() > 0.5:
+        warn(
+            f"The last images, from {names[last_rows[0]]} on, do not fit the first half: {is_unlike.mean():.0%} "
+            "of them would be flagged by it. If the focus or the light was drifting, new images will be flagged "
+            "far more often than the false-alarm rate says. Steady the camera, and fit on fresh images."
+        )
+
+
+def _say_suspects(model: Model) -> None:
+    record = model.record
+    assert record
+    suspects = record.suspects()
+    if left_out := [record.names[row] for row in suspects if record.left_out[row]]:
+        say(listing(f"Left out {len(left_out)} suspect training image(s):", left_out))
+    if kept := [record.names[row] for row in suspects if not record.left_out[row]]:
+        advice = "Remove any that are not normal, or leave all out with --drop-suspects (drop_suspects=True)"
+        if record.drops_suspects:
+            advice = "Too few images would remain without them, so add more"
+        say(listing(f"Suspect training images, which lower the threshold. {advice}:", kept))
+    unscored = (np.isnan(record.normality) & ~record.is_false_alarm).sum()
+    if record.drops_suspects and unscored:
+        warn(f"The network trained on {unscored} images, among which no suspect can be found. Check them with knn.")
+
+
+def say_findings(model: Model) -> None:
+    record = model.record
+    assert record and model.calibration is not None
+    used = record.groups[~record.left_out]
+    if (distinct := len(np.unique(used))) < len(used):
+        say(f"The {len(used)} images count as {distinct} once duplicates are grouped.")
+    _say_suspects(model)
+    if np.ptp(model.calibration) == 0:
+        warn("Every calibration image got the same score, so this model cannot tell images apart.")
+    if not record.has_up and not record.tolerated:
+        advice = "Prefer knn or patch" if METHODS[model.plan.method.name].needs_up else "Keep to knn or patch"
+        say(
+            'These images have no consistent "up", so a rotation-trained method (csi, unicon, mgt, groc_ip and '
+            f"the like) is a poor choice for them. {advice}; invariance auto suits them."
+        )
+
+
+def known_defects(model: Model) -> list[tuple[str, bool]]:
+    """Each one's name, and whether the model flags it."""
+    if model.defects is None:
+        return []
+    _, verdicts = model.judge(model.defects.normality)
+    return [(name, verdict == "anomalous") for name, verdict in zip(model.defects.names, verdicts, strict=True)]
+
+
+def defects_caught(model: Model) -> str:
+    defects = known_defects(model)
+    return f"{sum(is_caught for _, is_caught in defects)} of {len(defects)}"
+
+
+def say_summary(model: Model) -> None:
+    assert model.record
+    used, skipped = (~model.record.left_out).sum(), len(model.record.skipped)
+    caught = f" Known defects caught: {defects_caught(model)}." if model.defects else ""
+    say(f"Used {used} images, skipped {skipped}. Threshold: normality {model.threshold:.4g}.{caught}")
+
+
+def say_missed_defects(model: Model) -> None:
+    if missed := [name for name, is_caught in known_defects(model) if not is_caught]:
+        advice = "Try a higher false-alarm rate, a --region round the part, or patch at a larger image size"
+        say(listing(f"These known defects pass as normal. {advice}:", missed))

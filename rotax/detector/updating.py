@@ -1,0 +1,177 @@
+"""Teaching a fitted `knn` or `patch` more, without the earlier images: good parts, false alarms and known defects."""
+
+import dataclasses
+
+import numpy as np
+
+from rotax.config.catalogue import METHODS
+from rotax.config.refusals import methods_that
+from rotax.detector import banks, calibration, findings, grouping
+from rotax.detector.banks import Banks
+from rotax.detector.fitting import read_defects, with_defects, with_gallery
+from rotax.detector.training_set import LESS_MEMORY, TrainingSet, check_images_fit, read_images, without_defects
+from rotax.errors import UserError
+from rotax.images.reading import check_count, listing, with_camera
+from rotax.images.sources import ImageSource
+from rotax.model import Model
+from rotax.scoring.extraction import Features, feature_bytes
+from rotax.scoring.training_record import Gallery
+from rotax.system.arguments import check_rate
+from rotax.system.progress import say, warn
+from rotax.training.devices import explain_out_of_memory
+
+
+def check_method_can_learn(method: str) -> None:
+    if method not in METHODS or not METHODS[method].has_bank:
+        raise UserError(
+            f"{method} cannot learn from more images: an update is for {methods_that('has_bank')}. "
+            "Fit it again on all the images."
+        )
+
+
+def check_can_learn(model: Model) -> None:
+    check_method_can_learn(model.plan.method.name)
+    if model.record is None:
+        raise UserError(
+            "This model cannot be updated: it is from an experiment or of format 1, and has no record of its "
+            "images to add to. Fit it once more, on all of them."
+        )
+
+
+@explain_out_of_memory(LESS_MEMORY)
+def update_model(
+    model: Model,
+    *,
+    good: ImageSource | None = None,
+    false_alarms: ImageSource | None = None,
+    defects: ImageSource | None = None,
+    labels: np.ndarray | None = None,
+    false_alarm_rate: float,
+    drop_suspects: bool,
+) -> Model:
+    """A new model; the given one stays as it is. `labels` are the groups of the `good` images."""
+    check_can_learn(model)
+    check_rate(false_alarm_rate)
+    assert model.record
+    model = dataclasses.replace(model, record=model.record._replace(drops_suspects=drop_suspects))
+    if defects:
+        defective = read_defects(defects, model.image_size, model.pixel_rule)
+        model = with_defects(_without_learnt_defects(model, defective), defective)
+    if good:
+        model = _with_good(model, good, labels, false_alarm_rate)
+    elif false_alarm_rate != model.false_alarm_rate:
+        model = model.at_rate(false_alarm_rate)
+    if false_alarms:
+        model = _with_false_alarms(model, false_alarms)
+    if good or false_alarms:
+        model = with_defects(model, None)
+    findings.say_missed_defects(model)
+    return model
+
+
+def changes(earlier: Model, model: Model) -> str:
+    """What an update did, for its user."""
+    assert earlier.record and model.record and earlier.threshold is not None
+    is_false_alarm = model.record.is_false_alarm[len(earlier.record.names) :]
+    threshold = f"{earlier.threshold:.4g} -> {model.threshold:.4g}"
+    if model.threshold == earlier.threshold:
+        threshold = f"{model.threshold:.4g}, as before"
+    sentences = [
+        f"Added {(~is_false_alarm).sum()} good image(s) and {is_false_alarm.sum()} false alarm(s).",
+        f"Threshold: {threshold}.",
+    ]
+    if model.defects:
+        before = f" (before: {findings.defects_caught(earlier)})" if earlier.defects else ""
+        sentences.append(f"Known defects caught: {findings.defects_caught(model)}{before}.")
+    return " ".join(sentences)
+
+
+def _read_new(model: Model, source: ImageSource, are_false_alarms: bool) -> tuple[Model, TrainingSet, int]:
+    """The model with a note of what was read, the images that it does not have yet, and their usual shorter side."""
+    record, side = model.record, model.image_size
+    assert record
+    check_images_fit(len(source), side, feature_bytes(model.method.extractor, side))
+    new, rows = read_images(source, side, model.pixel_rule)
+    check_count(len(new.names), 1, "An update")
+    if model.defects:
+        new = without_defects(new, model.defects.images)
+    # A false alarm may come again in a fair sample, which would no longer be fair without it.
+    is_repeat = np.isin(new.digests, record.digests[record.is_false_alarm == are_false_alarms])
+    if is_repeat.any():
+        example = new.names[is_repeat.argmax()]
+        say(f"Passed over {is_repeat.sum()} image(s) that the model already has, such as {example}.")
+    record = record._replace(skipped=[*record.skipped, *rows.failures(source)])
+    rule = with_camera(model.pixel_rule, rows, adding=True)
+    own_side = min(rule.region.inside.shape) if rule.region else int(np.median(np.min(rows.shapes, axis=1)))
+    return dataclasses.replace(model, record=record, pixel_rule=rule), new.take(~is_repeat), own_side
+
+
+def _warn_if_mostly_flagged(model: Model, new: TrainingSet, features: Features) -> None:
+    _, verdicts = model.judge(model.score(new.images, "Scoring", features=features).normality)
+    if (flagged := verdicts.count("anomalous")) > len(verdicts) / 2:
+        warn(
+            f"The model flagged {flagged} of these {len(verdicts)} images. If that is why they were picked, they "
+            "are no fair sample: they lower the threshold, and defects will be missed. Go back to the earlier "
+            "model, and give them as --false-alarms (calibrate=False in Python)."
+        )
+
+
+def _with_good(model: Model, source: ImageSource, labels: np.ndarray | None, rate: float) -> Model:
+    """More of a fair sample joins both the banks and the calibration set."""
+    model, new, own_side = _read_new(model, source, are_false_alarms=False)
+    assert model.record and model.gallery
+    if not new.names:
+        return model if rate == model.false_alarm_rate else model.at_rate(rate)
+    if banks.has_patches(model) and not model.fold_banks:
+        warn(
+            "This patch model is of format 2, whose threshold flags fewer images than its rate says, and so misses "
+            "defects. An update does not mend that. Fit it again on all the images when you can."
+        )
+    features = model.features(new.images, "Encoding")
+    descriptors = np.asarray(features["descriptor"])
+    _warn_if_mostly_flagged(model, new, features)
+    groups, all_labels = grouping.of_new_images(model, new, labels, own_side)
+    if labels is None:
+        findings.warn_of_dependence(groups, descriptors)
+    record = model.record.extended(new.names, groups, new.digests)._replace(labels=all_labels)
+    updated = calibration.cross_fitted_bank(model, record, new.images, features, rate)
+    if model.own_threshold is not None:
+        say("The threshold that was set by hand gives way to that of the false-alarm rate.")
+    findings.say_findings(updated)
+    distinct = np.unique(groups, return_index=True)[1]
+    names = model.gallery.names + [new.names[row] for row in distinct]
+    findings.warn_of_two_kinds(names, np.concatenate([model.gallery.descriptors, descriptors[distinct]]))
+    return with_gallery(updated, new, descriptors)
+
+
+def _with_false_alarms(model: Model, source: ImageSource) -> Model:
+    """They were picked for their low scores, so they join only the bank that scores, and the threshold stays."""
+    model, new, _ = _read_new(model, source, are_false_alarms=True)
+    assert model.record
+    if not new.names:
+        return model
+    first_new, all_banks = len(model.record.names), Banks.of(model)
+    for row, vectors in enumerate(banks.vectors_of(model, model.features(new.images, "Encoding")), first_new):
+        all_banks = banks.with_false_alarm(model, all_banks, vectors, owner=row)
+    groups = model.record.groups.max() + 1 + np.arange(len(new.names))
+    record = model.record.extended(new.names, groups, new.digests)
+    record.is_false_alarm[first_new:] = True
+    return dataclasses.replace(banks.with_banks(model, all_banks), record=record)
+
+
+def _without_learnt_defects(model: Model, defective: TrainingSet) -> Model:
+    """Forgets any of these that it was given as normal."""
+    record, gallery = model.record, model.gallery
+    assert record and gallery and gallery.rows is not None and model.false_alarm_rate
+    is_defect = np.isin(record.digests, defective.digests) & ~record.left_out
+    if not is_defect.any():
+        return model
+    names = [record.names[row] for row in np.flatnonzero(is_defect)]
+    say(listing(f"{len(names)} of these defects had been learnt as normal, and are now left out:", names))
+    all_banks = Banks.of(model)
+    smaller = banks.with_banks(model, all_banks.take(~is_defect[all_banks.owners]))
+    smaller = smaller.calibrated(record._replace(left_out=record.left_out | is_defect), model.false_alarm_rate)
+    kept = np.flatnonzero(~is_defect[gallery.rows])
+    shown = [gallery.names[row] for row in kept]
+    gallery = Gallery(shown, gallery.thumbnails[kept], gallery.descriptors[kept], gallery.rows[kept])
+    return dataclasses.replace(smaller, gallery=gallery, own_threshold=model.own_threshold)
