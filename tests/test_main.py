@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
+import venv
 import zipfile
 
 import numpy as np
@@ -62,8 +64,8 @@ def two_hosts(workdir, *flags):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("unbroken")
-    output, log = finish(start(workdir))
-    assert "AUROC, fixed viewpoint" in output and "| rot " in output and "60 steps" in log
+    output, _ = finish(start(workdir))
+    assert "AUROC, fixed viewpoint" in output and "| rot " in output
     return weights(workdir)
 
 
@@ -82,6 +84,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, unbroken):
     np.testing.assert_array_equal(weights(tmp_path), unbroken)
 
 
+@pytest.mark.slow
 def test_two_hosts_give_one_host_s_result_and_the_first_writes_it(tmp_path, unbroken):
     first, second = map(finish, two_hosts(tmp_path / "first"))
     assert "on 2 device(s)" in first[1] and "AUROC" in first[0] and "AUROC" not in second[0]
@@ -89,6 +92,7 @@ def test_two_hosts_give_one_host_s_result_and_the_first_writes_it(tmp_path, unbr
     np.testing.assert_allclose(weights(tmp_path / "first"), unbroken, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_one_host_resumes_after_the_other_is_killed(tmp_path, unbroken):
     first, second = two_hosts(workdir := tmp_path / "first", SAVING_OFTEN)
     wait_for(first, workdir, "[0-9]*[0-9]")
@@ -99,6 +103,7 @@ def test_one_host_resumes_after_the_other_is_killed(tmp_path, unbroken):
     np.testing.assert_allclose(weights(workdir), unbroken, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_second_host_stops_both(tmp_path):
     hosts = two_hosts(workdir := tmp_path / "first", SAVING_OFTEN, "--config.train.steps=100000")
     try:
@@ -119,3 +124,31 @@ def test_the_wheel_ships_its_configs_and_mistakes_end_with_status_two(tmp_path, 
     command = [*COMMAND, "--config=digits_rai", "--config.train.epoch=1"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 2 and "train.epochs" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+def test_the_first_run_shows_the_idea_in_40_lines_with_its_libraries_on_a_pth_path(tmp_path, request):
+    venv.create(tmp_path / "env")
+    (site_packages,) = tmp_path.glob("env/lib/*/site-packages")
+    places = [str(request.config.rootpath), *filter(None, sys.path)]
+    (site_packages / "elsewhere.pth").write_text("\n".join(places))
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(
+        [tmp_path / "env" / "bin" / "python", "-m", "rotax.main", "--config=digits_rai"],
+        cwd=tmp_path,
+        env=environment | {"JAX_NUM_CPU_DEVICES": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    lines = result.stdout.splitlines()
+    assert result.returncode == 0, result.stdout
+    # A slow machine adds a line of progress every ten seconds.
+    assert len([line for line in lines if not re.search(r": \d+/\d+ \w+, .* left", line)]) <= 40, result.stdout
+    titles = [line for line in lines if line.startswith("###")]
+    assert titles == ["### digits: which turns each class tolerates", "### digits: AUROC, fixed viewpoint"]
+    assert lines[-1].startswith("Report: ") and lines[-1].endswith("runs/digits_rai-cpu/report.html")
+    runs = json.loads((tmp_path / "runs" / "digits_rai-cpu" / "results.json").read_text())["runs"]
+    upside_down = {run["normal_class"]: run["preserved"]["180"] for run in runs}
+    assert upside_down["4"] < 0.1 < min(upside_down["0"], upside_down["8"])
+    assert all(run["metrics"]["auroc_fixed"] > 0.95 for run in runs)

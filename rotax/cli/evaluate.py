@@ -1,6 +1,7 @@
 """Score an experiment's runs afresh from their Orbax checkpoints, and print them as JSON.
 
   rotax evaluate runs/cifar10_rai-cpu --viewpoints fixed,anchor,random
+  rotax evaluate runs/cifar10_rai-cpu --score knn
 
 Each run is evaluated with the settings that it was trained with. Nothing in the workdir changes.
 """
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workdir", metavar="WORKDIR", help="a folder or a URL")
     parser.add_argument("--step", type=int, metavar="N", help="the checkpoint's step (default: the newest)")
     parser.add_argument("--viewpoints", metavar="LIST", help="such as fixed,anchor,random (default: the run's own)")
+    parser.add_argument("--score", metavar="NAME", help="a score.detector, such as knn (default: the run's own)")
     parser.add_argument("--data-dir", metavar="DIR", help="where the data set lies now, if it has moved")
     add_plugin_option(parser)
 
@@ -24,5 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.system.process import tune_process
 
     tune_process()
-    runs = evaluate(arguments.workdir, arguments.step, arguments.viewpoints, data_dir=arguments.data_dir)
+    runs = evaluate(
+        arguments.workdir, arguments.step, arguments.viewpoints, data_dir=arguments.data_dir, score=arguments.score
+    )
     print(json.dumps({"runs": runs}, indent=1))

@@ -30,10 +30,22 @@ _READERS: dict[str, tuple[Callable[[Path, int], Dataset], int]] = {
     "folder": (read_class_folders, 64),
 }
 NAMES = tuple(_READERS)
+FOLDER = "folder"
+PUBLISHED = tuple(name for name in NAMES if name != FOLDER)
+# Of the sets whose publishers store every image at one size.
+STORED_SIDES = {"digits": 8, "cifar10": 32, "cifar100": 32, "cifar100_csi": 32, "svhn": 32, "tiny_imagenet": 64}
+
+
+def is_name(name: str) -> bool:
+    return name in NAMES or (name.startswith(prepared.PREFIX) and name != prepared.PREFIX)
+
+
+def other_names(name: str) -> str:
+    return ", ".join(other for other in PUBLISHED if other != name)
 
 
 def check_name(name: str) -> None:
-    if name not in NAMES and not (name.startswith(prepared.PREFIX) and name != prepared.PREFIX):
+    if not is_name(name):
         raise unknown("data set", name, (*NAMES, f"{prepared.PREFIX}<name>"))
 
 
@@ -59,6 +71,6 @@ def load(
     read, usual_size = _READERS[name]
     if name == "mvtec":
         return read_mvtec(place, image_size or usual_size, classes)
-    if name == "folder":
+    if name == FOLDER:
         return read_class_folders(place, image_size or usual_size, rule)
     return read(place, image_size or usual_size)

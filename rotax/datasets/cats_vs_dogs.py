@@ -50,7 +50,8 @@ def read_cats_vs_dogs(directory: Path, size: int) -> Dataset:
             train, test = _read_splits(root, archive.namelist() if archive else _names_in(place), size)
     except zipfile.BadZipFile as error:
         raise LAYOUT.error(f"{place} is truncated or not a zip archive; replace it") from error
-    return Dataset("cats_vs_dogs", CLASSES, train, test, complete=(len(train), len(test)) == FULL_COUNTS)
+    complete = (len(train), len(test)) == FULL_COUNTS
+    return Dataset("cats_vs_dogs", CLASSES, train, test, complete, read_file=_centre)
 
 
 def _holds_photos(place: Path) -> bool:

@@ -30,11 +30,13 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
 
     splits = []
     for part, by_class in (("train", train), ("test", test)):
-        labels = {file: label_of.get(name, NO_CLASS) for name, files in by_class.items() for file in files}
-        split = read_split(LAYOUT, part, [*labels], [*labels.values()], size, read=pixels, skip_unreadable=True)
-        paths = np.array([file.relative_to(directory).as_posix() for file in labels], object)
-        splits.append(dataclasses.replace(split, paths=paths[split.ids]))
-    return Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule)
+        folder_of = {file: name for name, files in by_class.items() for file in files}
+        labels = [label_of.get(name, NO_CLASS) for name in folder_of.values()]
+        split = read_split(LAYOUT, part, [*folder_of], labels, size, read=pixels, skip_unreadable=True)
+        paths = np.array([file.relative_to(directory).as_posix() for file in folder_of], object)
+        class_names = np.array([*folder_of.values()], object)
+        splits.append(dataclasses.replace(split, paths=paths[split.ids], class_names=class_names[split.ids]))
+    return Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule, read_file=pixels)
 
 
 def _files_by_class(folder: Path) -> dict[str, list[Path]]:

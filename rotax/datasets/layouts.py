@@ -18,12 +18,13 @@ SKIPS_TO_NAME = 10
 @dataclass(frozen=True)
 class Layout:
     title: str
-    expected: str
+    expected: str = ""
     source: str = ""
 
     def error(self, problem: str) -> UserError:
+        expected = f" Expected under data.dir: {self.expected}." if self.expected else ""
         where = f" Get it from {self.source}" if self.source else ""
-        return UserError(f"{self.title}: {problem}. Expected under data.dir: {self.expected}.{where}")
+        return UserError(f"{self.title}: {problem}.{expected}{where}")
 
 
 def find_root(directory: Path, names: tuple[str, ...], holds_data: Callable[[Path], bool]) -> Path | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rotax.datasets.layouts import Layout, find_root, read_split
-from rotax.datasets.selection import class_indices
+from rotax.datasets.selection import class_groups
 from rotax.datasets.splits import Dataset, Split
 from rotax.images.decoding import Unreadable, decode, shape_of
 from rotax.images.defect_masks import read_mask
@@ -48,7 +48,7 @@ def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
         raise LAYOUT.error(f"it is not in {directory}")
     categories = _categories(root)
     names = tuple(category.resolve().name if category == root else category.name for category in categories)
-    chosen = class_indices(names, classes)
+    chosen = sorted({label for group in class_groups(names, classes) for label in group})
     train_files = [find_images(category / "train" / "good") for category in categories]
     test_files = [find_images(category / "test") for category in categories]
 
@@ -64,7 +64,9 @@ def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
             progress.advance()
 
     complete = all(FULL_COUNTS.get(names[i]) == (len(train_files[i]), len(test_files[i])) for i in chosen)
-    return Dataset("mvtec", names, train, replace(test, defective=defective, masks=masks), complete)
+    kinds = [f"{names[label]}/{file.parent.name}" for label, file in zip(test.labels, files, strict=True)]
+    test = replace(test, defective=defective, masks=masks, class_names=np.array(kinds, object))
+    return Dataset("mvtec", names, train, test, complete)
 
 
 def _categories(folder: Path) -> list[Path]:
@@ -75,7 +77,7 @@ def _categories(folder: Path) -> list[Path]:
 def _read_chosen(part: str, by_category: list[list[Path]], chosen: list[int], size: int) -> tuple[Split, list[Path]]:
     labels = np.repeat(np.arange(len(by_category)), [len(files) for files in by_category])
     ids = np.flatnonzero(np.isin(labels, chosen))
-    files = [file for label in sorted(chosen) for file in by_category[label]]
+    files = [file for label in chosen for file in by_category[label]]
     return replace(read_split(LAYOUT, part, files, labels[ids].tolist(), size), ids=ids), files
 
 

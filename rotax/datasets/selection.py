@@ -1,5 +1,6 @@
-"""From a data set to a one-class problem: which classes are normal in turn, and which images are used."""
+"""From a data set to a one-class problem: which classes are normal, and which images are used."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,14 @@ from rotax.datasets.splits import Dataset, Split
 from rotax.errors import UserError, unknown
 from rotax.system.arguments import split_list
 
+Classes = int | tuple[int, ...]  # One class's index, or those of several classes that count as one.
+
+HOLDOUT_SHARE = 0.1
+
+
+def members(classes: Classes) -> tuple[int, ...]:
+    return classes if isinstance(classes, tuple) else (classes,)
+
 
 def select_classes(dataset: Dataset, text: str) -> list[int]:
     return class_indices(dataset.classes, text)
@@ -15,12 +24,32 @@ def select_classes(dataset: Dataset, text: str) -> list[int]:
 
 def class_indices(names: Sequence[str], text: str) -> list[int]:
     """`text` is `all`, or names or indices separated by commas. A name wins over an index."""
+    return list(dict.fromkeys(_class_index(names, word) for word in _words(names, text)))
+
+
+def class_groups(names: Sequence[str], text: str) -> list[tuple[int, ...]]:
+    """As `class_indices`, where an item may also join classes, as `cat+dog` does."""
+    return list(dict.fromkeys(_joined(names, word) for word in _words(names, text)))
+
+
+def _words(names: Sequence[str], text: str) -> Sequence[str]:
     if text.strip() == "all":
-        return list(range(len(names)))
-    words = split_list(text)
-    if not words:
+        return names
+    if not split_list(text):
         raise UserError("No class was chosen. Set data.classes to all, or to names or indices separated by commas.")
-    return list(dict.fromkeys(_class_index(names, word) for word in words))
+    return split_list(text)
+
+
+def _joined(names: Sequence[str], word: str) -> tuple[int, ...]:
+    """The longest name is matched first, so that a class whose name holds a + wins."""
+    parts, found = word.split("+"), set()
+    while parts:
+        lengths = [length for length in range(1, len(parts) + 1) if "+".join(parts[:length]) in names]
+        length = max(lengths, default=1)
+        name = "+".join(parts[:length])
+        found.add(_class_index(names, name if lengths else name.strip()))
+        parts = parts[length:]
+    return tuple(sorted(found))
 
 
 def _class_index(names: Sequence[str], word: str) -> int:
@@ -33,34 +62,63 @@ def _class_index(names: Sequence[str], word: str) -> int:
     return int(word)
 
 
-def one_class(
-    dataset: Dataset, normal: int, max_train: int, max_test: int, seed: int
-) -> tuple[Split, Split, np.ndarray]:
-    """The normal class's training images, the test images, and bool is_normal [N_test]. A limit of 0 is none."""
-    train, test = dataset.train, dataset.test
-    subject = f"Class {dataset.classes[normal]!r} of {dataset.name}"
-    train_rows = np.flatnonzero(train.labels == normal)
-    if not len(train_rows):
-        raise UserError(f"{subject} has no training images. Add some, or choose another class.")
-    train_rows = train_rows[_stratified(train.labels[train_rows], max_train, seed)]
+def held_out(dataset: Dataset) -> Dataset:
+    """For tuning: a fixed tenth of the training split stands in for the test split."""
+    if dataset.test.defective is not None or not len(dataset.train):
+        raise UserError(f"{dataset.name} has no anomalies among its training images, so data.holdout cannot apply.")
+    test = subsample(dataset.train, max(round(HOLDOUT_SHARE * len(dataset.train)), 1), 0)
+    train = dataset.train.take(~np.isin(dataset.train.ids, test.ids))
+    return dataclasses.replace(dataset, train=train, test=test, complete=False)
 
+
+def without_defects(dataset: Dataset, normal: Classes) -> Dataset:
+    """For a protocol whose anomalies are other classes or sets. A defective part is neither that nor normal."""
+    test = dataset.test
     if test.defective is None:
-        test_rows, strata, is_normal = np.arange(len(test)), test.labels, test.labels == normal
+        return dataset
+    left_out = test.defective & np.isin(test.labels, normal)
+    test = dataclasses.replace(test, defective=None, masks=None).take(~left_out)
+    return dataclasses.replace(dataset, test=test)
+
+
+def one_class(
+    dataset: Dataset, normal: Classes, max_train: int, max_test: int, seed: int
+) -> tuple[Split, Split, np.ndarray]:
+    """The normal training images, the test images, and bool is_normal [N_test]. A limit of 0 is none."""
+    train, test = normal_images(dataset, "train", normal, max_train, seed), dataset.test
+    if test.defective is None:
+        test_rows, strata, is_normal = np.arange(len(test)), test.labels, np.isin(test.labels, normal)
     else:
-        test_rows = np.flatnonzero(test.labels == normal)
+        test_rows = np.flatnonzero(np.isin(test.labels, normal))
         strata = is_normal = ~test.defective[test_rows]
     if is_normal.all() or not is_normal.any():
         lacking = "anomalous" if is_normal.any() else "normal"
+        subject = _subject(dataset, normal)
         raise UserError(f"{subject} has no {lacking} test image, and an AUROC needs both kinds. Add some.")
     if max_test == 1:
         raise UserError("data.max_test=1 leaves no room for a normal and an anomalous image. Use 2 or more.")
 
     chosen = _stratified(strata, max_test, seed)
-    if not is_normal[chosen].any():  # The limit is below the number of classes.
-        chosen[0] = np.random.default_rng(seed).choice(np.flatnonzero(is_normal))
-        chosen.sort()
+    for kind in (is_normal, ~is_normal):
+        if not kind[chosen].any():  # The limit is below the number of classes.
+            chosen[0] = np.random.default_rng(seed).choice(np.flatnonzero(kind))
+            chosen.sort()
     whole = len(chosen) == len(test)
-    return train.take(train_rows), test if whole else test.take(test_rows[chosen]), is_normal[chosen]
+    return train, test if whole else test.take(test_rows[chosen]), is_normal[chosen]
+
+
+def normal_images(dataset: Dataset, part: str, normal: Classes, limit: int, seed: int) -> Split:
+    """At most `limit` (0: all) of the normal classes' images in the `part`, which is "train" or "test"."""
+    split = dataset.train if part == "train" else dataset.test
+    rows = np.flatnonzero(np.isin(split.labels, normal))
+    if not len(rows):
+        kind = "training" if part == "train" else "test"
+        raise UserError(f"{_subject(dataset, normal)} has no {kind} images. Add some, or choose another class.")
+    return split.take(rows[_stratified(split.labels[rows], limit, seed)])
+
+
+def _subject(dataset: Dataset, normal: Classes) -> str:
+    return f"Class {dataset.name_of(members(normal))!r} of {dataset.name}"
 
 
 def subsample(split: Split, limit: int, seed: int) -> Split:

@@ -1,11 +1,11 @@
 """The one-class protocol: train on one class, and rank the test set under each viewpoint."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from rotax.errors import RunError
 from rotax.experiments.orientation import report_estimate
@@ -23,6 +23,9 @@ from rotax.training.loop import snapshot_steps
 from rotax.transforms.viewpoints import seen_from
 from rotax.two_sides import stages
 from rotax.two_sides.mask import Estimate
+from rotax.workdir.results import against
+
+Measure = Callable[[np.ndarray, np.ndarray], float]  # Of bool is_normal [N] and normality [N].
 
 HEAT_EXAMPLES, HEAT_SIDE = 6, 128
 
@@ -39,6 +42,27 @@ def auroc(is_normal: np.ndarray, normality: np.ndarray) -> float:
     return float(roc_auc_score(is_normal, normality))
 
 
+def aupr(is_normal: np.ndarray, normality: np.ndarray) -> float:
+    """Average precision, with the anomalies as the positives."""
+    return float(average_precision_score(~is_normal, -normality))
+
+
+def fpr95(is_normal: np.ndarray, normality: np.ndarray) -> float:
+    """The share of the normal images that are flagged by the first threshold to flag 95% of the anomalies."""
+    false_alarms, detections, _ = roc_curve(~is_normal, -normality, drop_intermediate=False)
+    return float(false_alarms[np.argmax(detections >= 0.95)])
+
+
+def _by_outlier_set(name: str, measure: Measure, problem: Problem, scores: Scores) -> dict[str, float]:
+    """The figure over all the test images, and then against each outlier set alone."""
+    is_normal, normality = problem.is_normal, scores.normality
+    metrics = {name: measure(is_normal, normality)}
+    for outliers in problem.dataset.outliers:
+        rows = is_normal | (problem.test.outlier_sets == outliers.name)
+        metrics[against(name, outliers.name)] = measure(is_normal[rows], normality[rows])
+    return metrics
+
+
 def _masks(problem: Problem) -> np.ndarray | None:
     """Those of a category that came without any are blank."""
     masks = problem.test.masks
@@ -46,14 +70,15 @@ def _masks(problem: Problem) -> np.ndarray | None:
 
 
 def ranking_metrics(model: Model, problem: Problem, scores: dict[str, Scores]) -> dict[str, float]:
-    metrics = {f"auroc_{viewpoint}": auroc(problem.is_normal, it.normality) for viewpoint, it in scores.items()}
+    metrics = {}
+    for viewpoint, scored in scores.items():
+        for name, measure in (("auroc", auroc), ("aupr", aupr), ("fpr95", fpr95)):
+            metrics |= _by_outlier_set(f"{name}_{viewpoint}", measure, problem, scored)
     masks = _masks(problem)
-    if (
-        masks is not None
-        and "fixed" in scores
-        and (heat := model.heat_maps(scores["fixed"], masks.shape[1])) is not None
-    ):
-        metrics["pixel_auroc"] = auroc(masks.ravel(), heat.ravel())
+    if masks is not None and "fixed" in scores:
+        heat = model.heat_maps(scores["fixed"], masks.shape[1])
+        if heat is not None:
+            metrics["pixel_auroc"] = auroc(masks.ravel(), heat.ravel())
     return metrics
 
 
@@ -71,8 +96,11 @@ def own_score_metrics(
     own = under_own_score(model, problem.train.images, cache)
     if own is model:
         return {}
-    scores = {viewpoint: score_viewpoint(own, problem, viewpoint, cache) for viewpoint in viewpoints}
-    return {f"auroc_own_{viewpoint}": auroc(problem.is_normal, it.normality) for viewpoint, it in scores.items()}
+    metrics = {}
+    for viewpoint in viewpoints:
+        scores = score_viewpoint(own, problem, viewpoint, cache)
+        metrics |= _by_outlier_set(f"auroc_own_{viewpoint}", auroc, problem, scores)
+    return metrics
 
 
 def model_at(plan: Plan, problem: Problem, stage: Path, step: int) -> Model:
@@ -147,12 +175,15 @@ def _measure_rotations(run: ActiveRun, model: Model, fixed: Scores | None, test_
 
 def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> None:
     test = problem.test
+    origins = {"class": problem.dataset.class_names_of(test), "outlier_set": test.outlier_sets, "path": test.paths}
+    known = {name: column for name, column in origins.items() if column is not None}
+    origin_cells = list(zip(*known.values(), strict=True))
     rows = (
-        (test.ids[row], viewpoint, int(problem.is_normal[row]), float(normality), *test.path_cells(row))
+        (test.ids[row], viewpoint, int(problem.is_normal[row]), float(normality), *origin_cells[row])
         for viewpoint, scored in scores.items()
         for row, normality in enumerate(scored.normality)
     )
-    write_csv(path, ["id", "viewpoint", "is_normal", "normality", *test.path_header], rows)
+    write_csv(path, ["id", "viewpoint", "is_normal", "normality", *known], rows)
 
 
 def run_one_class(run: ActiveRun, cache: FeatureCache | None) -> None:

@@ -11,6 +11,7 @@ from rotax.experiments.one_class import run_one_class
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
 from rotax.plan import Plan
+from rotax.report.tables.metrics import metric_named
 from rotax.scoring.extraction import FeatureCache
 from rotax.system.files import replacing, write_json
 from rotax.system.progress import say, warn
@@ -18,8 +19,9 @@ from rotax.training import devices
 from rotax.two_sides.sources import estimate_transformations
 from rotax.workdir import provenance
 from rotax.workdir.mirror import Mirror
+from rotax.workdir.redo import SetAside
 from rotax.workdir.results import Run, read_record
-from rotax.workdir.stage_store import SetAside, StageStore, exclusive
+from rotax.workdir.stage_store import StageStore, exclusive
 
 _REMEDY = "Its figures are not those of the present code. Run again with --redo (redo=True in Python)."
 
@@ -34,6 +36,8 @@ def _carry_out(run: records.ActiveRun, cache: FeatureCache | None) -> None:
         assert plan.estimation
         estimate = estimate_transformations(plan.estimation, problem.train.images, run.store, problem.known(plan))
         report_estimate(run, estimate)
+    if problem.contaminated is not None and not problem.contaminated.any():
+        run.warnings.append(f"data.contamination is too small to replace any of {len(problem.train)} training images.")
     if run.store.stale:
         run.warnings.append(f"This run rests on a stage that other code trained. {_REMEDY}")
     for warning in run.warnings:
@@ -68,11 +72,12 @@ def run_once(
     set_aside: SetAside | None,
     mirror: Mirror | None,
     cache: FeatureCache | None,
+    swept: str = "",
 ) -> Run | None:
-    """The run's record. Only the first host has a workdir."""
+    """The run's record. `swept` tells it from the others of a sweep in messages. Only the first host has a workdir."""
     record, code = records.describe(plan, problem), provenance.code_of(plan.method.name)
     words = [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"]
-    title = " ".join(filter(None, words))
+    title = " ".join(filter(None, words)) + (f" ({swept})" if swept else "")
     folder = workdir and workdir / record["dir"]
     with exclusive(folder):
         if folder and set_aside:
@@ -90,11 +95,14 @@ def run_once(
         _carry_out(run, cache)
         record |= {"stages": store.used, "metrics": run.metrics, "warnings": run.warnings} | records.environment()
         record["seconds"] = round(time.monotonic() - started, 1)
+        if run.preserved:
+            record["preserved"] = run.preserved
         if store.stale:
             record["earlier_code"] = True
         if folder:
             provenance.record(folder, code)
             write_json(folder / "run.json", record)
             (folder / "plan.json").unlink(missing_ok=True)
-    say(f"{title}: " + ", ".join(f"{name} {value:.4f}" for name, value in run.metrics.items()))
+    figures = [f"{name} {value:.4f}" for name, value in run.metrics.items() if not metric_named(name).on_request]
+    say(f"{title}: {', '.join(figures)}")
     return record

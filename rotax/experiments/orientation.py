@@ -6,7 +6,6 @@ from rotax.datasets.splits import Split
 from rotax.experiments.records import ActiveRun
 from rotax.scoring.patch_maps import training_inputs
 from rotax.system.files import write_csv
-from rotax.system.progress import say
 from rotax.transforms.sets import SETS
 from rotax.two_sides.mask import Estimate, every_rotation_or_none
 
@@ -57,9 +56,6 @@ def report_estimate(run: ActiveRun, estimate: Estimate) -> dict[str, Estimate]:
         header = ["id", "split", "rai", *(f"p_{name}" for name in names), *found["train"][0].path_header]
         rows = [row for name, pair in found.items() for row in _rows(name, *pair)]
         write_csv(run.folder / "transformations.csv", header, rows)
-
-    winners = np.bincount(estimate.probabilities.argmax(axis=1), minlength=len(names)) / len(estimate.probabilities)
-    won = ", ".join(f"{name}: {share:.1%}" for name, share in zip(names, winners, strict=True) if share)
-    poses = "" if estimation.source == "truth" else f" The winning poses are {won}."
-    say(f"{estimate.agnostic.mean():.1%} of the training images are agnostic.{poses}")
+    shares = estimate.preserving.mean(axis=0).tolist()
+    run.preserved = dict(zip(names[1:], shares[1:], strict=True))
     return {name: its_estimate for name, (_, its_estimate) in found.items()}

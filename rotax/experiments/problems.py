@@ -1,44 +1,51 @@
-"""From a plan to the images of one run."""
+"""From a plan to the images of one run: the protocols."""
 
 import dataclasses
+import functools
 from pathlib import Path
 
 import numpy as np
 
 from rotax.datasets import benchmarks, selection
+from rotax.datasets.outliers import as_outliers, read_outliers
 from rotax.datasets.rai_labels import read_rai_labels
-from rotax.datasets.splits import Dataset, Split
+from rotax.datasets.selection import Classes, members
+from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.plan import DataSettings, Plan
+from rotax.system.arguments import split_list
 from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
 from rotax.two_sides.sources import Known
 
-HOLDOUT_SHARE = 0.1
+NO_ID = -1  # Of a training image that came from another set, and so has no position in this one.
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
     dataset: Dataset
-    normal: int | None  # None where all classes train together.
+    named: Classes  # From `data.classes`; none where all classes train together.
     seed: int
     train: Split
     test: Split
-    is_normal: np.ndarray
+    is_normal: np.ndarray  # bool [N_test]
     subset: bool
+    all_but: bool = False  # The named class is the anomaly, and the others are normal.
+    contaminated: np.ndarray | None = None  # bool [N_train]: the anomalies among the training images.
     agnostic_train: np.ndarray | None = None  # The truth, where it is known: 1, 0, or -1 for an unlabelled image.
     agnostic_test: np.ndarray | None = None
 
     @property
     def name(self) -> str:
-        return "all" if self.normal is None else self.dataset.classes[self.normal]
+        """Of the normal class."""
+        named = self.dataset.name_of(members(self.named))
+        return f"all but {named}" if self.all_but else named or "all"
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
-        truth = [] if self.agnostic_train is None else [self.agnostic_train]
-        return fingerprint(self.train.images, self.train.labels, self.test.images, self.is_normal, *truth)
+        return fingerprint(self.train.images, self.train.labels, self.test.images, self.is_normal, self.agnostic_train)
 
     def labelled(self, plan: Plan) -> Examples | None:
         """Every class's training images, if stage I is to learn from their labels."""
@@ -54,52 +61,145 @@ class Problem:
         return Known(labelled=self.labelled(plan))
 
 
-def load_dataset(data: DataSettings, rule: PixelRule | None = None) -> Dataset:
-    """With `data.holdout`, a fixed tenth of the training split stands in for the test split, for tuning."""
-    dataset = benchmarks.load(data.name, data.dir, data.image_size, data.classes, rule)
-    if not data.holdout:
-        return dataset
+def read_dataset(data: DataSettings, rule: PixelRule | None = None) -> Dataset:
+    """With its outlier sets. Under `data.holdout` no test split of any of them is used."""
+    needed_classes = data.classes if data.normal == "one" else "all"
+    dataset = benchmarks.load(data.name, data.dir, data.image_size, needed_classes, rule)
+    # A user's folder holds no benchmarks, which are then looked for in the usual place.
+    directory = "" if data.name == benchmarks.FOLDER else data.dir
+    outliers = [read_outliers(item, dataset, directory) for item in split_list(data.outliers)]
+    if data.holdout:
+        dataset, *outliers = map(selection.held_out, (dataset, *outliers))
+    return dataclasses.replace(dataset, outliers=tuple(outliers))
+
+
+def named_classes(plan: Plan, dataset: Dataset) -> list[tuple[int, ...]]:
+    """What each run of a seed takes from `data.classes`."""
+    if plan.task == "multi_class" or plan.data.normal == "all":
+        return [()]
+    return selection.class_groups(dataset.classes, plan.data.classes)
+
+
+def problem_of(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
+    if plan.task == "multi_class":
+        return multi_class_problem(plan, dataset, seed)
+    return one_class_problem(plan, dataset, named, seed)
+
+
+def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
+    data, normal, source = plan.data, members(named), dataset
+    if data.normal != "one":
+        normal = tuple(label for label in range(len(dataset.classes)) if label not in members(named))
+    if not normal:
+        raise UserError("data.normal=all-but leaves no normal class when data.classes names them all. Name fewer.")
+    if data.no_up_class:
+        donor = _donor(dataset, data.no_up_class, normal)
+        train, test = (_planted(it, normal, donor, data.no_up_share, seed) for it in (dataset.train, dataset.test))
+        source = dataclasses.replace(dataset, train=train, test=test, complete=False)
+    if data.normal != "one" or dataset.outliers:
+        source = selection.without_defects(source, normal)
+
+    if dataset.outliers:
+        train, test, is_normal = _against_outliers(source, normal, data, seed)
+    else:
+        train, test, is_normal = selection.one_class(source, normal, data.max_train, data.max_test, seed)
+    subset = _is_subset(source, normal, len(train) + len(test))
+    problem = Problem(dataset, named, seed, train, test, is_normal, subset, all_but=data.normal == "all-but")
+    if data.contamination:
+        problem = _contaminated(problem, source, normal, data.contamination)
+    return _with_planted_truth(problem, donor) if data.no_up_class else _with_labels(plan, problem)
+
+
+def _against_outliers(
+    dataset: Dataset, normal: Classes, data: DataSettings, seed: int
+) -> tuple[Split, Split, np.ndarray]:
+    """As `selection.one_class`. `data.max_test` limits the normal images and each outlier set apart."""
+    train = selection.normal_images(dataset, "train", normal, data.max_train, seed)
+    parts = [dataset.with_class_names(selection.normal_images(dataset, "test", normal, data.max_test, seed))]
+    for outliers in dataset.outliers:
+        parts.append(as_outliers(selection.subsample(outliers.test, data.max_test, seed), outliers, dataset))
+    test = Split.joined(parts)
+    return train, test, np.arange(len(test)) < len(parts[0])
+
+
+def _is_subset(dataset: Dataset, normal: Classes, used: int) -> bool:
+    """Whether a run that uses so many images has fewer than the publishers' sets would give it."""
+    normal_train, normal_test = (np.isin(split.labels, normal).sum() for split in (dataset.train, dataset.test))
+    tests_other_classes = dataset.test.defective is None and not dataset.outliers
+    own_test = len(dataset.test) if tests_other_classes else normal_test
+    available = normal_train + own_test + sum(len(outliers.test) for outliers in dataset.outliers)
+    return bool(used < available) or not all(each.complete for each in (dataset, *dataset.outliers))
+
+
+def _contaminated(problem: Problem, dataset: Dataset, normal: Classes, share: float) -> Problem:
+    """Anomalies take the places of a share of the training images. A larger share keeps those of a smaller one."""
+    train = dataset.with_class_names(problem.train)
+    count = round(share * len(train))
+    generator = np.random.default_rng([problem.seed, 1])  # The subsamples draw from the seed alone.
+    places = generator.permutation(len(train))[:count]
+    anomalies = _training_anomalies(dataset, normal, count, generator)
+    rows = np.arange(len(train))
+    rows[places] = len(train) + np.arange(count)
+    mixed = Split.joined([train, *anomalies]).take(rows)
+    return dataclasses.replace(problem, train=mixed, contaminated=rows >= len(train))
+
+
+def _training_anomalies(dataset: Dataset, normal: Classes, count: int, generator: np.random.Generator) -> list[Split]:
+    """Of the kind that is tested, and from training splits alone: the outlier sets', or else the other classes'."""
     if dataset.test.defective is not None:
-        raise UserError(f"{dataset.name} has no anomalies among its training images, so data.holdout cannot apply.")
-    held_out = selection.subsample(dataset.train, max(round(HOLDOUT_SHARE * len(dataset.train)), 1), 0)
-    rest = dataset.train.take(~np.isin(dataset.train.ids, held_out.ids))
-    return dataclasses.replace(dataset, train=rest, test=held_out, complete=False)
+        raise UserError(f"All defects of {dataset.name} are test images, so none can contaminate its training set.")
+    other_classes = np.flatnonzero(~np.isin(dataset.train.labels, (*members(normal), NO_CLASS)))
+    sizes = [len(outliers.train) for outliers in dataset.outliers] or [len(other_classes)]
+    if count > sum(sizes):
+        remedy = "Give the outlier folder a train/ and a test/" if dataset.outliers else "Add images of other classes"
+        raise UserError(
+            f"data.contamination needs {count} anomalies that are not test images, and there are {sum(sizes)}. "
+            f"{remedy}, or lower the share."
+        )
+    is_drawn = generator.permutation(sum(sizes)) < count
+    if not dataset.outliers:
+        return [dataset.with_class_names(dataset.train.take(other_classes[is_drawn]))]
+    found = []
+    for outliers, drawn in zip(dataset.outliers, np.split(is_drawn, np.cumsum(sizes)[:-1]), strict=True):
+        split = as_outliers(outliers.train.take(drawn), outliers, dataset)
+        found.append(dataclasses.replace(split, ids=np.full(len(split), NO_ID)))
+    return found
 
 
-def _planted(split: Split, normal: int, donor: int, share: float, seed: int) -> Split:
+def _donor(dataset: Dataset, text: str, normal: tuple[int, ...]) -> int:
+    donor, *more = selection.class_indices(dataset.classes, text)
+    if more or donor in normal or dataset.test.defective is not None:
+        raise UserError("data.no_up_class must be one class, other than the normal ones in data.classes.")
+    return donor
+
+
+def _planted(split: Split, normal: tuple[int, ...], donor: int, share: float, seed: int) -> Split:
     """Replaces a share of the normal class by the donor class's images, each turned at random; drops the other donors.
 
     Those images are equally likely in all four poses, so they have no "up" by construction.
     """
     rng = np.random.default_rng(seed)
-    own, donors = (rng.permutation(np.flatnonzero(split.labels == label)) for label in (normal, donor))
+    own, donors = (rng.permutation(np.flatnonzero(np.isin(split.labels, labels))) for labels in (normal, donor))
     count = round(share * len(own))
     if count > len(donors):
         raise UserError(f"data.no_up_class has {len(donors)} images, and {count} are needed. Lower data.no_up_share.")
     images, labels = split.images.copy(), split.labels.copy()
-    for row in donors[:count]:
-        images[row], labels[row] = np.rot90(split.images[row], int(rng.integers(4))), normal
+    for row, replaced in zip(donors[:count], own[:count], strict=True):
+        images[row] = np.rot90(split.images[row], int(rng.integers(4)))
+        labels[row] = split.labels[replaced]
     kept = ~np.isin(np.arange(len(split)), np.concatenate([own[:count], donors[count:]]))
     return dataclasses.replace(split, images=images, labels=labels).take(kept)
 
 
-def one_class_problem(plan: Plan, dataset: Dataset, normal: int, seed: int) -> Problem:
-    source, donor = dataset, None
-    if plan.data.no_up_class:
-        donor, *more = selection.class_indices(dataset.classes, plan.data.no_up_class)
-        if more or donor == normal or dataset.test.defective is not None:
-            raise UserError("data.no_up_class must be one class, other than the normal ones in data.classes.")
-        train, test = (_planted(it, normal, donor, plan.data.no_up_share, seed) for it in (dataset.train, dataset.test))
-        source = dataclasses.replace(dataset, train=train, test=test, complete=False)
-    train, test, is_normal = selection.one_class(source, normal, plan.data.max_train, plan.data.max_test, seed)
-    test_count = len(source.test) if source.test.defective is None else (source.test.labels == normal).sum()
-    subset = not source.complete or len(train) < (source.train.labels == normal).sum() or len(test) < test_count
-    problem = Problem(dataset, normal, seed, train, test, is_normal, bool(subset))
-    if donor is not None:
-        pairs = ((train, dataset.train), (test, dataset.test))
-        truths = [np.isin(used.ids, whole.ids[whole.labels == donor]).astype(int) for used, whole in pairs]
-        return dataclasses.replace(problem, agnostic_train=truths[0], agnostic_test=truths[1])
-    return _with_labels(plan, problem)
+def _with_planted_truth(problem: Problem, donor: int) -> Problem:
+    def is_planted(used: Split, whole: Split) -> np.ndarray:
+        return np.isin(used.ids, whole.ids[whole.labels == donor]).astype(int)
+
+    return dataclasses.replace(
+        problem,
+        agnostic_train=is_planted(problem.train, problem.dataset.train),
+        agnostic_test=is_planted(problem.test, problem.dataset.test),
+    )
 
 
 def multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
@@ -112,7 +212,7 @@ def multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
         splits.append(selection.subsample(split if chosen.all() else split.take(chosen), limit, seed))
     train, test = splits
     subset = not dataset.complete or len(train) < len(dataset.train) or len(test) < len(dataset.test)
-    return _with_labels(plan, Problem(dataset, None, seed, train, test, np.ones(len(test), bool), subset))
+    return _with_labels(plan, Problem(dataset, (), seed, train, test, np.ones(len(test), bool), subset))
 
 
 def _with_labels(plan: Plan, problem: Problem) -> Problem:

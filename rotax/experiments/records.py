@@ -4,12 +4,14 @@ import dataclasses
 import importlib.metadata
 import platform
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
 from rotax.config.catalogue import METHODS
 from rotax.config.keys import Role, without
 from rotax.config.resolution import overrides
+from rotax.datasets.selection import members
 from rotax.experiments.problems import Problem
 from rotax.methods.rotated_views import MASK_REVISION
 from rotax.networks.encoders import PRETRAINED
@@ -36,6 +38,7 @@ class ActiveRun:
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     examples: dict[str, Any] = dataclasses.field(default_factory=dict)  # Pictures for the report.
+    preserved: dict[str, float] = dataclasses.field(default_factory=dict)  # The share of images, by transformation.
 
 
 def _weights(plan: Plan) -> list[object]:
@@ -82,6 +85,25 @@ def _uses_outside_data(plan: Plan) -> bool:
     return plan.method.network.name in PRETRAINED or (in_stage_one and stage_one_counts)
 
 
+def _protocol(problem: Problem) -> Run:
+    """The fields that say which images are normal, and which are anomalies."""
+    classes, named = problem.dataset.classes, members(problem.named)
+    fields: Run = {"normal_class": problem.name}
+    if len(named) == 1:
+        fields["class_index"] = named[0]
+    elif named:
+        # Tables tell classes apart by index, so joined ones get one that no single class has.
+        fields["class_index"] = len(classes) + zlib.crc32(str(named).encode())
+        fields["joined_classes"] = [classes[label] for label in named]
+    if problem.all_but:
+        fields["anomalous_class"] = problem.dataset.name_of(named)
+    if problem.dataset.outliers:
+        fields["outliers"] = [outliers.name for outliers in problem.dataset.outliers]
+    if problem.contaminated is not None:
+        fields["contaminating_images"] = int(problem.contaminated.sum())
+    return fields
+
+
 def describe(plan: Plan, problem: Problem) -> Run:
     """What is known of a run before it starts."""
     weights = _weights(plan)
@@ -105,8 +127,8 @@ def describe(plan: Plan, problem: Problem) -> Run:
         "weights": digest(weights) if weights else "",
         **_mask_revision(plan),
     }
-    if problem.normal is not None:
-        record |= {"normal_class": problem.name, "class_index": problem.normal}
+    if plan.task != "multi_class":
+        record |= _protocol(problem)
     if transformations := _studied_transformations(plan):
         record["transformations"] = transformations
     if plugin := METHODS[plan.method.name].plugin:

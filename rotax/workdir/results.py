@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from rotax.config.catalogue import METHODS
 from rotax.config.keys import DEFAULTS, Role, flatten, without
+from rotax.config.usage import unused
 from rotax.errors import UserError
 from rotax.system.files import write_json
 from rotax.workdir.departures import method_departures
@@ -16,6 +18,7 @@ FORMAT = 1
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
 _STALE_MARKS = {"earlier_code", "changed_code"}
 ALL_CLASSES = -1  # The class index of a run that trains on all classes together.
+AGAINST = "_vs_"  # In a metric's name, before that of an outlier set.
 
 Run = dict[str, Any]
 Item = TypeVar("Item")
@@ -70,6 +73,28 @@ def class_name(run: Run) -> str:
     return str(run.get("normal_class", "all classes"))
 
 
+def short_class_name(run: Run) -> str:
+    """As `data.classes` gave it, which under `data.normal=all-but` names the anomaly."""
+    return run.get("anomalous_class") or class_name(run)
+
+
+def against(metric: str, outlier_set: str) -> str:
+    return f"{metric}{AGAINST}{outlier_set}"
+
+
+def protocol(run: Run) -> str:
+    """In words; empty for one class against the rest."""
+    words = []
+    if "joined_classes" in run:
+        words.append("joined classes")
+    if "anomalous_class" in run:
+        words.append("each column's class the anomaly")
+    if "outliers" in run:
+        outliers = f"against {' and '.join(run['outliers'])}"
+        words.append(outliers if "class_index" in run else f"unlabelled, {outliers}")
+    return ", ".join(words)
+
+
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups: dict[Key, list[Item]] = {}
     for item in items:
@@ -96,6 +121,21 @@ class Series:
         return f"{name} {self.settings.get('data.dir', '')}".strip() if name == "folder" else name
 
     @property
+    def protocol(self) -> str:
+        return protocol(self.first)
+
+    @property
+    def benchmark(self) -> str:
+        """The data set and the protocol. Figures can be compared only within one."""
+        return f"{self.dataset} ({self.protocol})" if self.protocol else self.dataset
+
+    @property
+    def class_count(self) -> int:
+        """How many classes a complete row would have; 0 where they are joined, or all train together."""
+        is_by_class = "class_index" in self.first and "joined_classes" not in self.first
+        return self.first.get("class_count", 0) if is_by_class else 0
+
+    @property
     def masked(self) -> bool:
         return bool(self.first.get("rotation_aware"))
 
@@ -116,14 +156,18 @@ class Series:
     @property
     def caveats(self) -> list[str]:
         """Each way in which this is not the published recipe, from scratch, on all the images."""
-        return [
-            *([f"{self.first['budget']} budget"] if self.first["budget"] != "paper" else []),
-            *method_departures(self.first),
-            *(["made by earlier code"] if any(_STALE_MARKS & run.keys() for run in self.runs) else []),
-            *(["subset of the data"] if self.first.get("subset") else []),
-            *(["outside data"] if self.outside_data else []),
-            *(f"{key}={value}" for key, value in self.departures.items()),
-        ]
+        return self.caveats_without(())
+
+    def caveats_without(self, keys: Collection[str]) -> list[str]:
+        caveats = [] if self.first["budget"] == "paper" else [f"{self.first['budget']} budget"]
+        caveats += method_departures(self.first)
+        if any(_STALE_MARKS & run.keys() for run in self.runs):
+            caveats.append("made by earlier code")
+        if self.first.get("subset"):
+            caveats.append("subset of the data")
+        if self.outside_data:
+            caveats.append("outside data")
+        return caveats + [f"{key}={value}" for key, value in self.departures.items() if key not in keys]
 
     def described(self, *more_caveats: str) -> str:
         remarks = "; ".join([*self.caveats, *more_caveats])
@@ -136,7 +180,7 @@ class Series:
 
     @property
     def class_names(self) -> dict[int, str]:
-        return {class_index(run): class_name(run) for run in self.runs}
+        return {class_index(run): short_class_name(run) for run in self.runs}
 
     def values(self, metric: str) -> dict[int, dict[int, float]]:
         """By class index, then by seed, so that a run found in two workdirs counts once."""
@@ -160,7 +204,7 @@ def into_series(runs: Iterable[Run]) -> list[Series]:
         common = set.intersection(*(set(settings.items()) for settings, _ in settled))
         for key, group in sorted(grouped(settled, lambda pair: tuple(sorted(pair[0].items()))).items()):
             members = [run for _, run in group]
-            departures = _flat(members[0].get("overrides", {})) | dict(item for item in key if item not in common)
+            departures = _overrides(members[0]) | dict(item for item in key if item not in common)
             series.append(Series(members, dict(key), departures))
     return series
 
@@ -177,13 +221,29 @@ def _declared(run: Run) -> tuple[str, ...]:
     fields = ("dataset", "task", "method", "budget", "rotation_aware", "variant", "transformations")
     return (
         *(str(run.get(name) or "") for name in (*fields, "subset", "outside_data")),
-        *(f"{key}={value}" for key, value in _flat(run.get("overrides", {})).items()),
+        protocol(run),
+        *(f"{key}={value}" for key, value in _overrides(run).items()),
     )
 
 
+def _used_config(run: Run) -> dict[str, Any]:
+    """The settings that the run read. A record lacks the keys that came after its release, and ran by the defaults."""
+    config = DEFAULTS | {"task": run["task"], "method.name": run["method"]}
+    config |= flatten(run.get("config", {})) | flatten(run.get("overrides", {}))
+    # Nothing is known of what a plug-in reads, since a table is made without it, nor of a later release's keys.
+    is_built_in = config["method.name"] in METHODS and "plugin" not in run
+    never_read = unused(config).keys() & DEFAULTS.keys() if is_built_in else set()
+    never_read |= {key for key in config if key.endswith(("train.epochs", "train.steps")) and not config[key]}
+    return {key: value for key, value in config.items() if key not in never_read}
+
+
+def _overrides(run: Run) -> dict[str, str]:
+    used = _used_config(run)
+    return {key: value for key, value in _flat(run.get("overrides", {})).items() if key in used}
+
+
 def _settings(run: Run, with_counts: bool) -> dict[str, str]:
-    # A record lacks the keys that came after its release, and ran as their defaults say.
-    settings = _flat(DEFAULTS) | _flat(run.get("config", {})) | _flat(run.get("overrides", {}))
+    settings = _flat(_used_config(run))
     if run.get("rotation_aware"):
         settings["mask_revision"] = str(run.get("mask_revision", 1))
     if run.get("weights"):
@@ -192,7 +252,7 @@ def _settings(run: Run, with_counts: bool) -> dict[str, str]:
         settings["labels"] = "given"  # They are part of a run's data, wherever their file lies.
     if with_counts:
         settings |= _flat(run.get("counts", {}), "counts.")
-    if settings["system.precision"] == "auto":  # The first release recorded that, and its hardware says what it was.
+    if settings.get("system.precision") == "auto":  # The first release recorded that. Its hardware says what it was.
         on_accelerator = re.match(r"\d+ x ", run.get("hardware", ""))
         settings["system.precision"] = "bfloat16" if on_accelerator else "float32"
     # Weights, labels and benchmarks are the same wherever their files lie. A user's folder is known only by its path.

@@ -13,7 +13,7 @@ from rotax.cli import main
 from rotax.config.planning import stored_plan
 from rotax.datasets import benchmarks
 from rotax.errors import UserError
-from rotax.experiments.problems import load_dataset, one_class_problem
+from rotax.experiments.problems import one_class_problem, read_dataset
 from rotax.model import Model
 from rotax.report.experiment import write_report
 from rotax.scoring import extraction
@@ -104,6 +104,33 @@ def test_finished_work_is_skipped_stages_are_shared_and_nothing_is_overwritten(f
     assert before.items() <= snapshot(workdir).items()
 
 
+def test_a_sweep_shares_stages_says_what_is_left_and_resumes(finished, tmp_path, capsys):
+    workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
+    sweep = {"score.neighbours": [run["config"]["score.neighbours"], 2, 3], "train.likelihood_weight": [0.1, 0.2]}
+    runs = rotax.run_experiment("digits_rai:smoke", workdir, RAI, sweep=sweep)
+    assert len(runs) == 3 and runs[0] == run and all(each["stages"] == run["stages"] for each in runs)
+    log = capsys.readouterr().err
+    assert log.index("holds 3 trainings") < log.index("already finished") < log.index("1 training left: about")
+    assert rotax.run_experiment("digits_rai:smoke", workdir, RAI, sweep=sweep) == runs
+    assert "Finished already: 3." in capsys.readouterr().err
+    main(["table", str(workdir), "--metric", "fpr95_anchor", "--ours", "--format", "csv"])
+    table = csv.DictReader(capsys.readouterr().out.splitlines())
+    shown = {int(row["score.neighbours"]): float(row["4"]) / 100 for row in table}
+    expected = {each["config"]["score.neighbours"]: each["metrics"]["fpr95_anchor"] for each in runs}
+    assert shown == pytest.approx(expected, abs=1e-5)
+
+
+def test_another_score_of_the_stored_network_is_that_of_a_run_with_it(finished, tmp_path, capsys):
+    before = snapshot(finished[0])
+    main(["evaluate", str(finished[0]), "--score", "gaussian"])
+    (scored,) = json.loads(capsys.readouterr().out)["runs"]
+    assert scored["score"] == "gaussian" and snapshot(finished[0]) == before
+    workdir = shutil.copytree(finished[0], tmp_path / "copy")
+    (run,) = rotax.run_experiment("digits_rai:smoke", workdir, RAI | {"score.detector": "gaussian"})
+    assert scored["metrics"].items() <= run["metrics"].items()
+    assert scored["metrics"]["auroc_anchor"] != finished[1]["metrics"]["auroc_anchor"]
+
+
 def test_a_setting_without_effect_or_the_precision_by_name_starts_no_new_run(finished, tmp_path, capsys):
     workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
     assert run["config"]["system.precision"] == "float32"
@@ -182,6 +209,8 @@ def test_a_frozen_encoder_sees_each_image_once_for_all_classes(tmp_path, resnet_
         "cifar10_knn", tmp_path / "work", {"data": {"name": "folder", "dir": tmp_path}, "network": network}
     )
     assert sum(encoded) == 40 and all(run["outside_data"] and run["metrics"]["auroc_fixed"] > 0.95 for run in runs)
+    scored = rotax.evaluate(tmp_path / "work", score="kde")
+    assert [run["metrics"]["auroc_own_fixed"] for run in scored] == [run["metrics"]["auroc_fixed"] for run in runs]
 
 
 def test_changed_images_start_a_new_run_that_is_shown_and_evaluated_apart(tmp_path, capsys):
@@ -205,7 +234,7 @@ def test_a_bad_class_is_refused_before_any_training(tmp_path):
 
 def test_holdout_never_touches_the_test_split():
     whole, tuning = (
-        load_dataset(stored_plan({"data.name": "digits", "data.holdout": flag}).data) for flag in (False, True)
+        read_dataset(stored_plan({"data.name": "digits", "data.holdout": flag}).data) for flag in (False, True)
     )
     assert sorted([*tuning.train.ids, *tuning.test.ids]) == list(whole.train.ids)
     np.testing.assert_array_equal(tuning.test.images, whole.train.images[tuning.test.ids])

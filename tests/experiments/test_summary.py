@@ -62,12 +62,19 @@ def test_every_section_and_chart_is_there(page):
 def test_charts_give_their_figures_with_method_and_viewpoint(page):
     assert {
         "csi + mask · during training, r = 0.50",
-        "csi + mask · across classes, r = 0.65",
-        "csi + mask · across classes, r = -1.00",
+        "csi + mask · across classes",
         "csi + mask · $x^$ <b> · anchor viewpoint, AUROC\N{NO-BREAK SPACE}50.0",
         "cifar10, csi + mask (subset of the data), $x^$ <b>, seed 0: Flat.",
     } <= set(page.texts)
     assert "$x^$ <b>" in page.charts("Estimated")[0]
+
+
+def test_a_chart_gives_a_correlation_from_five_classes_on(tmp_path):
+    for index in range(5):
+        store(
+            tmp_path, made_up_run(index=index, metrics={"auroc_fixed": index / 5, "rai_fraction_test": 1 - index / 5})
+        )
+    assert "csi · across classes, r = -1.00" in report(tmp_path).texts
 
 
 def test_every_chart_and_gallery_of_a_subset_says_so(page):

@@ -2,28 +2,33 @@ import subprocess
 import sys
 from pathlib import Path
 from statistics import fmean
+from unittest import mock
 
 import pytest
 from scipy import stats
 
 from rotax.config.keys import KEYS, Role
 from rotax.errors import UserError
+from rotax.report.tables import narrow
+from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.published import all_published, published
-from rotax.report.tables.render import METRICS, pearson, render, spearman
+from rotax.report.tables.render import pearson, render, spearman, summary, tables
 from rotax.workdir.results import into_series
-from tests.experiments.made_up_runs import made_up_run
+from tests.experiments.made_up_runs import CLASSES, made_up_run
 
 FIXED = "cifar10: AUROC, fixed viewpoint"
 
 
-def printed(runs):
-    """The Markdown tables by title, each row a dict by column."""
-    tables = {}
-    for text in render(runs, "markdown").split("### ")[1:]:
+def printed(runs, **options):
+    """The Markdown tables by title, at any width, each row a dict by column."""
+    found = {}
+    with mock.patch.object(narrow, "WIDTH", 10_000):
+        markdown = render(runs, "markdown", **options)
+    for text in markdown.split("### ")[1:]:
         title, *lines = text.splitlines()
         header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|"))
-        tables[title] = [dict(zip(header, row, strict=True)) for row in rows]
-    return tables
+        found[title] = [dict(zip(header, row, strict=True)) for row in rows]
+    return found
 
 
 def row(table, method):
@@ -33,7 +38,7 @@ def row(table, method):
 def test_published_means_agree_with_their_classes_but_for_the_papers_known_slips():
     off = set()
     for line in all_published():
-        assert line.metric in METRICS
+        assert line.metric.partition("_vs_")[0] in METRICS
         if line.by_class:
             assert len(line.by_class) == line.class_count
             if (
@@ -82,9 +87,9 @@ def test_a_missing_seed_leaves_the_mean_without_a_deviation():
 
 
 def test_outside_data_has_a_table_of_its_own():
-    tables = printed([made_up_run(), made_up_run("knn", outside_data=True)])
-    assert [line["Method"] for line in tables[f"{FIXED}, with an encoder pretrained on outside data"]] == ["knn"]
-    assert "knn" not in [line["Method"] for line in tables[FIXED]]
+    shown = printed([made_up_run(), made_up_run("knn", outside_data=True)])
+    assert [line["Method"] for line in shown[f"{FIXED}, with an encoder pretrained on outside data"]] == ["knn"]
+    assert "knn" not in [line["Method"] for line in shown[FIXED]]
 
 
 def test_differences_pair_the_same_class_and_seed_and_only_across_the_mask():
@@ -103,14 +108,24 @@ def test_differences_pair_the_same_class_and_seed_and_only_across_the_mask():
 
 def test_correlations_across_classes():
     names = ("rai_fraction_train", "rotation_accuracy", "auroc_fixed", "trajectory_r")
-    by_class = [(0.2, 0.5, 0.6, 0.95), (0.01, 0.7, 0.9, 0.9), (0.1, 0.9, 0.8, 0.7)]
+    by_class = [
+        (0.2, 0.5, 0.6, 0.95),
+        (0.01, 0.7, 0.9, 0.9),
+        (0.1, 0.9, 0.8, 0.7),
+        (0.3, 0.4, 0.7, 0.8),
+        (0.05, 0.6, 0.5, 0.9),
+    ]
+    shares, accuracies, aurocs, _ = zip(*by_class, strict=True)
     runs = [made_up_run(index=i, metrics=dict(zip(names, values, strict=True))) for i, values in enumerate(by_class)]
-    tables = printed(runs)
-    ours, theirs = tables["cifar10: RAI share of the training images"]
-    assert (ours["Rank correlation"], theirs["bird"]) == ("0.50", "17.0")
-    assert tables["cifar10: rotation accuracy"][0]["r with AUROC"] == "0.65"
-    assert tables[f"cifar10: {METRICS['trajectory_r'].title}"][0]["Mean"] == "0.850"
-    assert "Rank correlation" not in render(runs[:2], "markdown")
+    shown = printed(runs)
+    ours, theirs = shown["cifar10: RAI share of the training images"]
+    their_shares = [float(theirs[name]) for name in CLASSES[:5]]
+    assert ours["Rank correlation"] == f"{stats.spearmanr(shares, their_shares).statistic:.2f}"
+    assert (
+        shown["cifar10: rotation accuracy"][0]["r with AUROC"] == f"{stats.pearsonr(accuracies, aurocs).statistic:.2f}"
+    )
+    assert shown[f"cifar10: {METRICS['trajectory_r'].title}"][0]["Mean"] == "0.850"
+    assert "Rank correlation" not in render(runs[:4]) and "r with AUROC" not in render(runs[:4])
 
 
 def test_correlations_match_scipy_with_ties():
@@ -155,3 +170,82 @@ def test_a_mask_from_a_pretrained_stage_one_is_paired_with_its_baseline():
 def test_the_place_of_a_file_does_not_split_a_row(key):
     runs = [made_up_run(index=index, config={key: f"/copy{index}"}) for index in range(2)]
     assert len(into_series(runs)) == 1
+
+
+def swept(settings, **fields):
+    return made_up_run(overrides=settings, **fields)
+
+
+def test_each_swept_key_has_a_column_and_rows_follow_its_values():
+    runs = [
+        swept({"train.batch_size": size, "train.momentum": 0.5} | share, auroc=size / 1000)
+        for size in (100, 20)
+        for share in ({"data.contamination": 0.05}, {})
+    ]
+    table = printed(runs, ours=True)[FIXED]
+    columns = ("data.contamination", "train.batch_size", "Mean")
+    assert [[line[name] for name in columns] for line in table] == [
+        *(["0.0", "20", "2.0"], ["0.0", "100", "10.0"], ["0.05", "20", "2.0"], ["0.05", "100", "10.0"])
+    ]
+    assert {line["Setting"] for line in table} == {"train.momentum=0.5; 1 of 10 classes"}
+
+
+def test_the_mask_s_gain_is_given_for_each_swept_value():
+    runs = [
+        swept({"data.contamination": share}, mask=mask, auroc=0.8 + mask * share)
+        for share in (0.05, 0.1)
+        for mask in (False, True)
+    ]
+    table = printed(runs)["cifar10: paired differences in AUROC, fixed viewpoint"]
+    assert [(line["data.contamination"], line["Mean"]) for line in table] == [("0.05", "+5.0"), ("0.1", "+10.0")]
+
+
+def test_no_unused_setting_is_printed():
+    text = render([swept({"train.epochs": 0.0, "train.steps": 50, "stage2.pools": 64})], "csv")
+    assert "train.steps=50" in text and "train.epochs" not in text and "stage2" not in text
+
+
+def test_metrics_are_chosen_by_name_or_for_every_viewpoint():
+    runs = [made_up_run(metrics=dict.fromkeys(["auroc_fixed", "auroc_own_fixed", "aupr_fixed", "aupr_anchor"], 0.5))]
+    titles = ["cifar10: AUPR, fixed viewpoint", "cifar10: AUPR, anchor viewpoint", FIXED]
+    assert list(printed(runs, metrics=["aupr", "auroc_fixed"])) == titles
+    with pytest.raises(UserError, match="Choose from: auroc, auroc_own, aupr, auroc_fixed, "):
+        render(runs, metrics=["fpr95"])
+
+
+def test_published_rows_stand_only_beside_their_own_protocol():
+    for fields in ({"anomalous_class": "airplane"}, {"outliers": ["svhn"]}, {"joined_classes": ["cat", "dog"]}):
+        assert "published" not in render([made_up_run(**fields)])
+    metrics = {"auroc_fixed": 0.8, "auroc_fixed_vs_cifar100": 0.7, "auroc_fixed_vs_svhn": 0.9}
+    (table,) = printed([made_up_run(index=None, outliers=["svhn", "cifar100"], metrics=metrics)]).values()
+    assert [[line[name] for name in ("Method", "svhn", "cifar100", "Pooled")] for line in table] == [
+        *(["csi", "90.0", "70.0", "80.0"], ["CSI", "99.8", "89.2", ""])
+    ]
+
+
+@pytest.mark.parametrize("keys", [0, 2, 5])
+def test_markdown_fits_120_columns_and_loses_nothing(keys):
+    names = [f"stage1.train.{name}" for name in ("learning_rate", "weight_decay", "temperature", "momentum", "warmup")]
+    long = {"dataset": "cifar10" if keys else "folder", "budget": "cpu", "subset": True, "mask": True}
+    runs = [
+        swept(dict.fromkeys(names[:keys], value), index=index, seed=seed, auroc=(index + seed + value) / 20, **long)
+        for index in range(10)
+        for seed in range(2)
+        for value in (0.25, 0.5)
+    ]
+    for run in runs:
+        run["config"]["data.dir"] = "/a/long/path" * 15
+    text = render(runs)
+    assert max(map(len, text.splitlines())) <= 120
+    for table in tables(into_series(runs), "auroc_fixed"):
+        for cell in (*table.header, *(cell for line in table.rows for cell in line.cells)):
+            assert str(cell) in " ".join(text.split())
+
+
+def test_a_run_prints_the_turns_first_and_its_auroc_last():
+    metrics = dict.fromkeys(["auroc_fixed", "auroc_own_fixed", "aupr_fixed", "rai_fraction_train"], 0.5)
+    preserved = {"90": 0.0, "180": 0.75, "270": 0.0}
+    text = summary([made_up_run(metrics=metrics), made_up_run(mask=True, metrics=metrics, preserved=preserved)])
+    titles = [line.removeprefix("### ") for line in text.splitlines() if line.startswith("###")]
+    assert (titles[0], titles[-1]) == ("cifar10: which turns each class tolerates", FIXED)
+    assert "|180°|75|" in text.replace(" ", "") and "AUPR" not in text and "RAI" not in text

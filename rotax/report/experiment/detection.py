@@ -11,17 +11,26 @@ from rotax.report.blocks import Block, Card, Figure, Folded, Gallery, Number, Ro
 from rotax.report.charts import Frame, Trace
 from rotax.report.experiment.files import RunFiles
 from rotax.report.pictures import HeatScale, picture
-from rotax.report.tables.render import CONDITIONS, class_means, coverage
-from rotax.workdir.results import Series, class_index, class_name, grouped
+from rotax.report.tables.metrics import CONDITIONS
+from rotax.report.tables.render import class_means, coverage
+from rotax.workdir.results import Run, Series, class_index, class_name, grouped, short_class_name
 
 GEOMETRIC_VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned")
 HISTOGRAM_BUDGET = 18  # Charts; every method still shows its first class.
 MOST_HEAT_MAPS = 6
+OPEN_TABLES = 2
+MISTAKEN_CLASSES = ("Most mistaken", "Second", "Third", "Fourth", "Fifth")
 
 
 def frame(series: Series, *topics: str, x: str = "", y: str = "") -> Frame:
     """Names the method, and marks a chart that is not of the full recipe on the full data."""
     return Frame(" · ".join([series.name, *filter(None, topics)]), "; ".join(series.caveats), x, y)
+
+
+def colour(series: Series, run: Run) -> int:
+    """A class has one colour in every chart. The indices of joined classes are arbitrary, and could share one."""
+    index = class_index(run)
+    return list(series.class_names).index(index) if "joined_classes" in run else max(index, 0)
 
 
 def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]:
@@ -34,7 +43,7 @@ def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]
             if measured := [set(by_class) for by_class in means if by_class]:
                 # One method's bars are comparable only over the classes that all its conditions have.
                 classes = set.intersection(*measured)
-                label = one.described(*coverage(len(classes), one.first.get("class_count", 0)))
+                label = one.described(*coverage(len(classes), one.class_count))
                 heights[label] = [100 * fmean(by[i] for i in classes) if by and classes else np.nan for by in means]
         if len(conditions) > 1:
             title = "With an encoder pretrained on outside data" if outside_data else ""
@@ -52,7 +61,7 @@ def roc_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
         viewpoints = [name for _, scores in scored for name in scores]
         viewpoint = "fixed" if "fixed" in viewpoints else next(iter(viewpoints), "")
         traces = [
-            Trace(class_name(run), class_index(run), *roc(*scores[viewpoint]))
+            Trace(class_name(run), colour(one, run), *roc(*scores[viewpoint]))
             for run, scores in scored
             if viewpoint in scores and all(map(len, scores[viewpoint]))
         ]
@@ -69,6 +78,26 @@ def roc(normal: np.ndarray, anomalous: np.ndarray) -> tuple[np.ndarray, np.ndarr
         is_anomalous, -np.append(normal, anomalous), drop_intermediate=False
     )
     return normal_flagged, anomalies_flagged
+
+
+def mistaken_classes(series: Sequence[Series], files: RunFiles) -> list[Block]:
+    found: list[Block] = []
+    for one in series:
+        ranked = {short_class_name(run): files.auroc_by_class(run) for run in one.first_seeds}
+        headings = MISTAKEN_CLASSES[: max(map(len, ranked.values()))]
+        rows = []
+        for name, aurocs in ranked.items():
+            cells = [f"{other or 'unlabelled'} ({100 * auroc:.1f})" for other, auroc in aurocs.items()]
+            if cells:
+                rows.append(Row([name, *(cells + [""] * len(headings))[: len(headings)]]))
+        kind = "anomalous" if "anomalous_class" in one.first else "normal"
+        note = (
+            f"In brackets, the AUROC with only that class against the {kind} one: 50 is chance. "
+            "From the first seed and viewpoint. Each run's test_scores.csv has every image's class."
+        )
+        title = f"Classes mistaken for the {kind} one · {one.described()}"
+        found.append(Table(title, [f"{kind.capitalize()} class", *headings], rows, [note]))
+    return [*found[:OPEN_TABLES], Folded("The mistaken classes of more settings", found[OPEN_TABLES:])]
 
 
 def hardest_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
@@ -111,7 +140,7 @@ def loss_curves(series: Sequence[Series], files: RunFiles) -> list[Block]:
         stages = [(run, stage) for run in one.first_seeds for stage in run.get("stages", ())]
         for name, members in grouped(stages, lambda pair: pair[1]["name"]).items():
             traces = [
-                Trace(class_name(run), max(class_index(run), 0), list(losses), list(losses.values()))
+                Trace(class_name(run), colour(one, run), list(losses), list(losses.values()))
                 for run, stage in members
                 if stage["dir"] not in seen and (losses := files.losses(stage))
             ]

@@ -1,6 +1,7 @@
 """The optional files of a run or a stage. One that is missing or damaged is left out of the page."""
 
 import csv
+import functools
 import json
 import zipfile
 from collections.abc import Callable
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from rotax.workdir.results import Run
 
 Content = TypeVar("Content")
-TEXT_COLUMNS = ("id", "viewpoint", "split", "rai", "path")
+TEXT_COLUMNS = ("id", "viewpoint", "split", "rai", "class", "outlier_set", "path")
 NAMED_FILES = 8
 
 
@@ -30,6 +32,11 @@ class RunFiles:
     def hardest(self, run: Run) -> list[tuple[str, str, float]]:
         """The kind, path and normality of the test files that look most like the other kind."""
         return (run["dataset"] == "folder" and self._read(run, "test_scores.csv", _hardest)) or []
+
+    def auroc_by_class(self, run: Run) -> dict[str, float]:
+        """Of each anomalous class against the normal images. Under all-but, the normal classes are told apart."""
+        parse = _auroc_by_normal_class if "anomalous_class" in run else _auroc_by_anomalous_class
+        return self._read(run, "test_scores.csv", parse) or {}
 
     def most_agnostic(self, run: Run) -> list[tuple[str, float]]:
         """The paths of the training files whose own pose is least likely, and its probability."""
@@ -77,10 +84,34 @@ def _hardest(path: Path) -> list[tuple[str, str, float]]:
         return []
     ranked = np.argsort(columns["normality"], kind="stable")
     ranked = ranked[columns["viewpoint"][ranked] == columns["viewpoint"][0]]
+    ranked = ranked[columns["path"][ranked] != ""]  # An outlier from a benchmark has no file.
     is_normal = columns["is_normal"][ranked] == 1
     hardest = {"normal": ranked[is_normal][:NAMED_FILES], "anomalous": ranked[~is_normal][::-1][:NAMED_FILES]}
     paths, normality = columns["path"].tolist(), columns["normality"].tolist()
     return [(kind, paths[row], normality[row]) for kind, rows in hardest.items() for row in rows]
+
+
+def _auroc_by_class(path: Path, of_normal: bool) -> dict[str, float]:
+    """Under the first viewpoint, with the lowest first."""
+    columns = _columns(path)
+    if "class" not in columns:
+        return {}
+    first = columns["viewpoint"] == columns["viewpoint"][0]
+    is_normal, normality, classes = (
+        columns["is_normal"][first] == 1,
+        columns["normality"][first],
+        columns["class"][first],
+    )
+    divided = is_normal if of_normal else ~is_normal
+    found = {}
+    for name in np.unique(classes[divided]).tolist():
+        rows = ~divided | (classes == name)
+        found[name] = float(roc_auc_score(is_normal[rows], normality[rows]))
+    return dict(sorted(found.items(), key=lambda item: item[1]))
+
+
+_auroc_by_normal_class = functools.partial(_auroc_by_class, of_normal=True)
+_auroc_by_anomalous_class = functools.partial(_auroc_by_class, of_normal=False)
 
 
 def _most_agnostic(path: Path) -> list[tuple[str, float]]:

@@ -9,7 +9,8 @@ from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row
 from rotax.report.experiment import detection, rotation
 from rotax.report.experiment.files import RunFiles
 from rotax.report.page import write_page
-from rotax.report.tables.render import METRICS, class_means, coverage, metric_names, tables
+from rotax.report.tables.metrics import METRICS
+from rotax.report.tables.render import class_means, coverage, metric_names, tables, tolerated_turns
 from rotax.system.progress import duration
 from rotax.workdir.results import Run, Series, class_name, derive, grouped, into_series
 
@@ -18,6 +19,7 @@ Drawing = Callable[[Sequence[Series], RunFiles], list[Block]]
 FIGURES: dict[str, list[Drawing]] = {
     "Detection": [
         detection.auroc_by_condition,
+        detection.mistaken_classes,
         detection.roc_curves,
         detection.score_histograms,
         detection.hardest_files,
@@ -37,7 +39,7 @@ def write_report(workdir: Path | str) -> None:
 
 def _write(workdir: Path, runs: list[Run]) -> None:
     series, files = into_series(runs), RunFiles(workdir)
-    by_dataset = grouped(series, lambda one: one.dataset)
+    by_dataset = grouped(series, lambda one: one.benchmark)
     figures = [
         Section(
             title,
@@ -53,19 +55,25 @@ def _write(workdir: Path, runs: list[Run]) -> None:
     sections = [Section("Results", _tables(series)), *figures, Section("Settings", _settings(series, runs))]
     seconds = sum(run.get("seconds", 0) for run in runs)
     lead = f"{counted(len(runs), 'run')} of {counted(len(series), 'setting')}, in {duration(seconds)} of work."
-    write_page(workdir / "report.html", f"Results on {', '.join(by_dataset)}", lead, _opening(series, files), sections)
+    write_page(
+        workdir / "report.html",
+        f"Results on {', '.join(dict.fromkeys(one.dataset for one in series))}",
+        lead,
+        _opening(series, files),
+        sections,
+    )
 
 
 def _titled(block: Block, dataset: str) -> Block:
     if isinstance(block, Folded):
         return Folded(block.title, [_titled(inner, dataset) for inner in block.blocks])
-    return replace(block, title=f"{dataset} · {block.title}") if isinstance(block, Figure | Gallery) else block
+    return replace(block, title=f"{dataset} · {block.title}") if isinstance(block, Figure | Gallery | Table) else block
 
 
 def _opening(series: Sequence[Series], files: RunFiles) -> list[Block]:
     tiles = [tile for one in series if (tile := _tile(one))]
     warnings = [
-        Note(f"{one.dataset}, {one.described()}, {class_name(run)}, seed {run['seed']}: {warning}", "warning")
+        Note(f"{one.benchmark}, {one.described()}, {class_name(run)}, seed {run['seed']}: {warning}", "warning")
         for one in series
         for run in one.runs
         for warning in run.get("warnings", ())
@@ -81,9 +89,9 @@ def _opening(series: Sequence[Series], files: RunFiles) -> list[Block]:
 def _tile(series: Series) -> Tile | None:
     for name in LEADING_METRICS:
         if means := class_means(series.values(name)):
-            classes = coverage(len(means), series.first.get("class_count", 0)) if "class_index" in series.first else []
+            classes = coverage(len(means), series.class_count)
             detail = "; ".join([f"mean {METRICS[name].title}", *series.caveats, *classes])
-            return Tile(f"{100 * fmean(means.values()):.1f}", f"{series.name} on {series.dataset}", detail=detail)
+            return Tile(f"{100 * fmean(means.values()):.1f}", f"{series.name} on {series.benchmark}", detail=detail)
     return None
 
 
@@ -93,6 +101,7 @@ def _tables(series: Sequence[Series]) -> list[Block]:
     others = [table for name in names if name not in leading for table in tables(series, name)]
     return [
         *(table for name in leading for table in tables(series, name)),
+        *tolerated_turns(series),
         Folded(counted(len(others), "more table"), others),
     ]
 
@@ -104,7 +113,7 @@ def _settings(series: Sequence[Series], runs: Sequence[Run]) -> list[Block]:
             found.setdefault(name, set()).add(str(value))
     return [
         Facts({name: "; ".join(sorted(values)) for name, values in found.items()}),
-        *(Folded(f"{one.dataset}: {one.described()}", [_run_table(one), Facts(one.settings)]) for one in series),
+        *(Folded(f"{one.benchmark}: {one.described()}", [_run_table(one), Facts(one.settings)]) for one in series),
     ]
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from rotax.report import charts
 from rotax.report.blocks import Block, Card, Chart, Figure, Folded, Gallery, Number, Row, Table
 from rotax.report.charts import Trace
-from rotax.report.experiment.detection import frame
+from rotax.report.experiment.detection import colour, frame
 from rotax.report.experiment.files import RunFiles
 from rotax.report.pictures import picture
-from rotax.report.tables.render import class_means, pearson
+from rotax.report.tables.render import FEWEST_CORRELATED_CLASSES, class_means, pearson
 from rotax.workdir.results import Series, class_index, class_name, grouped
 
 AUROC_AXIS = "AUROC, fixed viewpoint (%)"
@@ -109,7 +109,7 @@ def _stacks(series: Series, files: RunFiles) -> Iterator[Chart]:
 
 def _in_training(series: Series, files: RunFiles, x: str) -> Chart | None:
     traces = [
-        Trace(class_name(run), class_index(run), 100 * points["rotation_accuracy"], 100 * points["auroc"])
+        Trace(class_name(run), colour(series, run), 100 * points["rotation_accuracy"], 100 * points["auroc"])
         for run in series.first_seeds
         if (points := files.trajectory(run))
     ]
@@ -126,6 +126,8 @@ def _by_class(series: Series, metric: str, x: str) -> Chart | None:
     if len(classes) < 2:
         return None
     r = pearson([means[index] for index in classes], [auroc[index] for index in classes])
-    topic = "across classes" + ("" if r is None else f", r = {r:.2f}")
+    topic = "across classes"
+    if r is not None and len(classes) >= FEWEST_CORRELATED_CLASSES:
+        topic += f", r = {r:.2f}"
     traces = [Trace(series.class_names[index], index, [100 * means[index]], [100 * auroc[index]]) for index in classes]
     return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces)

@@ -1,29 +1,33 @@
 """Result tables: a row for each setting and a column for each class, beside the published figures."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import correlation, fmean, stdev
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import correlation, fmean
 
 from scipy.stats import spearmanr
 
 from rotax.config.keys import ESTIMATION_SECTIONS
 from rotax.errors import unknown
 from rotax.report.blocks import Cell, Number, Row, Table
+from rotax.report.tables.metrics import BY_VIEWPOINT, CONDITIONS, METRICS, Metric, metric_named
+from rotax.report.tables.narrow import abridged, as_narrow_markdown
 from rotax.report.tables.published import Published, published
-from rotax.report.text import FORMATS
-from rotax.workdir.results import ALL_CLASSES, Run, Series, grouped, into_series
+from rotax.report.text import as_csv, as_latex
+from rotax.workdir.results import AGAINST, ALL_CLASSES, Run, Series, against, class_index, grouped, into_series
 
-CONDITIONS = {
-    **{name: f"{name} viewpoint" for name in ("fixed", "anchor", "random")},
-    "quarter_turned": "quarter-turned images",
-    **{name: f"changed {name}" for name in ("brightness", "contrast", "sharpness")},
-    "temperature": "changed colour temperature",
+Values = Mapping[int, Mapping[int, float]]  # By column, which is mostly a class's index, then by seed.
+
+FORMATS: dict[str, Callable[[Sequence[Table]], str]] = {
+    "markdown": as_narrow_markdown,
+    "csv": as_csv,
+    "latex": lambda tables: as_latex([abridged(table) for table in tables]),
 }
 # What may differ between a masked run and the baseline that it is paired with.
 MASK_KEYS = ("method.rotation_aware", *ESTIMATION_SECTIONS, "eval.", "mask_revision", "weights", "labels")
 FULL_RECIPE = "full recipe"
 FEWER_CLASSES = "†"
+FEWEST_CORRELATED_CLASSES = 5  # Across fewer, a correlation near 1 or -1 comes by chance.
 RANK_CORRELATION, R_WITH_AUROC, PAPERS_MEAN = "Rank correlation", "r with AUROC", "Paper's own mean"
 OPTIONAL_COLUMNS = {
     PAPERS_MEAN: "over all the classes in the paper's table, so not comparable with a mean over those shown here.",
@@ -31,69 +35,77 @@ OPTIONAL_COLUMNS = {
     R_WITH_AUROC: "Pearson's, across classes, with the same row's AUROC under the fixed viewpoint.",
 }
 
-Values = Mapping[int, Mapping[int, float]]  # By class index, then by seed.
 
-
-@dataclass(frozen=True)
-class Metric:
-    title: str
-    is_score: bool = False  # It rates a method, which outside data would flatter and the mask should improve.
-    is_fraction: bool = True
-    against_auroc: bool = False
-    note: str = ""
-
-    def number(self, value: float, sample: Sequence[float] = ()) -> Number:
-        scale, decimals = (100, 1) if self.is_fraction else (1, 3)
-        return Number(scale * value, scale * stdev(sample) if len(sample) > 1 else None, decimals)
-
-
-METRICS = {
-    **{f"auroc_{name}": Metric(f"AUROC, {words}", is_score=True) for name, words in CONDITIONS.items()},
-    **{
-        f"auroc_own_{name}": Metric(f"AUROC under the paper's own score, {words}", is_score=True)
-        for name, words in CONDITIONS.items()
-    },
-    "pixel_auroc": Metric("pixel AUROC, fixed viewpoint", is_score=True),
-    "probe_accuracy": Metric("top-1 accuracy of the linear probe", is_score=True),
-    "auroc_rai": Metric("AUROC on RAIs, fixed viewpoint", is_score=True),
-    "auroc_non_rai": Metric("AUROC on non-RAIs, fixed viewpoint", is_score=True),
-    "rai_fraction_train": Metric("RAI share of the training images"),
-    "rai_fraction_test": Metric("RAI share of the test images", against_auroc=True),
-    "rai_precision": Metric("precision of the RAIs found"),
-    "rai_recall": Metric("recall of the RAIs found"),
-    "rotation_accuracy": Metric("rotation accuracy", against_auroc=True, note="Two Sides reports r above 0.9."),
-    "rotation_accuracy_rai": Metric("rotation accuracy on RAIs"),
-    "rotation_accuracy_non_rai": Metric("rotation accuracy on non-RAIs"),
-    "trajectory_r": Metric(
-        "Pearson's r of rotation accuracy and AUROC (fixed viewpoint) during training",
-        is_fraction=False,
-        note="Two Sides reports r above 0.9 for each class of CIFAR-10.",
-    ),
-}
-
-
-def render(runs: Iterable[Run], format: str = "markdown") -> str:
+def render(runs: Iterable[Run], format: str = "markdown", metrics: Sequence[str] = (), ours: bool = False) -> str:
+    """The tables of some `metrics`, by default of all. `ours` leaves out the published rows."""
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     series = into_series(runs)
-    return FORMATS[format]([table for name in metric_names(series) for table in tables(series, name)])
+    names = _chosen_metrics(series, metrics) if metrics else metric_names(series)
+    return FORMATS[format]([table for name in names for table in tables(series, name, ours)])
+
+
+def summary(runs: Iterable[Run], ours: bool = False) -> str:
+    """What a run prints when it ends, in Markdown: which turns each class tolerates first, and the AUROC last."""
+    series = into_series(runs)
+    names = [name for name in metric_names(series) if not metric_named(name).on_request]
+    last = [name for name in names if name.partition(AGAINST)[0] in _by_viewpoint("auroc")]
+    # The table of turns says more than the share of images that tolerate any.
+    earlier = [name for name in names if name not in last and not (last and name.startswith("rai_fraction"))]
+    shown = tolerated_turns(series)
+    for name in [*earlier, *last]:
+        shown += [*difference_tables(series, name), *metric_tables(series, name, ours)]
+    return as_narrow_markdown(shown)
 
 
 def metric_names(series: Sequence[Series]) -> list[str]:
-    """The metrics that the runs have: the known ones in their order, then any others."""
-    present = {name for one in series for run in one.runs for name in run["metrics"]}
-    return [name for name in METRICS if name in present] + sorted(present - METRICS.keys())
+    """The metrics that get tables: the known ones in their order, then any others."""
+    present = {
+        name
+        for one in series
+        for run in one.runs
+        for name in run["metrics"]
+        if not (AGAINST in name and _outlier_columns(one, name.partition(AGAINST)[0]))
+    }
+    return _in_order(present)
 
 
-def tables(series: Sequence[Series], name: str) -> Iterator[Table]:
-    """For each data set, the tables of one metric and then the differences that the mask makes to it."""
-    metric = METRICS.get(name, Metric(name, is_fraction=name.startswith("auroc_")))
-    measured = [one for one in series if one.values(name)]
-    for alike in grouped(measured, lambda one: (one.dataset, ALL_CLASSES in one.class_names)).values():
+def tables(series: Sequence[Series], name: str, ours: bool = False) -> list[Table]:
+    return [*metric_tables(series, name, ours), *difference_tables(series, name)]
+
+
+def metric_tables(series: Sequence[Series], name: str, ours: bool = False) -> Iterator[Table]:
+    """One for each data set and protocol. Methods that have seen outside data get their own."""
+    for alike in _by_benchmark(series, name):
         for _, peers in sorted(grouped(alike, lambda one: (one.outside_data, one.transformations)).items()):
-            yield _metric_table(peers, name, metric)
-        if metric.is_score and (differences := _difference_table(alike, name, metric)).rows:
+            yield _metric_table(peers, name, [] if ours else _published_rows(peers[0], name))
+
+
+def difference_tables(series: Sequence[Series], name: str) -> Iterator[Table]:
+    """What the mask changes, where runs with and without it can be paired."""
+    for alike in _by_benchmark(series, name):
+        if metric_named(name).is_score and (differences := _difference_table(alike, name)).rows:
             yield differences
+
+
+def tolerated_turns(series: Sequence[Series]) -> list[Table]:
+    """What the rotation mask says of each class. Methods share it, and it is shown once."""
+    found = []
+    estimated = [one for one in series if one.transformations == "rotation" and "preserved" in one.first]
+    for alike in grouped(estimated, lambda one: one.benchmark).values():
+        distinct = [same[0] for same in grouped(alike, lambda one: repr(_preserved(one))).values()]
+        classes, keys = _class_columns(distinct), _varied_keys(distinct)
+        names_method = len({one.name for one in distinct}) > 1
+        rows = []
+        for one in distinct:
+            labels = [one.name, *_cells(one, keys)] if names_method else _cells(one, keys)
+            for degrees, means in _preserved(one).items():
+                shares = [Number(100 * means[index], decimals=0) if index in means else "" for index in classes]
+                rows.append(Row([*labels, f"{degrees}°", *shares]))
+        header = [*(["Method"] if names_method else []), *keys, "Turn", *classes.values()]
+        note = "The share of the normal class's training images that still count as normal after the turn, in per cent."
+        found.append(Table(f"{alike[0].benchmark}: which turns each class tolerates", header, rows, [note]))
+    return found
 
 
 def class_means(values: Values) -> dict[int, float]:
@@ -113,72 +125,195 @@ def coverage(measured: int, class_count: int) -> list[str]:
     return [f"{measured} of {class_count} classes"] if measured < class_count else []
 
 
-def _metric_table(peers: Sequence[Series], name: str, metric: Metric) -> Table:
-    first, classes = peers[0], _classes(peers, name)
-    comparable = first.transformations == "rotation" and not (metric.is_score and first.outside_data)
-    in_the_papers = published(first.dataset, name.replace("auroc_own_", "auroc_"))
-    quoted = [row for row in in_the_papers if comparable and bool(row.class_count) == bool(classes)]
+# Which metrics, rows and columns a table has.
+
+
+def _by_viewpoint(name: str) -> list[str]:
+    return [f"{name}_{viewpoint}" for viewpoint in CONDITIONS]
+
+
+def _in_order(names: set[str]) -> list[str]:
+    """The figures against single outlier sets follow the pooled one."""
+    places = {name: place for place, name in enumerate(METRICS)}
+    return sorted(names, key=lambda name: (places.get(name.partition(AGAINST)[0], len(places)), name))
+
+
+def _chosen_metrics(series: Sequence[Series], asked: Sequence[str]) -> list[str]:
+    """A name without a viewpoint, such as `aupr`, stands for every viewpoint."""
+    present = _in_order({name for one in series for run in one.runs for name in run["metrics"]})
+    choices = {family: [name for name in _by_viewpoint(family) if name in present] for family in BY_VIEWPOINT}
+    choices = {family: names for family, names in choices.items() if names} | {name: [name] for name in present}
+    for name in asked:
+        if name not in choices:
+            raise unknown("metric of these runs", name, choices)
+    return list(dict.fromkeys(chosen for name in asked for chosen in choices[name]))
+
+
+def _by_benchmark(series: Sequence[Series], name: str) -> Iterable[list[Series]]:
+    measured = [one for one in series if one.values(name)]
+    return grouped(measured, lambda one: (one.benchmark, ALL_CLASSES in one.class_names)).values()
+
+
+def _outlier_columns(series: Series, name: str) -> dict[int, str]:
+    """Where the whole set is normal there are no classes, and each outlier set has a column."""
+    outlier_sets = series.first.get("outliers", []) if ALL_CLASSES in series.class_names else []
+    return {place: each for place, each in enumerate(outlier_sets) if series.values(against(name, each))}
+
+
+def _class_columns(series: Sequence[Series]) -> dict[int, str]:
+    names = {index: name for one in series for index, name in one.class_names.items()}
+    are_joined = "joined_classes" in series[0].first
+    return dict(sorted(names.items(), key=lambda column: column[1] if are_joined else column[0]))
+
+
+def _columns(series: Sequence[Series], name: str) -> dict[int, str]:
+    measured = {index for one in series for index in one.values(name)} - {ALL_CLASSES}
+    classes = {index: heading for index, heading in _class_columns(series).items() if index in measured}
+    return classes or _outlier_columns(series[0], name)
+
+
+def _by_column(series: Series, name: str) -> Values:
+    if outlier_sets := _outlier_columns(series, name):
+        return {place: series.values(against(name, each))[ALL_CLASSES] for place, each in outlier_sets.items()}
+    return series.values(name)
+
+
+def _last_heading(series: Series, name: str) -> str:
+    return "Pooled" if _outlier_columns(series, name) else "Mean"
+
+
+def _varied_keys(peers: Sequence[Series]) -> list[str]:
+    """Those in which some row leaves its recipe, and in which the rows that read them differ.
+
+    A sweep is thus found from its runs alone, and so is a shell loop or an older workdir.
+    """
+    departing = {key for one in peers for key in one.departures if "." in key}  # Others are digests.
+    return sorted(key for key in departing if len({one.settings[key] for one in peers if key in one.settings}) > 1)
+
+
+def _cells(series: Series, keys: Sequence[str]) -> list[str]:
+    return [series.settings.get(key, "") for key in keys]
+
+
+def _by_value(peers: Iterable[Series], keys: Sequence[str]) -> list[Series]:
+    def as_number(cell: str) -> tuple[float, str]:
+        try:
+            return float(cell), cell
+        except ValueError:
+            return 0, cell
+
+    return sorted(peers, key=lambda one: [as_number(cell) for cell in _cells(one, keys)])
+
+
+def _published_rows(series: Series, name: str) -> list[Published]:
+    """Those of the same data set, protocol and metric."""
+    if series.transformations != "rotation" or (metric_named(name).is_score and series.outside_data):
+        return []
+    name_in_papers = name.replace("auroc_own_", "auroc_")
+    is_whole_set = ALL_CLASSES in series.class_names
+    if outlier_sets := _outlier_columns(series, name):
+        rows: dict[str, Published] = {}
+        for place, each in outlier_sets.items():
+            for row in published(series.dataset, against(name_in_papers, each)):
+                earlier = rows.get(row.row, row).by_class
+                rows[row.row] = replace(row, by_class={**earlier, place: row.mean})
+        return list(rows.values())
+    if series.protocol and not (is_whole_set and AGAINST in name):
+        return []
+    return [row for row in published(series.dataset, name_in_papers) if bool(row.class_count) != is_whole_set]
+
+
+# The tables themselves.
+
+
+def _metric_table(peers: Sequence[Series], name: str, quoted: Sequence[Published]) -> Table:
+    first, metric = peers[0], metric_named(name)
+    columns, keys = _columns(peers, name), _varied_keys(peers)
     # The files on disk may hold fewer classes than the publisher's, as with one category of MVTec.
-    class_count = max([first.first.get("class_count", 0), *(row.class_count for row in quoted)]) if classes else 0
+    class_count = max([first.class_count, *(row.class_count for row in _published_rows(first, name))])
 
     # A published row goes right under our rows of its method; the other published rows follow.
     lines: list[tuple[Row, dict[str, Number]]] = []
     unplaced = grouped(quoted, lambda row: (row.method, row.masked))
     for method, own in grouped(peers, lambda one: (one.first["method"], one.masked)).items():
-        for one in own:
+        for one in _by_value(own, keys):
             values = one.values(name)
-            setting = "; ".join(one.caveats + coverage(len(values), class_count)) or FULL_RECIPE
-            row = Row([one.name, setting, _seed_count(values), *_figures(values, classes, metric)])
-            lines.append((row, _correlations(one, name, metric, quoted)))
-        lines += [_quoted_line(row, classes) for row in unplaced.pop(method, [])]
-    lines += [_quoted_line(row, classes) for rows in unplaced.values() for row in rows]
+            setting = _setting(one, keys, coverage(len(values), class_count))
+            figures = _figures(_by_column(one, name), values, columns, metric)
+            row = Row([one.name, setting, *_cells(one, keys), _seed_count(values), *figures])
+            lines.append((row, _correlations(one, name, quoted)))
+        lines += [_quoted_line(row, keys, columns) for row in unplaced.pop(method, [])]
+    lines += [_quoted_line(row, keys, columns) for rows in unplaced.values() for row in rows]
 
     optional = [column for column in OPTIONAL_COLUMNS if any(column in extra for _, extra in lines)]
-    rows = [replace(row, cells=[*row.cells, *(extra.get(column, "") for column in optional)]) for row, extra in lines]
-    notes = [
-        f"Mean{' in per cent' * metric.is_fraction} ± standard deviation over seeds."
-        f" Of our rows, only one marked '{FULL_RECIPE}' is the published recipe on all the data.",
-        *_mark_notes(rows),
-        *(f"{column}: {OPTIONAL_COLUMNS[column]}" for column in optional),
-        *_published_notes(quoted),
-        *filter(None, [metric.note]),
-        *["An RAI is an image that stage II finds agnostic to the transformation."] * ("RAI" in metric.title),
-    ]
-    title = f"{first.dataset}: {metric.title}"
-    if first.transformations != "rotation":
-        title += f", with {first.transformations} in place of rotation"
-    if first.outside_data:
+    rows = [replace(row, cells=[*row.cells, *(extra.get(it, "") for it in optional)]) for row, extra in lines]
+    header = ["Method", "Setting", *keys, "Seeds", *columns.values(), _last_heading(first, name), *optional]
+    notes = [*_notes(metric, header, rows), *(f"{it}: {OPTIONAL_COLUMNS[it]}" for it in optional)]
+    return Table(_title(first, metric), header, rows, notes + _published_notes(quoted))
+
+
+def _title(series: Series, metric: Metric) -> str:
+    title = f"{series.benchmark}: {metric.title}"
+    if series.transformations != "rotation":
+        title += f", with {series.transformations} in place of rotation"
+    if series.outside_data:
         title += ", with an encoder pretrained on outside data"
-    return Table(title, ["Method", "Setting", "Seeds", *classes.values(), "Mean", *optional], rows, notes)
+    return title
 
 
-def _difference_table(alike: Sequence[Series], name: str, metric: Metric) -> Table:
-    classes, rows = _classes(alike, name), []
-    for twins in grouped(alike, _all_but_the_mask).values():
+def _setting(series: Series, keys: Sequence[str], more: Sequence[str]) -> str:
+    """The caveats that have no column of their own."""
+    caveats = [*series.caveats_without(keys), *more]
+    if caveats:
+        return "; ".join(caveats)
+    return f"{FULL_RECIPE}, but for the columns" if series.departures else FULL_RECIPE
+
+
+def _notes(metric: Metric, header: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    unit = "Mean in per cent" if metric.is_fraction else "Mean"
+    notes = [f"{unit} ± standard deviation over seeds.", *_mark_notes(rows)]
+    if metric.note:
+        notes.append(metric.note)
+    if "RAI" in metric.title:
+        notes.append("An RAI is an image that stage II finds agnostic to the transformation.")
+    if "Pooled" in header:
+        notes.append("Pooled: against the images of all the outlier sets together.")
+    return notes
+
+
+def _difference_table(alike: Sequence[Series], name: str) -> Table:
+    metric, columns = metric_named(name), _columns(alike, name)
+    keys, rows = _varied_keys(alike), []
+    for twins in grouped(_by_value(alike, keys), _all_but_the_mask).values():
         for before, after in itertools.combinations(sorted(twins, key=lambda one: one.masked), 2):
             if not after.masked or not (differences := _paired(after.values(name), before.values(name))):
                 continue
             pairs = [difference for by_seed in differences.values() for difference in by_seed.values()]
-            *by_class, mean = _figures(differences, classes, metric)
+            by_column = _paired(_by_column(after, name), _by_column(before, name))
+            *cells, mean = _figures(by_column, differences, columns, metric)
             if isinstance(mean, Number):
                 mean = replace(mean, deviation=metric.number(0, pairs).deviation)
-            figures = [replace(cell, signed=True) if isinstance(cell, Number) else cell for cell in (*by_class, mean)]
-            caveats = after.caveats + [f"against {caveat}" for caveat in before.caveats if caveat not in after.caveats]
-            setting = "; ".join(caveats + coverage(len(differences), after.first.get("class_count", 0) * bool(classes)))
+            figures = [replace(cell, signed=True) if isinstance(cell, Number) else cell for cell in (*cells, mean)]
+            only_before = [f"against {caveat}" for caveat in before.caveats if caveat not in after.caveats]
+            setting = _setting(after, keys, only_before + coverage(len(differences), after.class_count))
             higher = f"{sum(difference > 0 for difference in pairs)} of {len(pairs)}"
-            rows.append(Row([f"{after.name} minus {before.name}", setting or FULL_RECIPE, higher, *figures]))
+            rows.append(Row([f"{after.name} minus {before.name}", setting, *_cells(after, keys), higher, *figures]))
     note = (
         "In points, between runs with the same class and seed. ± is the standard deviation of the differences:"
         " over seeds for a class, and over all pairs for the mean."
     )
-    title = f"{alike[0].dataset}: paired differences in {metric.title}"
-    header = ["Method", "Setting", "Pairs higher", *classes.values(), "Mean"]
+    title = f"{alike[0].benchmark}: paired differences in {metric.title}"
+    header = ["Method", "Setting", *keys, "Pairs higher", *columns.values(), _last_heading(alike[0], name)]
     return Table(title, header, rows, [note, *_mark_notes(rows)])
 
 
-def _classes(series: Sequence[Series], name: str) -> dict[int, str]:
-    names = {index: one.class_names[index] for one in series for index in one.values(name)}
-    return {index: names[index] for index in sorted(names) if index != ALL_CLASSES}
+def _preserved(series: Series) -> dict[str, dict[int, float]]:
+    """By turn and class, the mean share of the training images that the turn preserves."""
+    by_class = grouped((run for run in series.runs if "preserved" in run), class_index)
+    return {
+        degrees: {index: fmean(run["preserved"][degrees] for run in runs) for index, runs in by_class.items()}
+        for degrees in series.first["preserved"]
+    }
 
 
 def _seed_count(values: Values) -> str:
@@ -186,41 +321,42 @@ def _seed_count(values: Values) -> str:
     return str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
 
 
-def _figures(values: Values, classes: Mapping[int, str], metric: Metric) -> list[Cell]:
-    """A cell for each class, then their mean, which has a deviation only if every class has the same seeds."""
-    means = class_means(values)
-    seeds = {frozenset(by_seed) for by_seed in values.values()}
-    seed_means = [fmean(row[seed] for row in values.values()) for seed in next(iter(seeds))] if len(seeds) == 1 else []
-    mean = metric.number(fmean(means.values()), seed_means)
-    return [
-        *(metric.number(means[index], list(values[index].values())) if index in values else "" for index in classes),
-        replace(mean, mark=FEWER_CLASSES) if len(values) < len(classes) else mean,
-    ]
+def _figures(by_column: Values, by_class: Values, columns: Mapping[int, str], metric: Metric) -> list[Cell]:
+    """A cell for each column, then the mean over classes, which has a deviation only if all have the same seeds."""
+    means = class_means(by_column)
+    cells = [metric.number(means[it], list(by_column[it].values())) if it in means else "" for it in columns]
+    seeds, *other_seeds = {frozenset(by_seed) for by_seed in by_class.values()}
+    seed_means = [] if other_seeds else [fmean(row[seed] for row in by_class.values()) for seed in seeds]
+    mean = metric.number(fmean(class_means(by_class).values()), seed_means)
+    return [*cells, replace(mean, mark=FEWER_CLASSES) if "" in cells else mean]
 
 
-def _quoted_line(row: Published, classes: Mapping[int, str]) -> tuple[Row, dict[str, Number]]:
-    covered = classes.keys() <= row.by_class.keys()
-    same_classes = len(classes) == row.class_count and (covered or not row.by_class)
-    mean: Cell = ""
-    if same_classes:
-        mean = row.mean
-    elif covered:
-        mean = Number(fmean(row.by_class[index].value for index in classes))
-    cells = [row.row, f"published: {row.source}", "", *(row.by_class.get(index, "") for index in classes), mean]
-    return Row(cells, quoted=True), {} if same_classes else {PAPERS_MEAN: row.mean}
+def _quoted_line(row: Published, keys: Sequence[str], columns: Mapping[int, str]) -> tuple[Row, dict[str, Number]]:
+    labels = [row.row, f"published: {row.source}", *("" for _ in keys), ""]
+    cells = [*labels, *(row.by_class.get(index, "") for index in columns)]
+    covered = columns.keys() <= row.by_class.keys()
+    if columns and not row.class_count:  # The columns are outlier sets, which no paper pools.
+        return Row([*cells, ""], quoted=True), {}
+    if len(columns) == row.class_count and (covered or not row.by_class):
+        return Row([*cells, row.mean], quoted=True), {}
+    mean: Cell = Number(fmean(row.by_class[index].value for index in columns)) if covered else ""
+    return Row([*cells, mean], quoted=True), {PAPERS_MEAN: row.mean}
 
 
-def _correlations(series: Series, name: str, metric: Metric, quoted: Sequence[Published]) -> dict[str, Number]:
+def _correlations(series: Series, name: str, quoted: Sequence[Published]) -> dict[str, Number]:
     means = class_means(series.values(name))
 
     def shared(others: Mapping[int, float]) -> tuple[list[float], list[float]]:
         indices = means.keys() & others.keys()
+        if len(indices) < FEWEST_CORRELATED_CLASSES:
+            return [], []
         return [means[index] for index in indices], [others[index] for index in indices]
 
     found = {}
     if name.startswith("rai_fraction") and quoted:
-        found[RANK_CORRELATION] = spearman(*shared({index: cell.value for index, cell in quoted[0].by_class.items()}))
-    if metric.against_auroc:
+        published_shares = {index: cell.value for index, cell in quoted[0].by_class.items()}
+        found[RANK_CORRELATION] = spearman(*shared(published_shares))
+    if metric_named(name).against_auroc:
         found[R_WITH_AUROC] = pearson(*shared(class_means(series.values("auroc_fixed"))))
     return {column: Number(r, decimals=2) for column, r in found.items() if r is not None}
 
@@ -231,18 +367,23 @@ def _all_but_the_mask(series: Series) -> tuple[object, ...]:
 
 
 def _paired(after: Values, before: Values) -> Values:
-    differences = {
-        index: {seed: value - before[index][seed] for seed, value in by_seed.items() if seed in before.get(index, {})}
-        for index, by_seed in after.items()
-    }
-    return {index: by_seed for index, by_seed in differences.items() if by_seed}
+    differences = {}
+    for index, by_seed in after.items():
+        if seeds := by_seed.keys() & before.get(index, {}).keys():
+            differences[index] = {seed: by_seed[seed] - before[index][seed] for seed in sorted(seeds)}
+    return differences
 
 
 def _mark_notes(rows: Sequence[Row]) -> list[str]:
-    marked = any(isinstance(cell, Number) and cell.mark for row in rows for cell in row.cells)
-    return [f"{FEWER_CLASSES} Over this row's classes only, so not comparable with the other means."] * marked
+    if not any(isinstance(cell, Number) and cell.mark for row in rows for cell in row.cells):
+        return []
+    return [f"{FEWER_CLASSES} Over this row's classes only, so not comparable with the other means."]
 
 
 def _published_notes(quoted: Sequence[Published]) -> list[str]:
-    by_note = grouped((row for row in quoted if row.note), lambda row: row.note)
-    return [f"{', '.join(row.row for row in rows)} ({rows[0].source}): {note}" for note, rows in by_note.items()]
+    if not quoted:
+        return []
+    notes = [f"Of our rows, only one marked just '{FULL_RECIPE}' is the published recipe on all the data."]
+    for note, rows in grouped((row for row in quoted if row.note), lambda row: row.note).items():
+        notes.append(f"{', '.join(row.row for row in rows)} ({rows[0].source}): {note}")
+    return notes

@@ -1,0 +1,48 @@
+"""A grid of settings: one config under every combination of some keys' values."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from rotax.config.files import configure
+from rotax.config.keys import Role, flatten, role_of
+from rotax.config.planning import warn_of_ignored
+from rotax.config.resolution import Resolution
+from rotax.errors import UserError
+from rotax.system.arguments import split_list
+from rotax.system.progress import warn
+
+
+class GridPoint(NamedTuple):
+    label: str  # Its swept values, as "key=a, other=b"; empty where nothing is swept.
+    resolution: Resolution
+
+
+def configure_grid(
+    spec: str, overrides: Mapping[str, Any], sweep: Mapping[str, Any], scale: float
+) -> tuple[str, list[GridPoint]]:
+    """The config's name, and each combination. If one is refused, all are, so that nothing fails halfway."""
+    overrides = flatten(overrides)
+    values = {key: _values(key, given) for key, given in flatten(sweep).items()}
+    for key in values.keys() & overrides.keys():
+        warn(f"{key} is both set and swept. The sweep wins.")
+    points, warned = [], []
+    for combination in itertools.product(*values.values()):
+        swept = dict(zip(values, combination, strict=True))
+        name, resolution = configure(spec, overrides | swept, scale)
+        points.append(GridPoint(", ".join(f"{key}={value}" for key, value in swept.items()), resolution))
+        remarks = ({key: resolution.as_chosen[key] for key in resolution.ignored}, resolution.brought)
+        if remarks not in warned:
+            warned.append(remarks)
+            warn_of_ignored(resolution)
+    return name, points
+
+
+def _values(key: str, given: Any) -> list[Any]:
+    if role_of(key) is Role.HARDWARE:
+        raise UserError(f"{key} changes no result, so a sweep of it would be one run. Set it with --config.{key}.")
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    values = list(given) if is_list else split_list(str(given))
+    if not values:
+        raise UserError(f"The sweep of {key} has no values. Give them as --sweep {key}=a,b.")
+    return values

@@ -1,0 +1,89 @@
+"""Anomalies from other data sets or folders, at the size of the normal images."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from rotax.datasets import benchmarks, selection
+from rotax.datasets.layouts import Layout, read_split
+from rotax.datasets.splits import NO_CLASS, Dataset, Split
+from rotax.errors import UserError
+from rotax.images.folders import find_images
+from rotax.images.resizing import resize_all
+
+LAYOUT = Layout("Outlier folder")
+# A few images may be in two sets by chance, as a black frame may. A tenth of a sample is no chance.
+SAMPLE_SIZE, MOST_SHARED = 200, 0.1
+
+
+def read_outliers(item: str, normal: Dataset, directory: str) -> Dataset:
+    """The data set of that name under `directory`, or the folder at that absolute path.
+
+    Its images are not yet resized: a large set at the size of MVTec's images would fill the memory. `as_outliers`
+    resizes those that a run uses.
+    """
+    side = benchmarks.STORED_SIDES.get(normal.name, normal.side)
+    if benchmarks.is_name(item):
+        outliers = benchmarks.load(item, directory, benchmarks.STORED_SIDES.get(item, side))
+    else:
+        outliers = _read_folder(Path(item), normal, side)
+    _check_apart(outliers, normal)
+    return outliers
+
+
+def as_outliers(split: Split, outliers: Dataset, normal: Dataset) -> Split:
+    """Some images of `outliers`, resized by the steps that the normal images took, and named with their set.
+
+    A photograph beside CIFAR's enlarged images thus passes through 32 pixels too. Its sharpness alone would
+    otherwise give it away.
+    """
+    images = resize_all(split.images, benchmarks.STORED_SIDES.get(normal.name, normal.side))
+    class_names = [f"{outliers.name}/{name}".rstrip("/") for name in outliers.class_names_of(split)]
+    return Split(
+        images=resize_all(images, normal.side),
+        labels=np.full(len(split), NO_CLASS),
+        ids=split.ids,
+        paths=split.paths,
+        class_names=np.array(class_names, object),
+        outlier_sets=np.full(len(split), outliers.name, object),
+    )
+
+
+def _read_folder(folder: Path, normal: Dataset, side: int) -> Dataset:
+    """Every image is a test image, unless the folder is divided into train/ and test/."""
+
+    def read(place: Path) -> Split:
+        if not (files := find_images(place)):
+            raise UserError(f"The outlier folder {place} holds no images.")
+        labels = [NO_CLASS] * len(files)
+        split = read_split(LAYOUT, str(place), files, labels, side, read=normal.read_file, skip_unreadable=True)
+        readable = [files[position] for position in split.ids]
+        subfolders = [file.relative_to(place).parts[0] if file.parent != place else "" for file in readable]
+        paths = np.array([str(file) for file in readable], object)
+        return dataclasses.replace(split, paths=paths, class_names=np.array(subfolders, object))
+
+    if (folder / "train").is_dir() and (folder / "test").is_dir():
+        train, test = read(folder / "train"), read(folder / "test")
+    else:
+        test = read(folder)
+        train = test.take([])
+    return Dataset(folder.name, classes=(), train=train, test=test, complete=True)
+
+
+def _check_apart(outliers: Dataset, normal: Dataset) -> None:
+    """Compares pixels, since one set may lie in two places or go by two names."""
+    good_test = selection.without_defects(normal, tuple(range(len(normal.classes)))).test
+    known = {
+        hash(image.tobytes())
+        for split in (normal.train, good_test)
+        for image, label in zip(split.images, split.labels, strict=True)
+        if label != NO_CLASS
+    }
+    sample = as_outliers(selection.subsample(outliers.test, SAMPLE_SIZE, seed=0), outliers, normal)
+    shared = np.mean([hash(image.tobytes()) in known for image in sample.images])
+    if shared > MOST_SHARED:
+        raise UserError(
+            f"The outlier set {outliers.name} is the normal one, or overlaps it: about {shared:.0%} of its images "
+            f"are in {normal.name} too. Give another folder, or one of {benchmarks.other_names(normal.name)}."
+        )
