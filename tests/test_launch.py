@@ -80,6 +80,7 @@ def test_a_flag_that_the_script_would_override_is_refused(site, capfd, command, 
     assert not site.calls("python")
 
 
+@pytest.mark.slow
 def test_concurrent_tasks_give_one_complete_table(site, tmp_path):
     """With the method that compiles least, since tasks meet only in the files that they derive from all runs."""
     flags = ["--config.system.platform=cpu", "--config.system.devices=1", "--config.method.name=ocsvm"]
@@ -110,7 +111,7 @@ def test_a_task_number_gives_the_class_and_seed(site):
 def test_only_a_warned_job_requeues_itself(site, script, job, ending, status, requeued):
     site.fake("python", ending)
     assert site.run(script, "cifar10_rai", "work", **JOB) == status
-    assert site.calls("scontrol", "requeue") == [f"requeue {job}"] * requeued
+    assert site.calls("scontrol", "requeue") == ([f"requeue {job}"] if requeued else [])
 
 
 def test_each_node_detects_the_cluster_with_all_its_gpus_and_cpus(site):
@@ -135,6 +136,7 @@ def test_a_tpu_experiment_counts_as_started_only_if_it_still_runs(site, capfd, e
     assert settings(*site.calls("python")) == {"system.platform": "tpu", "system.detect_cluster": True}
 
 
+@pytest.mark.slow
 def test_measuring_refuses_a_cpu(site, tmp_path, capfd):
     assert site.run("measure_accelerator.sh", "out", PYTHON=sys.executable) == 2
     assert "no accelerator" in capfd.readouterr().err

@@ -1,4 +1,9 @@
+import importlib.metadata
+import importlib.util
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbclient
 import nbformat
@@ -36,6 +41,55 @@ def test_notebooks_have_no_outputs_and_one_way_to_install():
     assert len({cells[0].source for cells in code}) == 1
 
 
+@pytest.fixture
+def install(monkeypatch):
+    """Runs the first cell on a machine that has these packages, and returns what it asked pip for."""
+
+    def install(platform, packages, upgrades=None):
+        asked, real_version = [], importlib.metadata.version
+
+        def pip(command, **_):
+            asked.extend(command[command.index("install") + 1 :])
+            return SimpleNamespace(returncode=0)
+
+        cell = next(it for it in nbformat.read(NOTEBOOKS / "your_own_images.ipynb", 4).cells if it.cell_type == "code")
+        with monkeypatch.context() as patched:
+            patched.setenv("ROTAX_PLATFORM", platform)
+            patched.setattr(subprocess, "run", pip)
+            patched.setattr(importlib.metadata, "distributions", lambda name: {name} & packages)
+            patched.setattr(importlib.metadata, "version", lambda name: (upgrades or {}).get(name, real_version(name)))
+            if "rotax" not in packages:
+                patched.setattr(importlib.util, "find_spec", lambda name: None)
+            if "google-colab" in packages:
+                patched.setitem(sys.modules, "google.colab", SimpleNamespace())
+            exec(cell.source.replace('SOURCE = ""', 'SOURCE = "clone"'), {})
+        return asked
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("platform", "packages", "asked"),
+    [
+        ("gpu", {"google-colab", "jax-cuda12-plugin"}, ["jax[cuda12]", "clone"]),
+        ("tpu", {"google-colab", "libtpu"}, ["jax[tpu]", "clone"]),
+        ("cpu", {"google-colab", "jax-cuda12-plugin"}, ["jax[cuda12]", "clone"]),
+        ("gpu", {"google-colab", "jax-cuda12-plugin", "rotax"}, ["jax[cuda12]", "clone"]),
+        ("gpu", {"jax-cuda13-plugin"}, ["jax[cuda13]", "clone"]),
+        ("gpu", set(), ["jax[cuda12]", "clone"]),
+        ("gpu", {"jax-cuda13-plugin", "rotax"}, []),
+    ],
+)
+def test_jax_is_upgraded_together_with_its_plugin(install, platform, packages, asked):
+    assert install(platform, packages) == asked
+
+
+def test_a_loaded_package_that_was_upgraded_asks_for_a_restart(install):
+    with pytest.raises(AssertionError, match=r"numpy was upgraded.*Restart"):
+        install("cpu", set(), upgrades={"numpy": "99"})
+
+
+@pytest.mark.slow
 def test_two_stage_method_on_eight_devices(execute):
     printed, figures = execute("two_stage_method", devices=8)
     assert "on 8 device(s)" in printed
@@ -50,10 +104,11 @@ def test_two_stage_method_on_eight_devices(execute):
 
 def test_evaluate_checkpoint(execute):
     printed, figures = execute("evaluate_checkpoint")
-    assert "/checkpoints/" in printed
+    assert "found 1 x cpu" in printed and "/checkpoints/" in printed
     assert figures == 2
 
 
+@pytest.mark.slow
 def test_your_own_images(execute, tmp_path, resnet_weights):
     printed, figures = execute("your_own_images", encoder="resnet18", image_size=32, weights=resnet_weights)
     assert "of 30 readable images are anomalous" in printed
