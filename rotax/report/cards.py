@@ -1,12 +1,13 @@
 """How a scored image is shown: itself, its map and outlines, a close-up, and the training images most like it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from rotax.detector.inspection import Box, Inspection, boxes_round, inspection_of
+from rotax.detector.inspection import Inspection, boxes_round, inspection_of
 from rotax.detector.results import Result
 from rotax.images.decoding import Picture as ImageFile
 from rotax.images.decoding import Unreadable, read
@@ -17,10 +18,10 @@ from rotax.report.blocks import Card, Gallery, Picture
 from rotax.report.pictures import HeatScale, outlined, picture, shrunk
 from rotax.scoring.search import tilt
 
-SIDE, NEIGHBOURS = 168, 3
+SIDE, NEIGHBOURS = 160, 3
 RED, CYAN = (255, 0, 0), (0, 230, 255)
-# The colours run from so far below the pixel threshold to so far above, in interquartile ranges of good parts' scores.
-BELOW, ABOVE = 1, 4
+# The colours run from so far below the pixel threshold to so far above, in interquartile ranges of calibration.
+BELOW, ABOVE = 1, 24
 
 
 def heat_scale(model: Model) -> HeatScale | None:
@@ -43,12 +44,14 @@ def overlay(model: Model, pixels: np.ndarray, found: Inspection, scale: HeatScal
     return np.where(model.region_mask(found.map.shape)[..., None], marked, pixels // 3)
 
 
-def _close_up(frame: np.ndarray, box: Box, zoom: float) -> np.ndarray:
-    """A square of the frame round a box, which is in pixels of a picture `zoom` times smaller."""
-    shorter = min(frame.shape[:2])
-    side = round(np.clip(1.3 * zoom * max(box.right - box.left, box.bottom - box.top), shorter / 5 + 1, shorter))
-    top = round(np.clip((zoom * (box.top + box.bottom) - side) / 2, 0, frame.shape[0] - side))
-    left = round(np.clip((zoom * (box.left + box.right) - side) / 2, 0, frame.shape[1] - side))
+def _close_up(frame: np.ndarray, anomaly: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """A square of the frame round the worst pixel of the mask. The map and the mask may be smaller than the frame."""
+    zoom, shorter, box = len(frame) / len(mask), min(frame.shape[:2]), boxes_round(mask, anomaly)[0]
+    extent = zoom * max(box.right - box.left, box.bottom - box.top)
+    side = math.ceil(np.clip(1.5 * extent, shorter / 5, shorter / 2))
+    row, column = np.unravel_index(np.where(mask, anomaly, -np.inf).argmax(), mask.shape)
+    top = round(np.clip(zoom * row - side / 2, 0, frame.shape[0] - side))
+    left = round(np.clip(zoom * column - side / 2, 0, frame.shape[1] - side))
     return frame[top : top + side, left : left + side]
 
 
@@ -59,12 +62,12 @@ def _neighbours(model: Model, file: ImageFile, result: Result) -> list[Picture]:
     if descriptor is None or result.angle:
         image = read(file, model.image_size, rule).pixels
         descriptor = model.descriptors(np.asarray(tilt(image[None], float(result.angle))))[0]
-    # Thumbnails are square, as the model saw them. Stretched ones get their proportions back where those are known.
-    shape = rule.region.inside.shape if rule.region else rule.shape
+    # Thumbnails are square, as the model saw them. A stretched one gets its proportions back.
+    shape = rule.region.inside.shape if rule.region else rule.shape or result.shape
     pictures = []
     for row in np.argsort(-(model.exemplars.descriptors @ descriptor))[:NEIGHBOURS]:
         thumbnail = Image.fromarray(model.exemplars.thumbnails[row])
-        if shape and not rule.pads:
+        if not rule.pads:
             height, width = (max(thumbnail.width * side // max(shape), 1) for side in shape)
             thumbnail = thumbnail.resize((width, height))
         pictures.append(picture(np.asarray(thumbnail), model.exemplars.names[row]))
@@ -75,17 +78,17 @@ def _card(model: Model, file: ImageFile, result: Result, scale: HeatScale | None
     frame = read(file, 0, model.pixel_rule).pixels
     small = shrunk(frame)
     found = inspection_of(model, result, (small.shape[0], small.shape[1]))
-    pictures, boxes = [picture(small, "this image")], found.boxes
+    pictures = [picture(small, "this image")]
     if found.map is not None:
-        marked = overlay(model, small, found, scale)
+        marked, defect = overlay(model, small, found, scale), found.mask
         if true_mask:
             # Any defective pixel counts, so that shrinking loses no hairline.
             shares = Image.fromarray(read_mask(true_mask).astype(np.float32))
-            truth = np.asarray(shares.resize(small.shape[1::-1], Image.Resampling.BOX)) > 0
-            marked, boxes = outlined(marked, truth, CYAN), boxes_round(truth, found.map) or boxes
+            defect = np.asarray(shares.resize(small.shape[1::-1], Image.Resampling.BOX)) > 0
+            marked = outlined(marked, defect, CYAN)
         pictures.append(picture(marked, "anomaly map"))
-    if boxes:
-        pictures.append(picture(_close_up(frame, boxes[0], len(frame) / len(small)), "close-up"))
+        if defect is not None and defect.any():
+            pictures.append(picture(_close_up(frame, found.map, defect), "close-up"))
 
     p_value = "" if result.p_value is None else f"p = {result.p_value:.3g}"
     return Card(

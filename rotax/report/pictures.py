@@ -14,7 +14,7 @@ from rotax.report.blocks import ColourBar, Picture
 
 LONGEST_SIDE = 640  # About the size to which a click enlarges a picture.
 LONGEST_LOSSLESS_SIDE = 64  # JPEG's 8-pixel blocks would show on smaller images, which the page enlarges.
-HEAT_COLOURS, MOST_OPACITY = colormaps["autumn_r"], 0.55
+HEAT_COLOURS, MOST_OPACITY = colormaps["autumn_r"], 0.45
 
 
 def data_uri(media_type: str, content: bytes) -> str:
@@ -57,6 +57,7 @@ class HeatScale:
     def tinted(self, image: np.ndarray, heat: np.ndarray) -> np.ndarray:
         """The uint8 image [H, W, 3] under a map of any size: clear up to `low`, then yellow, and red at `high`."""
         level = np.nan_to_num((heat.astype(np.float32) - self.low) / (self.high - self.low or 1.0)).clip(0, 1)
+        level = np.sqrt(level)  # A faint defect must show on the scale that a gross one needs.
         level = np.asarray(Image.fromarray(level).resize(image.shape[1::-1], Image.Resampling.BILINEAR))
         colours = Image.fromarray(HEAT_COLOURS(level, bytes=True)).convert("RGB")
         opacity = Image.fromarray((255 * MOST_OPACITY * np.minimum(2 * level, 1)).astype(np.uint8))
