@@ -50,7 +50,7 @@ class Audit:
 
 
 def _advice(transformation: str, share: float) -> Advice:
-    evidence = f"{share:.0%} of the images look as typical afterwards, and {SAFE_SHARE:.0%} must."
+    evidence = f"{share:.0%} of the images look as typical afterwards; safe needs {SAFE_SHARE:.0%}."
     return Advice(transformation, bool(share >= SAFE_SHARE), evidence)
 
 

@@ -42,14 +42,14 @@ def resize_all(images: np.ndarray, size: int) -> np.ndarray:
 
 def _filter_rows(image: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """[H, W, C] -> the weighted sums [size, W, C], and each row's total weight [size]."""
-    bands = _bands(len(image), size)
+    bands = filter_bands(len(image), size)
     rows = np.ascontiguousarray(image).reshape(len(image), -1)
     sums = np.concatenate([weights @ rows[span] for span, weights in bands])
     return sums.reshape(size, *image.shape[1:]), np.concatenate([weights.sum(axis=1) for _, weights in bands])
 
 
 @functools.lru_cache(maxsize=64)
-def _bands(length: int, size: int) -> list[tuple[slice, np.ndarray]]:
+def filter_bands(length: int, size: int) -> list[tuple[slice, np.ndarray]]:
     """The [size, length] filter matrix as blocks along its diagonal, outside which it is zero."""
     stretch = max(length / size, 1.0)
     bands = []

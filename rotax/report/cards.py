@@ -56,7 +56,7 @@ def _close_up(frame: np.ndarray, anomaly: np.ndarray, mask: np.ndarray) -> np.nd
 
 
 def _neighbours(model: Model, file: ImageFile, result: Result) -> list[Picture]:
-    if model.exemplars is None:
+    if model.gallery is None:
         return []
     descriptor, rule = result.descriptor, model.pixel_rule
     if descriptor is None or result.angle:
@@ -65,12 +65,12 @@ def _neighbours(model: Model, file: ImageFile, result: Result) -> list[Picture]:
     # Thumbnails are square, as the model saw them. A stretched one gets its proportions back.
     shape = rule.region.inside.shape if rule.region else rule.shape or result.shape
     pictures = []
-    for row in np.argsort(-(model.exemplars.descriptors @ descriptor))[:NEIGHBOURS]:
-        thumbnail = Image.fromarray(model.exemplars.thumbnails[row])
+    for row in np.argsort(-(model.gallery.descriptors @ descriptor))[:NEIGHBOURS]:
+        thumbnail = Image.fromarray(model.gallery.thumbnails[row])
         if not rule.pads:
             height, width = (max(thumbnail.width * side // max(shape), 1) for side in shape)
             thumbnail = thumbnail.resize((width, height))
-        pictures.append(picture(np.asarray(thumbnail), model.exemplars.names[row]))
+        pictures.append(picture(np.asarray(thumbnail), model.gallery.names[row]))
     return pictures
 
 
@@ -118,6 +118,6 @@ def gallery(
         caption += " A red line surrounds the predicted defect."
     if any(result.row in true_masks for result in results):
         caption += " A blue line surrounds the true defect."
-    if model.exemplars is not None:
+    if model.gallery is not None:
         caption += " The small pictures are the training images most like it."
     return Gallery("", caption, cards, side=SIDE, colour_bar=scale.colour_bar if scale else None)
