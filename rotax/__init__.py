@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rotax.auditing.audit import audit
     from rotax.auditing.transformation_estimator import TransformationEstimator
     from rotax.detector.estimator import Detector, load
+    from rotax.experiments.arrays import load_dataset
     from rotax.experiments.evaluation import evaluate
     from rotax.experiments.runner import run_experiment
     from rotax.plugin import register_method
@@ -21,6 +22,7 @@ __all__ = [
     "audit",
     "evaluate",
     "load",
+    "load_dataset",
     "plugin",
     "register_method",
     "run_experiment",
@@ -33,6 +35,7 @@ _HOMES = {
     "audit": "rotax.auditing.audit",
     "evaluate": "rotax.experiments.evaluation",
     "load": "rotax.detector.estimator",
+    "load_dataset": "rotax.experiments.arrays",
     "register_method": "rotax.plugin",
     "run_experiment": "rotax.experiments.runner",
     "tune_process": "rotax.system.process",

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from rotax.cli import audit, evaluate, export, fit, score, straighten, table, test, update
+from rotax.cli import audit, evaluate, export, fit, reproduce, score, straighten, table, test, update
 from rotax.cli.options import load_plugins
 from rotax.errors import exit_on_error
 from rotax.version import __version__
@@ -20,6 +20,7 @@ COMMANDS = {
     "export": export,
     "evaluate": evaluate,
     "table": table,
+    "reproduce": reproduce,
 }
 
 
