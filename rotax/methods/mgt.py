@@ -78,8 +78,11 @@ def scored_under(
     """
 
     def kept(outputs: Outputs) -> Features:
-        texture = {"texture": outputs["earlier_map"].mean(axis=(2, 3))} if with_texture else {}
-        return {output: outputs[output]} | texture
+        features = {output: outputs[output]}
+        if with_texture:
+            # An equivariant encoder offers the mean itself, which spares it turning every map.
+            features["texture"] = outputs.get("earlier_mean", outputs["earlier_map"].mean(axis=(2, 3)))
+        return features
 
     def turned(features: Features, quarters: int) -> Features:
         # The texture is averaged over the transformations, so its order does not matter.

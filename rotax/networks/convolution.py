@@ -41,7 +41,18 @@ def as_matrix_products(maps: Array, kernel: Array, stride: int) -> Array:
     fills_a_tile = min(height, width) >= 3 * stride or (height, width, stride) == (2, 2, 1)
     if kernel.shape[0] == 3 and fills_a_tile and pays.get(stride):
         return winograd(maps, kernel, stride)
+    if (kernel.shape[0], stride) == (4, 2) and height % 2 == width % 2 == 0:
+        return _on_quads(maps, kernel)
     return _unfolded(maps, kernel, stride)
+
+
+def _on_quads(maps: Array, kernel: Array) -> Array:
+    """A 4 x 4 kernel at stride 2 is a 2 x 2 one on quads of pixels, which are unfolded in a quarter of the copies."""
+    padded = jnp.pad(maps, ((1, 1), (1, 1), (0, 0), (0, 0)))
+    rows, columns, batch, channels = padded.shape
+    quads = padded.reshape(rows // 2, 2, columns // 2, 2, batch, channels).transpose(0, 2, 4, 1, 3, 5)
+    taps = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2)
+    return _unfolded(quads.reshape(*quads.shape[:3], -1), taps.reshape(2, 2, 4 * channels, -1), stride=1)
 
 
 def _unfolded(maps: Array, kernel: Array, stride: int) -> Array:

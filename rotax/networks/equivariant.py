@@ -46,6 +46,16 @@ class Stem(nn.Module):
         return convolve(pixels, jnp.concatenate(orientations, axis=-1).astype(pixels.dtype), stride=2)
 
 
+def _filter_turns() -> np.ndarray:
+    """[9, 4, 4, 36]: for each tap, block and turn, a one at the tap and block of the upright filter that lands there.
+
+    A filter is shaped like a small map, and turns as `turn_layout` turns one.
+    """
+    places = np.arange(36).reshape(3, 3, 4)
+    turned = [np.roll(np.rot90(places, quarters), quarters, axis=-1) for quarters in range(4)]
+    return np.eye(36, dtype=np.float32)[np.stack(turned, axis=-1).reshape(9, 4, 4)]
+
+
 class GroupConv(nn.Module):
     """A 3 x 3 convolution [H, W, N, 4 x C] -> [H, W, N, 4 x filters] that commutes with `turn_layout`."""
 
@@ -55,10 +65,10 @@ class GroupConv(nn.Module):
     def __call__(self, maps: Array) -> Array:
         channels = maps.shape[-1]
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (3, 3, channels, self.filters))
-        # A filter is shaped like a small map, and turns as one does.
-        filters = kernel.transpose(3, 0, 1, 2)
-        orientations = jnp.concatenate([turn_layout(filters, quarters) for quarters in range(4)])
-        return convolve(maps, orientations.transpose(1, 2, 3, 0).astype(maps.dtype))
+        # One product turns the filters, where slicing and joining them would be twenty small operations.
+        by_place = kernel.reshape(36, channels // 4, self.filters)
+        orientations = jnp.einsum("tbrp,pcf->tbcrf", _filter_turns(), by_place, precision="highest")
+        return convolve(maps, orientations.reshape(3, 3, channels, -1).astype(maps.dtype))
 
 
 class EquivariantNet(nn.Module):
@@ -76,7 +86,7 @@ class EquivariantNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
-        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], and the `last_map` and `earlier_map` [N, h, h, C]."""
+        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], the `map_outputs`, and the `earlier_mean` [N, C]."""
 
         def activate(maps: Array, name: str) -> Array:
             return nn.hard_swish(batch_norm(maps, training, f"{name}_norm", tied_blocks=4))
@@ -95,10 +105,11 @@ class EquivariantNet(nn.Module):
                 maps += activate(GroupConv(filters, name=layer_name)(maps), layer_name)
             by_stage.append(maps)
 
-        # The mean is turned as a map of one pixel, so that the compiler can drop the turned maps where they go unused.
-        features = self._for_each_image(pool_globally(maps)[:, None, None])[:, 0, 0]
-        turned_maps = {name: self._for_each_image(each) for name, each in map_outputs(by_stage).items()}
-        return {"features": features} | turned_maps
+        outputs = {name: self._for_each_image(each) for name, each in map_outputs(by_stage).items()}
+        # A mean is turned as a map of one pixel, so that the compiler can drop the turned maps where they go unused.
+        for name, each in (("features", by_stage[-1]), ("earlier_mean", by_stage[-2:][0])):
+            outputs[name] = self._for_each_image(pool_globally(each)[:, None, None])[:, 0, 0]
+        return outputs
 
     @property
     def side(self) -> int:

@@ -22,7 +22,10 @@ def join_rotations(maps: Array) -> Array:
 
 def pool_to_grid(maps: Array, grid: int) -> Array:
     """[..., H, H, C] -> [..., grid, grid, C]: the mean over each cell, with a pixel shared between those it lies in."""
-    side = maps.shape[-2]
+    *leading, side, _, channels = maps.shape
+    if side % grid == 0:
+        cells = jnp.reshape(maps, (*leading, grid, side // grid, grid, side // grid, channels))
+        return cells.mean(axis=(-4, -2), dtype=jnp.float32)
     # Cut into side x grid slivers, each of which lies in one pixel and one cell.
     shares = np.eye(side, dtype=np.float32).repeat(grid, axis=0).reshape(grid, side, side).mean(axis=1)
     return jnp.einsum("ah,bw,...hwc->...abc", shares, shares, maps, precision="highest")

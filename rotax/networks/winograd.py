@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 
 from rotax.networks.products import product
@@ -86,19 +87,19 @@ def winograd(maps: Array, kernel: Array, stride: int) -> Array:
 
     if rows == columns == 1:  # A single tile has no neighbours, so one product transforms both of its axes.
         both_axes = np.kron(_row_transform(down, height), _row_transform(across, width))
-        tiles = _times(both_axes, maps.reshape(height * width, -1))
+        tiles = _times(both_axes, maps, (points, batch, channels))
     else:
         whole_blocks = jnp.pad(maps, ((0, 0), (0, columns * across.block - width), (0, 0), (0, 0)))
-        along_rows = _times(_row_transform(down, height), whole_blocks.reshape(height, -1))
-        blocks = along_rows.reshape(len(down.inputs), rows, columns, across.block, -1)
+        blocks_shape = (len(down.inputs), rows, columns, across.block, batch * channels)
+        blocks = _times(_row_transform(down, height), whole_blocks, blocks_shape)
         tiles = jax.vmap(jax.custom_gradient(functools.partial(_column_transform, across)))(blocks)
 
-    weights = _times(np.kron(down.taps, across.taps), kernel.reshape(9, -1))
-    products = product(tiles.reshape(points, -1, channels), weights.reshape(points, channels, -1), dtype)
+    weights = _times(np.kron(down.taps, across.taps), kernel, (points, channels, -1))
+    products = product(tiles.reshape(points, -1, channels), weights, dtype)
 
-    outputs = _times(np.kron(down.outputs, across.outputs), products.reshape(points, -1))
-    outputs = outputs.reshape(len(down.outputs), len(across.outputs), rows, columns, -1).transpose(2, 0, 3, 1, 4)
-    outputs = outputs.reshape(rows * len(down.outputs), columns * len(across.outputs), batch, -1)
+    tile = (len(down.outputs), len(across.outputs))
+    outputs = _times(np.kron(down.outputs, across.outputs), products, (*tile, rows, columns, batch, -1))
+    outputs = outputs.transpose(2, 0, 3, 1, 4, 5).reshape(rows * tile[0], columns * tile[1], batch, -1)
     return outputs[: -(-height // stride), : -(-width // stride)].astype(dtype)
 
 
@@ -138,7 +139,30 @@ def _column_transform(tiling: _Tiling, blocks: Array) -> tuple[Array, Callable[[
     return sum(terms, first_term), pull_back
 
 
-def _times(matrix: np.ndarray, operand: Array) -> Array:
-    """matrix @ operand. The gradient gets a transposed copy of the matrix, which XLA multiplies twice as fast."""
+def _times(matrix: np.ndarray, operand: Array, shape: tuple[int, ...]) -> Array:
+    """matrix @ operand, over as many leading axes of the operand as it takes, and then in the given shape.
+
+    The gradient gets a transposed copy of the matrix, which XLA multiplies twice as fast.
+    """
     forward, backward = (np.ascontiguousarray(it, operand.dtype) for it in (matrix, matrix.T))
-    return jax.custom_gradient(lambda it: (forward @ it, lambda gradient: backward @ gradient))(operand)
+
+    @jax.custom_gradient
+    def multiply(values: Array) -> tuple[Array, Callable[[Array], Array]]:
+        def pull_back(gradient: Array) -> Array:
+            return _flat_product(backward, gradient).reshape(values.shape)
+
+        return _flat_product(forward, values).reshape(shape), pull_back
+
+    return multiply(operand)
+
+
+def _flat_product(matrix: np.ndarray, operand: Array) -> Array:
+    # XLA would fuse the flattening into the loop that makes the operand. That loop would then divide to find each
+    # value's channel, and take three times as long. A call that is not inlined keeps the two apart.
+    with set_xla_metadata(inlineable="false"):
+        return _flatten_and_multiply(matrix, operand)
+
+
+@jax.jit
+def _flatten_and_multiply(matrix: Array, operand: Array) -> Array:
+    return matrix @ operand.reshape(matrix.shape[1], -1)

@@ -86,6 +86,8 @@ def feature_bytes(extractor: Extractor, side: int) -> int:
 def _chunk_size(extractor: Extractor, side: int) -> int:
     """The images that a device takes at once. A CPU is fastest with what its cache holds."""
     pixels = len(_views_of_one(extractor, side)) * side * side
+    if extractor.in_fours and sharing_rotations(extractor.network) is not extractor.network:
+        pixels //= 4  # Only the first of every four views is run.
     if jax.default_backend() != "cpu":
         return int(np.clip(8 * PIXELS_PER_CHUNK // pixels, 1, 1024))
     return int(np.clip(PIXELS_PER_CHUNK // pixels, 1, 128))
