@@ -32,13 +32,14 @@ def parse_overrides(words: list[str]) -> dict[str, Choice]:
     while words:
         key, value = _take_sweep(words) if words[0].partition("=")[0] == "--sweep" else _take_setting(words)
         if choices.get(key, value) != value:
-            warn(f"{key} is given twice, as {_in_words(choices[key])} and as {_in_words(value)}. The last one counts.")
+            earlier, later = _in_words(choices[key]), _in_words(value)
+            warn(f"{key} is given twice, as {earlier} and as {later}. The last one counts.")
         choices[key] = value
     return choices
 
 
 def _take_setting(words: list[str]) -> tuple[str, Choice]:
-    """The syntax of ml-collections' flags: --config.KEY=VALUE, --config.KEY VALUE, --config.KEY and --noconfig.KEY.
+    """As in ml-collections: --config.KEY=VALUE, --config.KEY VALUE, --config.KEY and --noconfig.KEY.
 
     Its own parser cannot be used, since the values here choose the recipe that lies under the config file.
     """
@@ -76,7 +77,7 @@ def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument("--config", required=True, help="a config file or a shipped config's name, then :BUDGET")
     parser.add_argument("--workdir", help="a folder or a URL for the results (default: runs/<config>-<budget>)")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the length of every stage, as 0.25 does")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every stage's length, such as 0.25")
     parser.add_argument("--print-config", action="store_true", help="print each setting and its origin, and stop")
     parser.add_argument("--redo", action="store_true", help="do finished runs again, and set the old ones aside")
     add_plugin_option(parser)

@@ -15,7 +15,7 @@ from rotax.cli.options import add_plugin_option
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workdir", metavar="WORKDIR", help="a folder or a URL")
     parser.add_argument("--step", type=int, metavar="N", help="the checkpoint's step (default: the newest)")
-    parser.add_argument("--viewpoints", metavar="LIST", help="such as fixed,anchor,random (default: the run's own)")
+    parser.add_argument("--viewpoints", metavar="LIST", help="such as fixed,anchor (default: the run's own)")
     parser.add_argument("--score", metavar="NAME", help="a score.detector, such as knn (default: the run's own)")
     parser.add_argument("--data-dir", metavar="DIR", help="where the data set lies now, if it has moved")
     add_plugin_option(parser)
@@ -27,6 +27,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     tune_process()
     runs = evaluate(
-        arguments.workdir, arguments.step, arguments.viewpoints, data_dir=arguments.data_dir, score=arguments.score
+        arguments.workdir,
+        arguments.step,
+        arguments.viewpoints,
+        data_dir=arguments.data_dir,
+        score=arguments.score,
     )
     print(json.dumps({"runs": runs}, indent=1))

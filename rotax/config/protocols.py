@@ -19,7 +19,8 @@ def located_outliers(value: Any) -> str:
             raise UserError("In data.outliers a folder is given by its path, such as ./photos.")
         if not benchmarks.is_name(item):
             if not local_path(item).is_dir():
-                raise UserError(f"{unknown('outlier set', item, benchmarks.PUBLISHED)} No folder has that path either.")
+                unknown_name = unknown("outlier set", item, benchmarks.PUBLISHED)
+                raise UserError(f"{unknown_name} No folder has that path either.")
             item = str(local_path(item).resolve())
         if "," in item:
             raise UserError(f"data.outliers is a list with commas, so it cannot hold {item}. Move the folder.")
@@ -36,11 +37,11 @@ def _conflicts(settings: Settings) -> Iterator[str]:
     name, normal, outliers = settings["data.name"], settings["data.normal"], split_list(settings["data.outliers"])
     choices = f"a folder, or any of {benchmarks.other_names(name)}"
     if settings["task"] == "multi_class" and (normal != "one" or outliers or settings["data.contamination"]):
-        yield "task=multi_class has no anomalies, so data.normal, data.outliers and data.contamination do not apply."
+        yield "task=multi_class has no anomalies. Leave out data.normal, data.outliers and data.contamination."
     if normal == "all" and not outliers:
         yield f"data.normal=all leaves no class to be the anomaly. Set data.outliers to {choices}."
     if normal == "all" and settings["stage1.method"] == "supervised":
-        yield "data.normal=all uses no labels, and stage1.method=supervised needs them. Choose simclr or pretrained."
+        yield "data.normal=all has no labels for stage1.method=supervised. Choose simclr or pretrained."
     if normal == "all-but" and outliers:
         yield "data.normal=all-but takes its anomalies from data.classes. With data.outliers, choose one or all."
     if name in outliers:

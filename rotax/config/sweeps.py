@@ -40,7 +40,7 @@ def configure_grid(
 
 def _values(key: str, given: Any) -> list[Any]:
     if role_of(key) is Role.HARDWARE:
-        raise UserError(f"{key} changes no result, so a sweep of it would be one run. Set it with --config.{key}.")
+        raise UserError(f"{key} changes no result, so it cannot be swept. Set it with --config.{key}.")
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
     values = list(given) if is_list else split_list(str(given))
     if not values:

@@ -63,7 +63,7 @@ def load(
     """
     check_name(name)
     if image_size < 0:
-        raise UserError(f"The image size cannot be {image_size}. Give a number of pixels, or 0 for the usual size.")
+        raise UserError(f"The image size cannot be {image_size}. Give a number of pixels, or 0 for the usual one.")
     place = Path(directory).expanduser() if directory else default_directory()
     if name.startswith(prepared.PREFIX):
         places = [place] if directory else [place, prepared.tfds_directory()]

@@ -50,7 +50,8 @@ class Edition:
     @property
     def layout(self) -> Layout:
         folder = f"{self.folders[0]}/ with {', '.join(self.binary_files)}"
-        return Layout(self.title, f"{folder}; or {self.folders[1]}/, {' or '.join(self.archives)}", self.download.url)
+        expected = f"{folder}; or {self.folders[1]}/, {' or '.join(self.archives)}"
+        return Layout(self.title, expected, self.download.url)
 
 
 CIFAR10 = Edition(
@@ -63,7 +64,9 @@ CIFAR10 = Edition(
     names_pickle="batches.meta",
     names_key="label_names",
     download=Download(
-        f"{HOME}/cifar-10-binary.tar.gz", 170052171, "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
+        url=f"{HOME}/cifar-10-binary.tar.gz",
+        size=170052171,
+        sha256="c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
     ),
 )
 CIFAR100 = Edition(
@@ -76,7 +79,9 @@ CIFAR100 = Edition(
     names_pickle="meta",
     names_key="coarse_label_names",
     download=Download(
-        f"{HOME}/cifar-100-binary.tar.gz", 168513733, "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
+        url=f"{HOME}/cifar-100-binary.tar.gz",
+        size=168513733,
+        sha256="58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
     ),
 )
 
@@ -144,7 +149,8 @@ def _contents(edition: Edition, place: Path) -> dict[str, bytes]:
         return {file: (place / file).read_bytes() for file in wanted if (place / file).is_file()}
     try:
         with tarfile.open(place) as archive:
-            members = ((Path(member.name).name, archive.extractfile(member)) for member in archive if member.isfile())
+            files = (member for member in archive if member.isfile())
+            members = ((Path(member.name).name, archive.extractfile(member)) for member in files)
             return {file: stream.read() for file, stream in members if stream and file in wanted}
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
         raise edition.layout.error(f"{place} is truncated or not a tar archive; replace it") from error

@@ -36,11 +36,20 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
         paths = np.array([file.relative_to(directory).as_posix() for file in folder_of], object)
         class_names = np.array([*folder_of.values()], object)
         splits.append(dataclasses.replace(split, paths=paths[split.ids], class_names=class_names[split.ids]))
-    return Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule, read_file=pixels)
+    return Dataset(
+        "folder",
+        classes,
+        splits[0],
+        splits[1],
+        complete=True,
+        pixel_rule=pixel_rule,
+        read_file=pixels,
+    )
 
 
 def _files_by_class(folder: Path) -> dict[str, list[Path]]:
     found = {place.name: files for place in subfolders(folder) if (files := find_images(place))}
     if not found:
-        raise LAYOUT.error(f"{folder} has no class folders with images" if folder.is_dir() else f"{folder} is missing")
+        problem = "has no class folders with images" if folder.is_dir() else "is missing"
+        raise LAYOUT.error(f"{folder} {problem}")
     return found

@@ -34,7 +34,8 @@ def read_digits(directory: Path, size: int) -> Dataset:
 
 
 def read_svhn(directory: Path, size: int) -> Dataset:
-    root = find_root(directory, ("svhn",), lambda place: any((place / file.file_name).is_file() for file in DOWNLOADS))
+    names = [download.file_name for download in DOWNLOADS]
+    root = find_root(directory, ("svhn",), lambda place: any((place / name).is_file() for name in names))
     train, test = (_read_split(fetch(file, root or directory / "svhn"), size) for file in DOWNLOADS)
     complete = (len(train), len(test)) == FULL_COUNTS
     # A shift can bring a neighbouring digit to the centre, and the centre digit is the label.

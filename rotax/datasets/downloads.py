@@ -58,5 +58,6 @@ def _retrieve(download: Download, target: Path) -> None:
     say(f"Downloading {download.url} to {target.parent}")
     with _Megabytes(download.file_name, download.size // MEGABYTE + 2, "MB") as progress:
         downloader = pooch.HTTPDownloader(progress, chunk_size=MEGABYTE, timeout=SECONDS_OF_SILENCE)
-        pooch.retrieve(download.url, f"sha256:{download.sha256}", target.name, target.parent, downloader=downloader)
+        checksum = f"sha256:{download.sha256}"
+        pooch.retrieve(download.url, checksum, target.name, target.parent, downloader=downloader)
     target.chmod(0o644)  # pooch leaves it private, and a cluster's users share their data.

@@ -42,7 +42,7 @@ def read_split(
     read: Callable[..., np.ndarray] = decode,
     skip_unreadable: bool = False,
 ) -> Split:
-    """Stacks `read(file, size)`. A skipped file is reported and leaves a gap in the ids; otherwise it is an error."""
+    """Stacks `read(file, size)`. A skipped file is reported, and leaves a gap in the ids."""
 
     def attempt(file: object) -> np.ndarray | str:
         try:

@@ -40,7 +40,7 @@ FULL_COUNTS = {
 
 
 def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
-    """Names every category on disk, but holds the images of the chosen ones only. Labels and ids do not change."""
+    """Names every category on disk, but reads only the chosen ones. Labels and ids do not depend on the choice."""
     root = find_root(
         directory, ("mvtec", "mvtec_anomaly_detection", "mvtec_ad"), lambda place: bool(_categories(place))
     )

@@ -41,7 +41,8 @@ def read_prepared(name: str, directories: list[Path], size: int) -> Dataset:
         label_key = _feature_key(features, tfds.features.ClassLabel, "label")
         sources = builder.as_data_source(decoders={image_key: tfds.decode.SkipDecoding()})
         # Some sets keep their test labels secret.
-        held_out = [part for part in ("test", "validation") if part in sources and sources[part][0][label_key] >= 0]
+        test_parts = [part for part in ("test", "validation") if part in sources]
+        held_out = [part for part in test_parts if sources[part][0][label_key] >= 0]
         if "train" not in sources or not held_out:
             raise ValueError(f"its splits are {', '.join(sources)}")
         parts = sources["train"], sources[held_out[0]]
@@ -67,7 +68,8 @@ def _locate(layout: Layout, name: str, directories: list[Path]) -> Path:
         found = [info.parent for info in (base / path).rglob("dataset_info.json")]
         found = [place for place in found if re.fullmatch(re.escape(version) or r"\d+\.\d+\.\d+", place.name)]
         if len(configs := sorted({place.parent.name for place in found})) > 1:
-            raise layout.error(f"add one of its configs to the name, as in {path}/{configs[0]} ({', '.join(configs)})")
+            example = f"{path}/{configs[0]}"
+            raise layout.error(f"add one of its configs to the name, as in {example} ({', '.join(configs)})")
         if found:
             return max(found, key=lambda place: [int(number) for number in re.findall(r"\d+", place.name)])
     raise layout.error(f"it is not prepared in {' or '.join(map(str, directories))}")

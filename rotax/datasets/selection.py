@@ -36,7 +36,7 @@ def _words(names: Sequence[str], text: str) -> Sequence[str]:
     if text.strip() == "all":
         return names
     if not split_list(text):
-        raise UserError("No class was chosen. Set data.classes to all, or to names or indices separated by commas.")
+        raise UserError("No class was chosen. Set data.classes to all, or to names or indices with commas.")
     return split_list(text)
 
 
@@ -65,7 +65,7 @@ def _class_index(names: Sequence[str], word: str) -> int:
 def held_out(dataset: Dataset) -> Dataset:
     """For tuning: a fixed tenth of the training split stands in for the test split."""
     if dataset.test.defective is not None or not len(dataset.train):
-        raise UserError(f"{dataset.name} has no anomalies among its training images, so data.holdout cannot apply.")
+        raise UserError(f"{dataset.name} has no anomalies outside its test images, so data.holdout cannot apply.")
     test = subsample(dataset.train, max(round(HOLDOUT_SHARE * len(dataset.train)), 1), 0)
     train = dataset.train.take(~np.isin(dataset.train.ids, test.ids))
     return dataclasses.replace(dataset, train=train, test=test, complete=False)

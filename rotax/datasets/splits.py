@@ -21,7 +21,7 @@ class Split:
     defective: np.ndarray | None = None  # bool [N], in MVTec's test split
     masks: np.ndarray | None = None  # bool [N, S, S], in MVTec's test split
     paths: np.ndarray | None = None  # str [N], relative to a user's own folder
-    class_names: np.ndarray | None = None  # str [N], where they say more than the labels, as a kind of defect does
+    class_names: np.ndarray | None = None  # str [N], where they say more than the labels, as a defect's kind does
     outlier_sets: np.ndarray | None = None  # str [N]: the other set that an image came from, or ""
 
     @classmethod
@@ -66,7 +66,7 @@ class Dataset:
     complete: bool  # The image counts are those of the publisher's full set.
     shifts_preserve_class: bool = True
     pixel_rule: PixelRule = field(default_factory=PixelRule)  # By which its files became pixels.
-    read_file: Callable[[Path, int], np.ndarray] = decode  # How a file becomes one of its images, of a given side.
+    read_file: Callable[[Path, int], np.ndarray] = decode  # How a file becomes an image of a given side.
     outliers: tuple["Dataset", ...] = ()  # The other sets that give the anomalies, if its own classes do not.
 
     @property

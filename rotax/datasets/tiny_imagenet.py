@@ -35,7 +35,8 @@ def read_tiny_imagenet(directory: Path, size: int) -> Dataset:
 
     train_split = read_split(LAYOUT, "train", [*train], [*train.values()], size)
     test_split = read_split(LAYOUT, "test", [*test], [*test.values()], size)
-    return Dataset("tiny_imagenet", classes, train_split, test_split, complete=(len(train), len(test)) == FULL_COUNTS)
+    complete = (len(train), len(test)) == FULL_COUNTS
+    return Dataset("tiny_imagenet", classes, train_split, test_split, complete)
 
 
 def _rows(file: Path) -> list[list[str]]:

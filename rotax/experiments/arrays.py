@@ -83,7 +83,10 @@ def load_dataset(
     if more:
         raise UserError(f"Give one class, or several joined by +, from: {', '.join(dataset.classes[:30])}.")
     problem = one_class_problem(plan, dataset, named, seed)
-    return _labelled(dataset, problem.train, problem.contaminated), _labelled(dataset, problem.test, ~problem.is_normal)
+    return (
+        _labelled(dataset, problem.train, anomalous=problem.contaminated),
+        _labelled(dataset, problem.test, anomalous=~problem.is_normal),
+    )
 
 
 def _labelled(dataset: Dataset, split: Split, anomalous: np.ndarray | None) -> LabelledImages:

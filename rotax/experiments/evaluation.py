@@ -1,4 +1,4 @@
-"""Scoring a workdir's runs afresh from their Orbax checkpoints. A run describes itself, and nothing is written."""
+"""Scoring a workdir's runs afresh from their Orbax checkpoints. Nothing is written."""
 
 import dataclasses
 import functools
@@ -55,7 +55,7 @@ def _last_stage(workdir: Path, run: Run) -> Path | None:
     phases = build_method(_plan(run).method).phases
     stages = [workdir / stage["dir"] for stage in run["stages"] if phases and stage["name"] == phases[-1].name]
     if phases and not stages and "metrics" in run:
-        raise UserError(f"{run['dir']} has no stage named {phases[-1].name}, so its method has changed. Use --redo.")
+        raise UserError(f"{run['dir']} has no stage {phases[-1].name}, so its method has changed. Use --redo.")
     return stages[-1] if stages else None
 
 
@@ -86,7 +86,7 @@ def _evaluate(
 ) -> Run:
     plan = _plan(run, score)
     if changes := provenance.changes(workdir / run["dir"], provenance.code_of(plan.method.name)):
-        warn(f"The code has changed since {run['dir']} was trained ({changes}). It is scored by the present code.")
+        warn(f"The code has changed since {run['dir']} was trained ({changes}). The present code scores it.")
     if stage := _last_stage(workdir, run):
         model = model_at(plan, problem, stage, step)
     else:
@@ -96,7 +96,8 @@ def _evaluate(
     scores = {name: score_viewpoint(model, problem, name) for name in viewpoints or plan.evaluation.viewpoints}
     described = {name: value for name, value in run.items() if name not in ("config", "seconds", "warnings")}
     metrics = ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores)
-    return described | {"step": step, "score": plan.method.score.detector, "metrics": metrics} | records.environment()
+    measured = {"step": step, "score": plan.method.score.detector, "metrics": metrics}
+    return described | measured | records.environment()
 
 
 def evaluate(

@@ -139,7 +139,8 @@ def _trajectory(run: ActiveRun, folder: Path, workdir: Path) -> None:
     for step in sorted(snapshot_steps(run.plan.method.train, checkpoints.saved_steps(stage)[-1])):
         model = model_at(run.plan, problem, stage, step)
         accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
-        rows.append((step, accuracy, auroc(problem.is_normal, score_viewpoint(model, problem, "fixed").normality)))
+        normality = score_viewpoint(model, problem, "fixed").normality
+        rows.append((step, accuracy, auroc(problem.is_normal, normality)))
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], rows)
     _, accuracies, aurocs = zip(*rows, strict=True)
     if (correlation := pearson(accuracies, aurocs)) is not None:
@@ -166,7 +167,7 @@ def _measure_rotations(run: ActiveRun, model: Model, fixed: Scores | None, test_
     if accuracy is not None:
         run.metrics["rotation_accuracy"] = float(accuracy.mean())
     if evaluation.by_rai and fixed is None:
-        run.warnings.append("eval.by_rai divides the AUROC of the fixed viewpoint, which eval.viewpoints leaves out.")
+        run.warnings.append("eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints.")
     if evaluation.by_rai and fixed and test_estimate:
         run.metrics |= metrics_apart(fixed.normality, accuracy, problem.is_normal, test_estimate.agnostic)
     if evaluation.trajectory and run.folder and run.store.workdir:
@@ -175,7 +176,8 @@ def _measure_rotations(run: ActiveRun, model: Model, fixed: Scores | None, test_
 
 def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> None:
     test = problem.test
-    origins = {"class": problem.dataset.class_names_of(test), "outlier_set": test.outlier_sets, "path": test.paths}
+    class_names = problem.dataset.class_names_of(test)
+    origins = {"class": class_names, "outlier_set": test.outlier_sets, "path": test.paths}
     known = {name: column for name, column in origins.items() if column is not None}
     origin_cells = list(zip(*known.values(), strict=True))
     rows = (
@@ -198,7 +200,7 @@ def run_one_class(run: ActiveRun, cache: FeatureCache | None) -> None:
     run.metrics |= ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores, cache)
     for viewpoint, (normality, *_) in scores.items():
         if np.ptp(normality) <= 1e-6 * np.abs(normality).max():
-            run.warnings.append(f"The scores under the {viewpoint} viewpoint are constant: the model has collapsed.")
+            run.warnings.append(f"The {viewpoint} viewpoint's scores are constant: the model has collapsed.")
 
     if plan.evaluation.by_rai or plan.evaluation.trajectory:
         _measure_rotations(run, model, scores.get("fixed"), estimates.get("test"))

@@ -37,7 +37,7 @@ def _carry_out(run: records.ActiveRun, cache: FeatureCache | None) -> None:
         estimate = estimate_transformations(plan.estimation, problem.train.images, run.store, problem.known(plan))
         report_estimate(run, estimate)
     if problem.contaminated is not None and not problem.contaminated.any():
-        run.warnings.append(f"data.contamination is too small to replace any of {len(problem.train)} training images.")
+        run.warnings.append(f"data.contamination is too small to replace any of {len(problem.train)} images.")
     if run.store.stale:
         run.warnings.append(f"This run rests on a stage that other code trained. {_REMEDY}")
     for warning in run.warnings:
@@ -48,7 +48,7 @@ def _carry_out(run: records.ActiveRun, cache: FeatureCache | None) -> None:
 
 
 def _finished(title: str, folder: Path, code: provenance.Code) -> Run:
-    """The stored record. It keeps a mark for as long as the code differs, so that tables and the report show it."""
+    """The stored record. It is marked for as long as the code differs, so that tables and the report show it."""
     stored = read_record(folder)
     assert stored
     say(f"{title}: already finished.")
@@ -74,7 +74,7 @@ def run_once(
     cache: FeatureCache | None,
     swept: str = "",
 ) -> Run | None:
-    """The run's record. `swept` tells it from the others of a sweep in messages. Only the first host has a workdir."""
+    """The run's record. Messages name it with its `swept` values. Only the first host has a workdir."""
     record, code = records.describe(plan, problem), provenance.code_of(plan.method.name)
     words = [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"]
     title = " ".join(filter(None, words)) + (f" ({swept})" if swept else "")

@@ -45,13 +45,15 @@ class Problem:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self.train.images, self.train.labels, self.test.images, self.is_normal, self.agnostic_train)
+        train, test = self.train, self.test
+        return fingerprint(train.images, train.labels, test.images, self.is_normal, self.agnostic_train)
 
     def labelled(self, plan: Plan) -> Examples | None:
         """Every class's training images, if stage I is to learn from their labels."""
         if plan.estimation is None or plan.estimation.pretraining != "supervised":
             return None
-        every = selection.subsample(self.dataset.train, plan.data.max_train * len(self.dataset.classes), self.seed)
+        limit = plan.data.max_train * len(self.dataset.classes)
+        every = selection.subsample(self.dataset.train, limit, self.seed)
         return Examples.of(every.images, labels=every.labels)
 
     def known(self, plan: Plan) -> Known:
@@ -91,10 +93,11 @@ def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -
     if data.normal != "one":
         normal = tuple(label for label in range(len(dataset.classes)) if label not in members(named))
     if not normal:
-        raise UserError("data.normal=all-but leaves no normal class when data.classes names them all. Name fewer.")
+        raise UserError("data.normal=all-but leaves no normal class if data.classes joins them all. Name fewer.")
     if data.no_up_class:
         donor = _donor(dataset, data.no_up_class, normal)
-        train, test = (_planted(it, normal, donor, data.no_up_share, seed) for it in (dataset.train, dataset.test))
+        train = _planted(dataset.train, normal, donor, data.no_up_share, seed)
+        test = _planted(dataset.test, normal, donor, data.no_up_share, seed)
         source = dataclasses.replace(dataset, train=train, test=test, complete=False)
     if data.normal != "one" or dataset.outliers:
         source = selection.without_defects(source, normal)
@@ -132,7 +135,7 @@ def _is_subset(dataset: Dataset, normal: Classes, used: int) -> bool:
 
 
 def _contaminated(problem: Problem, dataset: Dataset, normal: Classes, share: float) -> Problem:
-    """Anomalies take the places of a share of the training images. A larger share keeps those of a smaller one."""
+    """Anomalies replace a share of the training images. A larger share keeps those of a smaller one."""
     train = dataset.with_class_names(problem.train)
     count = round(share * len(train))
     generator = np.random.default_rng([problem.seed, 1])  # The subsamples draw from the seed alone.
@@ -145,13 +148,13 @@ def _contaminated(problem: Problem, dataset: Dataset, normal: Classes, share: fl
 
 
 def _training_anomalies(dataset: Dataset, normal: Classes, count: int, generator: np.random.Generator) -> list[Split]:
-    """Of the kind that is tested, and from training splits alone: the outlier sets', or else the other classes'."""
+    """From training splits alone: those of the outlier sets, or else those of the other classes."""
     if dataset.test.defective is not None:
-        raise UserError(f"All defects of {dataset.name} are test images, so none can contaminate its training set.")
+        raise UserError(f"All defects of {dataset.name} are test images, so data.contamination has none to use.")
     other_classes = np.flatnonzero(~np.isin(dataset.train.labels, (*members(normal), NO_CLASS)))
     sizes = [len(outliers.train) for outliers in dataset.outliers] or [len(other_classes)]
     if count > sum(sizes):
-        remedy = "Give the outlier folder a train/ and a test/" if dataset.outliers else "Add images of other classes"
+        remedy = "Give the outlier folder a train/ and a test/" if dataset.outliers else "Add other classes"
         raise UserError(
             f"data.contamination needs {count} anomalies that are not test images, and there are {sum(sizes)}. "
             f"{remedy}, or lower the share."
@@ -174,7 +177,7 @@ def _donor(dataset: Dataset, text: str, normal: tuple[int, ...]) -> int:
 
 
 def _planted(split: Split, normal: tuple[int, ...], donor: int, share: float, seed: int) -> Split:
-    """Replaces a share of the normal class by the donor class's images, each turned at random; drops the other donors.
+    """Replaces a share of the normal class by the donor class's images, turned at random. Drops the other donors.
 
     Those images are equally likely in all four poses, so they have no "up" by construction.
     """
@@ -182,7 +185,7 @@ def _planted(split: Split, normal: tuple[int, ...], donor: int, share: float, se
     own, donors = (rng.permutation(np.flatnonzero(np.isin(split.labels, labels))) for labels in (normal, donor))
     count = round(share * len(own))
     if count > len(donors):
-        raise UserError(f"data.no_up_class has {len(donors)} images, and {count} are needed. Lower data.no_up_share.")
+        raise UserError(f"data.no_up_class has {len(donors)} of the {count} images needed. Lower data.no_up_share.")
     images, labels = split.images.copy(), split.labels.copy()
     for row, replaced in zip(donors[:count], own[:count], strict=True):
         images[row] = np.rot90(split.images[row], int(rng.integers(4)))
@@ -205,7 +208,7 @@ def _with_planted_truth(problem: Problem, donor: int) -> Problem:
 def multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
     classes = selection.select_classes(dataset, plan.data.classes)
     if len(classes) < 2 or dataset.test.defective is not None:
-        raise UserError("task=multi_class needs at least two classes with labelled test images. Set data.classes=all.")
+        raise UserError("task=multi_class needs two or more classes with test images. Set data.classes=all.")
     splits = []
     for split, limit in ((dataset.train, plan.data.max_train), (dataset.test, plan.data.max_test)):
         chosen = np.isin(split.labels, classes)

@@ -38,7 +38,7 @@ class ActiveRun:
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     examples: dict[str, Any] = dataclasses.field(default_factory=dict)  # Pictures for the report.
-    preserved: dict[str, float] = dataclasses.field(default_factory=dict)  # The share of images, by transformation.
+    preserved: dict[str, float] = dataclasses.field(default_factory=dict)  # Shares of images, by transformation.
 
 
 def _weights(plan: Plan) -> list[object]:
@@ -72,7 +72,8 @@ def run_dir(plan: Plan, problem: Problem) -> str:
 def _variant(plan: Plan) -> str:
     parts = []
     if plan.estimation and plan.use_mask:
-        parts.append({"estimator": "+ mask", "pnda": "+ PNDA mask", "truth": "+ true mask"}[plan.estimation.source])
+        by_source = {"estimator": "+ mask", "pnda": "+ PNDA mask", "truth": "+ true mask"}
+        parts.append(by_source[plan.estimation.source])
     if plan.method.score.search != "none":
         parts.append(f"+ {plan.method.score.search}")
     return " ".join(parts)

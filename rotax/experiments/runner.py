@@ -102,7 +102,8 @@ def run_grid(
     read = functools.lru_cache(maxsize=1)(read_dataset)
     # Two swept values give one run if the key has no effect on it.
     jobs = {job.dir: job for point in grid for job in _jobs(point, read, place.folder, redo)}
-    to_do = {folder for folder in jobs if redo or not (place.folder and (place.folder / folder / "run.json").exists())}
+    finished = {name for name in jobs if place.folder and (place.folder / name / "run.json").exists()}
+    to_do = set(jobs) if redo else set(jobs) - finished
     says_progress = says_progress and place.folder is not None
     if says_progress:
         _say_size(len(jobs), len(to_do), len(grid))
@@ -159,7 +160,7 @@ def _prepare(name: str, grid: Sequence[GridPoint], workdir: str | os.PathLike[st
 
 
 def _jobs(point: GridPoint, read: Reader, workdir: Path | None, redo: bool) -> Iterator[Job]:
-    """Each class and seed of one setting, under the name that it was begun with. Refuses any that cannot train."""
+    """Each class and seed of one setting, under the name that it was begun with. Refuses a bad one."""
     plan = plan_of(point.resolution.settings)
     as_chosen = plan_of(point.resolution.as_chosen, naming=point.resolution.as_chosen)
     dataset = read(plan.data)
@@ -190,7 +191,7 @@ def _with_recorded_precision(plan: Plan, problem: Problem, workdir: Path | None)
 
 
 def _shares_features(plan: Plan) -> bool:
-    """A pretrained encoder gives an image the same features in every run. Those of patches are too large to keep."""
+    """A pretrained encoder's features are the same in every run. Those of patches are too large to keep."""
     entry = METHODS[plan.method.name]
     return bool(ENCODERS[plan.method.network.name].pretrained) and entry.takes_detector and not entry.plugin
 

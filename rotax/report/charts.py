@@ -115,7 +115,8 @@ def histograms(
             axes.stairs(shares, edges + centre, fill=True, facecolor=(paint, 0.35), edgecolor=paint, linewidth=1)
         if threshold is not None and np.isfinite(threshold):
             axes.axvline(threshold, color=INK, linestyle="--", linewidth=1)
-            axes.text(threshold, 1.01, f"threshold {threshold:.4g}", transform=axes.get_xaxis_transform(), ha="center")
+            above_the_axes = axes.get_xaxis_transform()
+            axes.text(threshold, 1.01, f"threshold {threshold:.4g}", transform=above_the_axes, ha="center")
         return _chart(frame, axes, drawn)
 
 
@@ -144,7 +145,8 @@ def _name_groups(axes: Axes, groups: Sequence[str], letters_that_fit: int) -> No
     names = [printable(name) for name in groups[::every]]
     slanted = max(map(len, names)) * len(names) > letters_that_fit
     if slanted:
-        names = [name if len(name) <= LONGEST_TICK_LABEL else name[: LONGEST_TICK_LABEL - 1] + "…" for name in names]
+        longest = LONGEST_TICK_LABEL
+        names = [name if len(name) <= longest else name[: longest - 1] + "…" for name in names]
         axes.figure.subplots_adjust(bottom=0.25)
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axes.set_xticks(range(0, len(groups), every), names, **slant)

@@ -1,4 +1,4 @@
-"""What a run's recipe changes in its method, in words for tables and reports. A shorter training is not among them."""
+"""What a run's recipe changes in its method, besides the length of training, in words for tables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,7 @@ _UNLESS_DEFAULT = {
 
 
 def method_departures(run: Mapping[str, Any]) -> list[str]:
-    """Settings that the user changed are left out, since a table shows them by key. So are stages that did not run."""
+    """Stages that did not run are left out. So are settings that the user changed, which a table shows by key."""
     config, overrides = run.get("config", {}), run.get("overrides", {})
     first_stages = run.get("rotation_aware") or run["task"] == "transformations" or config.get("eval.by_rai")
     estimated = first_stages and config.get("method.mask_source") != "truth"

@@ -35,7 +35,7 @@ def read_runs(workdir: Path | str) -> list[Run]:
             _damaged(path, "it has no list of runs")
         runs = [_checked(run, path) for run in listed]
     if not runs:
-        raise UserError(f"{workdir} holds no finished run. Run the experiment to its end, or give another workdir.")
+        raise UserError(f"{workdir} holds no finished run. Let the experiment finish, or give another workdir.")
     return runs
 
 
@@ -210,8 +210,13 @@ def into_series(runs: Iterable[Run]) -> list[Series]:
 
 
 def _tell_images_apart(settled: list[tuple[dict[str, str], Run]]) -> None:
-    """Runs that differ only in their images would otherwise pass for one run, and all but one would go unshown."""
-    for twins in grouped(settled, lambda it: (class_index(it[1]), it[1]["seed"], *sorted(it[0].items()))).values():
+    """Runs that differ only in their images would otherwise pass for one run, and only one would be shown."""
+
+    def all_but_the_images(pair: tuple[dict[str, str], Run]) -> Hashable:
+        settings, run = pair
+        return class_index(run), run["seed"], *sorted(settings.items())
+
+    for twins in grouped(settled, all_but_the_images).values():
         if len({run.get("data_fingerprint") for _, run in twins}) > 1:
             for settings, run in twins:
                 settings["images"] = str(run.get("data_fingerprint"))[:6]
@@ -227,7 +232,7 @@ def _declared(run: Run) -> tuple[str, ...]:
 
 
 def _used_config(run: Run) -> dict[str, Any]:
-    """The settings that the run read. A record lacks the keys that came after its release, and ran by the defaults."""
+    """The settings that the run read. Keys that came after its release take their defaults."""
     config = DEFAULTS | {"task": run["task"], "method.name": run["method"]}
     config |= flatten(run.get("config", {})) | flatten(run.get("overrides", {}))
     # Nothing is known of what a plug-in reads, since a table is made without it, nor of a later release's keys.
@@ -252,10 +257,10 @@ def _settings(run: Run, with_counts: bool) -> dict[str, str]:
         settings["labels"] = "given"  # They are part of a run's data, wherever their file lies.
     if with_counts:
         settings |= _flat(run.get("counts", {}), "counts.")
-    if settings.get("system.precision") == "auto":  # The first release recorded that. Its hardware says what it was.
+    if settings.get("system.precision") == "auto":  # The first release recorded that. The hardware tells which.
         on_accelerator = re.match(r"\d+ x ", run.get("hardware", ""))
         settings["system.precision"] = "bfloat16" if on_accelerator else "float32"
-    # Weights, labels and benchmarks are the same wherever their files lie. A user's folder is known only by its path.
+    # Weights, labels and benchmarks are the same wherever they lie. A user's folder is known only by its path.
     place = {"data.dir": settings["data.dir"]} if run["dataset"] == "folder" else {}
     return without(settings, Role.SELECTS, Role.MEASURES, Role.LOCATES, Role.HARDWARE) | place
 

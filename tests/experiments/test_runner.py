@@ -139,6 +139,7 @@ def test_a_setting_without_effect_or_the_precision_by_name_starts_no_new_run(fin
     assert "Warning: network.dropout=0.3 has no effect" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_edit_to_stage_two_is_reported_and_a_redo_sets_every_stage_aside(finished, tmp_path, monkeypatch):
     workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
     monkeypatch.setitem(provenance.own_code(), "rotax/two_sides/stage_two.py", "edited")
@@ -150,6 +151,7 @@ def test_an_edit_to_stage_two_is_reported_and_a_redo_sets_every_stage_aside(fini
     assert len(list(aside.glob("stages/*/checkpoints"))) == 3 and read_runs(aside) == [stale]
 
 
+@pytest.mark.slow
 def test_a_stored_stage_two_is_stale_once_stage_one_s_code_changes(finished, tmp_path, monkeypatch, capsys):
     workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
     for place in (run["dir"], run["stages"][0]["dir"]):
@@ -159,6 +161,7 @@ def test_a_stored_stage_two_is_stale_once_stage_one_s_code_changes(finished, tmp
     assert again["earlier_code"] and "stage stage_II" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_folder_s_file_names_reach_the_tables_and_the_report(tmp_path):
     write_folder(tmp_path / "train" / "fields", landscapes(12))
     write_folder(tmp_path / "test" / "fields", landscapes(4, seed=1))
@@ -180,6 +183,7 @@ def test_a_folder_s_file_names_reach_the_tables_and_the_report(tmp_path):
     assert odd in html.unescape(page) and "<b>a" not in page and "train/fields/" in page
 
 
+@pytest.mark.slow
 def test_methods_that_differ_in_their_score_share_a_network(tmp_path):
     (mgt,), (groc,) = (
         rotax.run_experiment("digits_rai:smoke", tmp_path, ONE | {"method.name": name}) for name in ("mgt", "groc_ip")
@@ -194,6 +198,7 @@ def test_constant_scores_are_flagged(tmp_path, monkeypatch):
     assert "constant" in run["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_frozen_encoder_sees_each_image_once_for_all_classes(tmp_path, resnet_weights, monkeypatch):
     for split, seed in (("train", 0), ("test", 1)):
         write_folder(tmp_path / split / "fields", landscapes(10, seed))
@@ -259,6 +264,7 @@ def study(config, workdir, settings):
     return run["metrics"], workdir / run["dir"]
 
 
+@pytest.mark.slow
 def test_the_correlation_and_the_aurocs_by_group_follow_from_the_run_s_tables(tmp_path):
     metrics, folder = study("cifar10_correlation", tmp_path, {"train.snapshots": 3, "eval.by_rai": True})
     *_, last = trajectory = rows(folder / "trajectory.csv")
@@ -273,6 +279,7 @@ def test_the_correlation_and_the_aurocs_by_group_follow_from_the_run_s_tables(tm
         assert metrics[name] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_study_of_flips_counts_the_images_that_a_flip_preserves(tmp_path):
     metrics, folder = study("svhn_transformations", tmp_path, {})
     table = rows(folder / "transformations.csv")
@@ -282,18 +289,21 @@ def test_a_study_of_flips_counts_the_images_that_a_flip_preserves(tmp_path):
         assert metrics[f"rai_fraction_{split}"] == np.mean(preserved)
 
 
+@pytest.mark.slow
 def test_the_probe_tells_two_digits_apart_after_pnda_s_sampler(tmp_path):
     settings = {"data.classes": "0,1", "data.max_train": 256, "method.mask_source": "pnda", "train.steps": 40}
     metrics, _ = study("tiny_imagenet_probe", tmp_path, settings)
     assert metrics["probe_accuracy"] > 0.85
 
 
+@pytest.mark.slow
 def test_the_true_mask_marks_just_the_planted_images(tmp_path):
     settings = {"seeds": 0, "data.no_up_class": "7", "method.mask_source": "truth"}
     metrics, _ = study("cifar10_planted", tmp_path, settings)
     assert metrics["rai_precision"] == metrics["rai_recall"] == 1 and 0.1 < metrics["rai_fraction_train"] < 0.4
 
 
+@pytest.mark.slow
 def test_two_checkpoints_give_no_correlation(tmp_path):
     (run,) = rotax.run_experiment(
         "cifar10_correlation:smoke", tmp_path, ONE | {"data.name": "digits", "train.snapshots": 2}
@@ -302,6 +312,7 @@ def test_two_checkpoints_give_no_correlation(tmp_path):
     assert "trajectory_r" not in run["metrics"]
 
 
+@pytest.mark.slow
 def test_a_pretrained_stage_one_is_held_against_labels_in_a_row_of_its_own(tmp_path, resnet_weights, capsys):
     train = benchmarks.load("digits").train
     labelled = [int(image_id) for image_id in train.ids if image_id % 5]
@@ -320,6 +331,7 @@ def test_a_pretrained_stage_one_is_held_against_labels_in_a_row_of_its_own(tmp_p
     assert shares.count("| stage II") == 2 and "images=" not in shares and runs[0]["outside_data"]
 
 
+@pytest.mark.slow
 def test_training_on_masked_patches_finds_a_defect(tmp_path):
     good, flawed, masks = landscapes(12), landscapes(4, seed=1), np.zeros((4, 32, 32), np.uint8)
     flawed[:, 4:12, 20:28], masks[:, 4:12, 20:28] = stripes(4, side=8), 255

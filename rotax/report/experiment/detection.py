@@ -44,12 +44,13 @@ def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]
                 # One method's bars are comparable only over the classes that all its conditions have.
                 classes = set.intersection(*measured)
                 label = one.described(*coverage(len(classes), one.class_count))
-                heights[label] = [100 * fmean(by[i] for i in classes) if by and classes else np.nan for by in means]
+                shared = [[by_class[index] for index in classes if by_class] for by_class in means]
+                heights[label] = [100 * fmean(aurocs) if aurocs else np.nan for aurocs in shared]
         if len(conditions) > 1:
             title = "With an encoder pretrained on outside data" if outside_data else ""
             groups = [CONDITIONS[name].removeprefix("changed ") for name in conditions]
             drawn.append(charts.bars(Frame(title, y="AUROC (%)", wide=True), groups, heights, chance=True))
-    caption = "Mean over each method's classes and seeds; the dotted line is chance. After GROC's Figures 2(d) and 3."
+    caption = "Mean over classes and seeds. The dotted line is chance. After GROC's Figures 2(d) and 3."
     # A figure has one legend, and each of these charts gives the colours its own meaning.
     return [Figure("AUROC by test condition", caption, [chart]) for chart in drawn]
 
@@ -107,7 +108,8 @@ def hardest_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
         for run in one.first_seeds:
             rows = [Row([kind, path, Number(score, decimals=3)]) for kind, path, score in files.hardest(run)]
             if rows:
-                found.append(Table(f"{one.described()} · {class_name(run)}", ["Image", "File", "Normality"], rows))
+                title = f"{one.described()} · {class_name(run)}"
+                found.append(Table(title, ["Image", "File", "Normality"], rows))
     return [Folded("The normal files that score lowest, and the anomalous ones that score highest", found)]
 
 
@@ -123,7 +125,9 @@ def score_histograms(series: Sequence[Series], files: RunFiles) -> list[Block]:
             scores = files.scores(run)
             for viewpoint in viewpoints(scores):
                 auroc = run["metrics"].get(f"auroc_{viewpoint}")
-                topic = _condition(viewpoint) + ("" if auroc is None else f", AUROC\N{NO-BREAK SPACE}{100 * auroc:.1f}")
+                topic = _condition(viewpoint)
+                if auroc is not None:
+                    topic += f", AUROC\N{NO-BREAK SPACE}{100 * auroc:.1f}"
                 words = frame(one, class_name(run), topic, x="normality", y="share of images (%)")
                 normal, anomalous = scores[viewpoint]
                 drawn.append(charts.histograms(words, {"normal": normal, "anomalous": anomalous}))
@@ -161,10 +165,12 @@ def heat_maps(series: Sequence[Series], files: RunFiles) -> list[Block]:
             if scale := HeatScale.spanning(heat):
                 cards = []
                 for place, (image, anomaly_map) in enumerate(zip(images, heat, strict=False)):
-                    marked = [picture(255 * mask.astype(np.uint8), "true defect") for mask in truth[place : place + 1]]
+                    defect_masks = truth[place : place + 1]
+                    marked = [picture(255 * mask.astype(np.uint8), "true defect") for mask in defect_masks]
                     cards.append(Card("", [picture(image, "image"), scale.overlay(image, anomaly_map), *marked]))
                 title = f"{one.name} · {class_name(run)}"
-                galleries.append(Gallery(title, "; ".join(one.caveats), cards, side=120, colour_bar=scale.colour_bar))
+                caption = "; ".join(one.caveats)
+                galleries.append(Gallery(title, caption, cards, side=120, colour_bar=scale.colour_bar))
     return galleries
 
 

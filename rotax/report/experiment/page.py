@@ -26,7 +26,11 @@ FIGURES: dict[str, list[Drawing]] = {
     ],
     "Heat maps": [detection.heat_maps],
     "Transformations": [rotation.transformation_histograms, rotation.agnostic_images, rotation.agnostic_files],
-    "Rotation and detection": [rotation.accuracy_against_auroc, rotation.share_against_auroc, rotation.rai_and_others],
+    "Rotation and detection": [
+        rotation.accuracy_against_auroc,
+        rotation.share_against_auroc,
+        rotation.rai_and_others,
+    ],
     "Training": [detection.loss_curves],
 }
 LEADING_METRICS = ("auroc_fixed", "auroc_anchor", "auroc_random", "pixel_auroc", "probe_accuracy", "rai_fraction_train")
@@ -67,7 +71,9 @@ def _write(workdir: Path, runs: list[Run]) -> None:
 def _titled(block: Block, dataset: str) -> Block:
     if isinstance(block, Folded):
         return Folded(block.title, [_titled(inner, dataset) for inner in block.blocks])
-    return replace(block, title=f"{dataset} · {block.title}") if isinstance(block, Figure | Gallery | Table) else block
+    if isinstance(block, Figure | Gallery | Table):
+        return replace(block, title=f"{dataset} · {block.title}")
+    return block
 
 
 def _opening(series: Sequence[Series], files: RunFiles) -> list[Block]:
@@ -91,7 +97,8 @@ def _tile(series: Series) -> Tile | None:
         if means := class_means(series.values(name)):
             classes = coverage(len(means), series.class_count)
             detail = "; ".join([f"mean {METRICS[name].title}", *series.caveats, *classes])
-            return Tile(f"{100 * fmean(means.values()):.1f}", f"{series.name} on {series.benchmark}", detail=detail)
+            mean = 100 * fmean(means.values())
+            return Tile(f"{mean:.1f}", f"{series.name} on {series.benchmark}", detail=detail)
     return None
 
 
@@ -120,7 +127,8 @@ def _settings(series: Sequence[Series], runs: Sequence[Run]) -> list[Block]:
 def _run_table(series: Series) -> Table:
     def row(run: Run) -> Row:
         counts = [f"{run.get('counts', {}).get(split, 0):,}" for split in ("train", "test")]
-        return Row([class_name(run), str(run["seed"]), *counts, duration(run.get("seconds", 0)), run.get("dir", "")])
+        seconds = run.get("seconds", 0)
+        return Row([class_name(run), str(run["seed"]), *counts, duration(seconds), run.get("dir", "")])
 
     header = ["Class", "Seed", "Training images", "Test images", "Time", "Folder"]
     return Table("", header, [row(run) for run in series.runs])

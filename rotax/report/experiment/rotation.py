@@ -58,13 +58,16 @@ def agnostic_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
     for one in _with_own_estimates(series, files):
         for run in one.first_seeds:
             if rows := [Row([path, Number(p, decimals=3)]) for path, p in files.most_agnostic(run)]:
-                found.append(Table(f"{one.name} · {class_name(run)}", ["File", "Probability of its own pose"], rows))
+                header = ["File", "Probability of its own pose"]
+                found.append(Table(f"{one.name} · {class_name(run)}", header, rows))
     return [Folded("The most agnostic training files", found)]
 
 
 def accuracy_against_auroc(series: Sequence[Series], files: RunFiles) -> list[Block]:
     x = "rotation accuracy (%)"
-    drawn = [chart for one in series for chart in (_in_training(one, files, x), _by_class(one, "rotation_accuracy", x))]
+    drawn = []
+    for one in series:
+        drawn += [_in_training(one, files, x), _by_class(one, "rotation_accuracy", x)]
     caption = "Two Sides' Figure 1 reports Pearson's r above 0.9, both within a class and across classes."
     return [Figure("Rotation accuracy against AUROC", caption, list(filter(None, drawn)))]
 
@@ -82,14 +85,19 @@ def rai_and_others(series: Sequence[Series], files: RunFiles) -> list[Block]:
             kinds = {"RAIs": "rai", "non-RAIs": "non_rai"}
             means = {label: class_means(one.values(f"{metric}_{suffix}")) for label, suffix in kinds.items()}
             if classes := sorted({index for by_class in means.values() for index in by_class}):
-                heights = {label: [100 * by.get(index, np.nan) for index in classes] for label, by in means.items()}
-                drawn.append(charts.bars(frame(one, y=axis), [one.class_names[index] for index in classes], heights))
+                heights = {kind: [100 * by.get(it, np.nan) for it in classes] for kind, by in means.items()}
+                names = [one.class_names[index] for index in classes]
+                drawn.append(charts.bars(frame(one, y=axis), names, heights))
     return [Figure("RAIs and other images apart", "Mean over seeds. After Two Sides' Figure 5.", drawn)]
 
 
 def _with_own_estimates(series: Sequence[Series], files: RunFiles) -> list[Series]:
     """Methods share stage II, whose findings are shown once."""
-    found = grouped(series, lambda one: repr([(class_index(run), files.likeliest(run)) for run in one.first_seeds]))
+
+    def findings(one: Series) -> str:
+        return repr([(class_index(run), files.likeliest(run)) for run in one.first_seeds])
+
+    found = grouped(series, findings)
     return [alike[0] for alike in found.values()]
 
 
@@ -129,5 +137,8 @@ def _by_class(series: Series, metric: str, x: str) -> Chart | None:
     topic = "across classes"
     if r is not None and len(classes) >= FEWEST_CORRELATED_CLASSES:
         topic += f", r = {r:.2f}"
-    traces = [Trace(series.class_names[index], index, [100 * means[index]], [100 * auroc[index]]) for index in classes]
+    traces = []
+    for run in series.first_seeds:
+        if (index := class_index(run)) in classes:
+            traces.append(Trace(class_name(run), colour(series, run), [100 * means[index]], [100 * auroc[index]]))
     return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces)

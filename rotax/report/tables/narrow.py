@@ -14,7 +14,7 @@ WIDTH = 120
 ROOM_FOR_LABELS = 90  # Of a row, before its figures.
 LONGEST_LABELS = (32, 20, 12, 8)  # Each is tried in turn, until the labels have room.
 LONGEST_TITLE = 100  # It leaves room for "###", for " (continued)" and for escapes.
-_BEFORE_MARKUP = re.compile(r" (?=[-+#=]|\d+[.)] )")  # What follows would start a list or a heading on a new line.
+_BEFORE_MARKUP = re.compile(r" (?=[-+#=]|\d+[.)] )")  # On a new line, what follows would start a list or heading.
 
 
 def as_narrow_markdown(tables: Sequence[Table]) -> str:
@@ -58,7 +58,8 @@ def _with_short_title(table: Table) -> Table:
     if len(table.title) <= LONGEST_TITLE:
         return table
     half = LONGEST_TITLE // 2 - 1
-    return replace(table, title=f"{table.title[:half]}…{table.title[-half:]}", notes=[table.title, *table.notes])
+    title = f"{table.title[:half]}…{table.title[-half:]}"
+    return replace(table, title=title, notes=[table.title, *table.notes])
 
 
 def _split(table: Table) -> list[Table]:

@@ -30,7 +30,7 @@ FEWER_CLASSES = "†"
 FEWEST_CORRELATED_CLASSES = 5  # Across fewer, a correlation near 1 or -1 comes by chance.
 RANK_CORRELATION, R_WITH_AUROC, PAPERS_MEAN = "Rank correlation", "r with AUROC", "Paper's own mean"
 OPTIONAL_COLUMNS = {
-    PAPERS_MEAN: "over all the classes in the paper's table, so not comparable with a mean over those shown here.",
+    PAPERS_MEAN: "over all the classes in the paper's table, so not comparable with a mean over fewer.",
     RANK_CORRELATION: "Spearman's, across classes, with the published shares.",
     R_WITH_AUROC: "Pearson's, across classes, with the same row's AUROC under the fixed viewpoint.",
 }
@@ -103,7 +103,7 @@ def tolerated_turns(series: Sequence[Series]) -> list[Table]:
                 shares = [Number(100 * means[index], decimals=0) if index in means else "" for index in classes]
                 rows.append(Row([*labels, f"{degrees}°", *shares]))
         header = [*(["Method"] if names_method else []), *keys, "Turn", *classes.values()]
-        note = "The share of the normal class's training images that still count as normal after the turn, in per cent."
+        note = "The share of the training images that still count as normal after the turn, in per cent."
         found.append(Table(f"{alike[0].benchmark}: which turns each class tolerates", header, rows, [note]))
     return found
 
@@ -188,7 +188,8 @@ def _varied_keys(peers: Sequence[Series]) -> list[str]:
     A sweep is thus found from its runs alone, and so is a shell loop or an older workdir.
     """
     departing = {key for one in peers for key in one.departures if "." in key}  # Others are digests.
-    return sorted(key for key in departing if len({one.settings[key] for one in peers if key in one.settings}) > 1)
+    values = {key: {one.settings[key] for one in peers if key in one.settings} for key in departing}
+    return sorted(key for key in departing if len(values[key]) > 1)
 
 
 def _cells(series: Series, keys: Sequence[str]) -> list[str]:
@@ -293,11 +294,12 @@ def _difference_table(alike: Sequence[Series], name: str) -> Table:
             *cells, mean = _figures(by_column, differences, columns, metric)
             if isinstance(mean, Number):
                 mean = replace(mean, deviation=metric.number(0, pairs).deviation)
-            figures = [replace(cell, signed=True) if isinstance(cell, Number) else cell for cell in (*cells, mean)]
+            figures = [replace(it, signed=True) if isinstance(it, Number) else it for it in (*cells, mean)]
             only_before = [f"against {caveat}" for caveat in before.caveats if caveat not in after.caveats]
             setting = _setting(after, keys, only_before + coverage(len(differences), after.class_count))
             higher = f"{sum(difference > 0 for difference in pairs)} of {len(pairs)}"
-            rows.append(Row([f"{after.name} minus {before.name}", setting, *_cells(after, keys), higher, *figures]))
+            labels = [f"{after.name} minus {before.name}", setting, *_cells(after, keys)]
+            rows.append(Row([*labels, higher, *figures]))
     note = (
         "In points, between runs with the same class and seed. ± is the standard deviation of the differences:"
         " over seeds for a class, and over all pairs for the mean."
@@ -322,7 +324,7 @@ def _seed_count(values: Values) -> str:
 
 
 def _figures(by_column: Values, by_class: Values, columns: Mapping[int, str], metric: Metric) -> list[Cell]:
-    """A cell for each column, then the mean over classes, which has a deviation only if all have the same seeds."""
+    """A cell for each column, then the mean over classes. That has a deviation only if all have the same seeds."""
     means = class_means(by_column)
     cells = [metric.number(means[it], list(by_column[it].values())) if it in means else "" for it in columns]
     seeds, *other_seeds = {frozenset(by_seed) for by_seed in by_class.values()}
