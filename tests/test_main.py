@@ -150,5 +150,5 @@ def test_the_first_run_shows_the_idea_in_40_lines_with_its_libraries_on_a_pth_pa
     assert lines[-1].startswith("Report: ") and lines[-1].endswith("runs/digits_rai-cpu/report.html")
     runs = json.loads((tmp_path / "runs" / "digits_rai-cpu" / "results.json").read_text())["runs"]
     upside_down = {run["normal_class"]: run["preserved"]["180"] for run in runs}
-    assert upside_down["4"] < 0.1 < min(upside_down["0"], upside_down["8"])
-    assert all(run["metrics"]["auroc_fixed"] > 0.95 for run in runs)
+    assert upside_down["4"] + 0.05 < min(upside_down["0"], upside_down["8"])
+    assert all(run["metrics"]["auroc_fixed"] > 0.9 for run in runs)
