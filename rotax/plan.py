@@ -40,7 +40,9 @@ class StageTwoSettings:
     min_steps: int
     pools: int
     learning_rate: float
+    whiten: bool
     shrinkage: float
+    cross_fit_below: int  # A smaller set is halved, and each half is judged by stages that saw only the other.
     temperature: float  # Of the Gumbel softmax.
 
 
@@ -50,6 +52,7 @@ class Estimation:
 
     source: str  # "estimator" for stages I and II, "pnda" or "truth".
     pretraining: str  # Stage I: "simclr", "supervised" or "pretrained".
+    judges_negatives: bool  # Whether stage II also says which of the short recipe's negatives count.
     stage_one: Learning
     stage_two: StageTwoSettings
     stage_one_identity: Identity

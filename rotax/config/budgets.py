@@ -53,9 +53,9 @@ SHORT_ROTATION_TRAINING: Settings = {
 LAYOUT_SCORE: Settings = {"score.detector": "layout"}
 
 
-def short_rotation_recipes(copies: int, settings: Settings) -> Recipes:
-    """`fast` and `cpu` for a method that trains on so many `copies` of each image, at equal operations for any."""
-    shared = SHORT_ROTATION_TRAINING | {"score.views": 0, "train.batch_size": 32 // copies} | settings
+def short_rotation_recipes(settings: Settings) -> Recipes:
+    """`fast` and `cpu` for a method that predicts rotations."""
+    shared = SHORT_ROTATION_TRAINING | {"score.views": 0, "train.batch_size": 32} | settings
     return {
         "fast": shared | {"network.width": 64, "train.steps": 5400},
         "cpu": shared | {"train.steps": 1800, "data.max_test": 10_000},

@@ -33,6 +33,7 @@ def detector_plan(
     side: int,
     search: str,
     rotation_aware: bool,
+    transformations: str,
     budget: str,
     precision: str | None,
     seed: int,
@@ -45,6 +46,7 @@ def detector_plan(
         "seeds": seed,
         "method.name": method,
         "method.rotation_aware": rotation_aware,
+        "stage2.transformations": transformations,
         "network.weights": os.fspath(weights or ""),
         "score.search": search,
     }

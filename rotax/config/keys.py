@@ -18,7 +18,7 @@ from rotax.system.arguments import split_list
 
 Settings = dict[str, Any]  # By dotted key, such as {"train.epochs": 10}.
 
-LAYOUT_SCORES = ("layout",)
+LAYOUT_SCORES = ("layout", "adaptive")
 ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
 INVARIANCES = ("none", "quarter-turns", "any-angle")
@@ -89,6 +89,8 @@ _LEARNING = {
     "train.temperature": Key(0.5, low=1e-3),
     "train.contrast_weight": Key(1.0),
     "train.rotation_weight": Key(0.0),
+    "train.negative_weight": Key(0.0),
+    "train.crop_weight": Key(0.5),
     "train.shift_weight": Key(1.0),
     "train.likelihood_weight": Key(1e-4),
     "train.separation_weight": Key(0.0),
@@ -115,6 +117,7 @@ KEYS = {
     "method.name": Key("csi", role=Role.DEFINES),
     "method.rotation_aware": Key(False, role=Role.DEFINES),
     "method.mask_source": _one_of("estimator", "pnda", "truth"),
+    "method.mask_negatives": Key(True),
     **_LEARNING,
     "patches.size": Key(0),
     "patches.count": Key(50_000, low=16),
@@ -137,7 +140,9 @@ KEYS = {
     "stage2.min_steps": Key(500, low=1),
     "stage2.pools": Key(256, low=8),
     "stage2.learning_rate": Key(0.1, low=1e-12),
+    "stage2.whiten": Key(True),
     "stage2.shrinkage": _share(0.0),
+    "stage2.cross_fit_below": Key(0),
     "stage2.temperature": Key(1.0, low=1e-3),
     "eval.viewpoints": Key("fixed", role=Role.MEASURES),
     "eval.by_rai": Key(False, role=Role.DEFINES),
@@ -157,7 +162,7 @@ KEYS = {
 }
 DEFAULTS: Settings = {name: key.default for name, key in KEYS.items()}
 LEARNING_SECTIONS = ("network.", "augment.", "train.")  # The keys under these decide a trained network.
-ESTIMATION_SECTIONS = ("method.mask_source", "stage1.", "stage2.")
+ESTIMATION_SECTIONS = ("method.mask_source", "method.mask_negatives", "stage1.", "stage2.")
 _LISTS = ("seeds", "data.classes", "data.outliers", "eval.viewpoints")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 

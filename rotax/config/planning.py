@@ -17,7 +17,7 @@ from rotax.config.keys import (
     without,
 )
 from rotax.config.resolution import Resolution, merge, resolve
-from rotax.config.usage import estimates, unused
+from rotax.config.usage import estimates, masks_negatives, unused
 from rotax.errors import UserError
 from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.settings import NetworkSettings
@@ -53,7 +53,8 @@ def _method(settings: Settings) -> MethodSettings:
     except ValueError as error:  # A plug-in may check its hyperparameters in __post_init__.
         raise UserError(f"{name} refuses its settings: {error}") from error
     score = _typed(ScoreSettings, settings, "score")
-    return MethodSettings(learning.network, learning.augment, learning.train, learning.loss, name, score, options)
+    transformations = settings["stage2.transformations"] if METHODS[name].takes_any_set else "rotation"
+    return MethodSettings(**vars(learning), name=name, score=score, options=options, transformations=transformations)
 
 
 def _changed(settings: Settings, *prefixes: str) -> Settings:
@@ -62,7 +63,7 @@ def _changed(settings: Settings, *prefixes: str) -> Settings:
 
 
 def _training_identity(settings: Settings) -> Settings:
-    identity = _changed(settings, *LEARNING_SECTIONS, "system.precision")
+    identity = _changed(settings, *LEARNING_SECTIONS, "system.precision", "stage2.transformations")
     entry = METHODS[settings["method.name"]]
     if entry.plugin:
         identity |= {key: settings[key] for key in ("method.name", *entry.option_keys)}
@@ -74,6 +75,7 @@ def _estimation(settings: Settings, naming: Settings) -> Estimation:
     return Estimation(
         source=settings["method.mask_source"],
         pretraining=settings["stage1.method"],
+        judges_negatives=masks_negatives(settings) and settings["method.mask_negatives"],
         stage_one=_learning(section(settings, "stage1.")),
         stage_two=_typed(StageTwoSettings, settings, "stage2"),
         stage_one_identity=_changed(stage_one_naming, *LEARNING_SECTIONS, "system.precision"),
@@ -87,6 +89,9 @@ def plan_of(settings: Settings, naming: Settings | None = None) -> Plan:
         # float32 adds nothing to a name, so that work stored under "auto" on a CPU keeps the name that it has.
         is_float32 = settings["system.precision"] == "float32"
         naming = settings | {"system.precision": "auto"} if is_float32 else settings
+    if "stage2.cross_fit_below" in unused(settings):
+        # Every short recipe gained it after release 0.1.0, and the runs that never read it must keep their names.
+        naming = naming | {"stage2.cross_fit_below": DEFAULTS["stage2.cross_fit_below"]}
     viewpoints = tuple(parse_viewpoints(settings["eval.viewpoints"]))
     return Plan(
         task=settings["task"],

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from rotax.config.catalogue import METHODS
-from rotax.config.keys import ADDED_SCORES, Settings, parse_seeds, parse_viewpoints
+from rotax.config.keys import ADDED_SCORES, LAYOUT_SCORES, Settings, parse_seeds, parse_viewpoints
 from rotax.config.usage import estimates, trains_method, trains_stage_one
 from rotax.errors import UserError
 from rotax.methods.settings import PROBE_BATCH_SIZE
@@ -55,8 +55,12 @@ def _method_conflicts(settings: Settings) -> Iterator[str]:
 def _score_conflicts(settings: Settings) -> Iterator[str]:
     name, detector, angles = settings["method.name"], settings["score.detector"], settings["score.angles"]
     entry = METHODS[name]
-    if detector == "layout" and not entry.needs_up:
-        yield f"{name} does not learn to tell rotations apart. score.detector=layout is for {methods_that('needs_up')}."
+    if detector in LAYOUT_SCORES and not entry.needs_up:
+        those_that_do = methods_that("needs_up")
+        yield f"{name} does not learn to tell rotations apart. score.detector={detector} is for {those_that_do}."
+    has_negatives = entry.takes_any_set and not entry.plugin and settings["train.negative_weight"] > 0
+    if detector == "adaptive" and not has_negatives:
+        yield "score.detector=adaptive is for csi and unicon, with train.negative_weight above 0, as at cpu and fast."
     if detector == "margin" and not entry.takes_margin:
         yield f"score.detector=margin is for {methods_that('takes_margin')}, and not {name}."
     if detector in ADDED_SCORES and 0 < settings["score.max_fit"] < MIN_IMAGES:
@@ -69,8 +73,14 @@ def _score_conflicts(settings: Settings) -> Iterator[str]:
 
 def _mask_conflicts(settings: Settings) -> Iterator[str]:
     source, task, labels = settings["method.mask_source"], settings["task"], settings["data.rai_labels"]
-    if settings["stage2.transformations"] != "rotation" and (task != "transformations" or source != "estimator"):
-        yield "The mask is about rotations. Other stage2.transformations need task=transformations and the estimator."
+    if settings["stage2.transformations"] != "rotation":
+        if source != "estimator":
+            yield f"method.mask_source={source} is about rotations. Other stage2.transformations need the estimator."
+        if task != "transformations" and not METHODS[settings["method.name"]].takes_any_set:
+            yield (
+                f"{settings['method.name']} knows only the four rotations. Other stage2.transformations are for "
+                f"task=transformations, or for {methods_that('takes_any_set')}."
+            )
     if source != "estimator" and not estimates(settings):
         yield f"method.mask_source={source} has no effect without a mask. Set method.rotation_aware=True."
     if source == "truth" and not (settings["data.no_up_class"] or labels):

@@ -78,6 +78,8 @@ def _recipe_layers(chosen: Settings) -> list[Layer]:
     if "flip" in chosen["stage2.transformations"]:
         # The transformation under study must not be learnt away.
         layers.append(Layer("stage I, for a study of flips", {"stage1.augment.flip": False}))
+        if chosen["task"] != "transformations":
+            layers.append(Layer("training on flips", {"augment.flip": False}))
     return layers
 
 
@@ -100,6 +102,8 @@ def _brought_by(chosen: Settings) -> list[Layer]:
             brought[f"{network}.{key}"] = {f"{network}.name": published[f"{network}.name"]}
     if recipe["score.detector"] in LAYOUT_SCORES:
         brought |= {key: {"score.detector": "own"} for key in _OF_OWN_SCORE}
+    if recipe["score.detector"] == "adaptive" and chosen.get("train.negative_weight") == 0:
+        brought["train.negative_weight"] = {"score.detector": "layout"}
     changed = [key for key in chosen if chosen[key] != recipe[key]]
     layers = [Layer(f"{BROUGHT_BY}{key}", brought[key]) for key in changed if key in brought]
     if side and keeps_size:

@@ -3,7 +3,7 @@
 import dataclasses
 
 from rotax.config.catalogue import METHODS
-from rotax.config.keys import ESTIMATION_SECTIONS, LEARNING_SECTIONS, Settings, section
+from rotax.config.keys import ESTIMATION_SECTIONS, LAYOUT_SCORES, LEARNING_SECTIONS, Settings, section
 from rotax.config.methods.entry import Reads
 from rotax.config.methods.stage_one import stage_one_entry
 from rotax.networks.encoders import ENCODERS
@@ -28,6 +28,12 @@ def trains_method(settings: Settings) -> bool:
     return settings["task"] != "transformations" and METHODS[settings["method.name"]].trains
 
 
+def masks_negatives(settings: Settings) -> bool:
+    """Whether the method trains on further negatives, and the run has a stage II that can judge them."""
+    has_negatives = trains_method(settings) and settings["train.negative_weight"] > 0
+    return has_negatives and settings["method.rotation_aware"] and settings["method.mask_source"] == "estimator"
+
+
 def _switched_on(own: Reads, settings: Settings) -> set[str]:
     return {key for key, switch in own.items() if not switch or settings[switch]}
 
@@ -46,11 +52,13 @@ def _read_by_method(settings: Settings) -> set[str]:
         used |= _OPTIMISATION
     if entry.trains or ENCODERS[settings["network.name"]].pretrained:
         used |= _of_encoder(settings)
+    if "train.negative_weight" in used and settings["train.negative_weight"]:
+        used.add("train.contrast_weight")
     if detector != "own":
         used.add("score.max_fit")
     if detector == "knn":
         used.add("score.neighbours")
-    if detector == "layout":
+    if detector in LAYOUT_SCORES:
         used.add("augment.flip")
     if settings["score.search"] == "any-angle":
         used.add("score.angles")
@@ -70,6 +78,12 @@ def _read_by_estimation(settings: Settings) -> set[str]:
         in_stage_one |= _OPTIMISATION
     if source == "estimator":
         used |= {key for key in settings if key.startswith("stage2.")}
+        if masks_negatives(settings):
+            used.add("method.mask_negatives")
+        if not settings["stage2.whiten"]:
+            used.remove("stage2.shrinkage")
+        if own["method"] != "simclr":
+            used.remove("stage2.cross_fit_below")
         if settings["stage2.views"]:
             in_stage_one |= {"augment.flip", "augment.jitter", "augment.grey"}
         else:
@@ -84,6 +98,8 @@ def unused(settings: Settings) -> dict[str, str]:
     by_estimation = _read_by_estimation(settings) if estimates(settings) else set()
 
     def reason(key: str) -> str:
+        if key == "stage2.transformations" and METHODS[method].takes_any_set:
+            return ""
         if key.startswith(ESTIMATION_SECTIONS):
             if not estimates(settings):
                 return "this run estimates no mask"

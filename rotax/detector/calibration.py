@@ -21,7 +21,7 @@ from rotax.scoring.training_record import TrainingRecord
 from rotax.system.chunks import take_rows
 from rotax.system.progress import Progress
 from rotax.two_sides import stages
-from rotax.two_sides.sources import Known
+from rotax.two_sides.sources import Given
 from rotax.workdir.stage_store import StageStore
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
@@ -58,30 +58,25 @@ def _without_suspects(record: TrainingRecord, rate: float) -> TrainingRecord | N
 # Holding out
 
 
-def _trained_without(
-    plan: Plan, images: np.ndarray, rotation_mask: np.ndarray | None, unseen: np.ndarray
-) -> tuple[Model, Scores]:
+def _trained_without(plan: Plan, images: np.ndarray, given: Given, unseen: np.ndarray) -> tuple[Model, Scores]:
     """A model of all but the `unseen` images, bool [N], and its scores of those."""
-    known = Known(mask=None if rotation_mask is None else rotation_mask[~unseen])
-    model = stages.fit(plan, images[~unseen], StageStore(plan.system, plan.seeds[0]), known).model
+    model = stages.fit(plan, images[~unseen], StageStore(plan.system, plan.seeds[0]), given.take(~unseen)).model
     return model, model.score(images[unseen], "Calibrating")
 
 
-def held_out(
-    plan: Plan, record: TrainingRecord, images: np.ndarray, rotation_mask: np.ndarray | None, rate: float
-) -> Model:
+def held_out(plan: Plan, record: TrainingRecord, images: np.ndarray, given: Given, rate: float) -> Model:
     """Trains on most groups, and calibrates on the others."""
     count = record.groups.max() + 1
     kept_back = max(images_needed(rate), min(round(HELD_OUT_SHARE * count), MOST_HELD_OUT))
     unseen = (np.random.default_rng(plan.seeds[0]).permutation(count) < kept_back)[record.groups]
-    model, scores = _trained_without(plan, images, rotation_mask, unseen)
+    model, scores = _trained_without(plan, images, given, unseen)
     normality, peaks = record.normality.copy(), record.peaks.copy()
     normality[unseen], peaks[unseen] = scores.normality, model.peaks(scores)
     record = record._replace(normality=normality, peaks=peaks)
     return model.calibrated(_without_suspects(record, rate) or record, rate)
 
 
-def held_out_verdicts(model: Model, images: np.ndarray, rotation_mask: np.ndarray | None) -> np.ndarray:
+def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndarray:
     """bool [N]: whether each training image is anomalous to a model that never saw it.
 
     A network has seen all but its calibration images. So it is trained twice more, each time without half of those
@@ -96,7 +91,7 @@ def held_out_verdicts(model: Model, images: np.ndarray, rotation_mask: np.ndarra
     for half in (seen & (rank % 2 == 0), seen & (rank % 2 == 1)):
         if (seen & ~half).sum() < MIN_IMAGES:
             raise UserError(f"fit_predict trains on half of the images, and that must be {MIN_IMAGES}. Add more.")
-        other, scores = _trained_without(model.plan, images, rotation_mask, half | ~seen)
+        other, scores = _trained_without(model.plan, images, given, half | ~seen)
         its_normality = np.full_like(normality, np.nan)
         its_normality[half | ~seen] = scores.normality
         its_record = model.record._replace(normality=np.where(seen, np.nan, its_normality))

@@ -29,7 +29,8 @@ from rotax.networks.encoders import PRETRAINED
 from rotax.scoring import conformal
 from rotax.scoring.training_record import TrainingRecord
 from rotax.system.progress import say
-from rotax.two_sides.mask import checked_mask
+from rotax.two_sides.interface import TRAINED_IMAGE_SIZE, as_given
+from rotax.two_sides.sources import Given
 
 DEFAULT_RATE = 0.05
 _NO_THRESHOLD = "A benchmark's model has no threshold. Use score_samples, or fit a Detector on the images."
@@ -121,45 +122,65 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _fit(self, source: ImageSource, y: Any, preserving: Any, groups: Any) -> tuple[TrainingSet, np.ndarray | None]:
-        """Returns the normal images, with their rows in the whole source, and their rotation mask."""
+    def _fit(
+        self, source: ImageSource, y: Any, preserving: Any, transformations: Any, groups: Any
+    ) -> tuple[TrainingSet, Given]:
+        """Returns the normal images, with their rows in the whole source, and the mask that was given for them."""
         is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
         if is_defect.all():
             raise UserError("Every image has the label -1, and a detector learns from normal ones. Add those, as +1.")
-        mask = None if preserving is None else checked_mask(preserving, len(source))
+        given = as_given(preserving, transformations, len(source), self.image_size or TRAINED_IMAGE_SIZE)
         self.model_, normal = fit_model(
             self,
             source.take(~is_defect),
             labels=None if labels is None else labels[~is_defect],
-            rotation_mask=None if mask is None else mask[~is_defect],
+            given=given.take(~is_defect),
+            transformations="rotation" if given.own_transformations else transformations,
             defects=_part(source, is_defect),
         )
         findings.say_summary(self.model_)
         rows = np.flatnonzero(~is_defect)[normal.rows]
-        return normal._replace(rows=rows), None if mask is None else mask[rows]
+        return normal._replace(rows=rows), given.take(rows)
 
-    def fit(self, images: Any, y: Any = None, *, preserving: Any = None, groups: Any = "auto") -> Self:
+    def fit(
+        self,
+        images: Any,
+        y: Any = None,
+        *,
+        preserving: Any = None,
+        transformations: Any = "rotation",
+        groups: Any = "auto",
+    ) -> Self:
         """Learns from normal images and calibrates the threshold. It says on stderr what it found.
 
         Args:
             images: normal ones, but for those that `y` marks.
             y: +1 for a normal image and -1 for a known defect, which is kept to check the model and never learnt.
-            preserving: a rotation mask to train with, bool [N, 4], such as `two_sides.estimate(...).preserving`.
+            preserving: a mask to train with, bool [N, K], such as `two_sides.estimate(...).preserving`.
+            transformations: what its columns are: the name of a set, or a list of functions, as for `estimate`.
             groups: which images are not independent, and count as one: "auto" finds copies and bursts, "folders"
                 takes each folder as a group, "none" takes every image as distinct, or give a label for each image.
         """
-        self._fit(ImageSource.of(images), y, preserving, groups)
+        self._fit(ImageSource.of(images), y, preserving, transformations, groups)
         return self
 
-    def fit_predict(self, images: Any, y: Any = None, *, preserving: Any = None, groups: Any = "auto") -> np.ndarray:
+    def fit_predict(
+        self,
+        images: Any,
+        y: Any = None,
+        *,
+        preserving: Any = None,
+        transformations: Any = "rotation",
+        groups: Any = "auto",
+    ) -> np.ndarray:
         """Fits, and finds the outliers among those same images: [N] of +1 or -1, each from a model that never saw it.
 
         A method that trains does so three times for this.
         """
         source = ImageSource.of(images)
-        normal, mask = self._fit(source, y, preserving, groups)
+        normal, given = self._fit(source, y, preserving, transformations, groups)
         predictions = np.full(len(source), -1)
-        predictions[normal.rows] = np.where(calibration.held_out_verdicts(self.model_, normal.images, mask), -1, 1)
+        predictions[normal.rows] = np.where(calibration.held_out_verdicts(self.model_, normal.images, given), -1, 1)
         if self.model_.defects:
             is_other = ~np.isin(np.arange(len(source)), normal.rows)
             predictions[is_other] = self.predict(source.take(is_other))

@@ -40,7 +40,9 @@ from rotax.system.arguments import check_choice, check_image_size, check_rate
 from rotax.system.progress import warn
 from rotax.training.devices import explain_out_of_memory
 from rotax.two_sides import stages
+from rotax.two_sides.examples import check_takes_own_transformations
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
+from rotax.two_sides.sources import NOTHING_GIVEN, Given
 from rotax.workdir.precision import on_this_hardware
 from rotax.workdir.stage_store import StageStore
 
@@ -64,19 +66,22 @@ def fit_model(
     source: ImageSource,
     *,
     labels: np.ndarray | None = None,
-    rotation_mask: np.ndarray | None = None,
+    given: Given = NOTHING_GIVEN,
+    transformations: str = "rotation",
     defects: ImageSource | None = None,
 ) -> Fit:
-    """A model as the detector's parameters describe it. `labels` and `rotation_mask` have a row for each image."""
+    """A model as the detector's parameters describe it. `labels` and a `given` mask have a row for each image."""
     method = entry(detector.method)
     invariance = detector.invariance or ("auto" if method.compares_patches else "none")
-    _check_arguments(detector, invariance, has_mask=rotation_mask is not None)
+    _check_arguments(detector, invariance, has_mask=given.mask is not None)
     rate = float(detector.false_alarm_rate)
 
     # Plan. Whatever can be refused is refused before a large folder is decoded.
     region = read_region(detector.region, source)
     rule, sizes = source.survey(region)
-    plan = _plan(detector, invariance, sizes, has_mask=rotation_mask is not None)
+    plan = _plan(detector, invariance, sizes, transformations, has_mask=given.mask is not None)
+    if given.own_transformations:
+        check_takes_own_transformations(plan, given.own_transformations)
     side = plan.data.image_size or plan.method.network.image_size
     check_enough(plan, len(source), rate)
     stages.check_image_size(plan, side)
@@ -121,8 +126,8 @@ def fit_model(
 
     # Fit and calibrate.
     if method.trains:
-        mask = None if rotation_mask is None else rotation_mask[normal.rows]
-        model = dataclasses.replace(calibration.held_out(plan, record, normal.images, mask, rate), pixel_rule=rule)
+        model = calibration.held_out(plan, record, normal.images, given.take(normal.rows), rate)
+        model = dataclasses.replace(model, pixel_rule=rule)
         descriptors = model.descriptors(normal.images)
     else:
         model = stages.train(plan, normal.images, StageStore(plan.system, plan.seeds[0])).model
@@ -174,7 +179,7 @@ def side_for_patches(sizes: np.ndarray) -> int:
     return int(np.clip(np.median(sizes[:, 1]), *PATCH_SIDES))
 
 
-def _plan(detector: "Detector", invariance: str, sizes: np.ndarray, has_mask: bool) -> Plan:
+def _plan(detector: "Detector", invariance: str, sizes: np.ndarray, transformations: str, has_mask: bool) -> Plan:
     if METHODS[detector.method].compares_patches:
         usual_side = ENCODERS[detector.encoder].fitting_side(side_for_patches(sizes))
     else:
@@ -186,6 +191,7 @@ def _plan(detector: "Detector", invariance: str, sizes: np.ndarray, has_mask: bo
         side=detector.image_size or usual_side,
         search="none" if invariance == "auto" else invariance,
         rotation_aware=has_mask or detector.rotation_aware,
+        transformations=transformations,
         budget=detector.budget,
         precision=detector.precision,
         seed=detector.seed,

@@ -18,7 +18,7 @@ from rotax.two_sides import stages
 
 def run_multi_class(run: ActiveRun) -> None:
     problem = run.problem
-    model, estimate = stages.train(run.plan, problem.train.images, run.store, problem.known(run.plan))
+    model, estimate = stages.train(run.plan, problem.train.images, run.store, problem.given(run.plan))
     if estimate:
         report_estimate(run, estimate)
     extractor = Extractor(model.method.extractor.network)

@@ -115,7 +115,7 @@ def _rotation_accuracy(model: Model, problem: Problem) -> np.ndarray | None:
     if model.method.rotation_logits is None:
         return None
     logits = model.method.rotation_logits(model.features(problem.test.images[problem.is_normal]))
-    return (np.asarray(logits).argmax(axis=2) == np.arange(4)).mean(axis=1)
+    return (np.asarray(logits).argmax(axis=2) == np.arange(logits.shape[1])).mean(axis=1)
 
 
 def metrics_apart(
@@ -190,7 +190,7 @@ def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> No
 
 def run_one_class(run: ActiveRun, cache: FeatureCache | None) -> None:
     plan, problem = run.plan, run.problem
-    model, estimate = stages.fit(plan, problem.train.images, run.store, problem.known(plan), cache)
+    model, estimate = stages.fit(plan, problem.train.images, run.store, problem.given(plan), cache)
     model = dataclasses.replace(model, pixel_rule=problem.dataset.pixel_rule)
     estimates = report_estimate(run, estimate) if estimate else {}
 

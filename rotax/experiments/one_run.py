@@ -34,7 +34,7 @@ def _carry_out(run: records.ActiveRun, cache: FeatureCache | None) -> None:
         run_multi_class(run)
     else:
         assert plan.estimation
-        estimate = estimate_transformations(plan.estimation, problem.train.images, run.store, problem.known(plan))
+        estimate = estimate_transformations(plan.estimation, problem.train.images, run.store, problem.given(plan))
         report_estimate(run, estimate)
     if problem.contaminated is not None and not problem.contaminated.any():
         run.warnings.append(f"data.contamination is too small to replace any of {len(problem.train)} images.")

@@ -56,6 +56,8 @@ def report_estimate(run: ActiveRun, estimate: Estimate) -> dict[str, Estimate]:
         header = ["id", "split", "rai", *(f"p_{name}" for name in names), *found["train"][0].path_header]
         rows = [row for name, pair in found.items() for row in _rows(name, *pair)]
         write_csv(run.folder / "transformations.csv", header, rows)
+    if estimate.of_negatives:
+        run.metrics["masked_negatives"] = float(estimate.of_negatives.preserving[:, 1:].mean())
     shares = estimate.preserving.mean(axis=0).tolist()
     run.preserved = dict(zip(names[1:], shares[1:], strict=True))
     return {name: its_estimate for name, (_, its_estimate) in found.items()}

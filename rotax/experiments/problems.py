@@ -18,7 +18,7 @@ from rotax.system.arguments import split_list
 from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
-from rotax.two_sides.sources import Known
+from rotax.two_sides.sources import Given
 
 NO_ID = -1  # Of a training image that came from another set, and so has no position in this one.
 
@@ -56,11 +56,11 @@ class Problem:
         every = selection.subsample(self.dataset.train, limit, self.seed)
         return Examples.of(every.images, labels=every.labels)
 
-    def known(self, plan: Plan) -> Known:
+    def given(self, plan: Plan) -> Given:
         """What the plan's source of the mask may know besides the normal images."""
         if plan.estimation and plan.estimation.source == "truth":
-            return Known(mask=every_rotation_or_none(np.asarray(self.agnostic_train) == 1))
-        return Known(labelled=self.labelled(plan))
+            return Given(mask=every_rotation_or_none(np.asarray(self.agnostic_train) == 1))
+        return Given(labelled=self.labelled(plan))
 
 
 def read_dataset(data: DataSettings, rule: PixelRule | None = None) -> Dataset:

@@ -1,12 +1,13 @@
 """CSI (Tack et al., 2020): contrast with rotations as negatives, and predict the rotation."""
 
+import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.methods import rotated_views
+from rotax.methods import rotated_views, short_recipe
 from rotax.methods.losses import contrastive_terms
 from rotax.methods.method import Method
 from rotax.methods.settings import MethodSettings
@@ -16,7 +17,8 @@ from rotax.networks.layers import Outputs, unit
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Labels, Metrics, Moment
+from rotax.training.phase import Labels, Metrics, Moment, Phase
+from rotax.transforms.sets import SETS
 
 SMALLEST_LOGIT_SCALE = 0.1  # A barely trained network's mean logit can be zero or negative.
 
@@ -24,16 +26,10 @@ SMALLEST_LOGIT_SCALE = 0.1  # A barely trained network's mean logit can be zero 
 def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float, contrast_weight: float = 1.0) -> Metrics:
     """L_con + L_shift. An image's preserving views are all positives, and their rotation is not predicted."""
     preserving = labels["preserving"]
-    pairs = rotated_views.pair_numbers(len(preserving))
-    upright_pairs = pairs - pairs % 4
-    groups = jnp.where(preserving, upright_pairs, pairs)
+    groups = rotated_views.instance_groups(preserving, outputs["rotation"].shape[2])
     contrast = contrastive_terms(outputs["projection"], groups, temperature).mean()
     weights = rotated_views.LossWeights(contrast_weight, rotation=1.0)
     return rotated_views.with_rotation_loss(contrast, outputs["rotation"], preserving, weights)
-
-
-def features(outputs: Outputs) -> Features:
-    return {name: rotated_views.ensemble_halves(outputs[name]) for name in ("projection", "rotation")}
 
 
 def fit(means: Features) -> Fitted:
@@ -52,14 +48,22 @@ def score(fitted: Fitted, means: Features) -> Array:
     return (similarity / fitted["norms"][None] + logits / fitted["logits"][None]).mean(axis=1)
 
 
-def build(settings: MethodSettings) -> Method:
-    network = with_heads(
-        build_encoder(settings.network), projection=Head(128, settings.network.head_layers), rotation=Head(4)
-    )
+def _published_phase(settings: MethodSettings) -> Phase:
+    transformations = SETS[settings.transformations]
+    projection = Head(128, settings.network.head_layers)
+    network = with_heads(build_encoder(settings.network), projection=projection, rotation=Head(len(transformations)))
     objective = functools.partial(
         loss, temperature=settings.loss.temperature, contrast_weight=settings.loss.contrast_weight
     )
-    phase = rotated_views.on_rotated_pairs("csi", network, objective, settings)
-    extractor = rotated_views.ensemble_extractor(network, features, settings)
+    return rotated_views.on_rotated_pairs("csi", network, objective, settings, transformations)
+
+
+def build(settings: MethodSettings) -> Method:
+    if settings.loss.negative_weight:
+        with_shift_loss = dataclasses.replace(settings, loss=dataclasses.replace(settings.loss, rotation_weight=1.0))
+        phase = short_recipe.phase("csi", with_shift_loss, rotated_views.instance_groups, masks_head=True)
+    else:
+        phase = _published_phase(settings)
+    extractor = rotated_views.ensemble_extractor(phase.network, ("projection", "rotation"), settings)
     scorer = rotated_views.on_ensemble_means(Scorer(score, fit), settings)
     return Method((phase,), extractor, scorer, lambda features: features["rotation"].sum(axis=1))

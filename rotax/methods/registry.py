@@ -24,7 +24,7 @@ from rotax.methods import (
     unicon_ha,
     upright,
 )
-from rotax.methods.layout_scored import with_layout_score
+from rotax.methods.layout_scored import with_adaptive_score, with_layout_score
 from rotax.methods.method import Method
 from rotax.methods.settings import MethodSettings
 
@@ -65,4 +65,6 @@ def build_method(settings: MethodSettings) -> Method:
     """Cached, since compiled code is looked up by the method's functions: classes and seeds then share it."""
     if settings.score.detector == "layout":
         return with_layout_score(build_method(settings.with_own_score()), settings)
+    if settings.score.detector == "adaptive":
+        return with_adaptive_score(build_method(settings.with_own_score()), settings)
     return BUILDERS[settings.name](settings)

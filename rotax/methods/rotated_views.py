@@ -1,4 +1,7 @@
-"""The views that CSI and UniCon share: four rotations of each image, in training and in the test ensemble."""
+"""The views that CSI and UniCon share: each image under K transformations, in training and in the test ensemble.
+
+As in the papers these are the four rotations, unless `stage2.transformations` names another set.
+"""
 
 import dataclasses
 import functools
@@ -18,11 +21,10 @@ from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.geometry import flip_if
-from rotax.transforms.sets import ROTATIONS
+from rotax.transforms.sets import ROTATIONS, SETS, TransformationSet
 from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import csi_views, ensemble_views, flipped_copies
 
-ROTATION_OF_VIEW = np.tile(np.arange(4), 2)
 # It enters the names of masked stages and runs. Raise it when training reads a mask differently, so that a network
 # of the old kind is never served as a new one. Revision 1 needed a rotation to preserve both copies.
 MASK_REVISION = 2
@@ -33,40 +35,41 @@ class LossWeights(NamedTuple):
     rotation: float
 
 
-def rotated_pairs(example: Example, augment: Augmentation) -> tuple[Array, Labels]:
-    """Two copies at four rotations each, [8, S, S, 3], and whether each view is `preserving`.
+def transformed_views(
+    key: Array, images: Array, batch_key: Array, augment: Augmentation, transformations: TransformationSet
+) -> Array:
+    """[V, S, S, 3] -> [V x K, S, S, 3]. Each view has a crop and colours of its own, unless `before_rotation`."""
+    if augment.before_rotation:
+        return transformations.apply_to_each(csi_views(key, images, batch_key, augment))
+    return csi_views(key, transformations.apply_to_each(images), batch_key, augment)
 
-    Each view has a crop and colours of its own, or under `augment.before_rotation` those of its copy.
-    """
+
+def rotated_pairs(
+    example: Example, augment: Augmentation, transformations: TransformationSet = ROTATIONS
+) -> tuple[Array, Labels]:
+    """Two copies under each transformation, [2K, S, S, 3], and whether each view is `preserving`."""
     flip_key, view_key = jax.random.split(example.key)
     copies, flipped = flipped_copies(flip_key, example.input, augment)
-
-    def rotated(images: Array) -> Array:
-        return jax.vmap(ROTATIONS.apply)(images).reshape(8, *example.input.shape)
-
-    def augmented(images: Array) -> Array:
-        return csi_views(view_key, images, example.batch_key, augment)
-
-    views = rotated(augmented(copies)) if augment.before_rotation else augmented(rotated(copies))
-    preserving = jax.vmap(mask_of_copy, (None, 0))(example.preserving, flipped)
-    return views, {"preserving": preserving.ravel()}
+    views = transformed_views(view_key, copies, example.batch_key, augment, transformations)
+    preserving = jnp.concatenate([mask_of_copy(example.preserving, each, transformations) for each in flipped])
+    return views, {"preserving": preserving}
 
 
-def mask_of_copy(preserving: Array, flipped: Array) -> Array:
-    """bool [4]: which rotations preserve a copy that may have been mirrored.
+def mask_of_copy(preserving: Array, flipped: Array, transformations: TransformationSet = ROTATIONS) -> Array:
+    """bool [K]: which transformations preserve a copy that may have been mirrored.
 
     Turning a mirror image one way gives the mirror image of the original turned the other way. So a mirrored copy
-    swaps the entries for 90 and 270 degrees.
+    swaps the entries for 90 and 270 degrees, and likewise those for shifts to the left and to the right.
     """
-    return jnp.where(flipped, preserving[np.array([0, 3, 2, 1])], preserving)
+    return jnp.where(flipped, preserving[transformations.order_after_mirror()], preserving)
 
 
 def rotation_error(logits: Array, preserving: Array) -> tuple[Array, Array]:
-    """The cross-entropy and the accuracy of logits [B, V, 4] for views that come in fours.
+    """The cross-entropy and the accuracy of logits [B, V, K], for views that take the K transformations in turn.
 
-    A turn that preserves its image is not predicted, so the cross-entropy leaves it out.
+    One that preserves its image is not predicted, so the cross-entropy leaves it out.
     """
-    rotation = jnp.broadcast_to(jnp.arange(preserving.shape[1]) % 4, preserving.shape)
+    rotation = jnp.broadcast_to(jnp.arange(preserving.shape[1]) % logits.shape[2], preserving.shape)
     predicted = ~preserving | (rotation == 0)
     return cross_entropy(logits, rotation).mean(where=predicted), (logits.argmax(axis=-1) == rotation).mean()
 
@@ -79,45 +82,63 @@ def with_rotation_loss(contrast: Array, logits: Array, preserving: Array, weight
 
 
 def on_rotated_pairs(
-    name: str, network: nn.Module, loss: Callable[[Outputs, Labels, Moment], Metrics], settings: Learning
+    name: str,
+    network: nn.Module,
+    loss: Callable[[Outputs, Labels, Moment], Metrics],
+    settings: Learning,
+    transformations: TransformationSet = ROTATIONS,
 ) -> Phase:
-    views = functools.partial(rotated_pairs, augment=settings.augment)
-    return Phase(name, network, views, loss, settings.train, in_fours=settings.augment.before_rotation)
+    views = functools.partial(rotated_pairs, augment=settings.augment, transformations=transformations)
+    in_fours = settings.augment.before_rotation and transformations is ROTATIONS
+    return Phase(name, network, views, loss, settings.train, in_fours=in_fours)
 
 
-def pair_numbers(batch_size: int) -> Array:
-    """[B, 8]: one number for the two views of each (image, rotation)."""
-    return 4 * jnp.arange(batch_size)[:, None] + ROTATION_OF_VIEW[None]
+def instance_numbers(shape: tuple[int, ...], count: int) -> Array:
+    """[B, V]: one number for all the views of each image under one of `count` transformations."""
+    image, view = jnp.indices(shape)
+    return count * image + view % count
+
+
+def instance_groups(preserving: Array, count: int) -> Array:
+    """[B, V]: CSI's groups. Each transformed image is an instance, but one that preserves its image joins it."""
+    numbers = instance_numbers(preserving.shape, count)
+    return jnp.where(preserving, numbers - numbers % count, numbers)
 
 
 def rotation_ensemble(key: Array, image: Array, settings: MethodSettings) -> Array:
-    """[J x 4, S, S, 3]: `score.views` test views of each rotation. Every second is of the flipped image."""
+    """[J x K, S, S, 3]: `score.views` test views of each transformation. Every second is of the flipped image."""
     count, area, augment = settings.score.views, settings.score.crop_area, settings.augment
+    transformations = SETS[settings.transformations]
     plain_key, flipped_key = jax.random.split(key)
-    views = [ensemble_views(plain_key, ROTATIONS.apply(image), count - count // 2, area, augment)]
+    views = [ensemble_views(plain_key, transformations.apply(image), count - count // 2, area, augment)]
     if count > 1:
         mirrored = flip_if(settings.augment.flip, image)
-        views.append(ensemble_views(flipped_key, ROTATIONS.apply(mirrored), count // 2, area, augment))
+        views.append(ensemble_views(flipped_key, transformations.apply(mirrored), count // 2, area, augment))
     return jnp.concatenate(views, axis=1).swapaxes(0, 1).reshape(-1, *image.shape)
 
 
-def ensemble_extractor(
-    network: nn.Module, features: Callable[[Outputs], Features], settings: MethodSettings
-) -> Extractor:
-    """Test views are cropped after rotating, so only the plain image's are rotations of one another."""
-    views = functools.partial(rotation_ensemble, settings=settings)
-    return Extractor(network, views, features, in_fours=settings.score.views == 0)
+def ensemble_extractor(network: nn.Module, names: tuple[str, ...], settings: MethodSettings) -> Extractor:
+    """Its features are the `ensemble_halves` of the outputs of those names."""
+    transformations = SETS[settings.transformations]
+
+    def features(outputs: Outputs) -> Features:
+        return {name: ensemble_halves(outputs[name], len(transformations)) for name in names}
+
+    # Test views are cropped after rotating, so only the plain image's are rotations of one another.
+    in_fours = settings.score.views == 0 and transformations is ROTATIONS
+    return Extractor(network, functools.partial(rotation_ensemble, settings=settings), features, in_fours)
 
 
-def ensemble_halves(outputs: Array) -> Array:
-    """[B, J x 4, D] -> [B, 2, 4, D]: what the unflipped and the flipped views add to each rotation's mean."""
-    by_view = outputs.reshape(len(outputs), -1, 4, outputs.shape[-1])
+def ensemble_halves(outputs: Array, transformations: int = 4) -> Array:
+    """[B, J x K, D] -> [B, 2, K, D]: what the unflipped and the flipped views add to each transformation's mean."""
+    by_view = outputs.reshape(len(outputs), -1, transformations, outputs.shape[-1])
     count = by_view.shape[1]
-    return jnp.stack([half.sum(axis=1) / count for half in jnp.split(by_view, [count - count // 2], axis=1)], axis=1)
+    halves = jnp.split(by_view, [count - count // 2], axis=1)
+    return jnp.stack([half.sum(axis=1) / count for half in halves], axis=1)
 
 
 def on_ensemble_means(scorer: Scorer, settings: MethodSettings) -> Scorer:
-    """Makes a scorer of means [B, 4, D] take `ensemble_halves`, which a turn moves in opposite directions."""
+    """Makes a scorer of means [B, K, D] take `ensemble_halves`, which a turn moves in opposite directions."""
 
     def means(features: Features) -> Features:
         return {name: halves.sum(axis=1) for name, halves in features.items() if name != "descriptor"}
@@ -132,5 +153,5 @@ def on_ensemble_means(scorer: Scorer, settings: MethodSettings) -> Scorer:
         scorer,
         score=lambda fitted, features: scorer.score(fitted, means(features)),
         fit=fit and (lambda features: fit(means(features))),
-        turned=turned,
+        turned=turned if SETS[settings.transformations] is ROTATIONS else None,
     )

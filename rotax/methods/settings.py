@@ -16,6 +16,8 @@ class LossSettings:
     temperature: float
     contrast_weight: float
     rotation_weight: float
+    negative_weight: float  # Above 0, CSI and UniCon train as `short_recipe` says.
+    crop_weight: float
     shift_weight: float  # Of MGT's shift heads, beside its rotation head.
     likelihood_weight: float  # GROC-CL's nu.
     separation_weight: float  # PNDA's lambda.
@@ -36,6 +38,7 @@ class MethodSettings(Learning):
     name: str
     score: ScoreSettings
     options: Any  # An instance of a plug-in's own dataclass of hyperparameters, or None.
+    transformations: str = "rotation"  # The name of the set whose columns an example's mask has.
 
     def with_own_score(self) -> "MethodSettings":
         """The same training, scored as the method's paper does."""

@@ -11,12 +11,13 @@ from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.extraction import Extractor
 from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Example, Moment, Phase
-from rotax.transforms.sets import HORIZONTAL_FLIP, ROTATIONS, VERTICAL_FLIP
+from rotax.transforms.sets import HORIZONTAL_FLIP, ROTATIONS, SETS, VERTICAL_FLIP
 from rotax.transforms.views import csi_views, random_flip
 
 __all__ = [
     "HORIZONTAL_FLIP",
     "ROTATIONS",
+    "SETS",
     "VERTICAL_FLIP",
     "Example",
     "Extractor",

@@ -36,6 +36,7 @@ def register_method(
     trains: bool = True,
     networks: Sequence[str] = GENERAL,
     takes_mask: bool = False,
+    takes_any_set: bool = False,
     takes_detector: bool = False,
     needs_up: bool = False,
 ) -> None:
@@ -51,6 +52,8 @@ def register_method(
         trains: False if it has no phase of training.
         networks: the encoders that it accepts as `network.name`.
         takes_mask: it reads `example.preserving`, and so may be rotation-aware.
+        takes_any_set: it trains on `SETS[settings.transformations]`, whose columns the mask then has. Any other
+            method's mask is about the four rotations.
         takes_detector: it scores with `feature_scorer`, and so may take `score.detector`.
         needs_up: it learns to tell rotations apart, and so may take the layout score.
     """
@@ -71,6 +74,7 @@ def register_method(
         trains=trains,
         networks=tuple(networks),
         takes_mask=takes_mask,
+        takes_any_set=takes_any_set,
         takes_detector=takes_detector,
         needs_up=needs_up,
         options=options,

@@ -3,20 +3,19 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from rotax.config.catalogue import METHODS
 from rotax.errors import UserError
 from rotax.methods.registry import build_method
 from rotax.model import Model
-from rotax.networks.layers import Training, Variables, run_on_views
 from rotax.networks.weights import pretrained_variables
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.patch_maps import training_inputs
+from rotax.system.chunks import take_rows
 from rotax.training.loop import batch_size_for
-from rotax.training.phase import Examples, Moment, Phase
-from rotax.training.step import initial_state, views_of
+from rotax.training.step import batch_metrics, initial_state
+from rotax.two_sides.examples import training_examples
 
 TRIAL_IMAGES = 256
 
@@ -29,10 +28,10 @@ def try_plugin(plan: Plan, images: np.ndarray) -> None:
     inputs = training_inputs(images, plan.patches, seed=0)
     variables = pretrained_variables(plan.method.network)
     for phase in build_method(plan.method).phases:
-        batch = Examples.of(inputs[: batch_size_for(phase.train, len(inputs))])
-        state = jax.jit(initial_state, static_argnums=0)(phase, Examples.of(inputs[:1]), np.uint32(0))
-        variables = state.variables
-        metrics = jax.eval_shape(functools.partial(_metrics, phase), variables, batch)
+        batch = training_examples(plan, inputs[: batch_size_for(phase.train, len(inputs))])
+        variables = jax.jit(initial_state, static_argnums=0)(phase, take_rows(batch, slice(1)), np.uint32(0)).variables
+        keys, progress = jax.random.split(jax.random.key(0), 4), np.float32(0)
+        metrics, _ = jax.eval_shape(functools.partial(batch_metrics, phase), variables, batch, keys, progress)
         if not isinstance(metrics, dict) or "loss" not in metrics:
             raise UserError(f'The loss of {phase.name} in {plugin} must return a dict with the key "loss".')
         for name, metric in metrics.items():
@@ -40,14 +39,6 @@ def try_plugin(plan: Plan, images: np.ndarray) -> None:
                 raise UserError(f"The {name} of {phase.name} in {plugin} has shape {metric.shape}. Take its mean.")
     model = Model.unfitted(plan, variables, 0, images.shape[1]).fitted_to(images[:TRIAL_IMAGES])
     _check_score_shape(model, inputs[:MIN_IMAGES], plugin)
-
-
-def _metrics(phase: Phase, variables: Variables, examples: Examples) -> object:
-    key = jax.random.key(0)
-    views, labels = views_of(phase, examples, jax.random.split(key, len(examples.inputs)), key)
-    training = Training(jax.random.split(key, views.shape[0] * views.shape[1]))
-    outputs, _ = run_on_views(phase.network, variables, views, training)
-    return phase.loss(outputs, labels, Moment(jnp.float32(0), key))
 
 
 def _check_score_shape(model: Model, inputs: np.ndarray, plugin: str) -> None:

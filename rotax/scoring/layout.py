@@ -10,6 +10,7 @@ Each is standardised by its mean and spread on normal training images that it wa
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -73,26 +74,34 @@ def _upright_direction(last: Array) -> np.ndarray:
     return scipy.linalg.solve(shrunk, means[0] - means.mean(axis=0), assume_a="pos").astype(np.float32)
 
 
-def _fit_terms(earlier: Array, last: Array) -> Fitted:
-    sample = last[:: -(-len(last) // MOST_FOR_STATISTICS)]
+def fit_places(last: Array) -> Fitted:
+    """For the two terms that read the last map place by place."""
+    sample = last[:: math.ceil(len(last) / MOST_FOR_STATISTICS)]
     axes = _principal_axes(np.asarray(_vectors(sample)))
     embedded = map_chunks(functools.partial(_embed, jnp.asarray(axes)), last, CHUNK)
-    return {
-        "axes": axes,
-        "bank": embedded.reshape(-1, axes.shape[1]),
-        "upright": _upright_direction(sample),
-        "texture": texture.fit(earlier[:, :, 0, 0]),
-    }
+    return {"axes": axes, "bank": embedded.reshape(-1, axes.shape[1]), "upright": _upright_direction(sample)}
+
+
+def upright_term(fitted: Fitted, last: Array) -> Array:
+    by_layout = jnp.matmul(_vectors(pool_to_grid(last, UPRIGHT_GRID)), fitted["upright"], precision="highest")
+    return by_layout.reshape(len(last), -1).mean(axis=1)
+
+
+def place_terms(fitted: Fitted, last: Array) -> Array:
+    """[B, 2]: `neighbour` and `upright`, each the mean over the image and its mirror image."""
+    embedded = _embed(fitted["axes"], last)
+    neighbour = nearest(embedded.reshape(-1, embedded.shape[-1]), fitted["bank"])
+    return jnp.column_stack([neighbour.reshape(len(last), -1).mean(axis=1), upright_term(fitted, last)])
+
+
+def _fit_terms(earlier: Array, last: Array) -> Fitted:
+    return fit_places(last) | {"texture": texture.fit(earlier[:, :, 0, 0])}
 
 
 @jax.jit
 def terms(fitted: Fitted, earlier: Array, last: Array) -> Array:
-    """[B, 3]: the terms in the order of `WEIGHTS`, each the mean over the image and its mirror image."""
-    embedded = _embed(fitted["axes"], last)
-    neighbour = nearest(embedded.reshape(-1, embedded.shape[-1]), fitted["bank"])
-    upright = jnp.matmul(_vectors(pool_to_grid(last, UPRIGHT_GRID)), fitted["upright"], precision="highest")
-    by_layout = jnp.stack([neighbour, upright], axis=1).reshape(len(last), -1, 2).mean(axis=1)
-    return jnp.column_stack([by_layout, texture.score(fitted["texture"], earlier[:, :, 0, 0])])
+    """[B, 3]: the terms in the order of `WEIGHTS`."""
+    return jnp.column_stack([place_terms(fitted, last), texture.score(fitted["texture"], earlier[:, :, 0, 0])])
 
 
 def fit(features: Features) -> Fitted:
@@ -110,14 +119,14 @@ def score(fitted: Fitted, features: Features) -> Array:
     return (standardised * np.array([list(WEIGHTS.values())], np.float32)).sum(axis=1)
 
 
+def turned_layouts(layouts: Array, quarters: int) -> Array:
+    """[B, M, h, h, C]. A turn of the image turns its mirror image the other way."""
+    plain, mirrored = layouts[:, :1], layouts[:, 1:]
+    return jnp.concatenate([turn_layout(plain, quarters), turn_layout(mirrored, -quarters)], axis=1)
+
+
 def turned(features: Features, quarters: int) -> Features:
-    """A turn of the image turns its mirror image the other way."""
-
-    def turn(layouts: Array) -> Array:
-        plain, mirrored = layouts[:, :1], layouts[:, 1:]
-        return jnp.concatenate([turn_layout(plain, quarters), turn_layout(mirrored, -quarters)], axis=1)
-
-    return features | {name: turn(features[name]) for name in ("earlier", "last")}
+    return features | {name: turned_layouts(features[name], quarters) for name in ("earlier", "last")}
 
 
 SCORER = Scorer(score, fit, turned)

@@ -10,6 +10,12 @@ def flip_if(flipped: ArrayLike, image: Array) -> Array:
     return jnp.where(flipped, image[..., ::-1, :], image)
 
 
+def halved(image: Array) -> Array:
+    """At half the side, by the mean of each 2 x 2 pixels."""
+    half = len(image) // 2
+    return image[: 2 * half, : 2 * half].reshape(half, 2, half, 2, -1).mean(axis=(1, 3))
+
+
 def resample(image: Array, size: Array, offset: Array) -> Array:
     """Stretches a window of `size` (height, width), centred `offset` pixels from the middle, over the whole image.
 
@@ -48,20 +54,25 @@ def padded_crop(key: Array, image: Array, pad: int) -> Array:
     return jax.lax.dynamic_slice(jnp.pad(image, ((pad, pad), (pad, pad), (0, 0))), (row, column, 0), image.shape)
 
 
-def warp(
-    image: Array, degrees: ArrayLike, down: ArrayLike = 0.0, right: ArrayLike = 0.0, fill: float | None = None
-) -> Array:
-    """Shifts, then turns about the centre, bilinearly. The border is mirrored unless a `fill` value is given."""
-    middle = (len(image) - 1) / 2
-    y, x = jnp.mgrid[: len(image), : len(image)] - middle
-    cos, sin = jnp.cos(jnp.radians(degrees)), jnp.sin(jnp.radians(degrees))
-    sources = [middle + cos * y + sin * x - down, middle + cos * x - sin * y - right]
+def sample_at(image: Array, sources: Array, fill: float | None = None) -> Array:
+    """The image at rows and columns [2, S, S], bilinearly. The border is mirrored unless a `fill` value is given."""
     mode = "mirror" if fill is None else "constant"
 
     def sample(plane: Array) -> Array:
-        return jax.scipy.ndimage.map_coordinates(plane, sources, order=1, mode=mode, cval=fill or 0.0)
+        return jax.scipy.ndimage.map_coordinates(plane, list(sources), order=1, mode=mode, cval=fill or 0.0)
 
     return jax.vmap(sample, in_axes=2, out_axes=2)(image)
+
+
+def warp(
+    image: Array, degrees: ArrayLike, down: ArrayLike = 0.0, right: ArrayLike = 0.0, fill: float | None = None
+) -> Array:
+    """Shifts, then turns about the centre."""
+    middle = (len(image) - 1) / 2
+    y, x = jnp.mgrid[: len(image), : len(image)] - middle
+    cos, sin = jnp.cos(jnp.radians(degrees)), jnp.sin(jnp.radians(degrees))
+    sources = jnp.stack([middle + cos * y + sin * x - down, middle + cos * x - sin * y - right])
+    return sample_at(image, sources, fill)
 
 
 def random_viewpoint(key: Array, image: Array, shifts: bool) -> Array:

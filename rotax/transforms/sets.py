@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -58,6 +59,10 @@ class TransformationSet:
         """[S, S, C] -> the transformations that `index` picks, by default all: [K, S, S, C]."""
         return image.reshape(-1, image.shape[-1])[jnp.asarray(self.sources(len(image)))[index]]
 
+    def apply_to_each(self, images: Array) -> Array:
+        """[V, S, S, C] -> [V x K, S, S, C], with each image's transformations together."""
+        return jax.vmap(self.apply)(images).reshape(-1, *images.shape[1:])
+
     def each(self, images: np.ndarray) -> Iterator[np.ndarray]:
         """[N, S, S, C] under each transformation in turn, on the host."""
         pixels = images.reshape(len(images), -1, images.shape[-1])
@@ -66,9 +71,17 @@ class TransformationSet:
     def order_after_turn(self, quarter_turns: int) -> np.ndarray:
         """`order` such that apply(rot90(x, quarter_turns)) equals apply(x)[order], for a set closed under turns."""
         sources = self.sources(8)
-        turned = np.rot90(sources[0], quarter_turns).ravel()[sources]
-        index = {source.tobytes(): k for k, source in enumerate(sources)}
-        return np.array([index[source.tobytes()] for source in turned])
+        return self._places(np.rot90(sources[0], quarter_turns).ravel()[sources])
+
+    def order_after_mirror(self) -> np.ndarray:
+        """`order` such that transformation k of a mirror image is the mirror image of transformation order[k]."""
+        sources = self.sources(8)
+        return self._places(np.fliplr(sources[0]).ravel()[sources][..., ::-1])
+
+    def _places(self, wanted: np.ndarray) -> np.ndarray:
+        """Of transformations that are given as `sources`."""
+        place_of = {source.tobytes(): place for place, source in enumerate(self.sources(8))}
+        return np.array([place_of[source.tobytes()] for source in wanted])
 
 
 def _shifted(grid: np.ndarray, down: int, right: int, fill: str) -> np.ndarray:

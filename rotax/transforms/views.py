@@ -1,11 +1,20 @@
 """The random views that contrastive methods train on and are tested with."""
 
+import functools
+import zlib
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from rotax.system.chunks import map_chunks
 from rotax.transforms import colour, geometry
 from rotax.transforms.settings import Augmentation
+
+Change = Callable[[Array, Array], Array]  # From a key and an image [S, S, 3] to another image.
+SMALL_CROP_AREAS = (0.2, 0.5)
 
 
 def random_flip(key: Array, image: Array, augment: Augmentation) -> tuple[Array, Array]:
@@ -38,6 +47,15 @@ def csi_views(key: Array, images: Array, batch_key: Array, augment: Augmentation
         return csi_view(key, image, batch_key, (augment.min_area, 1.0), augment.jitter, augment.grey)
 
     return jax.vmap(view)(jax.random.split(key, len(images)), images)
+
+
+def small_crop(key: Array, image: Array, order_key: Array) -> Array:
+    """[S / 2, S / 2, 3]: a part of the image, with CSI's full colour jitter and greyscale."""
+    crop_key, jitter_key, grey_key = jax.random.split(key, 3)
+    window = geometry.draw_crop(crop_key, len(image), SMALL_CROP_AREAS)
+    crop = geometry.halved(geometry.resample(image, *window))
+    jittered = colour.csi_jitter(jitter_key, crop, strength=0.4, contrast_first=jax.random.bernoulli(order_key))
+    return colour.maybe_grey(grey_key, jittered, probability=0.2)
 
 
 def ensemble_views(key: Array, images: Array, count: int, area: float, augment: Augmentation) -> Array:
@@ -75,3 +93,18 @@ def to_float(images: Array) -> Array:
 
 def to_bytes(images: Array) -> Array:
     return jnp.round(images.clip(0, 1) * 255).astype(jnp.uint8)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _change_each(change: Change, key: Array, images: Array, contents: Array) -> Array:
+    def one(image: Array, content: Array) -> Array:
+        return to_bytes(change(jax.random.fold_in(key, content), to_float(image)))
+
+    return jax.vmap(one)(images, contents)
+
+
+def changed_at_random(change: Change, images: np.ndarray, seed: int) -> np.ndarray:
+    """uint8 [N, S, S, 3], each changed by draws that depend on the seed and on the image's own content."""
+    contents = np.array([zlib.crc32(image.tobytes()) for image in images], np.uint32)
+    key = jax.random.key(seed)
+    return map_chunks(lambda chunk: _change_each(change, key, *chunk), (images, contents), 64)

@@ -20,6 +20,7 @@ from rotax.networks.layouts import pool_to_grid
 from rotax.plan import MIN_IMAGES, Estimation, StageTwoSettings
 from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract, feature_shapes, pooled_features
 from rotax.scoring.mapping import local_mesh, on_every_device
+from rotax.scoring.partition import part_of
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import ensemble_views
@@ -34,6 +35,8 @@ class Encoder(abc.ABC):
     estimation: Estimation  # It says how stage II is to train on this encoder.
     image_size: int
     identity: object  # The settings and images that decided its features.
+    # Where this one learnt from the first of a small set's `halves`, the one that learnt from the second.
+    of_second_half: "Encoder | None" = dataclasses.field(default=None, kw_only=True)
 
     @abc.abstractmethod
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
@@ -51,6 +54,12 @@ class Encoder(abc.ABC):
 
     def __repr__(self) -> str:
         return f"<rotax encoder of {self.image_size}-pixel images>"
+
+
+def halves(images: np.ndarray) -> list[np.ndarray] | None:
+    """The rows of each half of the images; None if either is too small to learn from."""
+    rows = [np.flatnonzero(part_of(images, 2) == half) for half in range(2)]
+    return rows if min(map(len, rows)) >= MIN_IMAGES else None
 
 
 def _layout_features(outputs: Outputs) -> Features:

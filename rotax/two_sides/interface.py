@@ -22,7 +22,8 @@ from rotax.transforms.custom import CustomTransformations
 from rotax.transforms.sets import SETS, Transformations
 from rotax.two_sides import stage_one, stage_two, stages
 from rotax.two_sides.encoders import Encoder, FunctionEncoder
-from rotax.two_sides.mask import Estimate
+from rotax.two_sides.mask import Estimate, checked_mask
+from rotax.two_sides.sources import Given
 from rotax.workdir.mirror import open_workdir
 from rotax.workdir.precision import as_begun
 from rotax.workdir.stage_store import StageStore
@@ -142,3 +143,14 @@ def as_transformations(transformations: Any, side: int) -> Transformations:
         check_choice("transformations", transformations, TRANSFORMATIONS)
         return SETS[transformations]
     return CustomTransformations(transformations, side)
+
+
+def as_given(preserving: Any, transformations: Any, count: int, side: int) -> Given:
+    """From a user's mask for `count` images, which may be None, and the transformations that it is about."""
+    chosen = as_transformations(transformations, side)
+    mask = None if preserving is None else checked_mask(preserving, count, chosen.names)
+    if isinstance(transformations, str):
+        return Given(mask=mask)
+    if mask is None:
+        raise UserError("A list of transformations needs its mask. Pass preserving=, from two_sides.estimate.")
+    return Given(mask=mask, own_transformations=chosen)

@@ -13,32 +13,41 @@ from rotax.plan import Estimation
 from rotax.scoring.extraction import extract
 from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples
-from rotax.transforms.sets import SETS
+from rotax.transforms.negatives import NEGATIVES
+from rotax.transforms.sets import SETS, Transformations
 from rotax.two_sides import stage_one, stage_two
 from rotax.two_sides.mask import Estimate, every_rotation_or_none
 from rotax.workdir.stage_store import Arrays, StageStore
 
 
-class Known(NamedTuple):
-    """What a caller knows besides the normal images."""
+class Given(NamedTuple):
+    """What a caller gives besides the normal images."""
 
     labelled: Examples | None = None  # Images of every class, for a supervised stage I.
-    mask: np.ndarray | None = None  # bool [N, 4], which takes the place of an estimate.
+    mask: np.ndarray | None = None  # bool [N, K], which takes the place of an estimate.
+    own_transformations: Transformations | None = None  # A user's functions, if the mask is about those.
+
+    def take(self, rows: np.ndarray) -> "Given":
+        """For some of the normal images."""
+        return self if self.mask is None else self._replace(mask=self.mask[rows])
 
 
-NOTHING_KNOWN = Known()
+NOTHING_GIVEN = Given()
 
 
 def estimate_transformations(
-    estimation: Estimation, inputs: np.ndarray, store: StageStore, known: Known = NOTHING_KNOWN
+    estimation: Estimation, inputs: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN
 ) -> Estimate:
     """The one entry to stages I and II, for uint8 images or patches [N, S, S, 3]."""
-    if known.mask is not None:
-        return Estimate.of_mask(known.mask)
+    if given.mask is not None:
+        return Estimate.of_mask(given.mask)
     if estimation.source == "pnda":
         return _by_pnda(estimation, inputs, store)
-    encoder = stage_one.pretrain(estimation, inputs, store, known.labelled)
-    return stage_two.estimate(encoder, SETS[estimation.stage_two.transformations], inputs, store)
+    encoder = stage_one.pretrain(estimation, inputs, store, given.labelled)
+    estimate = stage_two.estimate(encoder, SETS[estimation.stage_two.transformations], inputs, store)
+    if not estimation.judges_negatives:
+        return estimate
+    return dataclasses.replace(estimate, of_negatives=stage_two.estimate(encoder, NEGATIVES, inputs, store))
 
 
 def _by_pnda(estimation: Estimation, inputs: np.ndarray, store: StageStore) -> Estimate:

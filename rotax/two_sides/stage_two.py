@@ -30,8 +30,9 @@ from rotax.training import loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Example, Examples, Labels, Metrics, Moment, Phase
 from rotax.training.settings import Optimisation
+from rotax.transforms.negatives import NEGATIVES
 from rotax.transforms.sets import Transformations
-from rotax.two_sides.encoders import Encoder
+from rotax.two_sides.encoders import Encoder, halves
 from rotax.two_sides.mask import Estimate
 from rotax.two_sides.mmd import median_squared_distance, mmd_squared
 from rotax.two_sides.sampling import gumbel_pick, xy_shuffle
@@ -109,12 +110,15 @@ class Confidence(nn.Module):
         }
 
 
-def _set_constants(variables: Variables, _: Variables, examples: Examples, shrinkage: float) -> Variables:
+def _set_constants(variables: Variables, _: Variables, examples: Examples, settings: StageTwoSettings) -> Variables:
     images, transformations, _views, width = examples.inputs.shape
     image_step = math.ceil(images / WHITENING_IMAGES)
     views_kept = 1 + WHITENING_VECTORS // (images * transformations)
     sample = examples.inputs[::image_step, :, :views_kept].astype(np.float32)
-    mean, matrix = whitening(sample.reshape(-1, width), shrinkage)
+    if settings.whiten:
+        mean, matrix = whitening(sample.reshape(-1, width), settings.shrinkage)
+    else:
+        mean, matrix = np.zeros(width, np.float32), np.eye(width, dtype=np.float32)
     untransformed = sample[:, 0].reshape(-1, width)
     points = np.asarray(unit((untransformed - mean) @ matrix))
     spread = np.float32(median_squared_distance(points) ** 0.5)
@@ -159,7 +163,7 @@ def _phase(settings: StageTwoSettings, pools: int, steps: int) -> Phase:
         snapshots=1,
     )
     loss = functools.partial(matching_loss, temperature=settings.temperature)
-    start = functools.partial(_set_constants, shrinkage=settings.shrinkage)
+    start = functools.partial(_set_constants, settings=settings)
     return Phase("stage II", Confidence(), _one_view_of_each, loss, optimisation, start)
 
 
@@ -177,30 +181,57 @@ def fit_estimator(
     return Estimator(variables["constants"]["whitening"] @ variables["params"]["weights"])
 
 
-def estimate(encoder: Encoder, transformations: Transformations, images: np.ndarray, store: StageStore) -> Estimate:
-    """Fits the estimator to the normal uint8 images [N, S, S, 3], and gives its estimate for them."""
-    count, poses, width = len(images), len(transformations.names), encoder.width(images)
-    encoder = _with_views_that_fit(encoder, count * poses, width)
+def _estimate_for(
+    judged: np.ndarray, encoder: Encoder, transformations: Transformations, images: np.ndarray, store: StageStore
+) -> Estimate:
+    """Fits the estimator to `images`, and gives its estimate for the `judged` ones, which may be the same."""
+    count, width = len(transformations.names), encoder.width(images)
+    encoder = _with_views_that_fit(encoder, len(images) * count, width)
     settings = encoder.estimation.stage_two
 
     def tables(images: np.ndarray, description: str) -> Iterator[np.ndarray]:
         # A block's table is held twice while its columns are joined.
-        blocks = resized_blocks(images, encoder.image_size, description, 2 * table_bytes(poses, settings.views, width))
+        held = 2 * table_bytes(count, settings.views, width)
+        blocks = resized_blocks(images, encoder.image_size, description, held)
         return (feature_table(encoder, transformations, block) for block in blocks)
 
+    def probabilities(estimator: Estimator, others: np.ndarray) -> np.ndarray:
+        return join_blocks(map(estimator.probabilities, tables(others, "Estimating transformations")), len(others))
+
     def fit(journal: Journal) -> Arrays:
-        table = join_blocks(tables(images, "Encoding for stage II"), count)
+        table = join_blocks(tables(images, "Encoding for stage II"), len(images))
         train = functools.partial(loop.train, seed=store.seed, system=store.system, journal=journal)
         fitted = fit_estimator(table, settings, train)
-        return {"weights": fitted.weights, "probabilities": fitted.probabilities(table)}
+        found = fitted.probabilities(table) if judged is images else probabilities(fitted, judged)
+        return {"weights": fitted.weights, "probabilities": found}
 
     identity = [encoder.identity, encoder.estimation.stage_two_identity, fingerprint(images)]
-    like = {"weights": np.zeros(width, np.float32), "probabilities": np.zeros((count, poses), np.float32)}
+    if transformations is NEGATIVES:
+        identity.append(NEGATIVES.names)
+    if judged is not images:
+        identity.append(fingerprint(judged))
+    like = {"weights": np.zeros(width, np.float32), "probabilities": np.zeros((len(judged), count), np.float32)}
     with store.stage("stage II", identity) as journal:
         arrays = store.remembered(functools.partial(fit, journal), like)
 
     def estimate_of(others: np.ndarray) -> Estimate:
-        probabilities = map(Estimator(arrays["weights"]).probabilities, tables(others, "Estimating transformations"))
-        return Estimate.by_the_rule(join_blocks(probabilities, len(others)))
+        return Estimate.by_the_rule(probabilities(Estimator(arrays["weights"]), others))
 
     return dataclasses.replace(Estimate.by_the_rule(arrays["probabilities"]), of_others=estimate_of)
+
+
+def estimate(encoder: Encoder, transformations: Transformations, images: np.ndarray, store: StageStore) -> Estimate:
+    """Fits the estimator to the normal uint8 images [N, S, S, 3], and gives its estimate for them.
+
+    Both stages would learn a small set by heart, and then call no image agnostic. So where stage I trained on halves,
+    each half is judged by the encoder and the estimator of the other.
+    """
+    parts = halves(images)
+    if not (encoder.of_second_half and parts):
+        return _estimate_for(images, encoder, transformations, images, store)
+    first, second = (images[rows] for rows in parts)
+    of_second = _estimate_for(second, encoder, transformations, first, store)
+    of_first = _estimate_for(first, encoder.of_second_half, transformations, second, store)
+    in_halves = np.concatenate([of_first.probabilities, of_second.probabilities])
+    in_order = in_halves[np.argsort(np.concatenate(parts))]
+    return dataclasses.replace(Estimate.by_the_rule(in_order), of_others=of_second.of_others)

@@ -13,11 +13,14 @@ from rotax.networks.layers import Variables
 from rotax.networks.weights import pretrained_variables
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.extraction import FeatureCache
+from rotax.scoring.partition import is_held_out
 from rotax.scoring.patch_maps import training_inputs
+from rotax.system.chunks import take_rows
 from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples
+from rotax.two_sides.examples import training_examples
 from rotax.two_sides.mask import Estimate
-from rotax.two_sides.sources import NOTHING_KNOWN, Known, estimate_transformations
+from rotax.two_sides.sources import NOTHING_GIVEN, Given, estimate_transformations
 from rotax.workdir.stage_store import StageStore
 
 
@@ -26,24 +29,29 @@ class Fit(NamedTuple):
     estimate: Estimate | None  # For the training inputs, if the plan asks for one.
 
 
-def train(plan: Plan, images: np.ndarray, store: StageStore, known: Known = NOTHING_KNOWN) -> Fit:
+def train(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN) -> Fit:
     """From normal uint8 images [N, S, S, 3] to a trained network, whose scorer is still to be fitted."""
     check_trainable(plan, images)
     inputs = training_inputs(images, plan.patches, store.seed)
 
-    # Stages I and II. A baseline skips them, and takes every rotation to be a negative.
-    estimate = estimate_transformations(plan.estimation, inputs, store, known) if plan.estimation else None
-    mask = estimate.preserving if estimate and plan.use_mask else None
+    # Stages I and II. A baseline skips them, and takes every transformed image to be a negative.
+    estimate = estimate_transformations(plan.estimation, inputs, store, given) if plan.estimation else None
+    examples = training_examples(plan, inputs, estimate if plan.use_mask else None, given.own_transformations)
 
-    variables = stage_three(plan, Examples.of(inputs, mask), store)
+    # The short recipe's score needs normal images that the network has not learnt by heart.
+    trained_on = ~is_held_out(inputs)
+    if plan.method.loss.negative_weight and trained_on.sum() >= MIN_IMAGES:
+        examples = take_rows(examples, trained_on)
+
+    variables = stage_three(plan, examples, store)
     return Fit(Model.unfitted(plan, variables, store.seed, images.shape[1]), estimate)
 
 
 def fit(
-    plan: Plan, images: np.ndarray, store: StageStore, known: Known = NOTHING_KNOWN, cache: FeatureCache | None = None
+    plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN, cache: FeatureCache | None = None
 ) -> Fit:
     """`train`, and then the scorer. It learns from every image, so the model has no threshold."""
-    model, estimate = train(plan, images, store, known)
+    model, estimate = train(plan, images, store, given)
     return Fit(model.fitted_to(images, cache), estimate)
 
 

@@ -9,17 +9,21 @@ _IN_WORDS = {
     "network.name=equivariant": "equivariant network",
     "augment.before_rotation=True": "cropped before rotating",
     "score.detector=layout": "layout score",
+    "score.detector=adaptive": "adaptive score",
     "score.detector=margin": "margin score",
     "stage1.network.name=equivariant": "equivariant stage I",
     "stage2.features=layout": "stage II on layouts",
+    "stage2.whiten=True": "whitening in stage II",
 }
 _UNLESS_DEFAULT = {
     "train.rotation_weight": "rotation head",
+    "train.negative_weight": "small crops and further negatives",
     "train.contrast_weight": "contrast x {}",
     "train.shift_weight": "shift loss x {}",
     "network.head_grid": "heads on a {0} x {0} map",
     "augment.tilt": "tilts of up to {:g} degrees",
     "stage1.train.rotation_weight": "rotation head in stage I",
+    "stage2.cross_fit_below": "stages I and II cross-fitted under {} images",
 }
 
 

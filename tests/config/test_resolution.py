@@ -63,7 +63,8 @@ def test_a_setting_of_the_published_networks_brings_one_at_a_short_budget_and_sa
 def test_a_setting_that_the_layout_score_would_ignore_or_not_fit_brings_the_method_s_own(choice):
     short = {"budget": "cpu", "method.name": "unicon"}
     assert (
-        make_plan(short).method.score.detector == "layout" and make_plan(short | choice).method.score.detector == "own"
+        make_plan(short).method.score.detector == "adaptive"
+        and make_plan(short | choice).method.score.detector == "own"
     )
     assert make_plan(short | choice | {"score.detector": "layout"}).method.score.detector == "layout"
 
@@ -133,7 +134,9 @@ def test_a_key_set_to_the_value_that_it_has_changes_nothing(name, budget):
         ({"score.detector": "margin"}, "is for groc_ip, groc_cl"),
         ({"score.detector": "layout", "score.max_fit": 2}, "score.max_fit at least 8"),
         ({"method.name": "knn", "network.name": "resnet"}, "cannot use the network"),
-        ({"stage2.transformations": "vflip"}, "about rotations"),
+        ({"stage2.transformations": "vflip", "method.name": "upright"}, "only the four rotations"),
+        ({"stage2.transformations": "vflip", "method.mask_source": "pnda"}, "about rotations"),
+        ({"score.detector": "adaptive"}, "negative_weight above 0"),
         ({"stage1.network.weights": "some.safetensors"}, "for a pretrained stage I"),
         ({"data.no_up_class": "dog", "patches.size": 16}, "whole images"),
         ({"task": "multi_class", "method.name": "idecode"}, "pairs of images"),

@@ -44,11 +44,16 @@ def describe_phase(phase):
     """A Flax module prints all its settings, so only the views and the loss have to be traced."""
 
     def views_and_loss(image, key):
-        views, labels = phase.views(Example(image, np.arange(4) == 0, 0, key, key))
+        example = Example(image, np.arange(4) == 0, 0, key, key, jax.numpy.zeros((1, 8, 8, 3)), jax.numpy.ones(1, bool))
+        views, labels = phase.views(example)
         shapes, _ = jax.eval_shape(phase.network.init_with_output, key, views)
         outputs = {name: jax.numpy.zeros((1, *output.shape)) for name, output in shapes.items()}
         if phase.name == "unicon_ha":  # Its network gives projections in training only.
             outputs["projection"] = jax.numpy.zeros((1, len(views), 4))
+        if phase.crops:
+            crops = phase.crops(example)
+            outputs["crops"] = {name: output[:, :1].repeat(len(crops), axis=1) for name, output in outputs.items()}
+            labels |= {"crops": crops}
         labels = jax.tree.map(lambda label: jax.numpy.asarray(label)[None], labels)
         return views, phase.loss(outputs, labels, Moment(0.5, key))
 

@@ -16,7 +16,7 @@ from rotax.export import jax_export
 from rotax.report.tables.render import render
 from rotax.training.phase import Examples
 from rotax.two_sides import stages
-from rotax.two_sides.sources import Known
+from rotax.two_sides.sources import Given
 from rotax.workdir.stage_store import StageStore
 from tests.experiments.made_up_runs import made_up_run
 from tests.pictures import landscapes, stripes, write_folder
@@ -71,9 +71,15 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
 
 def test_tables_and_the_report_name_each_departure(finished):
     workdir, run = finished
-    departures = ["equivariant network", "cropped before rotating", "rotation head;", "contrast x 0.1", "layout score"]
+    departures = [
+        "equivariant network",
+        "cropped before rotating",
+        "rotation head;",
+        "contrast x 0.1",
+        "adaptive score",
+    ]
     for text in (render([run]), (workdir / "report.html").read_text()):
-        for words in [*departures, "rotation head in stage I", "stage II on layouts"]:
+        for words in [*departures, "rotation head in stage I", "stage II on layouts", "further negatives", "whitening"]:
             assert words in text
     assert "stage I" not in render(
         [
@@ -100,7 +106,7 @@ def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_pa
         chosen = {"method.name": name, "budget": "cpu", "method.rotation_aware": rotation_aware}
         plan = make_plan(chosen, TINY, SMALL)
         store = StageStore(plan.system, 0, tmp_path)
-        model, _ = stages.train(plan, images, store, Known(mask=preserving))
+        model, _ = stages.train(plan, images, store, Given(mask=preserving))
         return store.used, model.variables["params"]["encoder"]["stem"]["kernel"]
 
     empty, only_90 = Examples.of(images).preserving, np.tile([True, True, False, False], (16, 1))

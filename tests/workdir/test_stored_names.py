@@ -52,7 +52,7 @@ def names(spec, overrides):
     plan = with_precision(plan_of(settings), "float32")
     store, mask = StageStore(plan.system, 0), None
     if plan.estimation:
-        mask = sources.estimate_transformations(plan.estimation, IMAGES, store, PROBLEM.known(plan)).preserving
+        mask = sources.estimate_transformations(plan.estimation, IMAGES, store, PROBLEM.given(plan)).preserving
     if plan.task != "transformations":
         stages.stage_three(plan, Examples.of(IMAGES, mask if plan.use_mask else None), store)
     changed = {key: value for key, value in settings.items() if value != DEFAULTS[key]}

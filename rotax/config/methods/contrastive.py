@@ -1,6 +1,7 @@
 """SimCLR and its descendants."""
 
 from rotax.config.budgets import COARSE, LAYOUT_SCORE, NARROW, Recipes, extend, short_rotation_recipes
+from rotax.config.keys import Settings
 from rotax.config.methods.entry import CONTRAST, FITTED_SCORE, NEIGHBOURS, RANDOM_VIEWS, Entry, always, only_with
 
 _LARS = {
@@ -33,12 +34,20 @@ SIMCLR_PNDA = extend(
         "train.warmup": 10 / 200,
     }
 }
+
+
+def _short_recipes(own: Settings) -> Recipes:
+    """`fast` and `cpu` for CSI and UniCon. An image costs three passes: whole, in small crops, and as a negative."""
+    loss = {"train.negative_weight": 1.0, "train.contrast_weight": 0.1, "train.temperature": 0.2}
+    recipes = short_rotation_recipes(loss | {"score.detector": "adaptive"} | own)
+    return extend(recipes, fast={"train.steps": 3000}, cpu={"train.steps": 1000})
+
+
 CSI: Recipes = {
     "paper": _LARS | {"train.batch_size": 128},
-    **short_rotation_recipes(2, LAYOUT_SCORE | {"train.contrast_weight": 0.1, "train.temperature": 0.2}),
-    "cpu/digits": {"train.steps": 100},
+    **_short_recipes({}),
+    "cpu/digits": {"train.steps": 100, "train.batch_size": 16, "train.negative_weight": 0.0} | LAYOUT_SCORE,
 }
-_SHORT_UNICON_LOSS = {"train.rotation_weight": 1.0, "train.contrast_weight": 0.1, "train.temperature": 0.2}
 # Digits are easy, and most of a first run goes on compiling. UniCon's own objective and score on a small ResNet
 # compile soonest, and are no less accurate there.
 _FIRST_RUN = {
@@ -53,12 +62,14 @@ _FIRST_RUN = {
     "train.weight_decay": 0.1,
     "train.contrast_weight": 1.0,
     "train.rotation_weight": 0.0,
+    "train.negative_weight": 0.0,
+    "train.batch_size": 16,
     "score.detector": "own",
     "score.views": 2,
 }
 UNICON: Recipes = {
     "paper": {"train.epochs": 2048, "train.batch_size": 32, "train.learning_rate": 0.01, "train.weight_decay": 3e-4},
-    **short_rotation_recipes(2, _SHORT_UNICON_LOSS | LAYOUT_SCORE | {"score.neighbours": 5}),
+    **_short_recipes({"train.rotation_weight": 1.0, "score.neighbours": 5}),
     "cpu/digits": _FIRST_RUN,
 }
 UNICON_HA: Recipes = {
@@ -69,6 +80,7 @@ UNICON_HA: Recipes = {
     "smoke": {"network.stages": 2},
 }
 
+_SHORT_RECIPE_READS = only_with("train.negative_weight", "train.crop_weight")
 _TEST_VIEWS = only_with("score.views", "score.crop_area")
 _SIMCLR_READS = CONTRAST | _TEST_VIEWS | FITTED_SCORE
 _UNICON_READS = RANDOM_VIEWS | _TEST_VIEWS | NEIGHBOURS | always("train.temperature", "augment.before_rotation")
@@ -77,15 +89,17 @@ ENTRIES = {
     "simclr": Entry(SIMCLR, _SIMCLR_READS, takes_detector=True),
     "csi": Entry(
         CSI,
-        _SIMCLR_READS | always("augment.before_rotation", "train.contrast_weight"),
+        _SIMCLR_READS | always("augment.before_rotation", "train.contrast_weight") | _SHORT_RECIPE_READS,
         takes_mask=True,
+        takes_any_set=True,
         needs_up=True,
         names_rotations=True,
     ),
     "unicon": Entry(
         UNICON,
-        _UNICON_READS | CONTRAST | only_with("train.rotation_weight", "train.contrast_weight"),
+        _UNICON_READS | CONTRAST | only_with("train.rotation_weight", "train.contrast_weight") | _SHORT_RECIPE_READS,
         takes_mask=True,
+        takes_any_set=True,
         takes_detector=True,
         needs_up=True,
     ),

@@ -34,6 +34,7 @@ class Entry:
     trains: bool = True
     networks: tuple[str, ...] = GENERAL
     takes_mask: bool = False
+    takes_any_set: bool = False  # It trains on whichever set `stage2.transformations` names.
     takes_detector: bool = False  # It scores feature vectors, so any shallow detector can stand in.
     takes_margin: bool = False
     has_bank: bool = False  # It is a bank of normal features, which can grow and be exported to ONNX.

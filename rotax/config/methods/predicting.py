@@ -15,7 +15,7 @@ _PUBLISHED_MGT: Recipes = {
     },
     "paper/svhn": {"augment.flip": False},
 }
-_PREDICTING = _PUBLISHED_MGT | short_rotation_recipes(1, {}) | {"cpu/digits": {"train.steps": 150}}
+_PREDICTING = _PUBLISHED_MGT | short_rotation_recipes({}) | {"cpu/digits": {"train.steps": 150}}
 # A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt prepares the
 # network for test images that lie between two anchors.
 _FOR_MOVED_IMAGES = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment.tilt": 45}

@@ -7,7 +7,7 @@ from rotax.config.methods.entry import CONTRAST, Entry, always, only_with
 from rotax.config.methods.predicting import ROT_READS
 
 # The head sees each image of a CIFAR-10 class only a few times. It thus learns what "up" looks like, and not which way
-# each image lies. A far smaller set is learnt by heart, which empties the mask and so leaves the baseline.
+# each image lies. A far smaller set is learnt by heart, and so is cross-fitted.
 _WITH_ROTATION_HEAD = SHORT_ROTATION_TRAINING | {
     "train.rotation_weight": 1.0,
     "train.contrast_weight": 0.3,
@@ -17,6 +17,7 @@ _WITH_ROTATION_HEAD = SHORT_ROTATION_TRAINING | {
     "stage2.views": 0,
     "stage2.epochs": 15,
     "stage2.min_steps": 300,
+    "stage2.cross_fit_below": 2000,
 }
 SIMCLR_FOR_ROTATIONS: Recipes = SIMCLR | {
     "fast": _WITH_ROTATION_HEAD | {"network.width": 64, "train.steps": 940},

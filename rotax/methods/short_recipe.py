@@ -1,0 +1,108 @@
+"""What the short recipes train CSI and UniCon on, beside the method's own contrast. It is in neither paper.
+
+A short run learns which way is up and little else, and that says nothing about a class with no "up". So each image
+also gives small crops under an instance contrast, as in EMP-SSL, and a negative whose kind a head has to name.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rotax.methods import rotated_views
+from rotax.methods.losses import contrastive_terms, cross_entropy
+from rotax.methods.settings import LossSettings, MethodSettings
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head, with_heads
+from rotax.networks.layers import Outputs
+from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
+from rotax.transforms.sets import ROTATIONS, SETS, TransformationSet
+from rotax.transforms.settings import Augmentation
+from rotax.transforms.views import random_flip, small_crop, to_float
+
+CROPS = 4  # At half the side, they cost as much as one whole view.
+MOST_NEGATIVES = 15  # Kinds that the head can name, a user's own among them.
+NEGATIVE_HEAD = Head(1 + MOST_NEGATIVES, layers=1)
+PROJECTION_WIDTH = 64
+
+Groups = Callable[[Array, int], Array]  # From which views are `preserving` [B, V], and K, to a group for each view.
+
+
+def views(example: Example, augment: Augmentation, transformations: TransformationSet) -> tuple[Array, Labels]:
+    """One view of the image under each of K transformations, and then one of a negative under each: [2K, S, S, 3]."""
+    flip_key, view_key, kind_key, _ = jax.random.split(example.key, 4)
+    assert example.negatives is not None and example.counts_as_negative is not None
+    kind = jax.random.randint(kind_key, (), 0, len(example.negatives))
+    both = jnp.stack([example.input, to_float(example.negatives[kind])])
+    both, flipped = random_flip(flip_key, both, augment)
+    labels = {
+        "preserving": rotated_views.mask_of_copy(example.preserving, flipped, transformations),
+        "negative_kind": 1 + kind,
+        "counts_as_negative": example.counts_as_negative[kind],
+    }
+    return rotated_views.transformed_views(view_key, both, example.batch_key, augment, transformations), labels
+
+
+def crops(example: Example, augment: Augmentation, transformations: TransformationSet) -> Array:
+    """[CROPS x K, S / 2, S / 2, 3]. They are mirrored when the whole view is, so that its mask holds for them."""
+    flip_key, _, _, crop_key = jax.random.split(example.key, 4)
+    image, _ = random_flip(flip_key, example.input, augment)
+    small = jax.vmap(lambda key: small_crop(key, image, example.batch_key))(jax.random.split(crop_key, CROPS))
+    return transformations.apply_to_each(small)
+
+
+def negative_error(of_images: Array, of_negatives: Array, kinds: Array, counts: Array) -> Array:
+    """The cross-entropy of naming the change, from logits [B, 1 + M]. A copy that is still normal is left out."""
+    unchanged = cross_entropy(of_images, jnp.zeros_like(kinds))
+    changed = cross_entropy(of_negatives, kinds)
+    return (unchanged.mean() + (changed * counts).mean()) / 2
+
+
+def loss(
+    outputs: Outputs, labels: Labels, moment: Moment, settings: LossSettings, groups: Groups, masks_head: bool
+) -> Metrics:
+    """The method's contrast and the rotation's cross-entropy, the crops' two losses, and the negatives' loss."""
+    preserving, small = labels["preserving"], outputs["crops"]
+    count = preserving.shape[1]
+    unpredicted = preserving if masks_head else jnp.zeros_like(preserving)
+
+    # The first crop stands in for the second view of the published methods.
+    pairs = jnp.concatenate([outputs["projection"][:, :count], small["projection"][:, :count]], axis=1)
+    contrast = contrastive_terms(pairs, groups(jnp.tile(preserving, (1, 2)), count), settings.temperature).mean()
+    shift, accuracy = rotated_views.rotation_error(outputs["rotation"][:, :count], unpredicted)
+
+    every_view = jnp.concatenate([outputs["instance"][:, :count], small["instance"]], axis=1)
+    instances = rotated_views.instance_groups(jnp.tile(preserving, (1, 1 + CROPS)), count)
+    instance = contrastive_terms(every_view, instances, settings.temperature).mean()
+    crop_shift, _ = rotated_views.rotation_error(small["rotation"], jnp.tile(unpredicted, (1, CROPS)))
+
+    of_images, of_negatives = outputs["negative"][:, 0], outputs["negative"][:, count]
+    negative = negative_error(of_images, of_negatives, labels["negative_kind"], labels["counts_as_negative"])
+
+    total = settings.contrast_weight * contrast + settings.rotation_weight * shift
+    total += settings.crop_weight * (instance + crop_shift) + settings.negative_weight * negative
+    parts = {"contrast": contrast, "shift": shift, "instance": instance, "negative": negative}
+    return {"loss": total, **parts, "rotation_accuracy": accuracy}
+
+
+def phase(name: str, settings: MethodSettings, groups: Groups, masks_head: bool) -> Phase:
+    """With `masks_head`, a transformation that preserves an image is not predicted."""
+    transformations = SETS[settings.transformations]
+    network = with_heads(
+        build_encoder(settings.network),
+        projection=Head(PROJECTION_WIDTH, settings.network.head_layers),
+        instance=Head(PROJECTION_WIDTH, layers=1),
+        rotation=Head(len(transformations), layers=2),
+        negative=NEGATIVE_HEAD,
+    )
+    return Phase(
+        name,
+        network,
+        views=functools.partial(views, augment=settings.augment, transformations=transformations),
+        loss=functools.partial(loss, settings=settings.loss, groups=groups, masks_head=masks_head),
+        train=settings.train,
+        in_fours=settings.augment.before_rotation and transformations is ROTATIONS,
+        crops=functools.partial(crops, augment=settings.augment, transformations=transformations),
+    )

@@ -1,0 +1,111 @@
+"""The short recipe's views and loss, each against its formula written with loops."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax, logsumexp
+
+from rotax.config.planning import make_plan
+from rotax.methods import rotated_views, short_recipe, unicon
+from rotax.training.phase import Example, Moment
+from rotax.transforms.negatives import NEGATIVES
+from rotax.transforms.sets import ROTATIONS, SETS
+from tests.pictures import landscapes
+
+MASK = np.array([[True, False, True, False], [True, False, False, False], [True, True, True, True]])
+WEIGHTS = {"contrast_weight": 0.1, "rotation_weight": 2.0, "crop_weight": 0.3, "negative_weight": 0.7}
+SETTINGS = make_plan({"method.name": "unicon", "budget": "cpu"}, {f"train.{k}": v for k, v in WEIGHTS.items()}).method
+
+
+def contrast(projections, is_positive):
+    """Views are (image, place), and a place's rotation is its remainder by four."""
+    views = list(np.ndindex(projections.shape[:2]))
+    units = projections / np.linalg.norm(projections, axis=2, keepdims=True)
+    terms = []
+    for anchor in views:
+        logits = {other: units[anchor] @ units[other] / 0.2 for other in views if other != anchor}
+        positives = [logit for other, logit in logits.items() if is_positive(anchor, other)]
+        terms.append(logsumexp(list(logits.values())) - np.mean(positives))
+    return np.mean(terms)
+
+
+def preserves(view):
+    return MASK[view[0], view[1] % 4]
+
+
+def same_instance(a, b):
+    return a[0] == b[0] and (a[1] % 4 == b[1] % 4 or (preserves(a) and preserves(b)))
+
+
+def inliers_together(a, b):
+    return preserves(b) if preserves(a) else same_instance(a, b)
+
+
+@pytest.mark.parametrize(
+    ("groups", "masks_head", "is_positive"),
+    [(unicon.groups, False, inliers_together), (rotated_views.instance_groups, True, same_instance)],
+)
+def test_the_loss(rng, groups, masks_head, is_positive):
+    def heads(views):
+        widths = {"projection": 5, "instance": 5, "rotation": 4, "negative": 6}
+        return {name: rng.standard_normal((3, views, width), np.float32) for name, width in widths.items()}
+
+    def rotation_error(logits):
+        views = [view for view in np.ndindex(logits.shape[:2]) if not (masks_head and view[1] % 4 and preserves(view))]
+        return np.mean([-log_softmax(logits[view])[view[1] % 4] for view in views])
+
+    whole, crops = heads(8), heads(16)
+    kinds, counts = np.array([2, 1, 4]), np.array([True, False, True])
+    labels = {"preserving": MASK, "negative_kind": kinds, "counts_as_negative": counts}
+    loss = functools.partial(short_recipe.loss, settings=SETTINGS.loss, groups=groups, masks_head=masks_head)
+    ours = jax.jit(loss)(whole | {"crops": crops}, labels, Moment(0.0, None))["loss"]
+
+    own = contrast(np.hstack([whole["projection"][:, :4], crops["projection"][:, :4]]), is_positive)
+    instance = contrast(np.hstack([whole["instance"][:, :4], crops["instance"]]), same_instance)
+    log_p = log_softmax(whole["negative"], axis=2)
+    negative = -(log_p[:, 0, 0].sum() + log_p[0, 4, 2] + log_p[2, 4, 4]) / 6
+    expected = 0.1 * own + 2 * rotation_error(whole["rotation"][:, :4])
+    expected += 0.3 * (instance + rotation_error(crops["rotation"])) + 0.7 * negative
+    assert ours == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_crops_share_the_whole_view_s_flip_and_the_negative_its_label():
+    image = np.broadcast_to(np.linspace(0.1, 0.6, 16, dtype=np.float32)[None, :, None], (16, 16, 3))
+    negatives = np.stack([np.full((16, 16, 3), level, np.uint8) for level in (20, 200)])
+    only_90, counts = np.array([True, True, False, False]), np.array([True, False])
+
+    def draw(key):
+        example = Example(image, jax.numpy.asarray(only_90), 0, key, key, *map(jax.numpy.asarray, (negatives, counts)))
+        arguments = example, SETTINGS.augment, ROTATIONS
+        return *short_recipe.views(*arguments), short_recipe.crops(*arguments)
+
+    views, labels, crops = jax.device_get(jax.jit(jax.vmap(draw))(jax.random.split(jax.random.key(0), 24)))
+    is_flipped = views[:, 0, 0, 0, 0] > views[:, 0, 0, -1, 0]
+    assert 0 < is_flipped.sum() < 24 and crops.shape == (24, 16, 8, 8, 3)
+    assert ((crops[:, ::4, 0, 0, 0] > crops[:, ::4, 0, -1, 0]) == is_flipped[:, None]).all()
+    assert (labels["preserving"][:, 3] == is_flipped).all()
+    is_first_negative = views[:, 4].mean(axis=(1, 2, 3)) < 0.4
+    assert (is_first_negative == (labels["negative_kind"] == 1)).all()
+    assert (is_first_negative == labels["counts_as_negative"]).all()
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_a_mirrored_copy_reads_the_mask_of_any_set_in_the_right_order(rng, name):
+    images, transformations = rng.random((1, 8, 8, 3)), SETS[name]
+    of_image, of_mirror = (np.stack(list(transformations.each(each))) for each in (images, images[:, :, ::-1]))
+    np.testing.assert_array_equal(of_mirror, of_image[transformations.order_after_mirror()][:, :, :, ::-1])
+
+
+def test_each_negative_is_what_its_name_says_whatever_other_images_there_are():
+    images = landscapes(6, side=16) // 2 + 64
+    same, recoloured, inverted, warped, tilted = NEGATIVES.each(images)
+    assert (np.sort(recoloured) == np.sort(same)).all() and (recoloured != same).any(axis=(1, 2, 3)).all()
+    luminance = np.array([0.299, 0.587, 0.114])
+    np.testing.assert_allclose(inverted @ luminance, 255 - images @ luminance, atol=1)
+    for moved in (warped, tilted):
+        assert (moved != images).any(
+            axis=(1, 2, 3)
+        ).all() and images.min() <= moved.min() <= moved.max() <= images.max()
+    np.testing.assert_array_equal(list(NEGATIVES.each(images[4:]))[3], warped[4:])
