@@ -24,6 +24,8 @@ def model_facts(model_path: Path, model: Model) -> dict[str, str]:
         "Image size": str(model.image_size),
         "Invariance": ", ".join(tolerated) or method.score.search,
     }
+    if model.threshold is not None:
+        facts["Threshold"] = f"{model.threshold:.6g}"
     if method.network.name in PRETRAINED:
         facts["Encoder"] = method.network.name
     if region := model.pixel_rule.region:

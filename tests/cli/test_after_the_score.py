@@ -1,6 +1,7 @@
-"""Maps, labelled tests, ONNX, straightening, and rows that outlive an interruption."""
+"""Maps, reports, drift, labelled tests, and rows that outlive an interruption."""
 
 import csv
+import dataclasses
 import json
 import resource
 import shutil
@@ -17,6 +18,8 @@ import rotax
 from rotax.cli import main
 from rotax.detector import metrics, results
 from rotax.detector.inspection import Box, boxes_round, predicted_mask
+from rotax.export.model_file import load_model, save_model
+from rotax.images.framing import Region
 from rotax.system.files import write_csv
 from tests.pictures import landscapes, stripes, write_folder
 from tests.report.pages import Page
@@ -43,7 +46,8 @@ def home(tmp_path_factory, resnet_weights):
     home, good = tmp_path_factory.mktemp("parts"), oblong(landscapes(40, side=64))
     folders = write_folder(home / "monday", good[:20]), write_folder(home / "tuesday", good[20:])
     encoder = ["--encoder", "resnet18", "--weights", resnet_weights, "--image-size", 64]
-    run("fit", *folders, folders[0], "--out", home / "m.rotax", *encoder, "--method=patch", "--list", home / "list.csv")
+    outputs = ["--out", home / "m.rotax", "--list", home / "list.csv"]
+    run("fit", *folders, folders[0], *outputs, *encoder, "--method=patch", "--invariance=none")
     bad, masks = oblong(landscapes(4, seed=2, side=64)), np.zeros((4, *SHAPE), np.uint8)
     bad[:3, 6:18, 56:68], masks[:, 6:18, 56:68] = stripes(3, side=12), 255
     write_folder(home / "test" / "good", oblong(landscapes(12, seed=1, side=64)))
@@ -85,6 +89,7 @@ def test_maps_replace_earlier_maps_and_never_a_drawn_mask(tmp_path, capsys):
     assert Image.open(tmp_path / "000.png.mask.png").size == (4, 4)
 
 
+@pytest.mark.slow
 def test_another_rate_needs_no_refit_and_the_report_shows_every_flagged_image(tmp_path, monkeypatch):
     words = ["score", "m.rotax", "test", "test", "--false-alarm-rate=0.9", "--report", tmp_path / "r.html"]
     run(*words, "--out", tmp_path / "s.csv")
@@ -269,3 +274,45 @@ def test_the_report_shows_true_proportions_and_one_colour_scale_on_every_page(tm
     image, marked, close_up = among_all.pictures("spot/000.png")[:3]
     assert image.shape[:2] == marked.shape[:2] == SHAPE and close_up.shape[0] == close_up.shape[1]
     assert np.abs(marked[35:, :30].astype(int) - image[35:, :30]).mean() < 3, "What is sound keeps its colour."
+
+
+def test_an_inspection_is_what_the_separate_calls_give(tmp_path):
+    (tmp_path / "empty.png").touch()
+    detector, files = rotax.load("m.rotax"), ["test/spot/000.png", "test/spot/003.png", tmp_path / "empty.png"]
+    spotted, sound, broken = found = detector.inspect(files)
+    np.testing.assert_allclose([it.normality for it in found], detector.score_samples(files), atol=1e-6)
+    np.testing.assert_array_equal([it.p_value for it in found], detector.p_values(files))
+    np.testing.assert_array_equal(spotted.map, detector.anomaly_maps(files)[0])
+    assert [it.verdict for it in found] == ["anomalous", "normal", ""] and broken.map is None and not sound.boxes
+    left, top, right, bottom = spotted.boxes[0]
+    assert left < 62 < right and top < 12 < bottom and right - left < 50
+
+
+def test_a_frame_of_another_camera_says_so_in_its_row(tmp_path):
+    Image.open("test/good/000.png").convert("L").resize((50, 126)).save(tmp_path / "a.png")
+    run("score", "m.rotax", tmp_path, "--out", tmp_path / "s.csv")
+    (row,) = rows(tmp_path / "s.csv")
+    assert "50 x 126 pixels, and every training image was 80 x 48; it is grey" in row["status"] and row["verdict"]
+
+
+def test_maps_masks_and_pages_keep_to_the_region(tmp_path):
+    inside = np.zeros(SHAPE, bool)
+    inside[:, :70] = True
+    model = load_model(Path("m.rotax"))
+    rule = model.pixel_rule._replace(region=Region(inside))
+    save_model(dataclasses.replace(model, pixel_rule=rule), file := tmp_path / "region.rotax")
+    run("score", file, "test/spot/000.png", "--threshold=2", "--maps", tmp_path, "--report", tmp_path / "r.html")
+    np.testing.assert_array_equal(predicted_masks(tmp_path), [inside])
+    marked = np.asarray(Image.open(tmp_path / "000.png.overlay.png"))
+    frame = np.asarray(Image.open("test/spot/000.png"))
+    np.testing.assert_array_equal(marked[~inside], frame[~inside] // 3)
+    assert "within left 0, top 0, right 70, bottom 48" in Page(tmp_path / "r.html").texts
+
+
+def test_a_model_without_a_threshold_ranks_images_and_judges_none(tmp_path):
+    model = dataclasses.replace(load_model(Path("m.rotax")), calibration=None, false_alarm_rate=None, record=None)
+    save_model(model, file := tmp_path / "benchmark.rotax")
+    run("score", file, "test/spot/000.png", "--report", tmp_path / "r.html", "--summary", tmp_path / "s.json")
+    page, summary = Page(tmp_path / "r.html"), json.loads((tmp_path / "s.json").read_text())
+    assert "it gives no verdicts" in page.text and "anomalous ·" not in page.text and page.pictures("anomaly map")
+    assert (summary["threshold"], summary["drift"], summary["counts"]["scored"]) == (None, False, 1)

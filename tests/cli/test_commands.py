@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import rotax
 from rotax.cli import main
@@ -60,38 +61,22 @@ def test_a_folder_of_broken_files_still_gets_its_rows(model, tmp_path, capsys):
     assert [row["normality"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == ["", ""]
 
 
+@pytest.mark.slow
 def test_patch_maps_show_the_defect_wherever_the_image_is_turned(tmp_path, encoder):
     good = write_folder(tmp_path / "good", landscapes(20, side=64))
-    run(
-        "fit",
-        good,
-        "--out",
-        tmp_path / "m",
-        *encoder[:4],
-        "--image-size",
-        64,
-        "--method",
-        "patch",
-        "--invariance",
-        "quarter-turns",
-    )
+    method = ["--image-size=64", "--method=patch", "--invariance=quarter-turns"]
+    run("fit", good, "--out", tmp_path / "m", *encoder[:4], *method)
     flawed = landscapes(1, seed=1, side=64)
     flawed[:, 8:20, 44:56] = stripes(1, side=12)
-    turned, fitted = np.rot90(flawed, 1, (1, 2)), rotax.load(tmp_path / "m").model_
-    row, column = np.unravel_index(fitted.heat_maps(fitted.score(turned), 64).argmax(), (64, 64))
-    assert row < 28 and column < 28
-    run(
-        "score",
-        tmp_path / "m",
-        write_folder(tmp_path / "new", turned),
-        "--out",
-        tmp_path / "s.csv",
-        "--report",
-        tmp_path / "r.html",
-    )
+    new = write_folder(tmp_path / "new", np.rot90(flawed, 1, (1, 2)))
+    run("score", tmp_path / "m", new, "--out", tmp_path / "s.csv", "--report", tmp_path / "r.html")
     assert rows(tmp_path / "s.csv")[0]["verdict"] == "anomalous"
+    (found,) = rotax.load(tmp_path / "m").inspect(new)
+    row, column = np.unravel_index(found.map.argmax(), (64, 64))
+    assert row < 28 and column < 28
 
 
+@pytest.mark.slow
 def test_the_audit_names_the_fixing_turn(tmp_path, encoder, capsys):
     turns = [1, 2, 3, 1, 2, 3] + [0] * 54
     folder = write_folder(tmp_path / "photos", [np.rot90(*pair) for pair in zip(landscapes(60), turns, strict=True)])
@@ -101,19 +86,23 @@ def test_the_audit_names_the_fixing_turn(tmp_path, encoder, capsys):
     *audited, broken = rows(tmp_path / "out" / "audit.csv")
     assert [int(row["fix_degrees"]) for row in audited] == [-90 * turn % 360 for turn in turns]
     assert [row["verdict"] == "turned" for row in audited] == [turn > 0 for turn in turns] and broken["verdict"] == ""
-    advice = capsys.readouterr().out
+    advice, said = capsys.readouterr()
+    assert len(set(said.splitlines())) == len(said.splitlines()), "No message is repeated."
     assert (
         "180 degrees: not safe" in advice and "Horizontal flip: safe" in advice and "Vertical flip: not safe" in advice
     )
     assert "turned by 270" in (tmp_path / "out" / "report.html").read_text() and contents(folder) == before
 
     assert [row["likeliest_degrees"] for row in audited[:6]] == [row["fix_degrees"] for row in audited[:6]]
+    run("straighten", tmp_path / "out" / "audit.csv", "--out", tmp_path / "fixed")
+    np.testing.assert_array_equal(Image.open(tmp_path / "fixed" / "000.png"), landscapes(60)[0])
 
     sideways = write_folder(tmp_path / "sideways", np.rot90(landscapes(3, seed=1), 1, (1, 2)))
     run("audit", sideways, "--out", tmp_path / "out", "--reference", folder, *encoder)
     assert [row["fix_degrees"] for row in rows(tmp_path / "out" / "audit.csv")] == ["270"] * 3
 
 
+@pytest.mark.slow
 def test_the_audit_calls_rotations_safe_where_there_is_no_up(resnet_weights):
     found = rotax.audit(textures(60), encoder="resnet18", weights=resnet_weights, image_size=32)
     assert "turned" not in found.verdicts and not found.fix_degrees.any() and found.advice[0].safe
@@ -147,6 +136,7 @@ def test_help_imports_nothing_slow():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"set()\nrotax {rotax.__version__}\n"
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_early_is_no_error():
     reading, writing = os.pipe()
     os.close(reading)
