@@ -1,4 +1,4 @@
-"""Telling from the names of their files which of two copies of a run or a stage is newer, and what the other lacks."""
+"""Telling by their files' names which copy of a run or a stage is newer, and what the other lacks."""
 
 import collections
 import re
@@ -37,7 +37,7 @@ def progress(files: Files) -> tuple[str, bool, int]:
 
 
 def order_of_copying(name: str) -> tuple[bool, bool, int, bool]:
-    """In this order a copy that is cut short never shows more progress than it holds. Files go in its reverse."""
+    """A copy that is cut short must not show more progress than it holds. Removal reverses it."""
     return not name.startswith(redo.MARK), name in _FINISHED, _step(name), name.endswith(_SEAL)
 
 
@@ -46,10 +46,11 @@ def changes(source: Files, target: Files, source_wins_ties: bool) -> tuple[list[
     copies, removals = source.keys() - target.keys(), set()
     is_ahead = progress(source) > progress(target)
     if is_ahead or source_wins_ties:
-        # Checkpoints never change. The files beside them are rewritten as the work goes on, not always in a new size.
+        # Checkpoints never change. The files beside them are rewritten, and may keep their size.
         rewritten = {name for name in source if "/" not in name and (is_ahead or name in _SUMMARIES)}
         resized = {name for name in source if _step(name) < 0 and source[name] != target.get(name)}
         copies |= rewritten | resized
         dropped_steps = set(map(_step, target)) - set(map(_step, source)) - {-1}
-        removals = {name for name in target.keys() - source if _step(name) in dropped_steps or name == "plan.json"}
+        extra = target.keys() - source.keys()
+        removals = {name for name in extra if _step(name) in dropped_steps or name == "plan.json"}
     return sorted(copies, key=order_of_copying), sorted(removals, key=order_of_copying, reverse=True)

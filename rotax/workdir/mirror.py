@@ -37,14 +37,15 @@ class _Side:
             found = self.store.find(self.root, detail=True)
             return listings.by_folder({path.removeprefix(f"{self.root}/"): found[path]["size"] for path in found})
         sizes = {}
-        for name in glob.glob("**", root_dir=self.root, recursive=True):  # noqa: PTH207 (Only this one follows links.)
+        # Neither fsspec nor pathlib would follow a link to a folder.
+        for name in glob.glob("**", root_dir=self.root, recursive=True):  # noqa: PTH207
             with contextlib.suppress(FileNotFoundError):
                 if (path := Path(self.root, name)).is_file():
                     sizes[Path(name).as_posix()] = path.stat().st_size
         return listings.by_folder(sizes)
 
     def try_writing(self) -> None:
-        """Makes no bucket and no parent folder: a missing one is mistyped, or is on a drive that is not mounted."""
+        """Makes no bucket and no parent folder, since a missing one is mistyped or not mounted."""
         if "/" in self.root and not self.store.exists(self.root):
             with contextlib.suppress(FileExistsError):  # Another process was quicker.
                 self.store.mkdir(self.root, create_parents=False)
@@ -138,9 +139,10 @@ class Mirror:
                     remote.remove(folder, sorted(theirs, key=listings.order_of_copying, reverse=True))
                     theirs = {}
                 copies, removals = listings.changes(mine, theirs, source_wins_ties=True)
+                # The upload reads from a copy, since training may drop a checkpoint before it has ended.
                 try:
-                    local.get(folder, copies, staging)  # Training may drop a checkpoint before a slow upload ends.
-                except FileNotFoundError:  # It has just dropped one, and pushes again when its stage ends.
+                    local.get(folder, copies, staging)
+                except FileNotFoundError:  # Training has just dropped one, and pushes again when its stage ends.
                     continue
                 remote.put(folder, copies, staging)
                 remote.remove(folder, removals)
@@ -159,7 +161,8 @@ def open_workdir(workdir: str | os.PathLike[str], mirror: str = "") -> tuple[Pat
         raise UserError(f"The workdir {as_url(workdir)} is a URL already. Leave out system.mirror.")
     if not is_url(workdir) and not mirror:
         return local_path(workdir).absolute(), None
-    url = as_url(mirror or workdir).rstrip("/") if is_url(mirror or workdir) else str(local_path(mirror).absolute())
+    place = mirror or workdir
+    url = as_url(place).rstrip("/") if is_url(place) else str(local_path(place).absolute())
     try:
         fsspec.get_filesystem_class(fsspec.utils.get_protocol(url))
     except (ImportError, ValueError) as error:
@@ -174,19 +177,9 @@ def open_workdir(workdir: str | os.PathLike[str], mirror: str = "") -> tuple[Pat
     return folder, Mirror(folder, url)
 
 
-def fetched_workdir(workdir: str | os.PathLike[str], wanted: Callable[[str], bool]) -> Path:
-    """A workdir to read. Of one at a URL, the `wanted` files are fetched."""
-    folder, mirror = open_workdir(workdir)
-    if mirror:
-        mirror.pull(wanted)
-        if not any(folder.glob("[!.]*")):
-            raise UserError(f"There is no workdir at {mirror.url}. Check the URL.")
-    return folder
-
-
 @contextlib.contextmanager
 def readable_workdir(workdir: str | os.PathLike[str], wanted: Callable[[str], bool]) -> Iterator[Path]:
-    """A local folder to read. Of a URL, the `wanted` files are fetched afresh, so it shows what the store holds."""
+    """A local folder to read. Of a URL, it holds the `wanted` files as the store has them now."""
     folder, mirror = open_workdir(workdir)
     if not mirror:
         yield folder

@@ -1,4 +1,4 @@
-"""Doing stored work again without losing it: what `--redo` moves, and the mark that it leaves for other machines."""
+"""What `--redo` moves aside, and the mark that it leaves for other machines."""
 
 import contextlib
 import dataclasses
@@ -38,7 +38,7 @@ class SetAside:
     _visited: set[Path] = dataclasses.field(default_factory=set)
 
     def clear(self, folder: Path) -> None:
-        """Empties a run's or a stage's locked folder, but only once: runs may share the stage that replaces it."""
+        """Empties a locked folder, but only once: runs may share the stage that replaces it."""
         if folder not in self._visited:
             self._visited.add(folder)
             with no_other_copying(folder.parents[1]):

@@ -39,7 +39,7 @@ def _pushing(mirror: Mirror, seconds: float) -> Iterator[None]:
     ended = threading.Event()
 
     def keep_pushing() -> None:
-        while not ended.wait(seconds):
+        while not ended.wait(min(seconds, threading.TIMEOUT_MAX)):
             mirror.push_or_warn()
 
     pusher = threading.Thread(target=keep_pushing, daemon=True)
@@ -109,7 +109,8 @@ class StageStore:
             return devices.as_on_first_host(safetensors.numpy.load_file(file) if file else like)
         arrays = devices.as_on_first_host(compute())
         if file:
-            write_bytes(file, safetensors.numpy.save({name: np.ascontiguousarray(it) for name, it in arrays.items()}))
+            contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+            write_bytes(file, safetensors.numpy.save(contiguous))
         return arrays
 
     def _check_code(self, folder: Path) -> None:
