@@ -18,8 +18,8 @@ from rotax.experiments.reproduce import measurements, running
 from rotax.experiments.reproduce.items import CIFAR10, CIFAR100, EUROSAT, ITEMS, ROWS, chosen_items, recipe_of
 from rotax.experiments.reproduce.measurements import Measurement
 from rotax.experiments.reproduce.tables import tables_of
+from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.published import all_published
-from rotax.report.tables.render import METRICS
 from tests.experiments.made_up_runs import made_up_run
 from tests.manual import ROOT
 
@@ -131,6 +131,7 @@ def test_items_that_share_runs_make_them_once():
         ("eurosat --set train.step=3", "train.steps"),
         ("eurosat --set train.steps", "KEY=VALUE"),
         ("eurosat --set method.name=csi", "Use --rows"),
+        ("eurosat --set data.outliers=svhn", "cannot change data.outliers"),
         ("eurosat table-e", "(?s)table-e needs MVTec AD under .*nothing was trained.*mvtec.com.*--data-dir"),
     ],
 )

@@ -151,7 +151,7 @@ _VIT = {"stage1.network.name": "vit", "stage1.network.width": 768, "stage1.netwo
 _SUPERVISED = {"stage1.method": "supervised"}
 _PRETRAINED = {"stage1.method": "pretrained"}
 _PNDA = {"method.mask_source": "pnda"}
-_ESTIMATES = {
+_ESTIMATES: dict[str, tuple[str, Settings]] = {
     "pnda": ("PNDA, ResNet-18, supervised on CIFAR-10", _PNDA),
     "vit": ("Stage II, ViT-B/16, self-supervised on one-class CIFAR-10", _VIT),
     "vit_supervised": ("Stage II, ViT-B/16, supervised on CIFAR-10", _VIT | _SUPERVISED),
@@ -397,7 +397,7 @@ ROWS = {(row.item, row.name): row for item in ITEMS.values() for row in item.row
 
 def chosen_items(names: Sequence[str]) -> list[Item]:
     """All of them if none is named. "groc-table-1" stands for every item whose name goes on from it."""
-    chosen = {}
+    chosen: dict[str, Item] = {}
     for name in names:
         matches = {known: item for known, item in ITEMS.items() if f"{known}-".startswith(f"{name.lower()}-")}
         if not matches:

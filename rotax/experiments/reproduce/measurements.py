@@ -8,7 +8,7 @@ from pathlib import Path
 from rotax.config.keys import BUDGETS
 from rotax.errors import UserError, unknown
 from rotax.experiments.reproduce.items import ROWS
-from rotax.report.tables.render import METRICS
+from rotax.report.tables.metrics import METRICS
 from rotax.system.arguments import check_choice
 from rotax.system.files import write_csv
 from rotax.system.progress import warn

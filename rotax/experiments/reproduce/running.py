@@ -22,13 +22,15 @@ from rotax.workdir.departures import method_departures
 from rotax.workdir.results import Run, grouped
 
 _CLONE = Path(__file__).resolve().parents[3]
-# These say which row, class or seed a run is, so a figure made under another value would be filed wrongly.
+# These say which run or protocol it is, so a figure made under another value would be filed wrongly.
 _FLAG_INSTEAD = {
     "budget": "--budget",
     "seeds": "--seeds",
     "data.classes": "--classes",
     "data.dir": "--data-dir",
     "data.name": "another item",
+    "data.normal": "python -m rotax.main",
+    "data.outliers": "python -m rotax.main",
     "task": "another item",
     "method.name": "--rows",
     "method.rotation_aware": "--rows",
@@ -48,7 +50,7 @@ def jobs_of(items: Sequence[Item], rows: Sequence[str], classes: str, seeds: Seq
     for name in rows:
         if name not in known_rows:
             raise unknown("row", name, known_rows)
-    jobs = {}
+    jobs: dict[tuple[str, str, str, int], Job] = {}
     for seed in seeds:
         for item in items:
             chosen_rows = [row for row in item.rows if not rows or row.name in rows]

@@ -11,8 +11,9 @@ from rotax.experiments.reproduce.items import MASKED, Benchmark, Item, Row, reci
 from rotax.experiments.reproduce.measurements import Measurement
 from rotax.report import blocks
 from rotax.report.blocks import Cell, Number, Table
+from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.published import Published, all_published
-from rotax.report.tables.render import METRICS, pearson
+from rotax.report.tables.render import pearson
 from rotax.workdir.results import grouped
 
 OWN_SCORE = "the paper's own score"
