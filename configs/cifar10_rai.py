@@ -2,7 +2,7 @@
 
     python -m rotax.main --config=cifar10_rai:cpu --config.data.classes=airplane
 
-The paper budget is about 300 PFLOP for each class and seed. docs/results.md has the cpu budget's figures.
+The paper budget is about 300 PFLOP for each class and seed. docs/results.md has what was measured.
 """
 
 from ml_collections import ConfigDict
