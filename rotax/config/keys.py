@@ -23,7 +23,15 @@ ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
 INVARIANCES = ("none", "quarter-turns", "any-angle")
 VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned", "brightness", "contrast", "sharpness", "temperature")
-TRANSFORMATIONS = ("rotation", "hflip", "vflip", "shift", "rotation_vflip", "shift_rotation", "hflip_shift_rotation")
+TRANSFORMATIONS = (
+    "rotation",
+    "hflip",
+    "vflip",
+    "shift",
+    "rotation_vflip",
+    "shift_rotation",
+    "hflip_shift_rotation",
+)
 
 
 class Role(enum.Enum):
@@ -226,7 +234,7 @@ def flatten(nested: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Setting
 def parse_seeds(text: str) -> list[int]:
     items = split_list(text)
     if not items or not all(item.isdecimal() and int(item) < 2**31 for item in items):
-        raise UserError(f"seeds must be whole numbers below 2**31, separated by commas, such as 0,1,2; not {text!r}.")
+        raise UserError(f"seeds must be whole numbers below 2**31, such as 0,1,2; not {text!r}.")
     return list(dict.fromkeys(map(int, items)))
 
 

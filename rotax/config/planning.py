@@ -54,12 +54,19 @@ def _method(settings: Settings) -> MethodSettings:
         raise UserError(f"{name} refuses its settings: {error}") from error
     score = _typed(ScoreSettings, settings, "score")
     transformations = settings["stage2.transformations"] if METHODS[name].takes_any_set else "rotation"
-    return MethodSettings(**vars(learning), name=name, score=score, options=options, transformations=transformations)
+    return MethodSettings(
+        **vars(learning),
+        name=name,
+        score=score,
+        options=options,
+        transformations=transformations,
+    )
 
 
 def _changed(settings: Settings, *prefixes: str) -> Settings:
     """The settings under `prefixes` that differ from the defaults. A plug-in can edit its own, so they always count."""
-    return {key: value for key, value in settings.items() if key.startswith(prefixes) and value != DEFAULTS.get(key)}
+    under_prefixes = [key for key in settings if key.startswith(prefixes)]
+    return {key: settings[key] for key in under_prefixes if settings[key] != DEFAULTS.get(key)}
 
 
 def _training_identity(settings: Settings) -> Settings:

@@ -60,7 +60,7 @@ def _score_conflicts(settings: Settings) -> Iterator[str]:
         yield f"{name} does not learn to tell rotations apart. score.detector={detector} is for {those_that_do}."
     has_negatives = entry.takes_any_set and not entry.plugin and settings["train.negative_weight"] > 0
     if detector == "adaptive" and not has_negatives:
-        yield "score.detector=adaptive is for csi and unicon, with train.negative_weight above 0, as at cpu and fast."
+        yield "score.detector=adaptive is for csi and unicon, with train.negative_weight above 0."
     if detector == "margin" and not entry.takes_margin:
         yield f"score.detector=margin is for {methods_that('takes_margin')}, and not {name}."
     if detector in ADDED_SCORES and 0 < settings["score.max_fit"] < MIN_IMAGES:
@@ -75,7 +75,7 @@ def _mask_conflicts(settings: Settings) -> Iterator[str]:
     source, task, labels = settings["method.mask_source"], settings["task"], settings["data.rai_labels"]
     if settings["stage2.transformations"] != "rotation":
         if source != "estimator":
-            yield f"method.mask_source={source} is about rotations. Other stage2.transformations need the estimator."
+            yield f"method.mask_source={source} is about rotations. For another set, use the estimator."
         if task != "transformations" and not METHODS[settings["method.name"]].takes_any_set:
             yield (
                 f"{settings['method.name']} knows only the four rotations. Other stage2.transformations are for "
@@ -96,7 +96,8 @@ def _mask_conflicts(settings: Settings) -> Iterator[str]:
 def _stage_one_conflicts(settings: Settings) -> Iterator[str]:
     is_pretrained = settings["stage1.method"] == "pretrained"
     if is_pretrained != (settings["stage1.network.name"] in PRETRAINED):
-        yield f"stage1.method=pretrained goes with, and only with, a stage1.network.name among {', '.join(PRETRAINED)}."
+        encoders = ", ".join(PRETRAINED)
+        yield f"stage1.method=pretrained goes with, and only with, a stage1.network.name among {encoders}."
     if settings["stage1.network.weights"] and not is_pretrained:
         yield "stage1.network.weights is for a pretrained stage I. Set stage1.method=pretrained."
     if settings["stage1.network.image_size"] and not is_pretrained and estimates(settings):
@@ -123,7 +124,7 @@ def _multi_class_conflicts(settings: Settings) -> Iterator[str]:
     if settings["method.name"] == "idecode":
         yield "idecode's network takes pairs of images, so it has no features of one image to probe."
     if settings["data.no_up_class"] or settings["eval.by_rai"] or settings["eval.trajectory"]:
-        yield "task=multi_class has no normal class, so data.no_up_class, eval.by_rai and eval.trajectory do not apply."
+        yield "task=multi_class has no normal class. Leave out data.no_up_class, eval.by_rai and eval.trajectory."
 
 
 def _host_conflicts(settings: Settings) -> Iterator[str]:

@@ -63,7 +63,8 @@ def merge(method: str, layers: Sequence[Layer]) -> tuple[Settings, dict[str, str
 
 
 def _for_stages_one_and_two(layer: Layer) -> Layer:
-    stage_one = {f"stage1.{key}": value for key, value in layer.settings.items() if key.startswith(LEARNING_SECTIONS)}
+    of_learning = [key for key in layer.settings if key.startswith(LEARNING_SECTIONS)]
+    stage_one = {f"stage1.{key}": layer.settings[key] for key in of_learning}
     stage_two = {key: value for key, value in layer.settings.items() if key.startswith("stage2.")}
     return Layer(f"stage I, {layer.name}", stage_one | stage_two)
 
@@ -123,7 +124,7 @@ def _over_recipes(choices: Sequence[Layer]) -> tuple[Settings, dict[str, str]]:
 
 
 def _without(choices: Sequence[Layer], names: dict[str, str]) -> list[Layer]:
-    return [Layer(name, {key: value for key, value in chosen.items() if key not in names}) for name, chosen in choices]
+    return [Layer(name, {key: chosen[key] for key in chosen if key not in names}) for name, chosen in choices]
 
 
 def resolve(choices: Sequence[Layer]) -> Resolution:
@@ -144,4 +145,5 @@ def resolve(choices: Sequence[Layer]) -> Resolution:
 def overrides(settings: Settings) -> Settings:
     """How the settings depart from their recipe."""
     recipe = _recipe(settings)
-    return {name: value for name, value in settings.items() if role_of(name) is Role.TUNES and value != recipe[name]}
+    tuning = [name for name in settings if role_of(name) is Role.TUNES]
+    return {name: settings[name] for name in tuning if settings[name] != recipe[name]}

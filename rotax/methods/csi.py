@@ -51,7 +51,8 @@ def score(fitted: Fitted, means: Features) -> Array:
 def _published_phase(settings: MethodSettings) -> Phase:
     transformations = SETS[settings.transformations]
     projection = Head(128, settings.network.head_layers)
-    network = with_heads(build_encoder(settings.network), projection=projection, rotation=Head(len(transformations)))
+    rotation = Head(len(transformations))
+    network = with_heads(build_encoder(settings.network), projection=projection, rotation=rotation)
     objective = functools.partial(
         loss, temperature=settings.loss.temperature, contrast_weight=settings.loss.contrast_weight
     )
@@ -60,7 +61,8 @@ def _published_phase(settings: MethodSettings) -> Phase:
 
 def build(settings: MethodSettings) -> Method:
     if settings.loss.negative_weight:
-        with_shift_loss = dataclasses.replace(settings, loss=dataclasses.replace(settings.loss, rotation_weight=1.0))
+        weights = dataclasses.replace(settings.loss, rotation_weight=1.0)
+        with_shift_loss = dataclasses.replace(settings, loss=weights)
         phase = short_recipe.phase("csi", with_shift_loss, rotated_views.instance_groups, masks_head=True)
     else:
         phase = _published_phase(settings)

@@ -42,9 +42,11 @@ def build(settings: MethodSettings) -> Method:
         ratio = 0.3 ** (2 * aspect - 1)
         patch = side * jnp.sqrt((0.02 + 0.13 * area) * jnp.stack([ratio, 1 / ratio]))
         scar = (jnp.stack([10 + 15 * length, 2 + 14 * thickness]) * side / 256).clip(1)
-        pasted = [paste(patch_key, image, patch, 0.0, jitter), paste(scar_key, image, scar, 90 * angle - 45, jitter)]
-        return jnp.stack([image, *pasted]), {"kind": jnp.arange(3)}
+        with_patch = paste(patch_key, image, patch, 0.0, jitter)
+        with_scar = paste(scar_key, image, scar, 90 * angle - 45, jitter)
+        return jnp.stack([image, with_patch, with_scar]), {"kind": jnp.arange(3)}
 
-    network = with_heads(build_encoder(settings.network), logits=Head(3, settings.network.head_layers, normalised=True))
+    head = Head(3, settings.network.head_layers, normalised=True)
+    network = with_heads(build_encoder(settings.network), logits=head)
     phase = Phase("cutpaste", network, views, loss, settings.train)
     return Method((phase,), Extractor(network), feature_scorer(settings.score, "gaussian"))

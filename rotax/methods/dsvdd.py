@@ -54,7 +54,9 @@ def build(settings: MethodSettings, augmented: bool = False) -> Method:
     network = Hypersphere(encoder)
 
     def views(example: Example) -> tuple[Array, Labels]:
-        image = random_viewpoint(example.key, example.input, settings.augment.shifts) if augmented else example.input
+        image = example.input
+        if augmented:
+            image = random_viewpoint(example.key, image, settings.augment.shifts)
         return image[None], {}
 
     def start(fresh: Variables, pretrained: Variables, examples: Examples) -> Variables:

@@ -44,7 +44,8 @@ def classification(logits: Array, labels: Array) -> Metrics:
 def squared_distances(points: Array, centres: Array) -> Array:
     """[..., D] and [K, D] -> [..., K]."""
     lengths = (centres**2).sum(axis=1).reshape((1,) * (points.ndim - 1) + (-1,))
-    return (points**2).sum(axis=-1, keepdims=True) - 2 * jnp.matmul(points, centres.T, precision="highest") + lengths
+    products = jnp.matmul(points, centres.T, precision="highest")
+    return (points**2).sum(axis=-1, keepdims=True) - 2 * products + lengths
 
 
 def centre_triplet(points: Array, margin: float = 0.1) -> Array:

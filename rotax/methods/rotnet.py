@@ -26,5 +26,6 @@ def build(settings: MethodSettings) -> Method:
         copies = droc_views(example.key, example.input, 4, settings.augment)
         return jax.vmap(ROTATIONS.apply)(copies, rotation), {"rotation": rotation}
 
-    network = with_heads(build_encoder(settings.network), logits=Head(4, settings.network.head_layers, normalised=True))
+    head = Head(4, settings.network.head_layers, normalised=True)
+    network = with_heads(build_encoder(settings.network), logits=head)
     return droc.with_detector(Phase("rotnet", network, views, loss, settings.train), settings)

@@ -27,7 +27,8 @@ MOST_NEGATIVES = 15  # Kinds that the head can name, a user's own among them.
 NEGATIVE_HEAD = Head(1 + MOST_NEGATIVES, layers=1)
 PROJECTION_WIDTH = 64
 
-Groups = Callable[[Array, int], Array]  # From which views are `preserving` [B, V], and K, to a group for each view.
+# From which views are `preserving` [B, V], and K, to a group for each view.
+Groups = Callable[[Array, int], Array]
 
 
 def views(example: Example, augment: Augmentation, transformations: TransformationSet) -> tuple[Array, Labels]:

@@ -45,10 +45,12 @@ def contrastive_phase(settings: Learning) -> Phase:
 
 def build(settings: MethodSettings) -> Method:
     def test_views(key: Array, image: Array) -> Array:
-        return ensemble_views(key, image[None], settings.score.views, settings.score.crop_area, settings.augment)[0]
+        count, area = settings.score.views, settings.score.crop_area
+        return ensemble_views(key, image[None], count, area, settings.augment)[0]
 
     def features(outputs: Outputs) -> Features:
-        return {"projection": outputs["projection"].mean(1), "features": outputs["features"].mean(1, keepdims=True)}
+        projection, encoded = outputs["projection"], outputs["features"]
+        return {"projection": projection.mean(axis=1), "features": encoded.mean(axis=1, keepdims=True)}
 
     own = Scorer(norm_score, lambda features: {"bank": unit(features["projection"])})
     scorer = own if settings.score.detector == "own" else feature_scorer(settings.score, "knn")

@@ -44,9 +44,8 @@ def classifier(settings: Learning, classes: int) -> Phase:
         )
         return image[None], {"class": example.label}
 
-    return Phase(
-        "supervised", with_heads(build_encoder(settings.network), logits=Head(classes)), views, loss, settings.train
-    )
+    network = with_heads(build_encoder(settings.network), logits=Head(classes))
+    return Phase("supervised", network, views, loss, settings.train)
 
 
 class Probe(nn.Module):

@@ -44,7 +44,8 @@ def loss_with_rotation_head(
 def scored_by_encoder(phase: Phase, settings: MethodSettings) -> Method:
     """The heads are discarded: the score is the nearest cosine of encoder features, averaged over the rotations."""
     extractor = rotated_views.ensemble_extractor(phase.network, ("features",), settings)
-    return Method((phase,), extractor, rotated_views.on_ensemble_means(feature_scorer(settings.score, "knn"), settings))
+    scorer = rotated_views.on_ensemble_means(feature_scorer(settings.score, "knn"), settings)
+    return Method((phase,), extractor, scorer)
 
 
 def _phase_on_pairs(settings: MethodSettings) -> Phase:

@@ -41,7 +41,8 @@ class Hierarchy(nn.Module):
             for step in range(level):
                 maps = Conv(2 * maps.shape[-1], 3, 2, name=f"reduce{level}_{step}")(maps)
                 maps = nn.relu(batch_norm(maps, training, f"reduce{level}_{step}_norm"))
-            projections.insert(0, Head(128, 1, name=f"projection{level}")(pool_globally(maps)).reshape(-1, 8, 128))
+            head = Head(128, 1, name=f"projection{level}")
+            projections.insert(0, head(pool_globally(maps)).reshape(-1, 8, 128))
         return {"projection": jnp.stack(projections, axis=1).reshape(len(images), -1)}
 
 
@@ -85,8 +86,6 @@ def build(settings: MethodSettings) -> Method:
 
     encoder = build_encoder(settings.network)
     assert isinstance(encoder, ResNet)
-    network = Hierarchy(encoder)
-    phase = Phase(
-        "unicon_ha", network, views, functools.partial(loss, temperature=settings.loss.temperature), settings.train
-    )
+    objective = functools.partial(loss, temperature=settings.loss.temperature)
+    phase = Phase("unicon_ha", Hierarchy(encoder), views, objective, settings.train)
     return unicon.scored_by_encoder(phase, settings)

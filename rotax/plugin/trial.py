@@ -29,7 +29,8 @@ def try_plugin(plan: Plan, images: np.ndarray) -> None:
     variables = pretrained_variables(plan.method.network)
     for phase in build_method(plan.method).phases:
         batch = training_examples(plan, inputs[: batch_size_for(phase.train, len(inputs))])
-        variables = jax.jit(initial_state, static_argnums=0)(phase, take_rows(batch, slice(1)), np.uint32(0)).variables
+        first_row = take_rows(batch, slice(1))
+        variables = jax.jit(initial_state, static_argnums=0)(phase, first_row, np.uint32(0)).variables
         keys, progress = jax.random.split(jax.random.key(0), 4), np.float32(0)
         metrics, _ = jax.eval_shape(functools.partial(batch_metrics, phase), variables, batch, keys, progress)
         if not isinstance(metrics, dict) or "loss" not in metrics:

@@ -48,7 +48,8 @@ def terms(fitted: Fitted, features: Features) -> Array:
 @jax.jit
 def is_found_upright(fitted: Fitted, last: Array) -> Array:
     """bool [B]: whether the `upright` term is higher for each image than for any turn of it."""
-    by_turn = jnp.stack([layout.upright_term(fitted, layout.turned_layouts(last, quarters)) for quarters in range(4)])
+    turns = [layout.turned_layouts(last, quarters) for quarters in range(4)]
+    by_turn = jnp.stack([layout.upright_term(fitted, turned) for turned in turns])
     return by_turn[0] > by_turn[1:].max(axis=0)
 
 

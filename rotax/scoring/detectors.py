@@ -47,7 +47,8 @@ def fit_gaussian(vectors: np.ndarray) -> Fitted:
 
 def score_gaussian(fitted: Fitted, vectors: Array) -> Array:
     """Minus the squared Mahalanobis distance."""
-    return -(jnp.matmul(vectors - fitted["mean"][None], fitted["whitening"], precision="highest") ** 2).sum(axis=1)
+    whitened = jnp.matmul(vectors - fitted["mean"][None], fitted["whitening"], precision="highest")
+    return -(whitened**2).sum(axis=1)
 
 
 def fit_ocsvm(vectors: np.ndarray, sharpness: float = 10) -> Fitted:
@@ -85,6 +86,7 @@ def feature_scorer(score: ScoreSettings, own: str) -> Scorer:
         return jax.tree.map(lambda *arrays: np.stack(arrays), *map(fit_one, by_view))
 
     def mean_score(fitted: Fitted, features: Features) -> Array:
-        return jax.lax.map(lambda pair: score_one(*pair), (fitted, unit(features["features"]).swapaxes(0, 1))).mean(0)
+        by_view = unit(features["features"]).swapaxes(0, 1)
+        return jax.lax.map(lambda pair: score_one(*pair), (fitted, by_view)).mean(axis=0)
 
     return Scorer(mean_score, fit)

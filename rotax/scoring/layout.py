@@ -51,7 +51,8 @@ def _principal_axes(vectors: np.ndarray) -> np.ndarray:
     """
     from sklearn.utils.extmath import randomized_svd
 
-    _, singular_values, axes = randomized_svd(vectors, min(PRINCIPAL_AXES, *vectors.shape), n_iter=1, random_state=0)
+    count = min(PRINCIPAL_AXES, *vectors.shape)
+    _, singular_values, axes = randomized_svd(vectors, count, n_iter=1, random_state=0)
     relative = singular_values / max(singular_values[1], 1e-12)
     return axes.T * relative.clip(0.01, 1)[None] ** -0.5
 

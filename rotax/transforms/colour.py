@@ -40,7 +40,8 @@ def _polar_turns(y: Array, x: Array) -> Array:
     """atan2(y, x) in turns, to float32's precision. XLA's own calls the C library for each pixel of a CPU's batch."""
     longer = jnp.maximum(jnp.abs(x), jnp.abs(y))
     ratio = jnp.minimum(jnp.abs(x), jnp.abs(y)) / jnp.maximum(longer, 1e-30)
-    angle = ratio * functools.reduce(lambda total, term: total * ratio**2 + term, _ARCTANGENT, jnp.zeros_like(ratio))
+    series = functools.reduce(lambda total, term: total * ratio**2 + term, _ARCTANGENT, jnp.zeros_like(ratio))
+    angle = ratio * series
     angle = jnp.where(jnp.abs(y) > jnp.abs(x), jnp.pi / 2 - angle, angle)
     return jnp.where(x < 0, jnp.pi - angle, angle) * jnp.where(y < 0, -1, 1) / (2 * jnp.pi)
 

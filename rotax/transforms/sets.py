@@ -53,7 +53,8 @@ class TransformationSet:
         """[K, side, side]: the flat position in the original that each pixel comes from."""
         positions = np.arange(side * side, dtype=np.int32).reshape(side, side)
         products = itertools.product(*self.factors)
-        return np.stack([functools.reduce(lambda grid, move: move[1](grid), moves, positions) for moves in products])
+        grids = [functools.reduce(lambda grid, move: move[1](grid), moves, positions) for moves in products]
+        return np.stack(grids)
 
     def apply(self, image: Array, index: Array | slice = slice(None)) -> Array:
         """[S, S, C] -> the transformations that `index` picks, by default all: [K, S, S, C]."""
@@ -108,7 +109,10 @@ ROTATIONS = TransformationSet((tuple((str(90 * k), functools.partial(np.rot90, k
 HORIZONTAL_FLIP = _single(hflip=np.fliplr)
 VERTICAL_FLIP = _single(vflip=np.flipud)
 FIVE_SHIFTS = _single(
-    up=_shift(-1, 0, "mirror"), down=_shift(1, 0, "mirror"), left=_shift(0, -1, "mirror"), right=_shift(0, 1, "mirror")
+    up=_shift(-1, 0, "mirror"),
+    down=_shift(1, 0, "mirror"),
+    left=_shift(0, -1, "mirror"),
+    right=_shift(0, 1, "mirror"),
 )
 _ANCHORS_36 = _shift_grid("mirror") * ROTATIONS
 _ANCHORS_72 = HORIZONTAL_FLIP * _shift_grid("symmetric") * ROTATIONS

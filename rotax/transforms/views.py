@@ -37,7 +37,9 @@ def csi_view(
     jitter_key, grey_key, crop_key = jax.random.split(key, 3)
     if jitter:
         image = colour.csi_jitter(jitter_key, image, jitter, jax.random.bernoulli(order_key))
-    return geometry.resample(colour.maybe_grey(grey_key, image, grey), *geometry.draw_crop(crop_key, len(image), areas))
+    image = colour.maybe_grey(grey_key, image, grey)
+    size, offset = geometry.draw_crop(crop_key, len(image), areas)
+    return geometry.resample(image, size, offset)
 
 
 def csi_views(key: Array, images: Array, batch_key: Array, augment: Augmentation) -> Array:

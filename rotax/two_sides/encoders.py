@@ -25,7 +25,8 @@ from rotax.transforms.geometry import flip_if
 from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import ensemble_views
 
-MOST_FEATURES = 8192  # Stage II whitens them, which takes the square of their number in memory and its cube in time.
+# Stage II whitens the features, which takes the square of their number in memory and its cube in time.
+MOST_FEATURES = 8192
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

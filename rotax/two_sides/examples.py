@@ -20,7 +20,7 @@ def _mask(transformations: Transformations, count: int, estimate: Estimate | Non
 
 def check_takes_own_transformations(plan: Plan, own: Transformations) -> None:
     if not plan.method.loss.negative_weight:
-        raise UserError("A list of transformations is for csi or unicon at the cpu or fast budget. Or name a set.")
+        raise UserError("A list of transformations is for csi or unicon, at the cpu or fast budget.")
     if len(own.names) - 1 > (most := MOST_NEGATIVES - len(CHANGES)):
         raise UserError(f"Training takes at most {most} transformations of your own, besides the identity.")
 
@@ -44,4 +44,5 @@ def training_examples(
         _unchanged, *changed = transformations.each(inputs)
         copies += changed
         counts.append(~_mask(transformations, len(inputs), its_estimate)[:, 1:])
-    return Examples.of(inputs, preserving, negatives=np.stack(copies, axis=1), counts_as_negative=np.hstack(counts))
+    negatives = np.stack(copies, axis=1)
+    return Examples.of(inputs, preserving, negatives=negatives, counts_as_negative=np.hstack(counts))

@@ -57,13 +57,14 @@ def _by_pnda(estimation: Estimation, inputs: np.ndarray, store: StageStore) -> E
     variables = store.train(sampler.phases, Examples.of(inputs), identity)
 
     def logits_of(images: np.ndarray) -> Arrays:
-        description, most_devices = "Sampling agnostic images", store.system.devices
-        features = extract(sampler.extractor, variables, store.seed, images, description, most_devices=most_devices)
+        description, limit = "Sampling agnostic images", store.system.devices
+        features = extract(sampler.extractor, variables, store.seed, images, description, most_devices=limit)
         return {"logits": np.asarray(features["logits"])}
 
     def estimate_from(logits: np.ndarray) -> Estimate:
         log_upright = jax.nn.log_softmax(logits)[..., 0]
-        return Estimate(softmax(log_upright, axis=1), every_rotation_or_none(pnda.is_agnostic(jnp.asarray(logits))))
+        agnostic = pnda.is_agnostic(jnp.asarray(logits))
+        return Estimate(softmax(log_upright, axis=1), every_rotation_or_none(agnostic))
 
     kept = store.remembered(lambda: logits_of(inputs), {"logits": np.zeros((len(inputs), 4, 4), np.float32)})
     return dataclasses.replace(estimate_from(**kept), of_others=lambda others: estimate_from(**logits_of(others)))

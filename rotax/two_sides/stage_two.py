@@ -88,7 +88,8 @@ def _with_views_that_fit(encoder: Encoder, rows: int, width: int) -> Encoder:
     views = views_that_fit(settings.views, rows, width)
     if views == settings.views:
         return encoder
-    warn(f"Stage II takes {views} views and not {settings.views}, to keep its table to {MOST_TABLE_BYTES / 1e9:g} GB.")
+    gigabytes = MOST_TABLE_BYTES / 1e9
+    warn(f"Stage II takes {views} views and not {settings.views}, to keep its table to {gigabytes:g} GB.")
     estimation = dataclasses.replace(encoder.estimation, stage_two=dataclasses.replace(settings, views=views))
     return dataclasses.replace(encoder, estimation=estimation)
 
@@ -196,7 +197,8 @@ def _estimate_for(
         return (feature_table(encoder, transformations, block) for block in blocks)
 
     def probabilities(estimator: Estimator, others: np.ndarray) -> np.ndarray:
-        return join_blocks(map(estimator.probabilities, tables(others, "Estimating transformations")), len(others))
+        blocks = tables(others, "Estimating transformations")
+        return join_blocks(map(estimator.probabilities, blocks), len(others))
 
     def fit(journal: Journal) -> Arrays:
         table = join_blocks(tables(images, "Encoding for stage II"), len(images))

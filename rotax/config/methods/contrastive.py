@@ -68,7 +68,12 @@ _FIRST_RUN = {
     "score.views": 2,
 }
 UNICON: Recipes = {
-    "paper": {"train.epochs": 2048, "train.batch_size": 32, "train.learning_rate": 0.01, "train.weight_decay": 3e-4},
+    "paper": {
+        "train.epochs": 2048,
+        "train.batch_size": 32,
+        "train.learning_rate": 0.01,
+        "train.weight_decay": 3e-4,
+    },
     **_short_recipes({"train.rotation_weight": 1.0, "score.neighbours": 5}),
     "cpu/digits": _FIRST_RUN,
 }
@@ -81,6 +86,7 @@ UNICON_HA: Recipes = {
 }
 
 _SHORT_RECIPE_READS = only_with("train.negative_weight", "train.crop_weight")
+_ROTATION_HEAD_READS = only_with("train.rotation_weight", "train.contrast_weight")
 _TEST_VIEWS = only_with("score.views", "score.crop_area")
 _SIMCLR_READS = CONTRAST | _TEST_VIEWS | FITTED_SCORE
 _UNICON_READS = RANDOM_VIEWS | _TEST_VIEWS | NEIGHBOURS | always("train.temperature", "augment.before_rotation")
@@ -97,7 +103,7 @@ ENTRIES = {
     ),
     "unicon": Entry(
         UNICON,
-        _UNICON_READS | CONTRAST | only_with("train.rotation_weight", "train.contrast_weight") | _SHORT_RECIPE_READS,
+        _UNICON_READS | CONTRAST | _ROTATION_HEAD_READS | _SHORT_RECIPE_READS,
         takes_mask=True,
         takes_any_set=True,
         takes_detector=True,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from rotax.config.budgets import Recipes
 from rotax.config.keys import KEYS, Key
@@ -48,7 +49,8 @@ class Entry:
     @property
     def option_keys(self) -> dict[str, Key]:
         fields = dataclasses.fields(self.options) if self.options else ()
-        return {f"method.{field.name}": Key(field.default, low=-math.inf) for field in fields}  # type: ignore[arg-type]
+        defaults: dict[str, Any] = {field.name: field.default for field in fields}
+        return {f"method.{name}": Key(default, low=-math.inf) for name, default in defaults.items()}
 
     @property
     def keys(self) -> dict[str, Key]:

@@ -75,6 +75,7 @@ PATCH = extend(
 }
 
 _ROTNET_READS = RANDOM_VIEWS | FITTED_SCORE | always("network.head_layers")
+_CUTPASTE_READS = FITTED_SCORE | always("augment.jitter", "network.head_layers")
 _DENOISING_READS = FITTED_SCORE | always("augment.jitter", "augment.grey", "network.width", "network.stages")
 
 ENTRIES = {
@@ -82,7 +83,7 @@ ENTRIES = {
     "contrastive": Entry(CONTRASTIVE, CONTRAST | FITTED_SCORE, takes_detector=True),
     "rotnet": Entry(ROTNET, _ROTNET_READS, takes_detector=True, needs_up=True),
     "denoising": Entry(DENOISING, _DENOISING_READS, takes_detector=True),
-    "cutpaste": Entry(CUTPASTE, FITTED_SCORE | always("augment.jitter", "network.head_layers"), takes_detector=True),
+    "cutpaste": Entry(CUTPASTE, _CUTPASTE_READS, takes_detector=True),
     "dsvdd": Entry(DSVDD, {}, networks=("lenet",)),
     "dsvdd_aug": Entry(DSVDD, always("augment.shifts"), networks=("lenet",)),
     "ocsvm": Entry(OCSVM, FITTED_SCORE, trains=False),
