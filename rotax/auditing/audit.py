@@ -1,4 +1,4 @@
-"""The orientation audit of a folder: a verdict on each image, and which augmentations the set already contains."""
+"""The orientation audit of a folder: a verdict on each image, and which augmentations are safe."""
 
 import dataclasses
 import os

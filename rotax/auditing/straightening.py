@@ -33,7 +33,8 @@ def write_origin(out: Path, audited_folder: str) -> None:
     """The working folder is relative to the audit's own, so that a project can be moved as a whole."""
     here, out = Path.cwd(), out.resolve()
     working_folder = os.path.relpath(here, out) if here.anchor == out.anchor else str(here)
-    write_json(out / ORIGIN_FILE, {"format": 1, "working_folder": working_folder, "audited_folder": audited_folder})
+    origin = {"format": 1, "working_folder": working_folder, "audited_folder": audited_folder}
+    write_json(out / ORIGIN_FILE, origin)
 
 
 def _read_origin(audit: Path) -> Origin | None:
@@ -59,7 +60,7 @@ def _original(path: Path, audit: Path, origin: Origin | None, where: str) -> Pat
     files = [folder / path for folder in folders if (folder / path).is_file()]
     if not files:
         missing = folders[0] / path
-        raise UserError(f"{where}: there is no file {missing}. Run this where the audit ran, and save as CSV UTF-8.")
+        raise UserError(f"{where}: there is no file {missing}. Run where the audit ran; save as CSV UTF-8.")
     for other in files[1:]:
         if not filecmp.cmp(files[0], other, shallow=False):
             raise UserError(
@@ -70,14 +71,14 @@ def _original(path: Path, audit: Path, origin: Origin | None, where: str) -> Pat
 
 
 def _places(paths: Sequence[Path], origin: Origin | None) -> list[Path]:
-    """Each picture's place below the audited folder, which does not depend on the other rows where that is known."""
-    places = []
+    """Each picture's place below the audited folder. Where that is known, deleting other rows changes nothing."""
+    places, first_folders = [], {path.parts[0] for path in paths if path.parts}
     for path, below_common_folder in zip(paths, relative_names(paths), strict=True):
         place = below_common_folder
         if origin:
             if origin.audited_folder in (whole := origin.working_folder / path).parents:
                 place = whole.relative_to(origin.audited_folder)
-        elif not path.is_absolute():
+        elif not path.is_absolute() and len(first_folders) == 1:
             place = Path(*path.parts[1:] or path.parts)  # The first folder is taken for the audited one.
         places.append(below_common_folder if ".." in place.parts else place)
     return places
@@ -125,7 +126,7 @@ def straighten(audit: Path, folder: Path) -> int:
             continue
         original = _original(path, audit, origin, where)
         if (folder / place).resolve() == original.resolve():
-            raise UserError(f"{folder / place} is an original, and rotax never changes one. Choose another --out.")
+            raise UserError(f"{folder / place} is an original, which rotax never changes. Choose another --out.")
         jobs.append((original, _quarter_turns(row, where), folder / place))
 
     failures = 0

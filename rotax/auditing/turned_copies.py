@@ -33,7 +33,8 @@ class Metadata(NamedTuple):
 
 def _metadata(original: Path, profile: bytes | None, quarters: int) -> Metadata:
     info: dict[Any, Any] = {}
-    exif, texts = Image.Exif(), {}
+    texts: dict[str, str] = {}
+    exif = Image.Exif()
     # Pillow raises many kinds on broken metadata, which is no reason to lose the picture.
     with contextlib.suppress(Exception), Image.open(original) as image:
         info, texts = image.info, getattr(image, "text", {})
@@ -96,7 +97,7 @@ def _as_png(samples: np.ndarray, kept: Metadata) -> bytes:
 
 
 def turned_copy(original: Path, quarters: int, name: Path) -> tuple[Path, bytes]:
-    """Its name and content. JPEG stays JPEG, and TIFF stays TIFF. Anything else becomes PNG, which loses nothing."""
+    """Its name and content. JPEG stays JPEG, and TIFF stays TIFF. Anything else becomes a lossless PNG."""
     samples, profile = upright_samples(original)
     suffix, channels, kept = name.suffix.lower(), samples.shape[2], _metadata(original, profile, quarters)
     samples = np.rot90(samples[..., 0] if channels == 1 else samples, quarters)

@@ -42,9 +42,9 @@ def _check_replaceable(file: Path, image: Path) -> None:
     with file.open("rb") as stream:
         mark = re.search(MARK.encode() + rb"(?: of (\w{16}))?", stream.read(1024))
     if not mark:
-        raise UserError(f"{file} is not from --maps, and rotax never writes over a picture. Choose another folder.")
+        raise UserError(f"{file} is not from --maps, and rotax never writes over a picture. Choose another.")
     if mark[1] and mark[1].decode() != _digest(image):
-        raise UserError(f"{file} is of another image than {image}. Choose another folder for --maps, or empty it.")
+        raise UserError(f"{file} is of another image than {image}. Give --maps another folder, or empty it.")
 
 
 def _encoded(pixels: np.ndarray, mark: str) -> bytes:

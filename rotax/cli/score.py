@@ -2,8 +2,8 @@
 
   rotax score parts.rotax new/ --out scores.csv --report report.html --maps maps/ --summary summary.json
 
-The columns are path, status, normality (higher is more normal), p_value and verdict. A warning says when the run as
-a whole scores lower than the training images did, as it does once the camera has drifted.
+The columns are path, status, normality (higher is more normal), p_value and verdict. A warning says when
+the whole run scores lower than the training images did, as it does once the camera has drifted.
 """
 
 import argparse
@@ -48,10 +48,10 @@ def model_to_score_with(arguments: argparse.Namespace) -> "Model":
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring_options(parser)
     parser.add_argument("paths", nargs="+", metavar="PATH", help="image files and folders")
-    parser.add_argument("--out", type=path, metavar="CSV", help="the file for the rows (default: standard output)")
+    parser.add_argument("--out", type=path, metavar="CSV", help="the file for the rows (default: stdout)")
     parser.add_argument("--report", type=path, metavar="HTML", help="write a page with the flagged images")
     parser.add_argument("--maps", type=path, metavar="DIR", help="for patch: write maps, overlays and masks")
-    parser.add_argument("--summary", type=path, metavar="JSON", help="write the counts, and whether there is drift")
+    parser.add_argument("--summary", type=path, metavar="JSON", help="write the counts, and any drift")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring_options(parser)
     folders = {"--normal": "good images that the model was not fitted on", "--anomalous": "defective images"}
     for flag, holding in folders.items():
-        parser.add_argument(flag, required=True, action="append", metavar="DIR", help=f"{holding}; can be repeated")
+        parser.add_argument(flag, required=True, action="append", metavar="DIR", help=f"{holding}; repeatable")
     parser.add_argument("--masks", type=path, metavar="DIR", help="for each defective a.png, such as a_mask.png")
-    parser.add_argument("--report", type=path, metavar="HTML", help="write a page with the misses and false alarms")
+    parser.add_argument("--report", type=path, metavar="HTML", help="write a page of misses and false alarms")
     parser.add_argument("--out", type=path, metavar="CSV", help="write each image's score, verdict and label")
 
 

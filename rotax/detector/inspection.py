@@ -34,7 +34,7 @@ class Inspection:
         normality: the score. Higher is more normal; NaN for an unreadable file.
         p_value: about the share of normal images that score no higher; NaN where there is none.
         verdict: "normal" or "anomalous"; "" for an unreadable file, or a model without a threshold.
-        map: float [H, W] at the image's own size, higher where it is more anomalous; None for a method without maps.
+        map: float [H, W] at the image's own size, higher where it is anomalous; None for a method without maps.
         mask: bool [H, W], the predicted defects. It marks something if and only if the verdict is "anomalous".
         boxes: round each connected part of the mask, the most anomalous first.
     """

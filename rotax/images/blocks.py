@@ -20,7 +20,12 @@ def block_length(side: int, result_bytes: int = 0) -> int:
     return int(np.clip(RESULT_BYTES_PER_BLOCK // max(result_bytes, 1), 1, by_pixels))
 
 
-def resized_blocks(images: np.ndarray, side: int, description: str = "", result_bytes: int = 0) -> Iterator[np.ndarray]:
+def resized_blocks(
+    images: np.ndarray,
+    side: int,
+    description: str = "",
+    result_bytes: int = 0,
+) -> Iterator[np.ndarray]:
     """uint8 [N, S, S, 3] in order, at `side` pixels, or their own for 0. The next is resized meanwhile."""
     side = side or images.shape[1]
     length = block_length(side, result_bytes)

@@ -46,7 +46,7 @@ class Decoded(NamedTuple):
 
 
 def read(picture: Picture, size: int, rule: PixelRule) -> Decoded:
-    """As a model sees it, or with a `size` of 0 the whole frame at its own size. Raises nothing but Unreadable."""
+    """As a model sees it, or with a `size` of 0 the whole frame. Raises nothing but Unreadable."""
     region = rule.region if size else None
     with _opened(picture, 0 if region else size) as stored, _decoding(stored):
         shape = _upright_shape(stored)

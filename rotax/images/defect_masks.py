@@ -1,4 +1,4 @@
-"""Defect masks, which say where a defect truly is: finding each image's, reading it, and telling one from a photo."""
+"""Defect masks, which say where a defect truly is: finding them, reading them, and telling them from photos."""
 
 import contextlib
 import itertools
@@ -125,10 +125,10 @@ def find_masks(images: Sequence[str], folder: Path) -> list[Path]:
 
 def _palette(file: Path) -> dict[int, list[int]]:
     """The colour of index 0 and of each index in use; empty for a file without a palette."""
-    with contextlib.suppress(OSError, ValueError), Image.open(file) as image:
+    with contextlib.suppress(OSError, ValueError, IndexError), Image.open(file) as image:
         if image.mode == "P":
             colours = np.reshape(image.getpalette() or [], (-1, 3))
-            return {index: colours[index].tolist() for index in {0, *np.unique(image).tolist()}}
+            return {index: colours[index].tolist() for index in {0, *np.unique(np.asarray(image)).tolist()}}
     return {}
 
 
@@ -180,7 +180,8 @@ def _faults(image: Path, file: Path) -> Iterator[str]:
     elif mask.mean() > 0.75:
         yield NEARLY_FULL
     labels = set(_palette(file) or np.unique(_levels(file)).tolist()) - {0}
-    if 255 in labels and len(labels) > 1 and max(labels - {255}) < MOST_LABELS and file.suffix not in LOSSY_SUFFIXES:
+    has_small_labels = len(labels) > 1 and max(labels - {255}) < MOST_LABELS
+    if 255 in labels and has_small_labels and file.suffix.lower() not in LOSSY_SUFFIXES:
         yield BAND
 
 
@@ -192,7 +193,7 @@ def check_masks(images: Sequence[str], masks: Sequence[Path]) -> None:
             for fault in _faults(local_path(image), mask):
                 by_fault[fault].append(str(mask))
     if len(by_fault[BLANK]) == len(masks):
-        raise UserError(f"The masks, such as {masks[0]}, mark no pixel as defective. Draw defects white on black.")
+        raise UserError(f"The masks, such as {masks[0]}, mark no pixel. Draw defects white on black.")
     if 2 * len(by_fault[BLANK]) < len(masks):  # A few parts may be defective in a way that cannot be drawn.
         del by_fault[BLANK]
     for fault, files in by_fault.items():

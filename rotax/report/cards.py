@@ -35,7 +35,7 @@ def heat_scale(model: Model) -> HeatScale | None:
 
 
 def overlay(model: Model, pixels: np.ndarray, found: Inspection, scale: HeatScale | None = None) -> np.ndarray:
-    """The frame under its map, with a red line round the predicted mask, and dimmed outside the model's region."""
+    """The frame under its map, with a red line round the predicted mask, and dimmed outside the region."""
     scale = scale or heat_scale(model)
     assert scale and found.map is not None
     marked = scale.tinted(pixels, found.map)
@@ -45,7 +45,7 @@ def overlay(model: Model, pixels: np.ndarray, found: Inspection, scale: HeatScal
 
 
 def _close_up(frame: np.ndarray, anomaly: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """A square of the frame round the worst pixel of the mask. The map and the mask may be smaller than the frame."""
+    """A square of the frame round the worst pixel of the mask. The map and mask may be smaller than it."""
     zoom, shorter, box = len(frame) / len(mask), min(frame.shape[:2]), boxes_round(mask, anomaly)[0]
     extent = zoom * max(box.right - box.left, box.bottom - box.top)
     side = math.ceil(np.clip(1.5 * extent, shorter / 5, shorter / 2))

@@ -55,7 +55,7 @@ class HeatScale:
         return cls(float(values.min()), float(values.max())) if values.size else None
 
     def tinted(self, image: np.ndarray, heat: np.ndarray) -> np.ndarray:
-        """The uint8 image [H, W, 3] under a map of any size: clear up to `low`, then yellow, and red at `high`."""
+        """The uint8 image [H, W, 3] under a map of any size: clear to `low`, then yellow, and red at `high`."""
         level = np.nan_to_num((heat.astype(np.float32) - self.low) / (self.high - self.low or 1.0)).clip(0, 1)
         level = np.sqrt(level)  # A faint defect must show on the scale that a gross one needs.
         level = np.asarray(Image.fromarray(level).resize(image.shape[1::-1], Image.Resampling.BILINEAR))

@@ -33,8 +33,8 @@ def _scores(model: Model, good: Sequence[Result], bad: Sequence[Result]) -> Figu
     false_alarms, recall, _ = roc_curve(is_anomalous, -np.append(normal, anomalous))
     traces = [charts.Trace("ROC curve", 2, false_alarms, recall)]
     if model.threshold is not None:
-        point = [np.mean(normal < model.threshold)], [np.mean(anomalous < model.threshold)]
-        traces.append(charts.Trace("this threshold", 10, *point))
+        its_false_alarms, its_recall = (normal < model.threshold).mean(), (anomalous < model.threshold).mean()
+        traces.append(charts.Trace("this threshold", 10, [its_false_alarms], [its_recall]))
     frame = charts.Frame("ROC curve", "What any other threshold would give", "false-alarm rate", "recall")
     return Figure("", "", [histograms, charts.lines(frame, traces, diagonal=True)])
 

@@ -91,7 +91,7 @@ def test_maps_replace_earlier_maps_and_never_a_drawn_mask(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_another_rate_needs_no_refit_and_the_report_shows_every_flagged_image(tmp_path, monkeypatch):
-    words = ["score", "m.rotax", "test", "test", "--false-alarm-rate=0.9", "--report", tmp_path / "r.html"]
+    words = ["score", "m.rotax", *["test"] * 3, "--false-alarm-rate=0.9", "--report", tmp_path / "r.html"]
     run(*words, "--out", tmp_path / "s.csv")
     flagged = [row for row in rows(tmp_path / "s.csv") if row["verdict"] == "anomalous"]
     assert len(flagged) > 24 and all(float(row["p_value"]) <= 0.9 for row in flagged)

@@ -138,3 +138,10 @@ def test_sixteen_bit_colour_stays_so(tmp_path, save, noise):
     original = save("a.png", bytes(imagecodecs.png_encode(deep)))
     run("straighten", mark_turned(tmp_path / "a.csv", original), "--out", tmp_path / "fixed")
     np.testing.assert_array_equal(imagecodecs.png_decode((tmp_path / "fixed/a.png").read_bytes()), np.rot90(deep))
+
+
+def test_like_named_pictures_of_two_folders_keep_apart(tmp_path, save, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("a/1.png", 10), save("b/1.png", 20)
+    run("straighten", mark_turned(Path("a.csv"), "./a/1.png", "./b/1.png"), "--out", "fixed")
+    assert sorted(Path("fixed").rglob("*.png")) == [Path("fixed/a/1.png"), Path("fixed/b/1.png")]
