@@ -1,12 +1,11 @@
 """Running an experiment: every setting, class and seed of a config, into one workdir."""
 
+import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import jax
@@ -21,14 +20,14 @@ from rotax.datasets.splits import Dataset
 from rotax.experiments import records
 from rotax.experiments.one_run import run_once
 from rotax.experiments.problems import Problem, named_classes, problem_of, read_dataset
+from rotax.experiments.time_left import TimeLeft
 from rotax.networks.encoders import ENCODERS
 from rotax.plan import DataSettings, Plan
 from rotax.plugin.trial import try_plugin
-from rotax.report.blocks import counted
 from rotax.report.experiment import write_report
 from rotax.scoring.extraction import FeatureCache
 from rotax.system.files import check_writable
-from rotax.system.progress import duration, say
+from rotax.system.progress import say
 from rotax.training import devices
 from rotax.two_sides.stages import check_trainable
 from rotax.workdir.mirror import Mirror, open_workdir
@@ -104,20 +103,18 @@ def run_grid(
     jobs = {job.dir: job for point in grid for job in _jobs(point, read, place.folder, redo)}
     finished = {name for name in jobs if place.folder and (place.folder / name / "run.json").exists()}
     to_do = set(jobs) if redo else set(jobs) - finished
+    time_left = TimeLeft(len(jobs), len(to_do))
     says_progress = says_progress and place.folder is not None
     if says_progress:
-        _say_size(len(jobs), len(to_do), len(grid))
+        time_left.say_size(len(grid))
 
-    runs, seconds, cache_of = [], [], functools.lru_cache(maxsize=1)(_feature_cache)
+    runs, cache_of = [], functools.lru_cache(maxsize=1)(_feature_cache)
     for job in jobs.values():
-        started = time.monotonic()
-        problem = problem_of(job.plan, read(job.plan.data), job.named, job.seed)
-        if run := _run_job(job, problem, place, cache_of(job.swept) if _shares_features(job.plan) else None):
-            runs.append(run)
-        if job.dir in to_do:
-            seconds.append(time.monotonic() - started)
-            if says_progress:
-                _say_time_left(seconds, len(to_do) - len(seconds))
+        cache = cache_of(job.swept) if _shares_features(job.plan) else None
+        with time_left.timing() if says_progress and job.dir in to_do else contextlib.nullcontext():
+            problem = problem_of(job.plan, read(job.plan.data), job.named, job.seed)
+            if run := _run_job(job, problem, place, cache):
+                runs.append(run)
     return runs, place
 
 
@@ -212,17 +209,3 @@ def _run_job(job: Job, problem: Problem, place: Workdir, cache: FeatureCache | N
     if mirror:
         mirror.push_or_warn()
     return run
-
-
-def _say_size(count: int, to_do: int, settings: int) -> None:
-    each = f"each class and seed of {settings} settings" if settings > 1 else "each class and seed"
-    finished = f" Finished already: {count - to_do}." if to_do < count else ""
-    say(f"This experiment holds {counted(count, 'training')}, one for {each}.{finished}")
-
-
-def _say_time_left(seconds: Sequence[float], left: int) -> None:
-    """The first training also compiles what the others reuse, so it counts only until there is a second."""
-    if left:
-        estimate = duration(left * fmean(seconds[1:] or seconds))
-        caveat = "" if seconds[1:] else ", or less, as the first one also compiled"
-        say(f"{counted(left, 'training')} left: about {estimate}{caveat}.")
