@@ -1,61 +1,74 @@
-"""The pretrained encoders as ONNX operators. Each follows its Flax module in `rotax/networks` line by line."""
+"""The pretrained encoders as ONNX operators. Each follows its Flax module in `rotax/networks`."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from rotax.export.onnx_graph import Graph, Value
+from rotax.export.onnx_graph import HEAD_WIDTH, Graph, Value
 from rotax.networks.layers import Variables
 from rotax.networks.pretrained import PretrainedEncoder
 from rotax.networks.vit import ViT
 
-HEAD_WIDTH = 64
-
 
 def encode(
-    graph: Graph, encoder: PretrainedEncoder, variables: Variables, images: Value, side: int, output: str
+    graph: Graph,
+    encoder: PretrainedEncoder,
+    variables: Variables,
+    images: Value,
+    side: int,
+    output: str,
+    prune: Callable[[Value], Value] | None = None,
 ) -> Value:
-    """Images [N, 3, S, S] in 0..255 -> one of the encoder's outputs: `features` [N, 1, D], or patches [N, P, D]."""
+    """Images [N, 3, S, S] in 0..255 -> one of the encoder's outputs: `features` [N, 1, D], or patches [N, P, D].
+
+    `prune` chooses the tokens that go on after a transformer's first block. The class token must stay the first.
+    """
     mean, std = (255 * np.reshape(values, (3, 1, 1)) for values in (encoder.mean, encoder.std))
-    pixels, own = graph.Div(graph.Sub(images, mean), std), {name: tree["backbone"] for name, tree in variables.items()}
+    pixels = graph.Div(graph.Sub(images, mean), std)
+    own = {name: tree["backbone"] for name, tree in variables.items()}
     if isinstance(encoder.backbone, ViT):
-        return _transformer(graph, encoder.backbone, own["params"], pixels, output)
+        return _transformer(graph, encoder.backbone, own["params"], pixels, output, prune)
     return _resnet18(graph, own, pixels, side, output)
 
 
-def _transformer(graph: Graph, vit: ViT, params: Variables, pixels: Value, output: str) -> Value:
-    def norm(tokens: Value, layer: Any) -> Value:
-        return graph.LayerNormalization(tokens, layer["scale"], layer["bias"], epsilon=vit.eps)
+def _norm(graph: Graph, vit: ViT, tokens: Value, layer: Variables) -> Value:
+    return graph.LayerNormalization(tokens, layer["scale"], layer["bias"], epsilon=vit.eps)
 
-    def dense(tokens: Value, layer: Any) -> Value:
-        return graph.Add(graph.MatMul(tokens, layer["kernel"]), layer["bias"])
 
-    def by_head(tokens: Value, order: list[int]) -> Value:
-        return graph.Transpose(graph.Reshape(tokens, [0, 0, -1, HEAD_WIDTH]), perm=order)
+def _block(graph: Graph, vit: ViT, tokens: Value, layers: Variables) -> Value:
+    def dense(inputs: Value, name: str, layer_scale: str = "") -> Value:
+        scale = layers.get(layer_scale, 1.0)
+        return graph.dense(inputs, layers[name]["kernel"] * scale, layers[name]["bias"] * scale)
 
-    def block(tokens: Value, layers: Variables) -> Value:
-        normed = norm(tokens, layers["norm1"])
-        query = by_head(graph.Mul(dense(normed, layers["query"]), HEAD_WIDTH**-0.5), [0, 2, 1, 3])
-        weights = graph.Softmax(graph.MatMul(query, by_head(dense(normed, layers["key"]), [0, 2, 3, 1])))
-        attended = graph.MatMul(weights, by_head(dense(normed, layers["value"]), [0, 2, 1, 3]))
-        attended = graph.Reshape(graph.Transpose(attended, perm=[0, 2, 1, 3]), [0, 0, -1])
-        tokens = graph.Add(tokens, graph.Mul(dense(attended, layers["attended"]), layers.get("scale1", 1.0)))
-        hidden = graph.Gelu(dense(norm(tokens, layers["norm2"]), layers["hidden"]))
-        return graph.Add(tokens, graph.Mul(dense(hidden, layers["output"]), layers.get("scale2", 1.0)))
+    normed = _norm(graph, vit, tokens, layers["norm1"])
+    query, key, value = (dense(normed, name) for name in ("query", "key", "value"))
+    attended = graph.attention(query, key, value, heads=vit.width // HEAD_WIDTH)
+    tokens = graph.Add(tokens, dense(attended, "attended", "scale1"))
+    hidden = graph.Gelu(dense(_norm(graph, vit, tokens, layers["norm2"]), "hidden"))
+    return graph.Add(tokens, dense(hidden, "output", "scale2"))
 
+
+def _transformer(
+    graph: Graph, vit: ViT, params: Variables, pixels: Value, output: str, prune: Callable[[Value], Value] | None
+) -> Value:
     kernel = params["embedding"]["kernel"].reshape(vit.patch, vit.patch, 3, -1).transpose(3, 2, 0, 1)
     patches = graph.Conv(pixels, kernel, params["embedding"]["bias"], strides=[vit.patch] * 2)
     patches = graph.Transpose(graph.Reshape(patches, [0, 0, -1]), perm=[0, 2, 1])
-    # An empty first token, to which the class token is added along with the positions.
+    # The first token starts empty, and the class token is added to it along with the positions.
     starts = np.array(params["positions"])
     starts[:, :1] += params["class_token"]
-    tokens, middle = graph.Add(graph.Pad(patches, [0, 1, 0, 0, 0, 0]), starts), []
-    for number in range(1, 1 + (max(vit.middle) if output == "middle_patches" else vit.depth)):
-        tokens = block(tokens, params[f"block{number - 1}"])
-        if output == "middle_patches" and number in vit.middle:
-            middle.append(graph.unit(graph.Sub(tokens, graph.ReduceMean(tokens, [-1]))))
-    tokens = graph.Sum(*middle) if middle else norm(tokens, params["norm"])
+    tokens = graph.Add(graph.Pad(patches, [0, 1, 0, 0, 0, 0]), starts)
+
+    summed_blocks = vit.middle if output == "middle_patches" else ()
+    middle = []
+    for number in range(1, 1 + max(summed_blocks, default=vit.depth)):
+        tokens = _block(graph, vit, tokens, params[f"block{number - 1}"])
+        if number == 1 and prune:
+            tokens = prune(tokens)
+        if number in summed_blocks:
+            middle.append(graph.centred_unit(tokens))
+    tokens = graph.Sum(*middle) if middle else _norm(graph, vit, tokens, params["norm"])
     start, stop = (0, 1) if output == "features" else (1, starts.shape[1])
     return graph.Slice(tokens, [start], [stop], [1])
 
