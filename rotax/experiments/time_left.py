@@ -21,9 +21,9 @@ class TimeLeft:
         self._seconds: list[float] = []
 
     def say_size(self, settings: int) -> None:
-        each = f"each class and seed of {settings} settings" if settings > 1 else "each class and seed"
+        in_settings = f" in {settings} settings" if settings > 1 else ""
         finished = f" Finished already: {self._count - self._to_do}." if self._to_do < self._count else ""
-        say(f"This experiment holds {counted(self._count, 'training')}, one for {each}.{finished}")
+        say(f"This experiment holds {counted(self._count, 'training')}{in_settings}.{finished}")
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:

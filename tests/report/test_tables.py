@@ -242,6 +242,11 @@ def test_markdown_fits_120_columns_and_loses_nothing(keys):
             assert str(cell) in " ".join(text.split())
 
 
+def test_a_title_that_just_fits_stays_whole():
+    run = made_up_run(index=None, outliers=["svhn", "cifar100"], outside_data=True)
+    assert "AUROC, fixed viewpoint, with an encoder" in render([run]).splitlines()[0]
+
+
 def test_a_run_prints_the_turns_first_and_its_auroc_last():
     metrics = dict.fromkeys(["auroc_fixed", "auroc_own_fixed", "aupr_fixed", "rai_fraction_train"], 0.5)
     preserved = {"90": 0.0, "180": 0.75, "270": 0.0}

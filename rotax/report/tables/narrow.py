@@ -13,13 +13,13 @@ from rotax.report.text import as_markdown
 WIDTH = 120
 ROOM_FOR_LABELS = 90  # Of a row, before its figures.
 LONGEST_LABELS = (32, 20, 12, 8)  # Each is tried in turn, until the labels have room.
-LONGEST_TITLE = 100  # It leaves room for "###", for " (continued)" and for escapes.
+TITLE_START, TITLE_END = 20, 80  # The letters that a long title keeps, which leave room for escapes.
 _BEFORE_MARKUP = re.compile(r" (?=[-+#=]|\d+[.)] )")  # On a new line, what follows would start a list or heading.
 
 
 def as_narrow_markdown(tables: Sequence[Table]) -> str:
     """No line is longer than WIDTH, whether or not it goes to a terminal."""
-    parts = [part for table in tables for part in _split(_with_short_title(abridged(table)))]
+    parts = [_with_short_title(part) for table in tables for part in _split(abridged(table))]
     return "\n".join(map(_wrapped, as_markdown(parts).split("\n")))
 
 
@@ -55,10 +55,10 @@ def _with_labels_in_notes(table: Table, longest: int) -> Table:
 
 def _with_short_title(table: Table) -> Table:
     """A heading cannot be wrapped. Its end names the metric, so its middle goes."""
-    if len(table.title) <= LONGEST_TITLE:
+    heading = as_markdown([table]).partition("\n")[0]
+    if len(heading) <= WIDTH:
         return table
-    half = LONGEST_TITLE // 2 - 1
-    title = f"{table.title[:half]}…{table.title[-half:]}"
+    title = f"{table.title[:TITLE_START]}…{table.title[-TITLE_END:]}"
     return replace(table, title=title, notes=[table.title, *table.notes])
 
 
