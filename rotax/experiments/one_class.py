@@ -70,7 +70,7 @@ def _masks(problem: Problem) -> np.ndarray | None:
 
 
 def ranking_metrics(model: Model, problem: Problem, scores: dict[str, Scores]) -> dict[str, float]:
-    metrics = {}
+    metrics: dict[str, float] = {}
     for viewpoint, scored in scores.items():
         for name, measure in (("auroc", auroc), ("aupr", aupr), ("fpr95", fpr95)):
             metrics |= _by_outlier_set(f"{name}_{viewpoint}", measure, problem, scored)
@@ -96,7 +96,7 @@ def own_score_metrics(
     own = under_own_score(model, problem.train.images, cache)
     if own is model:
         return {}
-    metrics = {}
+    metrics: dict[str, float] = {}
     for viewpoint in viewpoints:
         scores = score_viewpoint(own, problem, viewpoint, cache)
         metrics |= _by_outlier_set(f"auroc_own_{viewpoint}", auroc, problem, scores)
