@@ -1,6 +1,7 @@
 """Files as each released format wrote them. They must open in every later release, so never regenerate them."""
 
 import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -12,10 +13,15 @@ import rotax
 from rotax.cli import main
 from rotax.config.keys import DEFAULTS
 from rotax.datasets import benchmarks
+from rotax.detector.updating import check_can_learn
+from rotax.errors import UserError
+from rotax.networks.weights import pretrained_variables
 from rotax.workdir.results import into_series, read_runs, read_started_runs
+from tests.pictures import scenes
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
 FORMAT_2 = FORMAT_1.with_name("format2")
+FORMAT_3 = FORMAT_1.with_name("format3")
 
 
 @pytest.mark.parametrize("name", ["detector", "layout_score", "margin_score"])
@@ -34,6 +40,30 @@ def test_a_format_2_detector_keeps_its_scores_its_groups_and_its_own_threshold()
     assert detector.predict(images).tolist() == expected["predictions"]
     assert (detector.threshold_, list(detector.groups_)) == (expected["threshold"], expected["groups"])
     assert detector.model_.record.labels == [f"lot {number}" for number in range(30)]
+
+
+@pytest.mark.parametrize("sample", [FORMAT_2, FORMAT_3], ids=lambda sample: sample.name)
+def test_a_patch_model_gives_what_it_gave_and_can_be_updated(sample, resnet_weights, tmp_path, capsys):
+    """To keep them small, these samples were saved without their encoder, which is that of `resnet_weights`."""
+    expected, detector = json.loads((sample / "patch.json").read_text()), rotax.load(sample / "patch.rotax")
+    network = dataclasses.replace(detector.model_.plan.method.network, weights=str(resnet_weights))
+    detector.model_ = dataclasses.replace(detector.model_, variables=pretrained_variables(network))
+    images = np.array(expected["images"], np.uint8)
+    np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
+    np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
+    np.testing.assert_allclose(detector.anomaly_maps(images[:1])[0], expected["map"], atol=1e-4)
+    assert (detector.threshold_, detector.pixel_threshold_) == (expected["threshold"], expected["pixel_threshold"])
+    assert [list(defect) for defect in detector.known_defects_] == expected.get("known_defects", [])
+
+    detector.partial_fit(scenes(3, seed=2, side=12)).save(tmp_path / "updated")
+    assert len(rotax.load(tmp_path / "updated").model_.calibration) == 12
+    assert ("is of format 2" in capsys.readouterr().err) == (sample == FORMAT_2)
+
+
+def test_a_model_without_a_record_says_why_it_cannot_be_updated():
+    without_record = dataclasses.replace(rotax.load(FORMAT_2 / "patch.rotax").model_, record=None)
+    with pytest.raises(UserError, match="of format 1, and has no record"):
+        check_can_learn(without_record)
 
 
 def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(capsys):

@@ -61,6 +61,7 @@ def test_flawless_parts_that_only_lie_elsewhere_are_distinct_with_a_warning(caps
     assert grouping.by_pixels(with_odd_ones).tolist() == [*range(31), *[31] * 10]
 
 
+@pytest.mark.slow
 def test_false_alarms_hold_when_fitted_on_bursts(unfitted):
     bursts, fresh = frames(scenes(24), 8), frames(scenes(100, seed=1), 1)
     detector = clone(unfitted).set_params(false_alarm_rate=0.1).fit(bursts)
@@ -106,6 +107,7 @@ def test_fit_warns_of_a_second_product_and_of_drift_and_else_of_neither(unfitted
         assert [words for words in ("two kinds", "do not fit the first") if words in said] == expected
 
 
+@pytest.mark.slow
 def test_too_few_scenes_are_refused_unless_the_user_knows_better(unfitted, tmp_path):
     for index, scene in enumerate(scenes(5)):
         write_folder(tmp_path / f"part{index}", frames(scene[None], 8, seed=index))
@@ -129,6 +131,7 @@ def test_a_slow_pan_and_tight_clusters_get_a_warning(rng, capsys):
 
 
 @pytest.mark.parametrize("method", ["knn", "patch"])
+@pytest.mark.slow
 def test_fit_predict_judges_each_image_by_the_others(unfitted, method, tmp_path):
     (write_folder(tmp_path, np.concatenate([landscapes(60), flawed(2, 1)])) / "zz.png").touch()
     labels = clone(unfitted).set_params(method=method, invariance="none").fit_predict(tmp_path)
@@ -194,6 +197,7 @@ def test_what_predicts_is_what_is_saved(unfitted, tmp_path):
     ],
     ids=["level", "lopsided", "turned"],
 )
+@pytest.mark.slow
 def test_auto_tolerates_just_the_poses_that_the_images_contain(unfitted, make, expected, capsys):
     images = make(landscapes(24))
     detector = clone(unfitted).set_params(method="patch").fit(images)

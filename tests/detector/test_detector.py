@@ -65,7 +65,8 @@ def test_an_unreadable_file_keeps_its_row(detector, tmp_path):
     assert np.isnan(detector.p_values(tmp_path)[1]) and detector.predict([tmp_path / "001.png"]) == [-1]
 
 
-@pytest.mark.parametrize("copied", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.slow
 def test_false_alarms_stay_at_the_rate_even_with_every_image_twice(unfitted, tmp_path, copied):
     rates = []
     for split in range(6):
@@ -87,6 +88,7 @@ def test_fit_says_what_it_found(unfitted, detector, tmp_path, capsys):
     assert all(words in log for words in ("Used 40 images", "skipped 1", "000.png", "poor choice"))
 
 
+@pytest.mark.slow
 def test_twelve_bit_images_keep_their_contrast_through_the_file(unfitted, detector, tmp_path):
     deep = lambda images: np.round(images * (4095 / 255)).astype(np.uint16)  # noqa: E731
     clone(unfitted).fit(deep(landscapes(40))).save(tmp_path / "model")
@@ -96,6 +98,7 @@ def test_twelve_bit_images_keep_their_contrast_through_the_file(unfitted, detect
 
 
 @pytest.mark.parametrize("invariance", ["quarter-turns", "any-angle"])
+@pytest.mark.slow
 def test_invariance_holds_for_pictures_of_any_shape(unfitted, invariance):
     detector = clone(unfitted).set_params(invariance=invariance).fit(landscapes(40))
     oblong = landscapes(1, seed=3, side=50)[0, :, :37]
@@ -138,6 +141,7 @@ def test_fit_encodes_each_image_once(unfitted, monkeypatch, method):
     assert len(encoded) == len(np.unique(encoded, axis=0)) == 40 + 3 * poses.TESTED_IMAGES
 
 
+@pytest.mark.slow
 def test_a_trained_method_calibrates_on_images_it_never_saw_and_has_no_use_for_an_encoder(capsys):
     detector = rotax.Detector("resnet18", method="simclr", budget="smoke", image_size=8).fit(landscapes(35))
     assert "Warning: encoder=resnet18 has no effect" in capsys.readouterr().err
@@ -162,6 +166,7 @@ def test_bad_input_is_refused(unfitted, settings, images, message):
         clone(unfitted).set_params(**settings).fit(images)
 
 
+@pytest.mark.slow
 def test_the_file_is_enough(unfitted, resnet_weights, tmp_path):
     weights = shutil.copy(resnet_weights, tmp_path / "weights")
     detector = clone(unfitted).set_params(weights=weights).fit(landscapes(40))

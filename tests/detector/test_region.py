@@ -35,7 +35,11 @@ def with_noise_outside(images, inside, rng):
     return np.where(inside[..., None], images, noise)
 
 
-@pytest.mark.parametrize(("region", "inside", "bits"), [(BOX, IN_BOX, 8), (DISC, DISC, 12)], ids=["box", "picture"])
+@pytest.mark.parametrize(
+    ("region", "inside", "bits"),
+    [pytest.param(BOX, IN_BOX, 8, marks=pytest.mark.slow), (DISC, DISC, 12)],
+    ids=["box", "picture"],
+)
 def test_nothing_outside_changes_a_score_a_map_or_a_threshold(unfitted, region, inside, bits, rng, tmp_path, capsys):
     images = frames(24) if bits == 8 else frames(24).astype(np.uint16) * 16 + 3
     noisy = with_noise_outside(images, inside, rng)

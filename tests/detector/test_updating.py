@@ -63,6 +63,7 @@ def test_a_bank_of_patches_keeps_its_size_and_each_fold_s_stays_without_that_fol
         assert set(stored.owners[stored.ranks[:, number] != banks.ABSENT]) == set(np.flatnonzero(~fold))
 
 
+@pytest.mark.slow
 def test_turned_copies_are_as_many_as_in_one_fit(unfitted, monkeypatch):
     monkeypatch.setattr(poses, "ENOUGH_IMAGES", 40)
     monkeypatch.setattr(poses, "contained", lambda _: [poses.HALF_TURN])
@@ -72,6 +73,7 @@ def test_turned_copies_are_as_many_as_in_one_fit(unfitted, monkeypatch):
 
 
 @pytest.mark.parametrize("groups", ["auto", "none"])
+@pytest.mark.slow
 def test_a_repeat_counts_once_even_beyond_the_gallery(unfitted, groups, monkeypatch, capsys):
     monkeypatch.setattr(fitting, "MOST_IN_GALLERY", 5)
     images = landscapes(24)
@@ -81,6 +83,7 @@ def test_a_repeat_counts_once_even_beyond_the_gallery(unfitted, groups, monkeypa
     assert "Passed over 40 image(s)" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_new_frames_join_their_scene_and_parts_on_a_belt_stay_distinct(unfitted, knn):
     assert len(knn.partial_fit(frames(landscapes(40)[:3], 1, shake=0.01, noise=1)).model_.calibration) == 40
     belt = frames(parts(1), 30, shake=0.1)
@@ -88,6 +91,7 @@ def test_new_frames_join_their_scene_and_parts_on_a_belt_stay_distinct(unfitted,
     assert len(detector.partial_fit(belt[20:]).model_.calibration) == 30
 
 
+@pytest.mark.slow
 def test_it_joins_the_user_s_groups_by_label(unfitted, tmp_path):
     images = landscapes(26)
     grown = reloaded(clone(unfitted).fit(images[:20], groups=range(20)), tmp_path)
@@ -95,6 +99,7 @@ def test_it_joins_the_user_s_groups_by_label(unfitted, tmp_path):
     assert grown.partial_fit(images[24:], groups="none").model_.record.groups[20:].tolist() == [3, 20, 19, 20, 21, 22]
 
 
+@pytest.mark.slow
 def test_earlier_images_keep_the_score_of_their_best_turn(unfitted):
     images = np.concatenate([np.rot90(landscapes(1, seed=1), 1, (1, 2)), landscapes(23)])
     detector = clone(unfitted).set_params(invariance="quarter-turns").fit(images[:20]).partial_fit(images[20:])
