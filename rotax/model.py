@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -23,15 +22,13 @@ from rotax.plan import Plan
 from rotax.scoring import conformal
 from rotax.scoring.extraction import FeatureCache, Features, extract, feature_bytes, feature_shapes
 from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
-from rotax.scoring.patch_maps import grid_patches, to_pixels, training_inputs
+from rotax.scoring.patch_maps import grid_patches, lowest_pixels, to_pixels, training_inputs
 from rotax.scoring.scorer import Fitted
 from rotax.scoring.search import best_turn, turned_features
 from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
-from rotax.system.arguments import check_rate
 from rotax.system.chunks import join_blocks, take_rows
 
 VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
-PIXELS_PER_PATCH = 5  # Along a side, at which a map's peak is looked for.
 
 
 class Scores(NamedTuple):
@@ -67,10 +64,6 @@ class Model:
         return build_method(self.plan.method)
 
     @property
-    def exemplars(self) -> Gallery | None:
-        return self.gallery
-
-    @property
     def value_range(self) -> ValueRange | None:
         return self.pixel_rule.value_range
 
@@ -91,13 +84,8 @@ class Model:
     def at_rate(self, false_alarm_rate: float) -> "Model":
         """With the threshold for that rate, which its calibration must be large enough to promise."""
         if self.calibration is None:
-            raise UserError("A benchmark's model has no threshold. Use its scores, or fit a detector on the images.")
-        check_rate(false_alarm_rate)
-        if (count := len(self.calibration)) < (needed := conformal.images_needed(false_alarm_rate)):
-            raise UserError(
-                f"A false-alarm rate of {100 * false_alarm_rate:g}% needs {needed} distinct calibration images, and "
-                f"this model has {count}. Its lowest rate is {math.ceil(1e4 / (count + 1)) / 1e4:g}."
-            )
+            raise UserError("A benchmark's model has no threshold. Use its scores, or fit a detector.")
+        conformal.check_can_promise(len(self.calibration), false_alarm_rate)
         return self._sharing_devices(false_alarm_rate=float(false_alarm_rate), own_threshold=None)
 
     def rows_to_fit(self, count: int) -> np.ndarray:
@@ -157,7 +145,7 @@ class Model:
         return {name: value for name, value in vars(self).items() if not name.startswith("_device")}
 
     def _blocks(self, images: np.ndarray, side: int, description: str = "") -> Iterator[np.ndarray]:
-        """Of images at `side` pixels, small enough with their features and with any patches that are cut from them."""
+        """Of images at `side` pixels, small enough with their features and any patches cut from them."""
         size, stride = self.plan.patches.size or side, self.plan.patches.stride
         inputs_per_image = ((side - size) // stride + 1) ** 2
         bytes_per_input = 3 * size**2 + feature_bytes(self.method.extractor, size)
@@ -174,11 +162,13 @@ class Model:
 
     @property
     def descriptor_width(self) -> int:
-        return feature_shapes(self.method.extractor, self.plan.patches.size or self.image_size)["descriptor"].shape[1]
+        side = self.plan.patches.size or self.image_size
+        return feature_shapes(self.method.extractor, side)["descriptor"].shape[1]
 
     def descriptors(self, images: np.ndarray) -> np.ndarray:
         """Unit vectors [N, D] by which to find look-alikes, without holding every image's other features."""
-        return np.concatenate([self.features(block)["descriptor"] for block in self._blocks(images, self.image_size)])
+        blocks = self._blocks(images, self.image_size)
+        return np.concatenate([self.features(block)["descriptor"] for block in blocks])
 
     def score_features(self, features: Features) -> Array:
         values_per_image = sum(leaf[0].size for leaf in features.values())
@@ -193,7 +183,7 @@ class Model:
         cache: FeatureCache | None = None,
         features: Features | None = None,
     ) -> Scores:
-        """Scores any number of uint8 images [N, S, S, 3] in bounded memory. Their `features` may be known already."""
+        """Of any number of uint8 images [N, S, S, 3], in bounded memory. Their `features` may be known."""
         features_of = functools.partial(self._extract, cache=cache)
         parts, start = [], 0
         for block in self._blocks(images, self.image_size, description):
@@ -237,7 +227,7 @@ class Model:
         return jax.eval_shape(self.method.scorer.score, self.fitted, features).ndim == 3
 
     def anomaly_map(self, maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """`Scores.maps` [..., h, h] -> [..., H, W] of the whole frame: higher is less normal, 0 outside the region."""
+        """`Scores.maps` [..., h, h] -> [..., H, W] of the frame: higher is less normal, 0 outside the region."""
         region = self.pixel_rule.region
         rows, columns = framing.positions(shape, region, self.pixel_rule.pads)
         anomaly = 1 - to_pixels(maps, rows, columns, self.plan.patches.size / self.image_size)
@@ -254,9 +244,7 @@ class Model:
         """[N]: the normality of each image's least normal pixel; NaN for a method that scores whole images."""
         if scores.maps.ndim != 3:
             return np.full(len(scores.maps), np.nan, np.float32)
-        pixels = PIXELS_PER_PATCH * scores.maps.shape[1]
-        positions, window = (np.arange(pixels) + 0.5) / pixels, self.plan.patches.size / self.image_size
-        return np.array([to_pixels(each, positions, positions, window).min() for each in scores.maps], np.float32)
+        return lowest_pixels(scores.maps, self.plan.patches.size / self.image_size)
 
     @property
     def pixel_threshold(self) -> float | None:

@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="normal images; subfolders are read too")
     parser.add_argument("--out", required=True, type=path, metavar="MODEL", help="the one file to write")
     parser.add_argument(
-        "--method", default="knn", metavar="NAME", help="knn (default), patch, or one that trains, such as upright"
+        "--method",
+        default="knn",
+        metavar="NAME",
+        help="knn (default), patch, or one that trains, such as upright",
     )
     add_encoder_options(parser, "224; for patch that of the images, up to 448")
     parser.add_argument(
@@ -45,15 +48,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--defects", nargs="+", metavar="PATH", help="known defects, to check the model by")
     add_groups_option(parser)
-    parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far below the rest")
+    parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far too low")
     parser.add_argument(
         "--list",
         type=path,
         metavar="CSV",
         help="write each image's group and score (default: to MODEL.images.csv, if there are suspects)",
     )
-    parser.add_argument("--precision", metavar="TYPE", help="float32 or bfloat16, which is faster on some hardware")
-    parser.add_argument("--budget", default="cpu", help="for a method that trains: smoke, cpu (default), fast or paper")
+    parser.add_argument("--precision", metavar="TYPE", help="float32, or bfloat16: faster on some hardware")
+    parser.add_argument("--budget", default="cpu", help="of training: smoke, cpu (default), fast or paper")
     parser.add_argument(
         "--rotation-aware",
         action="store_true",
@@ -61,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_plugin_option(parser)
     parser.add_argument(
-        "--option", action="append", default=[], metavar="NAME=VALUE", help="a hyperparameter of the plug-in's method"
+        "--option", action="append", default=[], metavar="NAME=VALUE", help="a hyperparameter of a plug-in"
     )
 
 
@@ -104,7 +107,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.encoder and not takes_encoder(arguments.method):
         raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use knn or patch.")
     given = {name: value for name in Detector().get_params() if (value := getattr(arguments, name)) is not None}
-    model, _ = fit_model(Detector(**given), source, labels=group_labels(arguments.groups, source), defects=defects)
+    labels = group_labels(arguments.groups, source)
+    model, _ = fit_model(Detector(**given), source, labels=labels, defects=defects)
     save_model(model, arguments.out)
     assert model.record
     # The list of an earlier fit would name suspects that are gone.

@@ -42,9 +42,9 @@ def add_encoder_options(parser: argparse.ArgumentParser, usual_size: str = "224"
         "--encoder", metavar="NAME", help="dinov2-small (default), dinov2-base, resnet18 (quickest) or vit-base"
     )
     parser.add_argument(
-        "--image-size", type=int, metavar="N", help=f"the side that images are stretched to (default {usual_size})"
+        "--image-size", type=int, metavar="N", help=f"the side that images are resized to (default {usual_size})"
     )
-    parser.add_argument("--weights", metavar="PATH", help="the encoder's model.safetensors, in place of a download")
+    parser.add_argument("--weights", metavar="PATH", help="the encoder's model.safetensors, to spare a download")
     parser.add_argument("--seed", type=int, default=0, help="of every random draw (default 0)")
 
 
@@ -59,13 +59,19 @@ def add_groups_option(parser: argparse.ArgumentParser) -> None:
 
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--plugin", action="append", default=[], type=path, metavar="FILE", help="a Python file that registers a method"
+        "--plugin",
+        action="append",
+        default=[],
+        type=path,
+        metavar="FILE",
+        help="a Python file that registers a method",
     )
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
     for file in paths:
-        from rotax.plugin.registration import load_file  # It imports JAX, which a command without one may not need.
+        # It imports JAX, which a command without a plug-in may not need.
+        from rotax.plugin.registration import load_file
 
         load_file(file)
 
@@ -73,7 +79,7 @@ def load_plugins(paths: Iterable[Path]) -> None:
 def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], are_models: bool = False
 ) -> None:
-    """Refuses outputs that cannot be written, or that would replace an input, a picture, a model or each other."""
+    """Refuses outputs that cannot be written, or would replace an input, a picture, a model or each other."""
     from rotax.images.outputs import check_replaceable, is_picture
 
     files = list(filter(None, outputs))

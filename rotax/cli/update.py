@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, meaning in kinds.items():
         parser.add_argument(flag, nargs="+", action="extend", metavar="PATH", help=meaning)
     parser.add_argument("--false-alarm-rate", type=float, metavar="RATE", help="in place of the model's own")
-    parser.add_argument("--drop-suspects", action="store_true", help="leave out good images that score far too low")
+    parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far too low")
     add_groups_option(parser)
     add_plugin_option(parser)
 

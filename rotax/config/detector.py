@@ -51,7 +51,11 @@ def detector_plan(
         "score.search": search,
     }
     if takes_encoder(method):
-        network = {"network.name": encoder, "network.image_size": side, "network.precision": precision or "float32"}
+        network = {
+            "network.name": encoder,
+            "network.image_size": side,
+            "network.precision": precision or "float32",
+        }
     else:
         network = {"data.image_size": side, "system.precision": precision or "auto"}
     return make_plan(settings, network, _option_settings(method, options or {}))

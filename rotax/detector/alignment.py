@@ -18,7 +18,8 @@ DEVIATION_PER_MEDIAN = 1.4826  # Of a normal variable, for the median of its mag
 
 
 class Comparison(NamedTuple):
-    difference: float  # What is left unexplained, over the pictures' mean slope. About 0.03 for two frames of a scene.
+    # What is left unexplained, over the pictures' mean slope. About 0.03 for two frames of a scene.
+    difference: float
     shift: float  # Between them, as a share of the side.
 
 

@@ -1,7 +1,7 @@
 """The banks of `knn` and `patch`: the one that scores, and one for each fold that was built without that fold.
 
-Taking a fold's patches out of the finished bank would not do. Later images added only what earlier ones did not cover,
-so that would leave holes just where the fold's own patches lie, and its scores would come out too low.
+Taking a fold's patches out of the finished bank would not do. Later images added only what earlier ones did not
+cover, so that would leave holes just where the fold's own patches lie, and its scores would come out too low.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ def has_patches(model: Model) -> bool:
 
 
 def folds_of(model: Model, groups: np.ndarray) -> list[np.ndarray]:
-    """A bool mask [N] for each fold. A bank of patches cannot forget, so there a group keeps its fold for good."""
+    """A bool mask [N] for each fold. A bank of patches cannot forget, so there a group never changes fold."""
     if not has_patches(model):
         return group_folds(groups, FOLDS, model.seed)
     # Each round of ten starts one fold later, so that the parts from a mould of ten cavities mix too.
@@ -115,7 +115,7 @@ def grown(
     folds: list[np.ndarray],
     left_out: np.ndarray,
 ) -> Banks:
-    """With the `vectors` [M, P, D] of more images and copies. The masks are over the rows of the training record."""
+    """With the `vectors` [M, P, D] of more images and copies. The masks are over the record's rows."""
     earlier = earlier.take(~left_out[earlier.owners])
     is_used = ~left_out[owners]
     if not has_patches(model):

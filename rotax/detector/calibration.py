@@ -1,7 +1,7 @@
 """Fitting a model that has a threshold: every calibration score is of an image that the scorer has not seen.
 
-A method that trains a network holds some images out. Any other is cross-fitted: each tenth of the images is scored by
-a model of the rest, so all of them both teach and calibrate.
+A method that trains a network holds some images out. Any other is cross-fitted: each tenth of the images is
+scored by a model of the rest, so all of them both teach and calibrate.
 """
 
 from collections.abc import Callable, Iterable
@@ -79,8 +79,8 @@ def held_out(plan: Plan, record: TrainingRecord, images: np.ndarray, given: Give
 def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndarray:
     """bool [N]: whether each training image is anomalous to a model that never saw it.
 
-    A network has seen all but its calibration images. So it is trained twice more, each time without half of those
-    that it saw, which the new network then judges by a threshold of its own.
+    A network has seen all but its calibration images. So it is trained twice more, each time without half of
+    those that it saw, which the new network then judges by a threshold of its own.
     """
     assert model.record and model.false_alarm_rate
     normality, groups = model.record.normality, model.record.groups
@@ -103,7 +103,11 @@ def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndar
 
 
 def _cross_scores(
-    models: Iterable[Model], folds: list[np.ndarray], images: np.ndarray, features: Features, cache: FeatureCache | None
+    models: Iterable[Model],
+    folds: list[np.ndarray],
+    images: np.ndarray,
+    features: Features,
+    cache: FeatureCache | None,
 ) -> Scores:
     """Of every image, by the model of its fold."""
     parts = []
@@ -127,7 +131,13 @@ def _in_rounds(fit: Callable[[TrainingRecord], Model], record: TrainingRecord, r
     return model
 
 
-def cross_fitted(model: Model, record: TrainingRecord, images: np.ndarray, features: Features, rate: float) -> Model:
+def cross_fitted(
+    model: Model,
+    record: TrainingRecord,
+    images: np.ndarray,
+    features: Features,
+    rate: float,
+) -> Model:
     """For a scorer without a bank, which is fitted anew for each fold."""
     folds = banks.folds_of(model, record.groups)
     cache: FeatureCache | None = {} if record.drops_suspects else None
@@ -166,13 +176,13 @@ def _scored_again(model: Model, all_banks: Banks, record: TrainingRecord, rows: 
     return np.sort(by_patch, axis=1)[:, : worst_count(grid**2)].mean(axis=1)
 
 
-def _with_earlier_scored(model: Model, all_banks: Banks, record: TrainingRecord, first_new: int) -> TrainingRecord:
+def _with_earlier_scored(model: Model, grown: Banks, record: TrainingRecord, first_new: int) -> TrainingRecord:
     is_scored = (np.arange(len(record.names)) < first_new) & ~record.left_out & ~record.is_false_alarm
     normality = record.normality.copy()
     for number, fold in enumerate(banks.folds_of(model, record.groups)):
         if len(rows := np.flatnonzero(fold & is_scored)):
-            of_fold = banks.without_fold(model, all_banks, number, fold)
-            normality[rows] = _scored_again(of_fold, all_banks, record, rows)
+            of_fold = banks.without_fold(model, grown, number, fold)
+            normality[rows] = _scored_again(of_fold, grown, record, rows)
     # Their maps are gone, so each peak is taken to move as its image's score does.
     return record._replace(normality=normality, peaks=record.peaks + normality - record.normality)
 
@@ -190,9 +200,11 @@ def cross_fitted_bank(
     wanted = poses.copies_wanted(len(record.names), record.tolerated)
     count = round(wanted * len(images) / len(record.names))
     earlier = earlier.with_copies(wanted - count)
-    turned, origins = poses.turned_copies(images, record.tolerated, count, poses.aspect(model.pixel_rule), model.seed)
+    aspect = poses.aspect(model.pixel_rule)
+    turned, origins = poses.turned_copies(images, record.tolerated, count, aspect, model.seed)
     if count:
-        vectors = np.concatenate([vectors, banks.vectors_of(model, model.features(turned, "Encoding turned copies"))])
+        of_copies = model.features(turned, "Encoding turned copies")
+        vectors = np.concatenate([vectors, banks.vectors_of(model, of_copies)])
     owners = first_new + np.concatenate([np.arange(len(images)), origins])
     copies = np.concatenate([np.zeros(len(images), int), earlier.copies.max(initial=0) + 1 + np.arange(count)])
 

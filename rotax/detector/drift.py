@@ -33,7 +33,7 @@ def _lies_lower(calibration: np.ndarray, normality: np.ndarray) -> bool:
 
 
 def _too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
-    """Of n calibration scores, the number of new ones below the k-th lowest is beta-binomial with (k, n + 1 - k)."""
+    """The count of new scores below the k-th lowest of n is beta-binomial with (k, n + 1 - k)."""
     flagged = int((p_values(calibration, normality) <= rate).sum())
     rank = max(int(rate * (len(calibration) + 1) + 1e-9), 1)
     chance = stats.betabinom.sf(flagged - 1, len(normality), rank, len(calibration) + 1 - rank)
@@ -41,7 +41,7 @@ def _too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: floa
 
 
 def find_drift(calibration: np.ndarray | None, normality: np.ndarray, false_alarm_rate: float | None) -> Drift:
-    """For a model's ascending calibration scores and its rate, and the scores [N] of a run. NaNs are passed over."""
+    """For a model's ascending calibration scores and rate, and a run's scores [N]. NaNs are passed over."""
     if calibration is None or false_alarm_rate is None:
         return Drift(False, "Drift was not checked: this model has no calibration set.")
     normality = np.sort(normality[~np.isnan(normality)])

@@ -51,27 +51,28 @@ def _part(source: ImageSource, is_in_part: np.ndarray) -> ImageSource | None:
 class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     """Learns from normal images, and says which new ones do not belong.
 
-    `images` is a folder, a list of folders, paths or PIL images, or an array [N, H, W] or [N, H, W, C] of uint8, uint16
-    or floats in [0, 1]. A file that cannot be read keeps its row: its scores are NaN, and `predict` gives -1.
+    `images` is a folder, a list of folders, paths or PIL images, or an array [N, H, W] or [N, H, W, C] of
+    uint8, uint16 or floats in [0, 1]. A file that cannot be read keeps its row: its scores are NaN, and
+    `predict` gives -1.
 
     Args:
         encoder: the network of `knn` and `patch`: "dinov2-small", "dinov2-base", "resnet18" or "vit-base".
         method: "knn", "patch" for small defects, or a method that trains its own network, such as "csi".
-        image_size: the side that images are stretched to. By default 224, or 32 for a method that trains; for `patch`
-            that of the images, from 224 to 448.
+        image_size: the side that images are stretched to. By default 224, or 32 for a method that trains; for
+            `patch` that of the images, from 224 to 448.
         weights: a local safetensors file of the encoder, in place of the hub's.
         false_alarm_rate: the share of normal images that may be called anomalous. It can change after `fit`.
-        invariance: the turns that do not make an image anomalous: "none", "quarter-turns", "any-angle", or "auto" for
-            those that the training images contain. By default "auto" for `patch`, and else "none".
+        invariance: the turns that do not make an image anomalous: "none", "quarter-turns", "any-angle", or
+            "auto" for those that the training images contain. By default "auto" for `patch`, and else "none".
         budget: how long a method that trains does so: "smoke", "cpu", "fast" or "paper".
         rotation_aware: train with stage II's mask.
         seed: of every random draw.
         options: a plug-in method's own hyperparameters, by name.
         drop_suspects: leave the suspects out of the model and its threshold.
-        precision: "float32" or "bfloat16". By default a transformer encodes in float32, and a method trains in the
-            faster one.
-        region: the part of each frame to inspect: a box (left, top, right, bottom) in the frame's own pixels, or a
-            picture of the frame's size that is white there, as a path, a PIL image or an array.
+        precision: "float32" or "bfloat16". By default a transformer encodes in float32, and a method trains in
+            the faster one.
+        region: the part of each frame to inspect: a box (left, top, right, bottom) in the frame's own pixels,
+            or a picture of the frame's size that is white there, as a path, a PIL image or an array.
 
     Attributes:
         threshold_: the normality below which an image is anomalous; None for a benchmark's model. It can be set.
@@ -128,7 +129,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         """Returns the normal images, with their rows in the whole source, and the mask that was given for them."""
         is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
         if is_defect.all():
-            raise UserError("Every image has the label -1, and a detector learns from normal ones. Add those, as +1.")
+            raise UserError("Every image has the label -1. A detector learns from normal ones: add those, as +1.")
         given = as_given(preserving, transformations, len(source), self.image_size or TRAINED_IMAGE_SIZE)
         self.model_, normal = fit_model(
             self,
@@ -159,7 +160,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
             preserving: a mask to train with, bool [N, K], such as `two_sides.estimate(...).preserving`.
             transformations: what its columns are: the name of a set, or a list of functions, as for `estimate`.
             groups: which images are not independent, and count as one: "auto" finds copies and bursts, "folders"
-                takes each folder as a group, "none" takes every image as distinct, or give a label for each image.
+                takes each folder as a group, "none" takes every image as distinct, or give a label for each.
         """
         self._fit(ImageSource.of(images), y, preserving, transformations, groups)
         return self
@@ -173,14 +174,15 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         transformations: Any = "rotation",
         groups: Any = "auto",
     ) -> np.ndarray:
-        """Fits, and finds the outliers among those same images: [N] of +1 or -1, each from a model that never saw it.
+        """Fits, and judges those same images: [N] of +1 or -1, each from a model that never saw it.
 
         A method that trains does so three times for this.
         """
         source = ImageSource.of(images)
         normal, given = self._fit(source, y, preserving, transformations, groups)
         predictions = np.full(len(source), -1)
-        predictions[normal.rows] = np.where(calibration.held_out_verdicts(self.model_, normal.images, given), -1, 1)
+        is_anomalous = calibration.held_out_verdicts(self.model_, normal.images, given)
+        predictions[normal.rows] = np.where(is_anomalous, -1, 1)
         if self.model_.defects:
             is_other = ~np.isin(np.arange(len(source)), normal.rows)
             predictions[is_other] = self.predict(source.take(is_other))
@@ -309,7 +311,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         return np.where(np.isnan(normality), np.nan, conformal.p_values(scores, normality))
 
     def anomaly_maps(self, images: Any) -> list[np.ndarray]:
-        """A float map [H, W] for each image, at its own size. Higher is more anomalous; an unreadable file's is NaN."""
+        """A map [H, W] for each image, at its own size. Higher is more anomalous; an unreadable file's is NaN."""
         check_has_maps(model := self._model)
         unreadable = np.full((1, 1), np.nan, np.float32)
         results = score_each(model, ImageSource.of(images))
@@ -328,7 +330,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         return rows.spread().astype(np.float32)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file, which is all that `rotax.load` needs. It replaces an earlier model, but never a picture."""
+        """Writes the one file that `rotax.load` needs. It replaces an earlier model, but never a picture."""
         model = self._model
         check_replaceable(Path(path), by_model=True)
         save_model(model, Path(path))

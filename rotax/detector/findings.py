@@ -122,7 +122,7 @@ def _say_suspects(model: Model) -> None:
         say(listing(f"Suspect training images, which lower the threshold. {advice}:", kept))
     unscored = (np.isnan(record.normality) & ~record.is_false_alarm).sum()
     if record.drops_suspects and unscored:
-        warn(f"The network trained on {unscored} images, among which no suspect can be found. Check them with knn.")
+        warn(f"No suspect can be found among the {unscored} images that were trained on. Check them with knn.")
 
 
 def say_findings(model: Model) -> None:

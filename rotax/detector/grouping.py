@@ -1,4 +1,4 @@
-"""The groups of a training set: images that are not independent, which calibration never splits and counts once."""
+"""Groups of training images that are not independent, which calibration never splits and counts once."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def by_labels(
 
 
 def by_pixels(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
-    """[N], for `small_copies`: the scenes that they show, except that look-alike parts on a belt stay distinct."""
+    """[N], for `small_copies`: the scenes that they show, but look-alike parts on a belt stay distinct."""
     groups = scene_groups(pictures, any_pose)
     large = np.flatnonzero(np.bincount(groups) >= LARGE_GROUP)
     is_part = np.isin(groups, [group for group in large if is_placed_anew(pictures[groups == group])])

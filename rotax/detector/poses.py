@@ -1,7 +1,8 @@
 """Which turns and flips a set of normal images already contains, and copies of its images in those poses.
 
-It is the rule of "Rotation Has Two Sides", p(T x) >= p(x), with the nearest of a few other images standing in for p.
-About half of the images pass it for a transformation that the set contains, and hardly any for one that it does not.
+It is the rule of "Rotation Has Two Sides", p(T x) >= p(x), with the nearest of a few other images standing in
+for p. About half of the images pass it for a transformation that the set contains, and hardly any for one that
+it does not.
 """
 
 import dataclasses
@@ -160,12 +161,13 @@ def _unit_vectors(maps: np.ndarray) -> np.ndarray:
 
 
 def _layout_describer(plan: Plan, side: int) -> tuple[Describe, int]:
-    """The patches of the plan's pretrained encoder, or else plain pixels; and the side of the images that it takes."""
+    """By the patches of a pretrained encoder, or else by plain pixels; and the side of the images for it."""
     kind = ENCODERS[plan.method.network.name]
     if not kind.pretrained:
         return lambda images: _unit_vectors(images - 127.5), min(side, PIXELS_SIDE)
     network = dataclasses.replace(plan.method.network, image_size=kind.fitting_side(min(side, ENCODER_SIDE)))
-    extractor, variables = Extractor(build_encoder(network), features=middle_patches), pretrained_variables(network)
+    extractor = Extractor(build_encoder(network), features=middle_patches)
+    variables = pretrained_variables(network)
 
     def describe(images: np.ndarray) -> np.ndarray:
         return _unit_vectors(np.asarray(extract(extractor, variables, 0, images)["patches"]))
@@ -189,7 +191,7 @@ def measure(plan: Plan, images: np.ndarray, aspect: float) -> tuple[list[str], b
 
 
 def _exact_poses(tolerated: Sequence[str]) -> list[tuple[bool, int]]:
-    """Whether to mirror, and then how many quarter turns to make: all that the tolerated ones give in combination."""
+    """Whether to mirror, and how many quarter turns to make, for every combination of the tolerated poses."""
     flips = [turns for pose, turns in ((HORIZONTAL_FLIP, 0), (VERTICAL_FLIP, 2)) if pose in tolerated]
     step = 1 if QUARTER_TURNS in tolerated else 2 if HALF_TURN in tolerated or len(flips) == 2 else 4
     poses = {(False, turns) for turns in range(0, 4, step)}

@@ -1,7 +1,8 @@
 """Which training images show one scene: copies, re-saved files, and the frames of a burst of any length.
 
-Two images do if shake, exposure and noise explain their difference. That test is of the pair alone. One against the
-rest of the set would take the frames of a long burst for distinct images, and the parts on one belt for copies.
+Two images do if shake, exposure and noise explain their difference. That test is of the pair alone. One against
+the rest of the set would take the frames of a long burst for distinct images, and the parts on one belt for
+copies.
 """
 
 import numpy as np
@@ -55,7 +56,7 @@ def _tolerance(pictures: np.ndarray) -> float:
 
 
 def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
-    """[N]: a number for each scene among `small_copies`. With `any_pose`, turned and mirrored copies are of one."""
+    """[N]: the scene of each of the `small_copies`. With `any_pose`, turned and mirrored copies share one."""
     count, poses = len(pictures), 8 if any_pose else 1
     signatures, tolerance = _signatures(pictures, poses), _tolerance(pictures)
     scenes, tried = DisjointSet(range(count)), set()

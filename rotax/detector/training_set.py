@@ -89,7 +89,7 @@ def defects_among(y: Any, count: int) -> np.ndarray:
             raise UserError(f"y must have a label for each of the {count} images, and has {len(labels)}.")
         return np.array(labels) == -1
     if len(set(labels)) > 1:
-        warn("The labels y are ignored, and every image is taken as normal. Give +1 for normal and -1 for a defect.")
+        warn("The labels y are ignored, and all images taken as normal. Give +1 for normal, -1 for a defect.")
     return np.zeros(count, bool)
 
 
@@ -112,7 +112,7 @@ def _commonest_shape(source: ImageSource) -> Shape:
         with suppress(Unreadable):
             shapes[shape_of(picture)] += 1
     if not shapes:
-        raise UserError(f"None of the {len(source)} images can be read. Check the files, such as {source.names[0]}.")
+        raise UserError(f"None of the images can be read. Check the files, such as {source.names[0]}.")
     return shapes.most_common(1)[0][0]
 
 
@@ -122,7 +122,7 @@ def _box_mask(box: Any, frame: Shape) -> np.ndarray:
         raise UserError(f"The region {written} is no box. Give four whole numbers: left,top,right,bottom.")
     (left, top, right, bottom), (height, width) = map(int, written.split(",")), frame
     if left >= right or top >= bottom:
-        raise UserError(f"The region {written} is empty. Give left,top,right,bottom, and not a width and a height.")
+        raise UserError(f"The region {written} is empty. Give left,top,right,bottom, not a width and height.")
     if left < 0 or top < 0 or right > width or bottom > height:
         raise UserError(f"The region {written} reaches outside the frame, which is {width} x {height} pixels.")
     mask = np.zeros(frame, bool)
@@ -135,7 +135,7 @@ def _picture_mask(picture: Path | Image.Image | np.ndarray, frame: Shape) -> np.
     try:
         samples = upright_samples(picture).samples.astype(np.float32)
     except Unreadable as reason:
-        raise UserError(f"{subject} cannot be read: {reason}. Give a picture, or left,top,right,bottom.") from None
+        raise UserError(f"{subject} cannot be read: {reason}. Give a picture or a box.") from None
     if samples.shape[:2] != frame:
         raise UserError(
             f"{subject} is {samples.shape[1]} x {samples.shape[0]} pixels, and the images are "
@@ -144,7 +144,7 @@ def _picture_mask(picture: Path | Image.Image | np.ndarray, frame: Shape) -> np.
     has_alpha = samples.shape[2] in (2, 4)
     brightness = samples[..., :-1].max(axis=2) * samples[..., -1] if has_alpha else samples.max(axis=2)
     if brightness.max() <= 0:
-        raise UserError(f"{subject} is all black, so the region is empty. Make it white where the part is inspected.")
+        raise UserError(f"{subject} is all black, so the region is empty. Make it white over the part.")
     return brightness > brightness.max() / 2
 
 

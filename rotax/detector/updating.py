@@ -1,4 +1,4 @@
-"""Teaching a fitted `knn` or `patch` more, without the earlier images: good parts, false alarms and known defects."""
+"""Teaching a fitted `knn` or `patch` good parts, false alarms and known defects, without its earlier images."""
 
 import dataclasses
 
@@ -87,7 +87,7 @@ def changes(earlier: Model, model: Model) -> str:
 
 
 def _read_new(model: Model, source: ImageSource, are_false_alarms: bool) -> tuple[Model, TrainingSet, int]:
-    """The model with a note of what was read, the images that it does not have yet, and their usual shorter side."""
+    """The model with a note of what was read, the images that are new to it, and their usual shorter side."""
     record, side = model.record, model.image_size
     assert record
     check_images_fit(len(source), side, feature_bytes(model.method.extractor, side))
@@ -124,7 +124,7 @@ def _with_good(model: Model, source: ImageSource, labels: np.ndarray | None, rat
         return model if rate == model.false_alarm_rate else model.at_rate(rate)
     if banks.has_patches(model) and not model.fold_banks:
         warn(
-            "This patch model is of format 2, whose threshold flags fewer images than its rate says, and so misses "
+            "This patch model is of format 2. It flags fewer images than its rate says, and so misses "
             "defects. An update does not mend that. Fit it again on all the images when you can."
         )
     features = model.features(new.images, "Encoding")

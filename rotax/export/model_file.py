@@ -98,7 +98,8 @@ def _why_unreadable(path: Path) -> str:
             length = 8 + header_length + max(entry.get("data_offsets", [0])[-1] for entry in header.values())
         except (ValueError, AttributeError, TypeError):
             length = 8 + header_length
-    return f"{'is truncated' if size < length else 'was altered or damaged'}. Copy it again, or fit the model again."
+    cause = "is truncated" if size < length else "was altered or damaged"
+    return f"{cause}. Copy it again, or fit the model again."
 
 
 def load_model(path: Path) -> Model:
@@ -113,9 +114,9 @@ def load_model(path: Path) -> Model:
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} {_why_unreadable(path)}") from error
     if is_newer:
-        raise UserError(f"{path} is from a newer rotax (format {description['format']}). Upgrade rotax to read it.")
+        raise UserError(f"{path} is from a newer rotax (format {description['format']}). Upgrade rotax.")
     if description.pop("checksum", None) != _checksum(description, arrays):
-        raise UserError(f"{path} was altered or damaged: its checksum does not match. Copy it again, or fit it again.")
+        raise UserError(f"{path} was altered or damaged: its checksum is wrong. Copy it again, or fit it again.")
     plugin = description.get("plugin", "")
     check_plugin_loaded(description["config"]["method.name"], plugin, path)
     try:
@@ -123,7 +124,7 @@ def load_model(path: Path) -> Model:
     except UserError as error:
         if plugin:
             raise UserError(f"{path} was made with another version of the plug-in {plugin}. {error}") from error
-        raise UserError(f"{path} is from a newer rotax ({description['rotax']}). Upgrade rotax to read it.") from error
+        raise UserError(f"{path} is from a newer rotax ({description['rotax']}). Upgrade rotax.") from error
     tree = traverse_util.unflatten_dict(arrays, sep="/")
     if description["format"] < 3:
         _upgrade(description, tree)

@@ -1,7 +1,7 @@
 """Which part of a frame a model sees, and where that part lies in the model's square input.
 
-A frame is cropped to its region's bounding box, made grey outside the region, padded if the model keeps proportions,
-and only then resized. So no pixel outside the region can reach the model.
+A frame is cropped to its region's bounding box, made grey outside the region, padded if the model keeps
+proportions, and only then resized. So no pixel outside the region can reach the model.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""Nearest neighbours on a pretrained encoder: of whole images (`knn`), or of patches (`patch`). Nothing is trained."""
+"""Nearest neighbours on a pretrained encoder: of whole images (`knn`), or of patches (`patch`)."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -1,7 +1,8 @@
 """Banks that cover the normal patches, so that a rare one is kept and a common one is not kept a thousand times.
 
-Each image in turn adds the patches that a bank covers worst. That takes one pass, and can go on later. Banks that are
-made of nearly the same images share many patches, so several are grown together for little more than the cost of one.
+Each image in turn adds the patches that a bank covers worst. That takes one pass, and can go on later. Banks
+that are made of nearly the same images share many patches, so growing several together costs far less than
+growing each alone.
 """
 
 from typing import NamedTuple
@@ -52,10 +53,10 @@ def quota(size: int, images: int | np.ndarray, patches_per_image: int) -> np.nda
 
 
 def cover(patches: np.ndarray, quotas: np.ndarray, vectors: np.ndarray, ranks: np.ndarray) -> Picks:
-    """What the unit vectors [N, P, D] of N images add to banks that hold `vectors` [U, D] with `ranks` [U, banks].
+    """What N images' unit vectors [N, P, D] add to banks that hold `vectors` [U, D] with `ranks` [U, banks].
 
-    `quotas` [N, banks] is how many patches each image adds to each bank. An image has no effect on a bank for which
-    its quota is 0.
+    `quotas` [N, banks] is how many patches each image adds to each bank. An image has no effect on a bank for
+    which its quota is 0.
     """
     per_image, width = patches.shape[1:]
     start = filled = len(vectors)

@@ -11,13 +11,14 @@ LARGEST_CLUSTER = 64
 BLOCK = 512
 
 
-def nearest_others(forms: np.ndarray, count: int, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `rows`, the indices of its `count` nearest other images and their distances, the nearest first.
+def nearest_others(forms: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the indices of its `count` nearest other images and their distances, the nearest first.
 
     `forms` is [N, F, D]: F equivalent forms of each image, such as its turns, of which the first is the image.
     """
-    forms = forms - forms.mean(axis=(0, 1))  # Near-identical vectors would otherwise lose their distances to rounding.
-    vectors, rows = np.ascontiguousarray(forms[:, 0]), np.arange(len(forms)) if rows is None else rows
+    # Near-identical vectors would lose their distances to rounding if they were not centred.
+    forms = forms - forms.mean(axis=(0, 1))
+    vectors, rows = np.ascontiguousarray(forms[:, 0]), np.arange(len(forms))
     lengths = (vectors**2).sum(axis=1)
 
     def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -35,7 +36,7 @@ def nearest_others(forms: np.ndarray, count: int, rows: np.ndarray | None = None
 
 
 def tight_clusters(forms: np.ndarray, largest: int) -> np.ndarray:
-    """[N]: a group number for each image. A tight cluster is up to `largest` images with a wide gap all round them.
+    """[N]: each image's group. A tight cluster is up to `largest` images with a wide gap all round them.
 
     Images that merely vary by degrees have no such gap, and so never chain into one group.
     """

@@ -8,6 +8,8 @@ from jax import Array
 
 from rotax.scoring.settings import Patches
 
+PIXELS_PER_PATCH = 5  # Along a side, at which a map's peak is looked for.
+
 
 def grid_patches(images: Array, size: int, stride: int) -> Array:
     """[B, S, S, C] -> [B, h, h, size, size, C]."""
@@ -46,7 +48,7 @@ def patch_windows(grid: int, window: float = 0) -> tuple[np.ndarray, float]:
 
 
 def spreading_weights(positions: np.ndarray, grid: int, window: float = 0) -> np.ndarray:
-    """[len(positions), grid]: how much each patch of a row counts at each position, which is a share of the side."""
+    """[positions, grid]: how much each patch of a row counts at each position, a share of the side."""
     centres, deviation = patch_windows(grid, window)
     distances = (positions.clip(0, 1)[:, None] - centres) / deviation
     closeness = np.exp(-0.5 * distances**2).astype(np.float32)
@@ -57,3 +59,10 @@ def to_pixels(maps: np.ndarray, rows: np.ndarray, columns: np.ndarray, window: f
     """[..., h, h] -> [..., H, W] at those positions, as a Gaussian-weighted mean of the patches round each."""
     grid = maps.shape[-1]
     return spreading_weights(rows, grid, window) @ maps @ spreading_weights(columns, grid, window).T
+
+
+def lowest_pixels(maps: np.ndarray, window: float = 0) -> np.ndarray:
+    """[N]: the least value of each map [N, h, h], once it is spread over pixels."""
+    pixels = PIXELS_PER_PATCH * maps.shape[1]
+    positions = (np.arange(pixels) + 0.5) / pixels
+    return np.array([to_pixels(each, positions, positions, window).min() for each in maps], np.float32)

@@ -28,7 +28,7 @@ def turned_features(
 ) -> Iterator[tuple[float, Features]]:
     """Each angle that `score.search` tries, with the features of the uint8 images turned by it.
 
-    `turned` derives those of a quarter turn without the network. `unturned` are those at no angle, if they are known.
+    `turned` derives those of a quarter turn without the network. `unturned` are those at no angle, if known.
     """
     tilts = score.angles // 4 if score.search == "any-angle" else 1
     quarter_turns = () if score.search == "none" else (1, 2, 3)

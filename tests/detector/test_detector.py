@@ -113,6 +113,7 @@ def on_a_belt(degrees, seed):
         along, across = x * np.cos(angle) - y * np.sin(angle), x * np.sin(angle) + y * np.cos(angle)
         on_bar = (np.abs(along) < 16 + 6 * length) & (np.abs(across) < 4 + 3 * width)
         frames.append(np.where(on_bar[..., None], np.where(along[..., None] > 0, [250, 40, 40], [40, 40, 250]), 90))
+        frames[-1][..., 1] += on_bar * len(frames)  # No two are quite the same.
     return np.array(frames, np.uint8)
 
 
