@@ -2,8 +2,8 @@
 
     python benchmarks/encoding.py [--encoder resnet18] [--json]
 
-Each is tried in float32 and bfloat16, and PyTorch under torch.compile too. The exit status is 1 if their float32
-features differ.
+Each is tried in float32, in bfloat16 if the hardware has it, and PyTorch under torch.compile too. The exit
+status is 1 if their float32 features differ.
 """
 
 import dataclasses
@@ -56,13 +56,13 @@ def main() -> None:
         theirs = functools.partial(pytorch_encoders.workload, network, images, figures["pytorch_device"])
     sides = timing.settings_to_try(functools.partial(workload, network, images), theirs, arguments.compiled, figures)
     if "precision" not in ENCODERS[name].reads:
-        del sides["rotax bfloat16"]
+        sides.pop("rotax bfloat16", None)
     timings = timing.alternate(sides, arguments.rounds)
     figures |= timing.compared(timings, "images", count)
     if arguments.pytorch:
         error = timing.relative_error(timings["rotax float32"].result, timings["pytorch float32"].result)
         figures |= {"feature_error": error, "agree": error <= TOLERANCE}
-    if "rotax bfloat16" in timings and timings["rotax bfloat16"].result is not None:
+    if "rotax bfloat16" in timings:
         narrow, wide = (timings[f"rotax {precision}"].result for precision in ("bfloat16", "float32"))
         figures["bfloat16_feature_error"] = timing.relative_error(narrow, wide)
     timing.report(figures, arguments.json)

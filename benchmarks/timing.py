@@ -5,11 +5,9 @@ import contextlib
 import functools
 import importlib.util
 import json
-import math
 import multiprocessing
 import os
 import resource
-import signal
 import statistics
 import time
 from collections.abc import Callable
@@ -29,9 +27,6 @@ from rotax.workdir.precision import trains_faster_in_bfloat16
 
 Figures = dict[str, Any]
 SECONDS_PER_TURN = 2.0
-# Emulated bfloat16 can take minutes a step. It gets these seconds, and this multiple of what float32 took.
-PATIENCE_SECONDS, PATIENCE_MULTIPLE = 20, 3
-PRECISIONS = ("float32", "bfloat16")
 
 # The workers inherit these. They may share a GPU, and a cache on disk would hide the time that compiling takes.
 _WORKER_ENVIRONMENT = {
@@ -146,13 +141,13 @@ def machine() -> Figures:
 def settings_to_try(
     ours: Callable[..., Workload], theirs: Callable[..., Workload] | None, compiled: bool, figures: Figures
 ) -> dict[str, Callable[[], Workload]]:
-    """Each library in both precisions, and PyTorch also compiled in the one that the hardware favours."""
-    sides = {f"rotax {precision}": functools.partial(ours, precision) for precision in PRECISIONS}
+    """Each library in the precisions that the hardware has, and PyTorch also compiled in the narrowest."""
+    precisions = ["float32", "bfloat16"] if figures["has_bfloat16"] else ["float32"]
+    sides = {f"rotax {precision}": functools.partial(ours, precision) for precision in precisions}
     if theirs:
-        sides |= {f"pytorch {precision}": functools.partial(theirs, precision) for precision in PRECISIONS}
+        sides |= {f"pytorch {precision}": functools.partial(theirs, precision) for precision in precisions}
     if theirs and compiled:
-        favoured = PRECISIONS[figures["has_bfloat16"]]
-        sides[f"pytorch {favoured} compiled"] = functools.partial(theirs, favoured, compiled=True)
+        sides[f"pytorch {precisions[-1]} compiled"] = functools.partial(theirs, precisions[-1], compiled=True)
     return dict(sides)
 
 
@@ -181,34 +176,26 @@ def _peak_megabytes() -> float:
 
 
 def alternate(sides: dict[str, Callable[[], Workload]], rounds: int, training: bool = False) -> dict[str, Timing]:
-    """Times each side's workload. Only one works at any moment. One that is given up has a speed of 0."""
+    """Times each side's workload. Only one works at any moment."""
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(_worker(training)) for name in sides}
 
-        def ask(name: str, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> Any:
-            return workers[name].submit(function, *arguments).result(timeout)
+        def ask(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+            return workers[name].submit(function, *arguments).result()
 
         first: dict[str, tuple[float, Any]] = {}
         counts = {}
         for name, build in sides.items():
             say(f"Warming up {name}.")
-            process = ask(name, os.getpid)
             ask(name, _start, build)
-            in_float32 = first.get(name.replace("bfloat16", "float32"))
-            patience = PATIENCE_SECONDS + PATIENCE_MULTIPLE * in_float32[0] if in_float32 else None
-            try:
-                first[name] = ask(name, _first_turn, timeout=patience)
-            except TimeoutError:
-                os.kill(process, signal.SIGKILL)
-                say(f"Gave up on {name}, which had not finished once in {patience:.0f} s.")
-                continue
+            first[name] = ask(name, _first_turn)
             counts[name] = max(round(SECONDS_PER_TURN / ask(name, _turn, 1)), 1)
         seconds: dict[str, list[float]] = {name: [] for name in first}
         for index in range(rounds):
             say(f"Round {index + 1} of {rounds}.")
             for name in first:
                 seconds[name].append(ask(name, _turn, counts[name]))
-        timings = dict.fromkeys(sides, Timing([math.inf], 0.0, 0.0, None))
+        timings = {}
         for name, (took, result) in first.items():
             compiling = max(took - statistics.median(seconds[name]), 0.0)
             timings[name] = Timing(seconds[name], compiling, ask(name, _peak_megabytes), result)

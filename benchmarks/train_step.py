@@ -2,9 +2,9 @@
 
     python benchmarks/train_step.py [--network equivariant] [--json]
 
-Each is tried in float32 and bfloat16, and PyTorch under torch.compile too. The ceiling is the speed
-of a large matrix product. Shares of it count the operations of direct convolution; Winograd's method needs fewer, so
-a share can pass 1. The exit status is 1 if the two disagree on the loss, the gradients or the update.
+Each is tried in float32, in bfloat16 if the hardware has it, and PyTorch under torch.compile too. The ceiling is
+the speed of a large matrix product. Shares of it count the operations of direct convolution; Winograd's method
+needs fewer, so a share can pass 1. The exit status is 1 if the two disagree on the loss, gradients or update.
 """
 
 import argparse

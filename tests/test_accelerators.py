@@ -84,6 +84,7 @@ def test_a_paper_recipe_lowers_for_gpus_and_tpus(name):
     assert factor_types(lowered(mapping.mapped(score, MESH), (variables, fitted), images)) == {"f32"}
 
 
+@pytest.mark.slow
 def test_float32_means_float32_in_a_network_and_in_stage_two():
     plan = make_plan({"method.rotation_aware": True, "budget": "cpu"})
     (phase,) = build_method(plan.method).phases
@@ -156,6 +157,7 @@ def test_inference_takes_fewer_images_at_once_when_memory_runs_out(monkeypatch):
         holding(0)
 
 
+@pytest.mark.slow
 def test_verdicts_do_not_depend_on_how_the_machine_convolves(resnet_weights):
     detector = rotax.Detector("resnet18", image_size=32, weights=resnet_weights).fit(landscapes(40))
     images, model = landscapes(16, seed=1), detector.model_

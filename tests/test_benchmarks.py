@@ -1,8 +1,7 @@
-import functools
+import contextlib
 import importlib
 import json
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 from rotax.config.planning import make_plan
-from rotax.errors import UserError
+from rotax.errors import RunError, UserError
 from rotax.transforms import colour, geometry
 
 
@@ -32,6 +31,7 @@ def tiny_csi(benchmark_module):
     return lambda changes: benchmark_module("rotax_csi").csi_plan("tiny", 2, "cpu", network | changes).method
 
 
+@pytest.mark.slow
 def test_rotax_and_pytorch_agree_on_loss_gradients_and_update(torch, benchmark_module, tiny_csi):
     errors = benchmark_module("agreement").errors(tiny_csi({"train.weight_decay": 0.1}))
     assert errors["loss_error"] < 1e-5
@@ -45,6 +45,7 @@ def test_the_equivariant_network_agrees_with_its_pytorch_twin(torch, benchmark_m
     assert errors["loss_error"] < 1e-5 and errors["gradient_error"] < 2e-3
 
 
+@pytest.mark.slow
 def test_rotax_and_pytorch_agree_on_augmentation(torch, benchmark_module, rng):
     theirs, image = benchmark_module("pytorch_csi"), rng.random((8, 8, 3), np.float32)
     size, offset = np.float32([5, 6]), np.float32([1.5, -1])
@@ -57,6 +58,7 @@ def test_rotax_and_pytorch_agree_on_augmentation(torch, benchmark_module, rng):
     np.testing.assert_allclose(batch[0].permute(1, 2, 0), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_both_sides_of_the_encoding_benchmark_give_the_same_features(torch, benchmark_module, resnet_weights, rng):
     pytest.importorskip("transformers")
     ours, theirs = benchmark_module("encoding"), benchmark_module("pytorch_encoders")
@@ -67,6 +69,7 @@ def test_both_sides_of_the_encoding_benchmark_give_the_same_features(torch, benc
     assert benchmark_module("timing").relative_error(*features) < 1e-3
 
 
+@pytest.mark.slow
 def test_the_pytorch_step_learns(torch, benchmark_module, tiny_csi):
     images = benchmark_module("rotax_csi").generated_images(2)
     workload = benchmark_module("pytorch_csi").workload(tiny_csi({"train.learning_rate": 20}), images, "cpu")
@@ -109,18 +112,12 @@ def test_each_library_s_fastest_setting_is_compared_round_by_round(benchmark_mod
     assert figures["rotax_precisions"] == figures["pytorch_precisions"] == ["float32", "bfloat16"]
 
 
-def test_a_bfloat16_side_that_does_not_finish_is_given_up(benchmark_module, monkeypatch):
-    timing = benchmark_module("timing")
-    monkeypatch.setattr(timing, "PATIENCE_SECONDS", 0.1)
-    monkeypatch.setattr(timing, "_WORKER_ENVIRONMENT", {})
-    # A repetition of the second sleeps for a second.
-    repeats = {"rotax float32": abs, "rotax bfloat16": time.sleep}
-    sides = {name: functools.partial(timing.Workload, repeat, int) for name, repeat in repeats.items()}
-    figures = timing.compared(timing.alternate(sides, rounds=1), "views", 1)
-    assert figures["views_per_second"]["rotax bfloat16"] == 0 < figures["views_per_second"]["rotax float32"]
-    assert (figures["rotax_fastest_setting"], figures["rotax_precisions"]) == ("float32", ["float32", "bfloat16"])
+def test_bfloat16_is_not_timed_where_it_would_be_emulated(benchmark_module):
+    names = benchmark_module("timing").settings_to_try(print, print, True, {"has_bfloat16": False})
+    assert list(names) == ["rotax float32", "pytorch float32", "pytorch float32 compiled"]
 
 
+@pytest.mark.slow
 def test_the_stage_two_benchmark_runs_to_its_report(benchmark_module, monkeypatch, capsys):
     timing = benchmark_module("timing")
     monkeypatch.setattr(timing, "_worker", lambda *_: ThreadPoolExecutor(1))
@@ -138,12 +135,23 @@ def test_missing_pytorch_is_explained(benchmark_module, monkeypatch, name):
         benchmark_module(name).main()
 
 
-@pytest.mark.parametrize("name", ["precision", "scaling", "stage_two"])
-def test_the_other_scripts_import_and_offer_json(benchmark_module, monkeypatch, capsys, name):
-    monkeypatch.setattr(sys, "argv", [name, "--help"])
-    with pytest.raises(SystemExit):
-        benchmark_module(name).main()
-    assert "--json" in capsys.readouterr().out
+def test_the_dispatch_benchmark_runs_to_its_report(benchmark_module, monkeypatch, capsys):
+    dispatch = benchmark_module("dispatch")
+    monkeypatch.setattr(dispatch, "STEPS", 300)
+    dispatch.main()
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["steps_per_second"] == sorted(figures["rounds"])[1] > 0
+
+
+@pytest.mark.parametrize(("later_loss", "agrees"), [(2.02, True), (2.5, False)])
+def test_the_precision_check_fails_when_bfloat16_departs(benchmark_module, monkeypatch, capsys, later_loss, agrees):
+    precision = benchmark_module("precision")
+    runs = {"float32": (3.0, np.ones(1), 2.0), "bfloat16": (3.01, np.ones(1), later_loss)}
+    monkeypatch.setattr(precision, "train", lambda plan, name, steps: runs[name])
+    monkeypatch.setattr(sys, "argv", ["precision", "--json"])
+    with contextlib.nullcontext() if agrees else pytest.raises(RunError, match="departs"):
+        precision.main()
+    assert json.loads(capsys.readouterr().out)["agree"] == agrees
 
 
 def test_pytorch_never_runs_on_other_hardware_than_jax(torch, benchmark_module):

@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 
-from rotax.networks.products import product
+from rotax.networks.products import apart, product
 
 # Where to interpolate besides infinity, by the number of points. Ratios near one round less than 0, 1, 2, ... do.
 _NODES = {
@@ -156,13 +155,7 @@ def _times(matrix: np.ndarray, operand: Array, shape: tuple[int, ...]) -> Array:
     return multiply(operand)
 
 
-def _flat_product(matrix: np.ndarray, operand: Array) -> Array:
-    # XLA would fuse the flattening into the loop that makes the operand. That loop would then divide to find each
-    # value's channel, and take three times as long. A call that is not inlined keeps the two apart.
-    with set_xla_metadata(inlineable="false"):
-        return _flatten_and_multiply(matrix, operand)
-
-
-@jax.jit
-def _flatten_and_multiply(matrix: Array, operand: Array) -> Array:
+@apart
+def _flat_product(matrix: Array, operand: Array) -> Array:
+    """Merged into the loop that makes the operand, the flattening would make it divide to find each value's channel."""
     return matrix @ operand.reshape(matrix.shape[1], -1)

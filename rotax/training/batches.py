@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# At least a quarter of the values land inside, so one in 10**12 is still outside after so many passes. A loop that
-# ended as soon as it could would make a GPU wait for the host after every pass.
+# At least a quarter of the values land inside, so one in 10**12 is still outside after so many passes.
 PASSES = 96
 
 

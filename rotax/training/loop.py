@@ -26,12 +26,13 @@ from rotax.training.phase import Examples, Phase
 from rotax.training.settings import Optimisation, System
 from rotax.training.step import MOST_STEPS, Feed, State, initial_state, train_step, train_steps
 
-# From a state and a count to the state so many steps on, and each step's metrics [count]. It uses up the old state.
+# Uses up a state, and returns the state so many steps on, with each step's metrics.
 Advance = Callable[[State, int], tuple[State, dict[str, np.ndarray]]]
 
 SECONDS_PER_CALL = 1.0
 LONG_SECONDS = 3600
 PROFILED_STEPS = 5
+BRIEF_STEPS = 100  # On a CPU, so few steps take less time than compiling them.
 ROOMY_SHARE = 0.8  # A step that would take more of the memory is rematerialised.
 
 _initial_state = jax.jit(initial_state, static_argnums=0)
@@ -63,12 +64,17 @@ def make_feed(examples: Examples, total_steps: int, seed: int) -> Feed:
 
 @functools.lru_cache(maxsize=16)
 def mapped_steps(
-    phase: Phase, batch_size: int, mesh: Mesh, dtype: DTypeLike, rematerialise: bool = False
+    phase: Phase, batch_size: int, mesh: Mesh, dtype: DTypeLike, rematerialise: bool = False, hurry: bool = False
 ) -> jax.stages.Wrapped:
-    """`train_steps` over the devices of a mesh, as a function of the state, the feed and the count."""
+    """`train_steps` over the devices of a mesh, as a function of the state, the feed and the count.
+
+    In a `hurry` it compiles in about half the time, and a step takes about a third longer.
+    """
     step = functools.partial(train_step, phase, axis=devices.AXIS, dtype=dtype, rematerialise=rematerialise)
     steps = functools.partial(train_steps, step, batch_size)
-    return jax.jit(jax.shard_map(steps, mesh=mesh, in_specs=jax.P(), out_specs=jax.P()), donate_argnums=0)
+    mapped = jax.shard_map(steps, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())
+    options = {"xla_backend_optimization_level": 1} if hurry else None
+    return jax.jit(mapped, donate_argnums=0, compiler_options=options)
 
 
 def _fits(steps: jax.stages.Wrapped, *arguments: Any) -> bool:
@@ -86,10 +92,12 @@ def _fits(steps: jax.stages.Wrapped, *arguments: Any) -> bool:
 def compile_steps(phase: Phase, state: State, feed: Feed, batch_size: int, mesh: Mesh, system: System) -> Advance:
     """For a state and a feed that are replicated on the mesh."""
     dtype = jnp.dtype(system.precision.replace("auto", "float32"))
-    steps = mapped_steps(phase, batch_size, mesh, dtype, system.rematerialise)
+    is_brief = jax.default_backend() == "cpu" and int(devices.to_host(feed.total_steps)) <= BRIEF_STEPS
+    hurry = is_brief and not jax.config.values.get("jax_disable_most_optimizations")  # That is quicker still.
+    steps = mapped_steps(phase, batch_size, mesh, dtype, system.rematerialise, hurry)
     if not system.rematerialise and devices.on_any_host(not _fits(steps, state, feed, np.int32(1))):
-        say(f"{phase.name}: memory is short, so the step is rematerialised: it recomputes its blocks for the gradient.")
-        steps = mapped_steps(phase, batch_size, mesh, dtype, True)
+        say(f"{phase.name}: memory is short, so the step is rematerialised. It will be slower.")
+        steps = mapped_steps(phase, batch_size, mesh, dtype, rematerialise=True, hurry=hurry)
 
     def advance(state: State, count: int) -> tuple[State, dict[str, np.ndarray]]:
         state, metrics = steps(state, feed, np.int32(count))
@@ -107,7 +115,7 @@ def train(
     previous: Variables | None = None,
     quiet: bool = False,
 ) -> Variables:
-    """Trains a phase to its end, from the journal's newest checkpoint if it has one, and returns its variables."""
+    """Trains a phase to its end, from the journal's newest checkpoint if any, and returns its variables."""
     batch_size = batch_size_for(phase.train, len(examples.inputs))
     total = total_steps_for(phase.train, len(examples.inputs))
     state = devices.as_on_first_host(_first_state(phase, examples, seed, journal, previous or {}))
@@ -177,7 +185,8 @@ def _run(
                 journal.save(on_host, total, snapshots)
                 saved_at = time.monotonic()
             # Only the length of a call follows the clock. It changes no result, but the hosts must agree on it.
-            count = int(devices.as_on_first_host(np.int32(np.clip(SECONDS_PER_CALL / seconds_per_step, 1, MOST_STEPS))))
+            fitting = np.clip(SECONDS_PER_CALL / seconds_per_step, 1, MOST_STEPS)
+            count = int(devices.as_on_first_host(np.int32(fitting)))
     if stopping:
         say(f"Saved {phase.name} at step {step}. The same command carries on from there.")
         signals.append(signal.SIGTERM)  # Only the first is raised, so this stops a host that received none.

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +47,8 @@ def test_in_float64_winograd_is_exact_so_the_float32_tolerance_covers_rounding_a
         ((9, 8, 3, 16), 3, 2),
         ((7, 7, 3, 4), 1, 2),
         ((9, 8, 3, 3), 4, 2),
+        ((6, 8, 3, 3), 4, 2),
+        ((2, 2, 128, 16), 3, 1),
         ((16, 16, 3, 16), 5, 1),
     ],
 )
@@ -57,16 +61,19 @@ def test_in_bfloat16_values_and_gradients_are_within_two_per_cent_and_every_prod
     """Tiles of 8 x 4, as in float32, would be off by five."""
     maps, kernel = rng.standard_normal(shape, np.float32), rng.standard_normal((3, 3, shape[-1], 5), np.float32)
 
-    def with_gradients(convolution, dtype):
+    def with_gradients(convolution, dtype, maps, kernel):
         output, pull_back = jax.vjp(
             lambda *given: convolution(*given, stride), maps.astype(dtype), kernel.astype(dtype)
         )
         return output, *pull_back(jnp.cos(jnp.arange(output.size)).reshape(output.shape).astype(dtype))
 
-    traced = jax.jit(with_gradients, static_argnums=(0, 1)).trace(as_matrix_products, jnp.bfloat16)
-    products = [step for step in traced.jaxpr.eqns if step.primitive.name == "dot_general"]
-    narrow = [step for step in products if {each.aval.dtype.name for each in step.invars} == {"bfloat16"}]
-    assert [step.outvars[0].aval.dtype for step in narrow] == [np.float32] * 3
-    for ours, exact in zip(traced.lower().compile()(), with_gradients(as_lax_conv, np.float32), strict=True):
+    jitted = jax.jit(with_gradients, static_argnums=(0, 1))
+    compiled = jitted.lower(as_matrix_products, jnp.bfloat16, maps, kernel).compile()
+    # In the compiled program, that is: XLA widens the factors of a product that reads one transposed.
+    text = compiled.as_text()
+    types = dict(re.findall(r"(%\S+) = (\w+)\[", text))
+    factors = [(types[left], types[right]) for left, right in re.findall(r" dot\((%\S+), (%[^)]+)\)", text)]
+    assert factors.count(("bf16", "bf16")) == 3
+    for ours, exact in zip(compiled(maps, kernel), with_gradients(as_lax_conv, np.float32, maps, kernel), strict=True):
         assert ours.dtype == jnp.bfloat16
         assert np.linalg.norm(ours.astype(np.float32) - exact) < 0.02 * np.linalg.norm(exact)
