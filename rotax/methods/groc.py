@@ -22,14 +22,15 @@ from rotax.transforms.sets import TransformationSet, anchors
 
 def conformity(similarities: Array, transformations: TransformationSet) -> Array:
     """Equation (3), sum_i max_j sim(T_i x, T_j). An anchor's similarity is the sum of its factors'."""
-    return jnp.stack([head.max(axis=-1) for head in mgt.by_factor(similarities, transformations)]).sum(axis=(0, 2))
+    heads = mgt.by_factor(similarities, transformations)
+    return jnp.stack([head.max(axis=-1) for head in heads]).sum(axis=(0, 2))
 
 
 def best_margin(similarities: Array, transformations: TransformationSet, shift_weight: float) -> Array:
     """[B, K, labels] -> [B]: how far each head's best label lies above its mean, under the best third of the shifts.
 
-    Training never fixes a constant added to all of a head's labels, so the margin leaves it out. Most shifts push an
-    image that is already shifted further than any training image went, and say little about it.
+    Training never fixes a constant added to all of a head's labels, so the margin leaves it out. Most shifts
+    push an image that is already shifted further than any training image went, and say little about it.
     """
     heads = mgt.by_factor(similarities, transformations)
     margins = jnp.stack([head.max(axis=-1) - head.mean(axis=-1) for head in heads], axis=-1)
@@ -80,7 +81,8 @@ class Gaussians(nn.Module):
         # log sigma enters the logit D times over, and would diverge at a rate that suits the other parameters.
         log_sigma = self.param("scaled_log_sigma", nn.initializers.zeros, (1, self.labels)) * 4 / width
         similarity = -squared_distances(features, means) / (2 * jnp.exp(2 * log_sigma)) - width * log_sigma
-        return jnp.stack([similarity, similarity + self.param("bias", nn.initializers.zeros, (1, self.labels))], axis=1)
+        bias = self.param("bias", nn.initializers.zeros, (1, self.labels))
+        return jnp.stack([similarity, similarity + bias], axis=1)
 
 
 def likelihood_loss(
@@ -94,7 +96,8 @@ def likelihood_loss(
     """Minus nu times Equation (6): the cross-entropy less nu times the true label's similarity."""
     terms = mgt.loss({"logits": outputs["logits"][:, :, 1]}, labels, moment, transformations, shift_weight)
     heads = mgt.by_factor(outputs["logits"][:, :, 0], transformations)
-    own = jnp.stack([jnp.take_along_axis(head, labels["factors"][..., i, None], -1) for i, head in enumerate(heads)])
+    factors = labels["factors"]
+    own = jnp.stack([jnp.take_along_axis(head, factors[..., i, None], -1) for i, head in enumerate(heads)])
     return terms | {"loss": terms["loss"] - nu * own.mean(), "similarity": own.mean()}
 
 

@@ -1,4 +1,4 @@
-"""Predict each factor of a transformation with its own softmax (Hendrycks et al., 2019): MGT, Rot and Rot+Trans."""
+"""Predict each factor of a transformation separately (Hendrycks et al., 2019): MGT, Rot and Rot+Trans."""
 
 import dataclasses
 import functools
@@ -50,9 +50,13 @@ def views(example: Example, transformations: TransformationSet, augment: Augment
 
 
 def loss(
-    outputs: Outputs, labels: Labels, moment: Moment, transformations: TransformationSet, shift_weight: float = 1.0
+    outputs: Outputs,
+    labels: Labels,
+    moment: Moment,
+    transformations: TransformationSet,
+    shift_weight: float = 1.0,
 ) -> Metrics:
-    """The mean of the heads' cross-entropies, in which a shift counts `shift_weight` times as much as the rotation."""
+    """The mean of the heads' cross-entropies, in which a shift has `shift_weight` and the rotation 1."""
     heads, factors = by_factor(outputs["logits"], transformations), labels["factors"]
     entropies = jnp.stack([cross_entropy(logits, factors[..., i]).mean() for i, logits in enumerate(heads)])
     weights = head_weights(transformations, shift_weight)
@@ -70,7 +74,11 @@ def score(fitted: Fitted, features: Features, transformations: TransformationSet
 
 
 def scored_under(
-    transformations: TransformationSet, phase: Phase, scorer: Scorer, output: str = "logits", with_texture: bool = False
+    transformations: TransformationSet,
+    phase: Phase,
+    scorer: Scorer,
+    output: str = "logits",
+    with_texture: bool = False,
 ) -> Method:
     """A method whose features are one output of the network under every transformation, [B, K, ...].
 
@@ -117,7 +125,7 @@ def _build(settings: MethodSettings, transformations: TransformationSet, name: s
     method = scored_under(transformations, classifier(settings, transformations, name), scorer)
 
     def rotation_logits(features: Features) -> Array:
-        """The first four transformations are the unshifted rotations, and the last four logits are the rotation's."""
+        """The first four transformations are the unshifted rotations, and the last four logits name them."""
         return features["logits"][:, :4, -4:]
 
     return method._replace(rotation_logits=rotation_logits)

@@ -36,12 +36,15 @@ def resnet(tensors: Tensors, grid: int) -> Variables:
     for name, (conv, norm) in layers.items():
         params[name] = {"kernel": _kernel(tensors, conv)}
         params[f"{name}_norm"] = _norm(tensors, norm)
-        statistics[f"{name}_norm"] = {"mean": tensors[f"{norm}.running_mean"], "var": tensors[f"{norm}.running_var"]}
+        statistics[f"{name}_norm"] = {
+            "mean": tensors[f"{norm}.running_mean"],
+            "var": tensors[f"{norm}.running_var"],
+        }
     return {"params": params, "batch_stats": statistics}
 
 
 def _bicubic_matrix(source: int, target: int) -> np.ndarray:
-    """PyTorch's bicubic resampling as [target, source]: a = -0.75 and no anti-aliasing, unlike JAX's and Pillow's."""
+    """PyTorch's bicubic resampling as [target, source]: unlike JAX's, a = -0.75 and no anti-aliasing."""
     centres = (np.arange(target) + 0.5) * source / target - 0.5
     taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
     d = np.abs(taps - centres[:, None])

@@ -17,7 +17,7 @@ traced_for = jax.make_user_context(default_value="")
 
 
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
-    """Cross-correlates [H, W, N, C] with [k, k, C, F], padding (k - 1) // 2 zeros on every side as PyTorch does."""
+    """Cross-correlates [H, W, N, C] with [k, k, C, F], with (k - 1) // 2 zeros on each side, as in PyTorch."""
     platform = traced_for.value or jax.default_backend()
     if platform == "cpu" and maps.dtype in (jnp.float32, jnp.bfloat16) and kernel.shape[0] <= 5:
         return as_matrix_products(maps, kernel, stride)
@@ -47,7 +47,7 @@ def as_matrix_products(maps: Array, kernel: Array, stride: int) -> Array:
 
 
 def _on_quads(maps: Array, kernel: Array) -> Array:
-    """A 4 x 4 kernel at stride 2 is a 2 x 2 one on quads of pixels, which are unfolded in a quarter of the copies."""
+    """A 4 x 4 kernel at stride 2 is a 2 x 2 one on quads of pixels, which unfold in a quarter of the copies."""
     padded = jnp.pad(maps, ((1, 1), (1, 1), (0, 0), (0, 0)))
     rows, columns, batch, channels = padded.shape
     quads = padded.reshape(rows // 2, 2, columns // 2, 2, batch, channels).transpose(0, 2, 4, 1, 3, 5)
@@ -62,7 +62,10 @@ def _unfolded(maps: Array, kernel: Array, stride: int) -> Array:
     rows, columns, batch, channels = padded.shape
     taps = [
         lax.slice(
-            padded, (i, j, 0, 0), (rows - size + i + 1, columns - size + j + 1, batch, channels), (stride, stride, 1, 1)
+            padded,
+            (i, j, 0, 0),
+            (rows - size + i + 1, columns - size + j + 1, batch, channels),
+            (stride, stride, 1, 1),
         )
         for i in range(size)
         for j in range(size)

@@ -1,8 +1,9 @@
-"""A small network that is equivariant to quarter turns (Cohen and Welling, "Group Equivariant Convolutional Networks").
+"""A small network that is equivariant to quarter turns (Cohen and Welling, 2016).
 
-Every filter is applied in all four orientations, so a map's channels are four blocks, one for each. Turning the image
-then only turns each map and cycles its blocks, and one pass gives the outputs for all four rotations of an image.
-Maps are [H, W, N, 4 x filters] inside the network, and [N, H, W, 4 x filters] outside it.
+Every filter is applied in all four orientations, so a map's channels are four blocks, one for each. Turning
+the image then only turns each map and cycles its blocks, and one pass gives the outputs for all four
+rotations of an image. Maps are [H, W, N, 4 x filters] inside the network, and [N, H, W, 4 x filters] outside
+it.
 """
 
 import flax.linen as nn
@@ -47,7 +48,7 @@ class Stem(nn.Module):
 
 
 def _filter_turns() -> np.ndarray:
-    """[9, 4, 4, 36]: for each tap, block and turn, a one at the tap and block of the upright filter that lands there.
+    """[9, 4, 4, 36]: for each tap, block and turn, a one at the upright filter's place that lands there.
 
     A filter is shaped like a small map, and turns as `turn_layout` turns one.
     """
@@ -86,7 +87,7 @@ class EquivariantNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
-        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], the `map_outputs`, and the `earlier_mean` [N, C]."""
+        """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], the `map_outputs` and an `earlier_mean`."""
 
         def activate(maps: Array, name: str) -> Array:
             return nn.hard_swish(batch_norm(maps, training, f"{name}_norm", tied_blocks=4))
@@ -106,14 +107,15 @@ class EquivariantNet(nn.Module):
             by_stage.append(maps)
 
         outputs = {name: self._for_each_image(each) for name, each in map_outputs(by_stage).items()}
-        # A mean is turned as a map of one pixel, so that the compiler can drop the turned maps where they go unused.
+        # A mean is turned as a map of one pixel, so that the compiler can drop the turned maps where they go
+        # unused.
         for name, each in (("features", by_stage[-1]), ("earlier_mean", by_stage[-2:][0])):
             outputs[name] = self._for_each_image(pool_globally(each)[:, None, None])[:, 0, 0]
         return outputs
 
     @property
     def side(self) -> int:
-        """Of the input. Every map that is pooled needs an even side, or one edge would be treated unlike the others."""
+        """Of the input. A map that is pooled needs an even side, or its edges would not be treated alike."""
         halvings = 2 ** (self.stages - 1)
         return 2 * halvings * -(-self.grid // halvings)
 

@@ -34,7 +34,7 @@ class Training(NamedTuple):
 
 
 def run_block(module: nn.Module, block: Callable[[Array], Array], maps: Array, training: Training | None) -> Array:
-    """`block(maps)`. When rematerialising, the gradient keeps only `maps`, and computes the block's inside again."""
+    """`block(maps)`. When rematerialising, the gradient keeps only `maps`, and recomputes the rest."""
     if training and training.rematerialise:
         return nn.remat(lambda _, maps: block(maps))(module, maps)
     return block(maps)
@@ -111,7 +111,12 @@ class _BatchNorm(nn.Module):
 
 
 def batch_norm(
-    inputs: Array, training: Training | None, name: str, affine: bool = True, eps: float = 1e-5, tied_blocks: int = 1
+    inputs: Array,
+    training: Training | None,
+    name: str,
+    affine: bool = True,
+    eps: float = 1e-5,
+    tied_blocks: int = 1,
 ) -> Array:
     """With `tied_blocks`, the channels are that many blocks, which share their statistics and parameters."""
     return _BatchNorm(affine, eps, tied_blocks, name=name)(inputs, training)
@@ -159,7 +164,7 @@ def max_of_quads(maps: Array) -> tuple[Array, Callable[[Array], Array]]:
 
 
 def map_outputs(by_stage: Sequence[Array]) -> Outputs:
-    """The last two of an encoder's maps [h, w, N, C], as [N, h, w, C]. The compiler drops them where they go unused."""
+    """An encoder's last two maps [h, w, N, C], as [N, h, w, C]. The compiler drops unused ones."""
     earlier, last = by_stage[max(len(by_stage) - 2, 0)], by_stage[-1]
     maps = {"earlier_map": earlier, "last_map": last}
     return {name: each.transpose(2, 0, 1, 3).astype(jnp.float32) for name, each in maps.items()}
@@ -177,7 +182,8 @@ def unit(vectors: Array) -> Array:
 def run_on_views(
     network: nn.Module, variables: Variables, views: Array, training: Training | None = None
 ) -> tuple[Outputs, Variables]:
-    """Runs [B, V, ...] as one batch, so that batch norm sees every view; returns outputs [B, V, ...] and statistics."""
+    """Runs [B, V, ...] as one batch for batch norm, and returns outputs [B, V, ...] and statistics."""
     flat = views.reshape(-1, *views.shape[2:])
     outputs, statistics = network.apply(variables, flat, training, mutable=["batch_stats"] if training else [])
-    return jax.tree.map(lambda output: output.reshape(len(views), -1, *output.shape[1:]), outputs), dict(statistics)
+    by_example = jax.tree.map(lambda output: output.reshape(len(views), -1, *output.shape[1:]), outputs)
+    return by_example, dict(statistics)

@@ -15,13 +15,13 @@ def turn_layout(layout: Array, quarters: int) -> Array:
 
 
 def join_rotations(maps: Array) -> Array:
-    """Any network's maps [..., 4, H, W, C] of an image's four rotations -> the image's layout [..., H, W, 4 x C]."""
+    """Any network's maps [..., 4, H, W, C] of an image's four rotations -> its layout [..., H, W, 4 x C]."""
     blocks = [jnp.rot90(maps[..., -quarters, :, :, :], quarters, axes=(-3, -2)) for quarters in range(4)]
     return jnp.concatenate(blocks, axis=-1)
 
 
 def pool_to_grid(maps: Array, grid: int) -> Array:
-    """[..., H, H, C] -> [..., grid, grid, C]: the mean over each cell, with a pixel shared between those it lies in."""
+    """[..., H, H, C] -> [..., grid, grid, C]: each cell's mean. A pixel in two cells is shared."""
     *leading, side, _, channels = maps.shape
     if side % grid == 0:
         cells = jnp.reshape(maps, (*leading, grid, side // grid, grid, side // grid, channels))

@@ -5,7 +5,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.networks.layers import Conv, Outputs, Training, batch_norm, enlarge, linear, map_outputs, max_pool, to_maps
+from rotax.networks.layers import (
+    Conv,
+    Outputs,
+    Training,
+    batch_norm,
+    enlarge,
+    linear,
+    map_outputs,
+    max_pool,
+    to_maps,
+)
 
 
 def _activate(maps: Array, training: Training | None, name: str) -> Array:
@@ -42,5 +52,6 @@ class Decoder(nn.Module):
         for stage in reversed(range(self.stages)):
             maps = Conv(self.width << stage, self.kernel_size, initialiser="xavier", name=f"conv{stage}")(maps)
             maps = enlarge(_activate(maps, training, f"norm{stage}"))
-        images = nn.sigmoid(Conv(3, self.kernel_size, initialiser="xavier", name="pixels")(maps)).transpose(2, 0, 1, 3)
+        logits = Conv(3, self.kernel_size, initialiser="xavier", name="pixels")(maps)
+        images = nn.sigmoid(logits).transpose(2, 0, 1, 3)
         return jax.image.resize(images.astype(jnp.float32), (len(codes), side, side, 3), "linear")

@@ -35,4 +35,5 @@ class PretrainedEncoder(nn.Module):
         fine, coarse = (nn.avg_pool(maps.transpose(2, 0, 1, 3), (3, 3), padding="SAME") for maps in (fine, coarse))
         coarse = jax.image.resize(coarse, (*fine.shape[:3], coarse.shape[3]), "linear")
         patches = jnp.concatenate([fine, coarse], axis=-1)
-        return {"features": pool_globally(last), "patches": patches, "middle_patches": patches} | map_outputs(by_stage)
+        outputs = {"features": pool_globally(last), "patches": patches, "middle_patches": patches}
+        return outputs | map_outputs(by_stage)

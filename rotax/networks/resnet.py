@@ -105,7 +105,8 @@ class WideResNet(nn.Module):
             return maps + conv(features, name=f"{name}_conv2")(inner)
 
         stem_features = 16 if self.stem == "cifar" else self.width
-        maps = _stem(to_maps(2 * images - 1, training), self.stem, stem_features, self.grid, self.initialiser, training)
+        pixels = to_maps(2 * images - 1, training)
+        maps = _stem(pixels, self.stem, stem_features, self.grid, self.initialiser, training)
         by_stage = []
         for stage in range(self.stages):
             for block in range(self.depth):

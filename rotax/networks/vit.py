@@ -80,7 +80,8 @@ class ViT(nn.Module):
         patches = pixels[:, : grid * self.patch, : grid * self.patch].reshape(batch, grid, self.patch, grid, -1)
         patches = patches.swapaxes(2, 3).reshape(batch, grid * grid, -1)
         start = nn.initializers.normal(0.02)
-        class_token = jnp.broadcast_to(self.param("class_token", start, (1, 1, self.width)), (batch, 1, self.width))
+        class_token = self.param("class_token", start, (1, 1, self.width))
+        class_token = jnp.broadcast_to(class_token, (batch, 1, self.width))
         tokens = jnp.concatenate([class_token, nn.Dense(self.width, name="embedding")(patches)], axis=1)
         tokens = (tokens + self.param("positions", start, (1, 1 + grid * grid, self.width))).astype(dtype)
         heads = max(self.width // 64, 1)
@@ -93,7 +94,8 @@ class ViT(nn.Module):
             tokens = block(tokens, tokens.shape[1])
             if number in self.middle:
                 # Centred and of unit length, each depth counts alike.
-                middle.append(unit(tokens - tokens.mean(axis=-1, keepdims=True))[:, 1:].reshape(batch, grid, grid, -1))
+                centred = tokens - tokens.mean(axis=-1, keepdims=True)
+                middle.append(unit(centred)[:, 1:].reshape(batch, grid, grid, -1))
         norm = nn.LayerNorm(epsilon=self.eps, name="norm")
         features = norm(last(tokens, 1))[:, 0]
         # The compiler drops whichever of these goes unused, and the class token alone is much cheaper.

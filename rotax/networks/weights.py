@@ -1,4 +1,4 @@
-"""A pretrained encoder's weights, from the Hugging Face hub or a local file, loaded once for all classes and seeds."""
+"""A pretrained encoder's weights, from the Hugging Face hub or a local file, loaded once."""
 
 import functools
 import hashlib

@@ -1,7 +1,8 @@
-"""3x3 convolution with fewer multiplications (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks").
+"""3x3 convolution with fewer multiplications (Lavin and Gray, 2016).
 
-Along one axis, a tile of outputs is A^T [(G w) * (B^T d)] for the taps w and a window d of inputs. Two axes nest.
-The products, or points, lead every array here, so that each mixes the channels of all its tiles in one matrix product.
+Along one axis, a tile of outputs is A^T [(G w) * (B^T d)] for the taps w and a window d of inputs. Two axes
+nest. The products, or points, lead every array here, so that each mixes the channels of all its tiles in one
+matrix product.
 """
 
 import functools
@@ -56,7 +57,7 @@ def _strided() -> _Tiling:
 
 
 def _pair() -> _Tiling:
-    """An axis of two pixels, whose neighbours are padding, in 3 products for 4. Both outputs share w1 (d0 + d1)."""
+    """An axis of two pixels, between padding, in 3 products for 4. Both outputs share w1 (d0 + d1)."""
     inputs = np.array([[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]], float)
     taps = np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]], float)
     return _Tiling(inputs, taps, np.array([[1, 1, 0], [1, 0, 1]], float))
@@ -157,5 +158,5 @@ def _times(matrix: np.ndarray, operand: Array, shape: tuple[int, ...]) -> Array:
 
 @apart
 def _flat_product(matrix: Array, operand: Array) -> Array:
-    """Merged into the loop that makes the operand, the flattening would make it divide to find each value's channel."""
+    """Merged into the loop that makes the operand, the flattening would keep it from being vectorised."""
     return matrix @ operand.reshape(matrix.shape[1], -1)

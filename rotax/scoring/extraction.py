@@ -102,11 +102,12 @@ def extract(
     cache: FeatureCache | None = None,
     most_devices: int = 0,
 ) -> Features:
-    """The features of any number of uint8 images. A cache is keyed by content, and serves one network and seed."""
+    """The features of any number of uint8 images. A cache is keyed by content, for one network and seed."""
     size, mesh = _chunk_size(extractor, images.shape[1]), local_mesh(most_devices)
 
     def encode(images: np.ndarray) -> Features:
-        return map_over_devices(_of_rows(extractor), (variables, np.uint32(seed)), images, size, mesh, description)
+        constants = (variables, np.uint32(seed))
+        return map_over_devices(_of_rows(extractor), constants, images, size, mesh, description)
 
     if cache is None:
         return encode(images)

@@ -40,7 +40,7 @@ def mapped(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[[Any, An
 def map_over_devices(
     function: Callable[[Any, Any], Any], constants: Any, rows: Any, size: int, mesh: Mesh, description: str = ""
 ) -> Any:
-    """`function(constants, rows)` as numpy arrays. A device takes `size` rows at once, or fewer if they do not fit."""
+    """`function(constants, rows)` as numpy arrays. A device takes `size` rows at once, or as many as fit."""
     constants, by_rows = on_every_device(constants, mesh), NamedSharding(mesh, jax.P(AXIS))
 
     def run(chunk: Any) -> Any:

@@ -19,7 +19,7 @@ def take_rows(rows: Any, index: np.ndarray | slice | int) -> Any:
 
 
 def join_blocks(blocks: Iterable[Any], count: int) -> Any:
-    """The first `count` rows of pytrees [n, ...], as numpy arrays. Unlike a concatenation, it holds them only once."""
+    """The first `count` rows of pytrees [n, ...], as numpy arrays. It holds them only once."""
     joined, filled = None, 0
     for block in blocks:
         if joined is None:

@@ -20,8 +20,8 @@ from rotax.system.machine import processor_name
 def tune_process(training: bool = False) -> None:
     """Speeds rotax up as its commands do, for as long as the process lives. Call it before anything else uses JAX.
 
-    It keeps compiled code in the user's cache folder, unless JAX has been given another. On Linux it also tells the
-    allocator to keep freed memory, the host program's too. `training` favours steps over encoding.
+    It keeps compiled code in the user's cache folder, unless JAX has been given another. On Linux it also
+    tells the allocator to keep freed memory, the host program's too. `training` favours steps over encoding.
     """
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined, unused-ignore]
         # Code compiled for one processor may not run on another, and clusters share home folders.
@@ -31,14 +31,16 @@ def tune_process(training: bool = False) -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if platform.libc_ver()[0] == "glibc":
-        # XLA allocates its scratch space afresh for every call. Fresh pages fault, which can cost a third of the time.
+        # XLA allocates its scratch space afresh for every call. Fresh pages fault, which can cost a third of
+        # the time.
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         never = -1
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, never)
         mallopt(mmap_max, 0)
-        # Only the main thread's arena keeps blocks above 64 MB. Sharing it among all threads takes the least memory,
-        # but a step's many small operations would queue for its lock. So steps start on the main thread instead.
+        # Only the main thread's arena keeps blocks above 64 MB. Sharing it among all threads takes the least
+        # memory, but a step's many small operations would queue for its lock. So steps start on the main
+        # thread instead.
         if training:
             jax.config.update("jax_cpu_enable_async_dispatch", False)  # Has no effect once JAX has started.
         else:
@@ -60,14 +62,14 @@ def check_not_forked() -> None:
 
 
 def release_freed_memory() -> None:
-    """Hands back the holes that kept memory leaves in the heap, which would add up over a long stream of images."""
+    """Hands back the holes that kept memory leaves in the heap, which add up over a long stream."""
     if tune_process.cache_info().currsize and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager
 def deferring_signals() -> Iterator[list[int]]:
-    """Lists SIGTERM and SIGINT as they come, and raises the first again on leaving. A repeated one acts at once."""
+    """Lists SIGTERM and SIGINT as they come, and raises the first again on leaving. A repeat acts at once."""
     handlers = {}
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):

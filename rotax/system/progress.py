@@ -49,7 +49,7 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Counts work towards `total`, with a time estimate. Work that ends quickly, or has no description, is silent."""
+    """Counts work towards `total`, with a time estimate. Quick or unnamed work is silent."""
 
     def __init__(self, description: str, total: int, unit: str = "images", done: int = 0) -> None:
         self._description, self._total, self._unit = description, total, unit

@@ -41,8 +41,9 @@ def save(stage: Path, state: State, notes: dict[str, Any], kept_steps: set[int])
     arrays = {"variables": state.variables}
     if optimizer := _by_path(state.optimizer):
         arrays["optimizer"] = optimizer
+    kept = policies.AnyPreservationPolicy([policies.LatestN(2), policies.CustomSteps(kept_steps)])
     options = ocp.CheckpointManagerOptions(
-        preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), policies.CustomSteps(kept_steps)]),
+        preservation_policy=kept,
         cleanup_tmp_directories=True,
         enable_async_checkpointing=False,
         create=False,

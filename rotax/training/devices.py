@@ -37,8 +37,8 @@ def prepare(system: System) -> None:
             '(pip install "jax[cuda13]" or "jax[tpu]"), or leave the setting at auto.'
         )
     if jax.process_count() > 1:
-        # Only host 0 stores compiled code. Once it found a step there, the others would wait for it in vain: on GPUs
-        # for its share of the autotuning, and on CPUs in the step itself.
+        # Only host 0 stores compiled code. Once it found a step there, the others would wait for it in vain:
+        # on GPUs for its share of the autotuning, and on CPUs in the step itself.
         jax.config.update("jax_enable_compilation_cache", False)
     if system.devices > jax.device_count():
         raise UserError(f"system.devices is {system.devices}, but JAX sees {jax.device_count()}. Lower it, or set 0.")
@@ -54,7 +54,9 @@ def as_on_first_host(tree: Any) -> Any:
 
 
 def on_any_host(happened: bool) -> bool:
-    return happened if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.array(happened)).any())
+    if jax.process_count() == 1:
+        return happened
+    return bool(multihost_utils.process_allgather(np.array(happened)).any())
 
 
 def _most_on_each_host(system: System) -> int:
@@ -75,8 +77,8 @@ def mesh_for(batch_size: int, system: System) -> Mesh:
         )
     if count < (most := hosts * _most_on_each_host(system)):
         say(f"Using {count} of {most} devices, the most that divide a batch of {batch_size}.")
-    devices = [device for host in range(hosts) for device in jax.local_devices(process_index=host)[: count // hosts]]
-    return Mesh(np.array(devices), (AXIS,))
+    by_host = [jax.local_devices(process_index=host)[: count // hosts] for host in range(hosts)]
+    return Mesh(np.array(by_host).ravel(), (AXIS,))
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:

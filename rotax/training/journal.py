@@ -1,4 +1,4 @@
-"""What a phase leaves in its stage folder as it trains: checkpoints, a log, TensorBoard events and a loss history."""
+"""What a phase leaves in its stage folder: checkpoints, a log, TensorBoard events and a loss history."""
 
 import contextlib
 from pathlib import Path
@@ -16,12 +16,12 @@ HISTORY_POINTS = 200
 
 
 def _history_interval(total: int) -> int:
-    """Steps between points of the history. A short run averages over up to ten, so that its curve is not all noise."""
+    """Steps between points of the history. A short run averages up to ten, to smooth its curve."""
     return max(total // HISTORY_POINTS, min(total // 20, 10), 1)
 
 
 class Journal:
-    """With no folder it keeps nothing, and spares `rotax fit` and `rotax score` the seconds of importing Orbax."""
+    """With no folder it keeps nothing, and spares `rotax fit` the seconds of importing Orbax."""
 
     def __init__(self, folder: Path | None, description: dict[str, Any]) -> None:
         self.folder, self._description = folder, description
@@ -62,7 +62,8 @@ class Journal:
         """Adds the metrics [steps] of a call to the history, whose points are means over intervals of steps."""
         last_step = after_step + len(metrics["loss"])
         interval = _history_interval(total_steps)
-        pending = {name: np.append(self._since_last_point.get(name, []), values) for name, values in metrics.items()}
+        earlier = self._since_last_point
+        pending = {name: np.append(earlier.get(name, []), values) for name, values in metrics.items()}
         for step in range(after_step + 1, last_step + 1):
             if step % interval == 0 or step == total_steps:
                 length = len(pending["loss"]) - (last_step - step)

@@ -1,7 +1,7 @@
 """Optimisers and learning-rate schedules.
 
-Every optimiser here has a rate of 1, and the step scales its update by `learning_rate(progress)`. That is PyTorch's
-order (the rate after the momentum), and it lets runs of any length share one compiled step.
+Every optimiser here has a rate of 1, and the step scales its update by `learning_rate(progress)`. That is
+PyTorch's order (the rate after the momentum), and it lets runs of any length share one compiled step.
 """
 
 import jax
@@ -30,7 +30,7 @@ def _trust_ratio(weight_decay: float) -> optax.GradientTransformation:
 
 
 def _muon(train: Optimisation) -> optax.GradientTransformation:
-    """Orthogonalised momentum with weight decay for convolution kernels, and Adam for the rest, at a like size."""
+    """Orthogonalised momentum with weight decay for convolution kernels, and Adam for the rest."""
     as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
     return optax.contrib.muon(
         1.0,
@@ -54,7 +54,8 @@ def _orthogonalised(direction: Array) -> Array:
 def _normalised_muon(train: Optimisation) -> optax.GradientTransformation:
     """Muon as cifar10-airbench has it: kernels keep a norm of sqrt(filters), so a step is a set share of a kernel.
 
-    The pull towards that norm is whole at the peak rate, and fades with the steps that it undoes. The rest has AdamW.
+    The pull towards that norm is whole at the peak rate, and fades with the steps that it undoes. The rest
+    has AdamW.
     """
 
     def step(direction: Array, kernel: Array | None) -> Array:
@@ -86,7 +87,7 @@ def build_optimizer(train: Optimisation) -> optax.GradientTransformation:
 
 
 def learning_rate(train: Optimisation, progress: Array) -> Array:
-    """A linear warm-up from a tenth of the peak rate, then the decay. As in CSI, the warm-up delays the cosine."""
+    """A linear warm-up from a tenth of the peak rate, which delays the decay that follows, as in CSI."""
     after = progress - train.warmup
     decays: dict[str, Array | float] = {
         "cosine": 0.5 + 0.5 * jnp.cos(jnp.pi * after),

@@ -19,7 +19,7 @@ class Examples(NamedTuple):
     """A training set, one row for each example."""
 
     inputs: np.ndarray  # uint8 images [N, S, S, 3], or features.
-    preserving: np.ndarray  # bool [N, K]: which transformations, usually the four rotations, leave the image normal.
+    preserving: np.ndarray  # bool [N, K]: which transformations, such as rotations, leave the image normal.
     labels: np.ndarray  # int [N], for supervised phases.
     negatives: np.ndarray | None = None  # uint8 [N, M, S, S, 3]: changed copies of each image, made beforehand.
     counts_as_negative: np.ndarray | None = None  # bool [N, M]: which of those copies are anomalies.
@@ -65,10 +65,10 @@ class Moment(NamedTuple):
 class Phase:
     """Phases of one name, with equal settings, data and seed, are the same training and are stored once.
 
-    `views` turns an example into network inputs [V, ...] and labels. `loss` gets the outputs [B, V, ...] and labels
-    [B, ...] of the whole batch, whatever the number of devices. `start` may change the freshly initialised variables,
-    given the previous phase's and the training set. `in_fours` promises that every four views are the rotations of
-    one image, which an equivariant network then runs once.
+    `views` turns an example into network inputs [V, ...] and labels. `loss` gets the outputs [B, V, ...] and
+    labels [B, ...] of the whole batch, whatever the number of devices. `start` may change the freshly
+    initialised variables, given the previous phase's and the training set. `in_fours` promises that every
+    four views are the rotations of one image, which an equivariant network then runs once.
 
     `crops` turns the same example, with the same key, into small views [V, S / 2, S / 2, 3]. They go through the
     network in a pass of their own, which leaves the running batch statistics alone. `loss` finds their outputs

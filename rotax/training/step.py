@@ -95,7 +95,7 @@ def batch_metrics(
     dtype: DTypeLike = jnp.float32,
     rematerialise: bool = False,
 ) -> tuple[Metrics, Variables]:
-    """The loss of the whole batch, given this device's `rows` and a step's four keys, and the new batch statistics."""
+    """The loss of the whole batch, given this device's `rows` and a step's four keys, and new batch statistics."""
     view_key, dropout_key, batch_key, loss_key = keys
     batch_size = len(rows.inputs) * (lax.axis_size(axis) if axis else 1)
     network = sharing_rotations(phase.network) if phase.in_fours else phase.network
@@ -151,7 +151,11 @@ def train_step(
 
 
 def train_steps(
-    step: Callable[[State, Feed, Draw], tuple[State, Metrics]], batch_size: int, state: State, feed: Feed, count: Array
+    step: Callable[[State, Feed, Draw], tuple[State, Metrics]],
+    batch_size: int,
+    state: State,
+    feed: Feed,
+    count: Array,
 ) -> tuple[State, Metrics]:
     """The state after `count` calls of `step`, and metrics [MOST_STEPS] of which the first `count` are filled.
 
