@@ -138,7 +138,8 @@ def train(
         advance = compile_steps(phase, state, feed, batch_size, mesh, system)
         # This repeats only if a host program's own handler takes a signal and lets the work go on.
         while devices.to_host(state.step) < total:
-            with deferring_signals() if keeps_checkpoints else contextlib.nullcontext([]) as signals:
+            with contextlib.ExitStack() as stack:
+                signals = stack.enter_context(deferring_signals()) if keeps_checkpoints else []
                 state = _run(phase, advance, state, total, system, journal, signals)
         return devices.to_host(state.variables)
 
