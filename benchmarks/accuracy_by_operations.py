@@ -23,10 +23,10 @@ from rotax.system.arguments import split_list
 
 # A budget, and what to change in it. Stage III costs about three times as much at each size as at the one before.
 SIZES = {
-    "tenth": ("cpu", {"network.width": 16, "train.steps": 720}),
-    "third": ("cpu", {"network.width": 24, "train.steps": 1060}),
+    "tenth": ("cpu", {"network.width": 16, "train.steps": 400}),
+    "third": ("cpu", {"network.width": 24, "train.steps": 590}),
     "cpu": ("cpu", {}),
-    "triple": ("cpu", {"network.width": 48, "train.steps": 2400}),
+    "triple": ("cpu", {"network.width": 48, "train.steps": 1330}),
     "fast": ("fast", {}),
 }
 IMAGES_IN_A_CLASS = 5000

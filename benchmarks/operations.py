@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from rotax.methods.registry import build_method
-from rotax.networks.equivariant import GroupConv, Stem, sharing_rotations
+from rotax.networks.equivariant import GroupConv, Stem
 from rotax.networks.layers import Conv
 from rotax.plan import Plan
 from rotax.training.loop import batch_size_for, total_steps_for
 from rotax.training.phase import Examples, Phase
-from rotax.training.step import views_of
+from rotax.training.step import batch_metrics, initial_state
 from rotax.two_sides.stage_one import self_supervised_phase
 
 SIDE = 32
@@ -33,10 +33,11 @@ def per_image(phase: Phase) -> int:
         return output
 
     def run(key: jax.Array) -> Any:
-        image = Examples.of(np.zeros((1, SIDE, SIDE, 3), np.uint8))
-        views, _ = views_of(phase, image, key[None], key)
-        network = sharing_rotations(phase.network) if phase.in_fours else phase.network
-        return network.init(key, views[0])
+        images = np.zeros((1, SIDE, SIDE, 3), np.uint8)
+        rows = Examples.of(images, negatives=images[:, None], counts_as_negative=np.ones((1, 1), bool))
+        variables = initial_state(phase, rows, np.uint32(0)).variables
+        products.clear()
+        return batch_metrics(phase, variables, rows, jax.random.split(key, 4), np.float32(0))
 
     with nn.intercept_methods(count):
         jax.eval_shape(run, jax.random.key(0))

@@ -51,9 +51,6 @@ def run(arguments: argparse.Namespace) -> None:
     say(f"Testing on {len(normal)} normal and {len(anomalous_names)} anomalous images.")
 
     results = list(score_each(model, source))
-    if arguments.out:
-        rows = ([*cells_of(it), "normal" if it.row < len(normal) else "anomalous"] for it in results)
-        write_csv(arguments.out, [*HEADER, "label"], rows)
     good = [it for it in results[: len(normal)] if it.normality is not None]
     bad = [it for it in results[len(normal) :] if it.normality is not None]
     if not good or not bad:
@@ -61,6 +58,9 @@ def run(arguments: argparse.Namespace) -> None:
     figures = metrics.by_image(good, bad)
     if masks:
         figures |= metrics.by_pixel(model, good + bad, masks)
+    if arguments.out:
+        rows = ([*cells_of(it), "normal" if it.row < len(normal) else "anomalous"] for it in results)
+        write_csv(arguments.out, [*HEADER, "label"], rows)
     counts = {"normal": len(good), "anomalous": len(bad), "unreadable": len(results) - len(good) - len(bad)}
     if arguments.report:
         write_page(

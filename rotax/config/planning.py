@@ -79,6 +79,8 @@ def _training_identity(settings: Settings) -> Settings:
 
 def _estimation(settings: Settings, naming: Settings) -> Estimation:
     stage_one_naming = section(naming, "stage1.") | {"system.precision": naming["system.precision"]}
+    stage_two_identity = _changed(naming, "stage2.", "stage1.augment.")
+    stage_two_identity.pop("stage2.cross_fit_below", None)  # Where it acts, the halves' own images name the stages.
     return Estimation(
         source=settings["method.mask_source"],
         pretraining=settings["stage1.method"],
@@ -86,7 +88,7 @@ def _estimation(settings: Settings, naming: Settings) -> Estimation:
         stage_one=_learning(section(settings, "stage1.")),
         stage_two=_typed(StageTwoSettings, settings, "stage2"),
         stage_one_identity=_changed(stage_one_naming, *LEARNING_SECTIONS, "system.precision"),
-        stage_two_identity=_changed(naming, "stage2.", "stage1.augment."),
+        stage_two_identity=stage_two_identity,
     )
 
 

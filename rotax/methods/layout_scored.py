@@ -37,7 +37,8 @@ def _layout_features(outputs: Outputs, settings: MethodSettings) -> Features:
 def with_layout_score(method: Method, settings: MethodSettings) -> Method:
     """The heads are discarded. Every method keeps its encoder's variables under one name, so any can be read so."""
     encoder = with_heads(build_encoder(settings.network))
-    views, features = (functools.partial(each, settings=settings) for each in (_views, _layout_features))
+    views = functools.partial(_views, settings=settings)
+    features = functools.partial(_layout_features, settings=settings)
     return Method(method.phases, Extractor(encoder, views, features), layout.SCORER)
 
 

@@ -14,7 +14,7 @@ from jax import Array
 from rotax.methods import rotated_views
 from rotax.methods.losses import contrastive_terms, cross_entropy
 from rotax.methods.settings import LossSettings, MethodSettings
-from rotax.networks.encoders import build_encoder
+from rotax.networks.encoders import ENCODERS, build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
@@ -46,11 +46,13 @@ def views(example: Example, augment: Augmentation, transformations: Transformati
     return rotated_views.transformed_views(view_key, both, example.batch_key, augment, transformations), labels
 
 
-def crops(example: Example, augment: Augmentation, transformations: TransformationSet) -> Array:
+def crops(example: Example, augment: Augmentation, transformations: TransformationSet, enlarge: bool = False) -> Array:
     """[CROPS x K, S / 2, S / 2, 3]. They are mirrored when the whole view is, so that its mask holds for them."""
     flip_key, _, _, crop_key = jax.random.split(example.key, 4)
     image, _ = random_flip(flip_key, example.input, augment)
     small = jax.vmap(lambda key: small_crop(key, image, example.batch_key))(jax.random.split(crop_key, CROPS))
+    if enlarge:
+        small = jax.image.resize(small, (CROPS, *image.shape), "linear")
     return transformations.apply_to_each(small)
 
 
@@ -82,8 +84,9 @@ def loss(
     of_images, of_negatives = outputs["negative"][:, 0], outputs["negative"][:, count]
     negative = negative_error(of_images, of_negatives, labels["negative_kind"], labels["counts_as_negative"])
 
-    total = settings.contrast_weight * contrast + settings.rotation_weight * shift
-    total += settings.crop_weight * (instance + crop_shift) + settings.negative_weight * negative
+    of_whole = settings.contrast_weight * contrast + settings.rotation_weight * shift
+    of_crops = instance + settings.rotation_weight * crop_shift
+    total = of_whole + settings.crop_weight * of_crops + settings.negative_weight * negative
     parts = {"contrast": contrast, "shift": shift, "instance": instance, "negative": negative}
     return {"loss": total, **parts, "rotation_accuracy": accuracy}
 
@@ -98,6 +101,8 @@ def phase(name: str, settings: MethodSettings, groups: Groups, masks_head: bool)
         rotation=Head(len(transformations), layers=2),
         negative=NEGATIVE_HEAD,
     )
+    # A transformer learns a position for each patch, so it takes the crops at the whole image's size.
+    has_one_size = "patch" in ENCODERS[settings.network.name].reads
     return Phase(
         name,
         network,
@@ -105,5 +110,5 @@ def phase(name: str, settings: MethodSettings, groups: Groups, masks_head: bool)
         loss=functools.partial(loss, settings=settings.loss, groups=groups, masks_head=masks_head),
         train=settings.train,
         in_fours=settings.augment.before_rotation and transformations is ROTATIONS,
-        crops=functools.partial(crops, augment=settings.augment, transformations=transformations),
+        crops=functools.partial(crops, augment=settings.augment, transformations=transformations, enlarge=has_one_size),
     )

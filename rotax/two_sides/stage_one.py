@@ -65,7 +65,7 @@ def _self_supervised_trainings(estimation: Estimation, images: np.ndarray) -> li
     if parts:
         train = dataclasses.replace(settings.train, steps=math.ceil(settings.train.steps / 2))
         settings, identity = dataclasses.replace(settings, train=train), {**identity, "halved": True}
-    examples = [Examples.of(images[rows]) for rows in parts or [slice(None)]]
+    examples = [Examples.of(images[rows]) for rows in parts] if parts else [Examples.of(images)]
     return [_Training(self_supervised_phase(settings), each, [identity, fingerprint(*each)]) for each in examples]
 
 

@@ -19,6 +19,7 @@ from scipy.special import softmax
 
 from rotax.errors import UserError
 from rotax.images.blocks import resized_blocks
+from rotax.images.resizing import resize_all
 from rotax.networks.layers import Outputs, Training, Variables, unit
 from rotax.plan import MIN_IMAGES, StageTwoSettings
 from rotax.scoring.detectors import whitening
@@ -60,14 +61,14 @@ class Estimator(NamedTuple):
 def feature_table(
     encoder: Encoder, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
 ) -> np.ndarray:
-    """[N, K, J, D], for uint8 images at the encoder's size.
+    """[N, K, J, D], for uint8 images [N, S, S, 3].
 
     Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
     image is the original's, rolled.
     """
     columns = []
     for transformed in transformations.each(images):
-        features = encoder.view_features(transformed, cache)
+        features = encoder.view_features(resize_all(transformed, encoder.image_size), cache)
         lengths = np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-8)
         columns.append((features / lengths).astype(np.float16))
     return np.stack(columns, axis=1)
@@ -189,11 +190,13 @@ def _estimate_for(
     count, width = len(transformations.names), encoder.width(images)
     encoder = _with_views_that_fit(encoder, len(images) * count, width)
     settings = encoder.estimation.stage_two
+    # A negative is drawn from its image's pixels, so it has to be made at the size at which it trains.
+    side = images.shape[1] if transformations is NEGATIVES else encoder.image_size
 
     def tables(images: np.ndarray, description: str) -> Iterator[np.ndarray]:
         # A block's table is held twice while its columns are joined.
         held = 2 * table_bytes(count, settings.views, width)
-        blocks = resized_blocks(images, encoder.image_size, description, held)
+        blocks = resized_blocks(images, side, description, held)
         return (feature_table(encoder, transformations, block) for block in blocks)
 
     def probabilities(estimator: Estimator, others: np.ndarray) -> np.ndarray:

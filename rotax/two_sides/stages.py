@@ -40,7 +40,8 @@ def train(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTH
 
     # The short recipe's score needs normal images that the network has not learnt by heart.
     trained_on = ~is_held_out(inputs)
-    if plan.method.loss.negative_weight and trained_on.sum() >= MIN_IMAGES:
+    scores_whole_images = plan.task == "one_class" and not plan.patches.size
+    if plan.method.loss.negative_weight and scores_whole_images and trained_on.sum() >= MIN_IMAGES:
         examples = take_rows(examples, trained_on)
 
     variables = stage_three(plan, examples, store)

@@ -62,7 +62,8 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
 
     main(["evaluate", str(workdir)])
     (evaluated,) = json.loads(capsys.readouterr().out)["runs"]
-    assert evaluated["metrics"] == {name: metrics[name] for name in ("auroc_fixed", "auroc_own_fixed")}
+    names = ("auroc_fixed", "aupr_fixed", "fpr95_fixed", "auroc_own_fixed")
+    assert evaluated["metrics"] == {name: metrics[name] for name in names}
 
     (own,) = rotax.run_experiment("digits_rai", workdir, short | {"score.detector": "own"})
     assert own["stages"] == run["stages"]

@@ -9,7 +9,9 @@ from scipy.special import log_softmax, logsumexp
 
 from rotax.config.planning import make_plan
 from rotax.methods import rotated_views, short_recipe, unicon
-from rotax.training.phase import Example, Moment
+from rotax.methods.registry import build_method
+from rotax.training.phase import Example, Examples, Moment
+from rotax.training.step import batch_metrics, initial_state
 from rotax.transforms.negatives import NEGATIVES
 from rotax.transforms.sets import ROTATIONS, SETS
 from tests.pictures import landscapes
@@ -67,7 +69,7 @@ def test_the_loss(rng, groups, masks_head, is_positive):
     log_p = log_softmax(whole["negative"], axis=2)
     negative = -(log_p[:, 0, 0].sum() + log_p[0, 4, 2] + log_p[2, 4, 4]) / 6
     expected = 0.1 * own + 2 * rotation_error(whole["rotation"][:, :4])
-    expected += 0.3 * (instance + rotation_error(crops["rotation"])) + 0.7 * negative
+    expected += 0.3 * (instance + 2 * rotation_error(crops["rotation"])) + 0.7 * negative
     assert ours == pytest.approx(expected, rel=1e-4)
 
 
@@ -109,3 +111,16 @@ def test_each_negative_is_what_its_name_says_whatever_other_images_there_are():
             axis=(1, 2, 3)
         ).all() and images.min() <= moved.min() <= moved.max() <= images.max()
     np.testing.assert_array_equal(list(NEGATIVES.each(images[4:]))[3], warped[4:])
+
+
+@pytest.mark.parametrize("network", ["vit", "resnet", "wide_resnet"])
+def test_any_encoder_takes_the_crops(network):
+    (phase,) = build_method(make_plan({"budget": "cpu", "network.name": network}).method).phases
+    images = landscapes(2)
+    rows = Examples.of(images, negatives=images[:, None], counts_as_negative=np.ones((2, 1), bool))
+
+    def loss():
+        variables = initial_state(phase, rows, np.uint32(0)).variables
+        return batch_metrics(phase, variables, rows, jax.random.split(jax.random.key(0), 4), np.float32(0))[0]["loss"]
+
+    assert jax.eval_shape(loss).shape == ()
