@@ -34,7 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=path, metavar="FILE", help="the suffix .onnx chooses ONNX")
     parser.add_argument("--int8", action="store_true", help="a quicker ONNX file, which needs --calibrate-on")
     parser.add_argument(
-        "--calibrate-on", nargs="+", metavar="DIR", help="for --int8: good images that the model has not seen"
+        "--calibrate-on",
+        nargs="+",
+        action="extend",
+        metavar="DIR",
+        help="for --int8: good images that the model has not seen",
     )
     parser.add_argument(
         "--fixed-size",

@@ -104,15 +104,20 @@ def _score_one(graph: Graph, model: Model, image: Value) -> tuple[Value, Value]:
 def _score_each(graph: Graph, model: Model, frames: Frames) -> list[Value]:
     """A loop over the `images`, which keeps memory flat."""
     before_the_loop = graph.take_nodes()
+    state, inputs, outputs = [], [], []
+    for outside, inside, dtype, rank in frames.pass_filters_into_loop():
+        state.append(outside)
+        inputs.append(make_tensor_value_info(inside, dtype, [None] * rank))
+        outputs.append(make_tensor_value_info(graph.Identity(inside), dtype, [None] * rank))
     normality, patch_map = _score_one(graph, model, frames.prepared("image"))
-    inputs = [make_tensor_value_info("image", TensorProto.UINT8, None)]
-    outputs = [
+    inputs.append(make_tensor_value_info("image", TensorProto.UINT8, None))
+    outputs += [
         make_tensor_value_info(normality, TensorProto.FLOAT, []),
         make_tensor_value_info(patch_map, TensorProto.FLOAT, [_grid(model)] * 2),
     ]
     body = make_graph(graph.take_nodes(), "one", inputs, outputs)
     graph.nodes = before_the_loop
-    return graph.Scan("images", body=body, num_scan_inputs=1, outputs=2)
+    return graph.Scan(*state, "images", body=body, num_scan_inputs=1, outputs=len(outputs))[-2:]
 
 
 def _p_values(graph: Graph, calibration: np.ndarray | None, normality: Value) -> Value:

@@ -92,6 +92,22 @@ class Frames:
 
         return list(map(self.graph.constant, evaluate(build))) if self.shape else build(self.graph)
 
+    def pass_filters_into_loop(self) -> list[tuple[Value, Value, int, int]]:
+        """Renames the filters that are not constant. For each: its name outside and inside, its type and its rank.
+
+        OpenVINO refuses a loop that reads computed values from outside, so they enter as its state.
+        """
+        if self.shape:
+            return []
+        kinds = [(TensorProto.INT64, 2), (self.dtype, 3), (self.dtype, 1)]
+        outside = self.filters
+        self.filters = [[f"{name}_in_loop" for name in names] for names in outside]
+        return [
+            (name, f"{name}_in_loop", dtype, rank)
+            for names in outside
+            for name, (dtype, rank) in zip(names, kinds, strict=True)
+        ]
+
     def _filtered(self, pixels: Value, axis: int) -> Value:
         """[L, M] -> the weighted sums [M, side]. Two passes thus leave the image the right way round."""
         graph, (sources, weights, _) = self.graph, self.filters[axis]

@@ -161,7 +161,7 @@ def test_an_int8_file_takes_its_thresholds_from_its_own_scores_of_the_given_imag
         ("--int8 --calibrate-on new --out m.jaxexport", "are for ONNX"),
         ("--int8 --calibrate-on missing", "no file or folder"),
         ("--int8 --calibrate-on few", "at least 19 calibration images, and --calibrate-on has 10 in all"),
-        ("--int8 --calibrate-on few twins", "has 10 once duplicates"),
+        ("--int8 --calibrate-on few --calibrate-on twins", "has 10 once duplicates"),
         ("--int8 --calibrate-on new --false-alarm-rate 0.01", "at least 99"),
         ("--int8 --calibrate-on new --false-alarm-rate 0", "rate"),
         ("--int8 --calibrate-on new seen", "trained on 2 of the calibration images"),
