@@ -43,14 +43,14 @@ def run(arguments: argparse.Namespace) -> None:
     tune_process()
     earlier = load_model(arguments.model)
     check_can_learn(earlier)
-    assert earlier.record
+    assert earlier.record and earlier.false_alarm_rate
     rate = earlier.false_alarm_rate if arguments.false_alarm_rate is None else arguments.false_alarm_rate
     model = update_model(
         earlier,
         good=good,
         false_alarms=false_alarms,
         defects=defects,
-        labels=good and group_labels(arguments.groups, good),
+        labels=group_labels(arguments.groups, good) if good else None,
         false_alarm_rate=rate,
         drop_suspects=arguments.drop_suspects or earlier.record.drops_suspects,
     )

@@ -6,6 +6,7 @@ scored by a model of the rest, so all of them both teach and calibrate.
 
 from collections.abc import Callable, Iterable
 
+import jax.numpy as jnp
 import numpy as np
 
 from rotax.config.catalogue import METHODS
@@ -166,12 +167,13 @@ def _scored_again(model: Model, all_banks: Banks, record: TrainingRecord, rows: 
         # An image's own vector comes before those of its turned copies.
         owners, first_rows = np.unique(all_banks.owners, return_index=True)
         vectors = all_banks.vectors[first_rows[owners.searchsorted(rows)]]
-        normality = np.asarray(model.score_features({"features": vectors[:, None]}))
+        normality = np.asarray(model.score_features({"features": jnp.asarray(vectors[:, None])}))
         # That is of the unturned image alone, where the earlier score was of its best turn.
         return np.maximum(normality, record.normality[rows]) if searches else normality
     if record.worst_patches is None:  # With viewpoint search, they would not be those of the best turn.
         return record.normality[rows]
-    by_patch = np.asarray(model.score_features({"patches": record.worst_patches[rows, None]}))[:, 0]
+    patches = jnp.asarray(record.worst_patches[rows, None])
+    by_patch = np.asarray(model.score_features({"patches": patches}))[:, 0]
     grid = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1]
     return np.sort(by_patch, axis=1)[:, : worst_count(grid**2)].mean(axis=1)
 

@@ -48,7 +48,7 @@ def _part(source: ImageSource, is_in_part: np.ndarray) -> ImageSource | None:
 
 
 # scikit-learn's wrapper for data frames would rename the argument of `transform`.
-class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Learns from normal images, and says which new ones do not belong.
 
     `images` is a folder, a list of folders, paths or PIL images, or an array [N, H, W] or [N, H, W, C] of

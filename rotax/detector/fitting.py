@@ -102,9 +102,10 @@ def fit_model(
     findings.say_what_resizing_hides([region.inside.shape] if region else rows.shapes, side)
 
     # Group. Once a pose is tolerated, an image and its copy in that pose are not independent either.
+    group_labels: list[str] = []
     if labels is None:
         pictures = small_copies(normal.images, own_side=int(np.median(sizes[:, 0])))
-        groups, group_labels = grouping.by_pixels(pictures, any_pose=invariance != "none"), []
+        groups = grouping.by_pixels(pictures, any_pose=invariance != "none")
         _check_enough_scenes(plan, normal.names, groups, rate)
     else:
         groups, group_labels = grouping.by_labels(labels[normal.rows].tolist(), normal.digests)
@@ -220,8 +221,12 @@ def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Mod
     thumbnails = resize_all(new.images[rows], min(THUMBNAIL_SIDE, model.image_size))
     gallery = Gallery(names, thumbnails, descriptors[rows].astype(np.float16), first_new + rows)
     if earlier:
-        arrays = (np.concatenate(pair) for pair in zip(earlier[1:], gallery[1:], strict=True))
-        gallery = Gallery(earlier.names + names, *arrays)
+        gallery = Gallery(
+            names=earlier.names + names,
+            thumbnails=np.concatenate([earlier.thumbnails, thumbnails]),
+            descriptors=np.concatenate([earlier.descriptors, gallery.descriptors]),
+            rows=np.concatenate([np.asarray(earlier.rows), first_new + rows]),
+        )
     return dataclasses.replace(model, gallery=gallery)
 
 
