@@ -57,7 +57,7 @@ def test_a_patch_model_gives_what_it_gave_and_can_be_updated(sample, resnet_weig
 
     detector.partial_fit(scenes(3, seed=2, side=12)).save(tmp_path / "updated")
     assert len(rotax.load(tmp_path / "updated").model_.calibration) == 12
-    assert ("is of format 2" in capsys.readouterr().err) == (sample == FORMAT_2)
+    assert ("first fitted in format 2" in capsys.readouterr().err) == (sample == FORMAT_2)
 
 
 def test_a_model_without_a_record_says_why_it_cannot_be_updated():

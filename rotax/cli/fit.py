@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="REGION",
         help="inspect only this: a box left,top,right,bottom in pixels, or a picture that is white there",
     )
-    parser.add_argument("--defects", nargs="+", metavar="PATH", help="known defects, to check the model by")
+    parser.add_argument("--defects", nargs="+", action="extend", metavar="PATH", help="known defects, to check by")
     add_groups_option(parser)
     parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far too low")
     parser.add_argument(

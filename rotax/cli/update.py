@@ -32,6 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
     given = (arguments.good, arguments.false_alarms, arguments.defects)
     if not any(given):
         raise UserError("There are no images to learn from. Give --good, --false-alarms or --defects.")
+    if arguments.drop_suspects and not arguments.good:
+        raise UserError("--drop-suspects acts when the threshold is calibrated again, so it needs --good images.")
     good, false_alarms, defects = (paths and ImageSource.of(paths).without_repeats() for paths in given)
     check_outputs([arguments.out], [arguments.model, *arguments.plugin], are_models=True)
 

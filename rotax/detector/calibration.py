@@ -202,8 +202,7 @@ def cross_fitted_bank(
     wanted = poses.copies_wanted(len(record.names), record.tolerated)
     count = round(wanted * len(images) / len(record.names))
     earlier = earlier.with_copies(wanted - count)
-    aspect = poses.aspect(model.pixel_rule)
-    turned, origins = poses.turned_copies(images, record.tolerated, count, aspect, model.seed)
+    turned, origins = poses.turned_copies(images, record.tolerated, count, record.aspect, model.seed)
     if count:
         of_copies = model.features(turned, "Encoding turned copies")
         vectors = np.concatenate([vectors, banks.vectors_of(model, of_copies)])

@@ -99,7 +99,8 @@ def fit_model(
         normal = without_defects(normal, defective.images)
     check_enough(plan, len(normal.names), rate, "that can be read")
     try_plugin(plan, normal.images)
-    findings.say_what_resizing_hides([region.inside.shape] if region else rows.shapes, side)
+    shapes = [region.inside.shape] if region else rows.shapes
+    findings.say_what_resizing_hides(shapes, side)
 
     # Group. Once a pose is tolerated, an image and its copy in that pose are not independent either.
     group_labels: list[str] = []
@@ -115,12 +116,13 @@ def fit_model(
         skipped=rows.failures(source),
         labels=group_labels,
         drops_suspects=bool(detector.drop_suspects),
+        aspect=1.0 if rule.pads else poses.usual_aspect(shapes),
     )
 
     # Find the poses. A bank takes turned copies of the images; any other method searches the turns.
     if invariance == "auto":
         tested = normal.images[poses.tested_rows(groups, plan.seeds[0])]
-        tolerated, has_up = poses.measure(plan, tested, poses.aspect(rule))
+        tolerated, has_up = poses.measure(plan, tested, record.aspect)
         record = record._replace(tolerated=tolerated, has_up=has_up)
         if tolerated and not method.has_bank:
             plan = with_search(plan, "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns")

@@ -66,7 +66,13 @@ def _scenes_beside_gallery(model: Model, images: np.ndarray, own_side: int) -> t
 
 
 def of_new_images(
-    model: Model, new: TrainingSet, labels: np.ndarray | None, own_side: int
+    model: Model,
+    new: TrainingSet,
+    descriptors: np.ndarray,
+    *,
+    labels: np.ndarray | None,
+    own_side: int,
+    needed: int,
 ) -> tuple[np.ndarray, list[str]]:
     """The groups of more images, and every group's label. They join earlier groups by label, or else by scene."""
     assert model.record and model.gallery
@@ -75,6 +81,9 @@ def of_new_images(
         unlabelled = [""] * (earlier.max() + 1 - len(model.record.labels))
         return by_labels(labels[new.rows].tolist(), new.digests, [*model.record.labels, *unlabelled])
     gallery_scenes, scenes = _scenes_beside_gallery(model, new.images, own_side)
+    descriptors = np.concatenate([model.gallery.descriptors, descriptors])
+    joined = by_features(np.concatenate([gallery_scenes, scenes]), descriptors, needed)
+    gallery_scenes, scenes = np.split(joined, [len(gallery_scenes)])
     group_of_scene = dict(zip(gallery_scenes, earlier[model.gallery.rows], strict=True))
     groups = [group_of_scene.get(scene, earlier.max() + 1 + scene) for scene in scenes]
     return renumbered(np.concatenate([earlier, groups]))[len(earlier) :], list(model.record.labels)

@@ -7,6 +7,7 @@ it does not.
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,7 +16,6 @@ from scipy import ndimage, special
 
 from rotax.auditing.verdicts import SAFE_SHARE, upright_share
 from rotax.config.catalogue import METHODS
-from rotax.images.depth import PixelRule
 from rotax.images.resizing import resize_all
 from rotax.methods.neighbours import middle_patches
 from rotax.model import Model
@@ -40,10 +40,10 @@ THUMBNAIL_SIDE, PIXELS_SIDE, ENCODER_SIDE = 12, 16, 168  # Small images show a p
 ENOUGH_IMAGES = 160
 
 
-def aspect(rule: PixelRule) -> float:
-    """The width over the height of what a model's square input shows; 1 if that varies."""
-    shape = rule.region.inside.shape if rule.region else rule.shape
-    return 1.0 if shape is None or rule.pads else shape[1] / shape[0]
+def usual_aspect(shapes: Sequence[tuple[int, int]]) -> float:
+    """The width over the height that most of these shapes have; 1 if there is none."""
+    ((aspect, count),) = Counter(width / height for height, width in shapes).most_common(1)
+    return aspect if count > len(shapes) / 2 else 1.0
 
 
 def turned(image: np.ndarray, degrees: float, aspect: float = 1.0) -> np.ndarray:

@@ -14,6 +14,7 @@ from rotax.errors import UserError
 from rotax.images.reading import check_count, listing, with_camera
 from rotax.images.sources import ImageSource
 from rotax.model import Model
+from rotax.scoring.conformal import check_can_promise
 from rotax.scoring.extraction import Features, feature_bytes
 from rotax.scoring.training_record import Gallery
 from rotax.system.arguments import check_rate
@@ -53,13 +54,17 @@ def update_model(
     check_can_learn(model)
     check_rate(false_alarm_rate)
     assert model.record
+    if not model.record.digests.all():
+        _warn_of_format_2(model)
     model = dataclasses.replace(model, record=model.record._replace(drops_suspects=drop_suspects))
     if defects:
         defective = read_defects(defects, model.image_size, model.pixel_rule)
         model = with_defects(_without_learnt_defects(model, defective), defective)
     if good:
         model = _with_good(model, good, labels, false_alarm_rate)
-    elif false_alarm_rate != model.false_alarm_rate:
+    assert model.calibration is not None
+    check_can_promise(len(model.calibration), false_alarm_rate)
+    if false_alarm_rate != model.false_alarm_rate:
         model = model.at_rate(false_alarm_rate)
     if false_alarms:
         model = _with_false_alarms(model, false_alarms)
@@ -86,8 +91,16 @@ def changes(earlier: Model, model: Model) -> str:
     return " ".join(sentences)
 
 
-def _read_new(model: Model, source: ImageSource, are_false_alarms: bool) -> tuple[Model, TrainingSet, int]:
-    """The model with a note of what was read, the images that are new to it, and their usual shorter side."""
+def _warn_of_format_2(model: Model) -> None:
+    threshold = " It also flags fewer images than its rate says." if banks.has_patches(model) else ""
+    warn(
+        "This model was first fitted in format 2, and cannot tell which images it had then. It does not forget one "
+        f"that is given as a defect, and may count a repeat twice.{threshold} Fit it again when you can."
+    )
+
+
+def _read_new(model: Model, source: ImageSource) -> tuple[Model, TrainingSet, int]:
+    """The model with a note of what was read, the images but for known defects, and their usual shorter side."""
     record, side = model.record, model.image_size
     assert record
     check_images_fit(len(source), side, feature_bytes(model.method.extractor, side))
@@ -95,15 +108,10 @@ def _read_new(model: Model, source: ImageSource, are_false_alarms: bool) -> tupl
     check_count(len(new.names), 1, "An update")
     if model.defects:
         new = without_defects(new, model.defects.images)
-    # A false alarm may come again in a fair sample, which would no longer be fair without it.
-    is_repeat = np.isin(new.digests, record.digests[record.is_false_alarm == are_false_alarms])
-    if is_repeat.any():
-        example = new.names[is_repeat.argmax()]
-        say(f"Passed over {is_repeat.sum()} image(s) that the model already has, such as {example}.")
     record = record._replace(skipped=[*record.skipped, *rows.failures(source)])
     rule = with_camera(model.pixel_rule, rows, adding=True)
     own_side = min(rule.region.inside.shape) if rule.region else int(np.median(np.min(rows.shapes, axis=1)))
-    return dataclasses.replace(model, record=record, pixel_rule=rule), new.take(~is_repeat), own_side
+    return dataclasses.replace(model, record=record, pixel_rule=rule), new, own_side
 
 
 def _warn_if_mostly_flagged(model: Model, new: TrainingSet, features: Features) -> None:
@@ -118,19 +126,23 @@ def _warn_if_mostly_flagged(model: Model, new: TrainingSet, features: Features) 
 
 def _with_good(model: Model, source: ImageSource, labels: np.ndarray | None, rate: float) -> Model:
     """More of a fair sample joins both the banks and the calibration set."""
-    model, new, own_side = _read_new(model, source, are_false_alarms=False)
+    model, new, own_side = _read_new(model, source)
     assert model.record and model.gallery
+    # A false alarm may come again in a fair sample, which would no longer be fair without it.
+    is_repeat = np.isin(new.digests, model.record.digests[~model.record.is_false_alarm])
+    if is_repeat.any():
+        example = new.names[is_repeat.argmax()]
+        say(f"Passed over {is_repeat.sum()} image(s) that the model already has, such as {example}.")
+    new = new.take(~is_repeat)
     if not new.names:
-        return model if rate == model.false_alarm_rate else model.at_rate(rate)
-    if banks.has_patches(model) and not model.fold_banks:
-        warn(
-            "This patch model is of format 2. It flags fewer images than its rate says, and so misses "
-            "defects. An update does not mend that. Fit it again on all the images when you can."
-        )
+        return model
     features = model.features(new.images, "Encoding")
     descriptors = np.asarray(features["descriptor"])
     _warn_if_mostly_flagged(model, new, features)
-    groups, all_labels = grouping.of_new_images(model, new, labels, own_side)
+    needed = calibration.fewest_images(model.plan, rate)
+    groups, all_labels = grouping.of_new_images(
+        model, new, descriptors, labels=labels, own_side=own_side, needed=needed
+    )
     if labels is None:
         findings.warn_of_dependence(groups, descriptors)
     record = model.record.extended(new.names, groups, new.digests)._replace(labels=all_labels)
@@ -146,7 +158,7 @@ def _with_good(model: Model, source: ImageSource, labels: np.ndarray | None, rat
 
 def _with_false_alarms(model: Model, source: ImageSource) -> Model:
     """They were picked for their low scores, so they join only the bank that scores, and the threshold stays."""
-    model, new, _ = _read_new(model, source, are_false_alarms=True)
+    model, new, _ = _read_new(model, source)
     assert model.record
     if not new.names:
         return model
@@ -162,7 +174,7 @@ def _with_false_alarms(model: Model, source: ImageSource) -> Model:
 def _without_learnt_defects(model: Model, defective: TrainingSet) -> Model:
     """Forgets any of these that it was given as normal."""
     record, gallery = model.record, model.gallery
-    assert record and gallery and gallery.rows is not None and model.false_alarm_rate
+    assert record and gallery and gallery.rows is not None
     is_defect = np.isin(record.digests, defective.digests) & ~record.left_out
     if not is_defect.any():
         return model
@@ -170,8 +182,10 @@ def _without_learnt_defects(model: Model, defective: TrainingSet) -> Model:
     say(listing(f"{len(names)} of these defects had been learnt as normal, and are now left out:", names))
     all_banks = Banks.of(model)
     smaller = banks.with_banks(model, all_banks.take(~is_defect[all_banks.owners]))
-    smaller = smaller.calibrated(record._replace(left_out=record.left_out | is_defect), model.false_alarm_rate)
+    record = record._replace(left_out=record.left_out | is_defect)
     kept = np.flatnonzero(~is_defect[gallery.rows])
     shown = [gallery.names[row] for row in kept]
     gallery = Gallery(shown, gallery.thumbnails[kept], gallery.descriptors[kept], gallery.rows[kept])
-    return dataclasses.replace(smaller, gallery=gallery, own_threshold=model.own_threshold)
+    return dataclasses.replace(
+        smaller, gallery=gallery, record=record, calibration=record.calibration(record.normality)
+    )

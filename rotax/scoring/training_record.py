@@ -42,6 +42,7 @@ class TrainingRecord(NamedTuple):
     tolerated: Sequence[str] = ()  # The turns and flips that the images were found to contain.
     labels: Sequence[str] = ()  # The user's own name for each group, by which later images join it.
     drops_suspects: bool = False
+    aspect: float = 1.0  # The width over the height of what most of the model's square inputs show.
 
     @classmethod
     def unscored(cls, names: list[str], groups: np.ndarray) -> "TrainingRecord":

@@ -123,6 +123,11 @@ def test_a_part_that_is_turned_in_an_oblong_frame_scores_as_it_did(unfitted):
     np.testing.assert_allclose(upright, level, atol=1e-5)
 
 
+def test_one_frame_of_another_size_leaves_the_proportions_alone():
+    assert poses.usual_aspect([(30, 60)] * 19 + [(50, 50)]) == 2
+    assert poses.usual_aspect([(30, 60), (60, 30), (30, 40)]) == 1
+
+
 @pytest.mark.parametrize("degrees", [90, 180, 30])
 def test_a_turned_copy_of_an_oblong_frame_shows_the_part_in_its_true_shape(degrees):
     level, expected = (resize_all(on_a_belt([angle], 0), 48)[0] for angle in (0, degrees))

@@ -1,6 +1,8 @@
 """Learning on the line: more good parts, false alarms, and known defects."""
 
 import copy
+import dataclasses
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -147,6 +149,37 @@ def test_a_defect_that_was_learnt_as_normal_is_forgotten(detector):
     assert len(detector.partial_fit(landscapes(40)[:1], [-1]).partial_fit(landscapes(2, 3)).model_.calibration) == 41
 
 
+@pytest.mark.slow
+def test_good_images_make_up_for_a_forgotten_one(unfitted):
+    images = landscapes(21)
+    detector = clone(unfitted).fit(images[:19])
+    with pytest.raises(UserError, match="needs 19 distinct"):
+        detector.partial_fit(images[:1], [-1])
+    assert len(detector.partial_fit(images[[0, 19, 20]], [-1, 1, 1]).model_.calibration) == 20
+
+
+def test_a_false_alarm_that_is_flagged_again_can_be_taught_again(knn):
+    taught = knn.partial_fit(stripes(1), calibrate=False).model_
+    stored = banks.Banks.of(taught)
+    knn.model_ = banks.with_banks(taught, stored.take(stored.owners < 40))
+    assert knn.predict(stripes(1)) == [-1] and knn.partial_fit(stripes(1), calibrate=False).predict(stripes(1)) == [1]
+
+
+def test_new_twins_that_the_pixels_miss_count_once(knn, monkeypatch):
+    monkeypatch.setattr(grouping, "by_pixels", lambda pictures, _: np.arange(len(pictures)))
+    images = landscapes(3, seed=1)
+    twins = images.copy()
+    twins[:, 0, 0] += 1
+    assert len(knn.partial_fit(np.concatenate([images, twins])).model_.calibration) == 43
+
+
+def test_a_knn_of_format_2_is_updated_with_a_warning_each_time(knn, capsys):
+    record = knn.model_.record._replace(digests=np.zeros(40, np.uint64))
+    knn.model_ = dataclasses.replace(knn.model_, record=record, fold_banks={})
+    knn.partial_fit(stripes(1), calibrate=False).partial_fit(landscapes(4, seed=1))
+    assert len(knn.model_.calibration) == 44 and capsys.readouterr().err.count("in format 2") == 2
+
+
 def test_other_labels_are_ignored_with_a_warning_unless_all_are_alike(knn, capsys):
     knn.partial_fit(landscapes(4, seed=1), [0] * 4)
     assert "ignored" not in capsys.readouterr().err
@@ -187,13 +220,24 @@ def test_the_command_writes_a_new_model_and_says_what_changed(knn, tmp_path, mon
     )
     assert new.predict("odd") == [1] and (tmp_path / "old.rotax").read_bytes() == earlier
 
+    main(
+        shlex.split(
+            "update old.rotax --good good --groups folders --false-alarm-rate 0.1 --drop-suspects --out 2.rotax"
+        )
+    )
+    other = rotax.load("2.rotax")
+    assert (len(other.groups_[-1]), other.false_alarm_rate, other.drop_suspects) == (6, 0.1, True)
+
     (tmp_path / "broken.png").touch()
-    rotax.Detector(method="ocsvm", image_size=8).fit(scenes(20)).save("svm.rotax")
+    write_folder(tmp_path / "scenes", scenes(20))
+    main(shlex.split("fit scenes --method ocsvm --image-size 8 --defects bad --defects odd --out svm.rotax"))
+    assert len(rotax.load("svm.rotax").known_defects_) == 3 and "known defects caught" in capsys.readouterr().out
     written = (tmp_path / "new.rotax").read_bytes()
     for words, cause in {
         "old.rotax --out new.rotax": "no images to learn from",
         "old.rotax --good broken.png --out new.rotax": "needs at least 1 readable",
         "old.rotax --good good --out old.rotax": "already an input",
+        "old.rotax --defects bad --drop-suspects --out new.rotax": "needs --good",
         "svm.rotax --good good --out new.rotax": "ocsvm cannot learn",
     }.items():
         with pytest.raises(SystemExit, match="2"):
