@@ -1,4 +1,7 @@
-"""One-class image classification in JAX. The names in `__all__` are public, and every other module is internal."""
+"""One-class image classification in JAX.
+
+The names in `__all__` are public, and every other module is internal.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -104,7 +104,10 @@ SHARED: Recipes = {
 
 
 def recipe_layers(owner: str, own: Recipes, budget: str, dataset: str) -> list[Layer]:
-    """The published recipe, and over it that of a smaller budget. At each step the owner's wins over the shared."""
+    """The published recipe, and over it that of a smaller budget.
+
+    At each step the owner's wins over the shared.
+    """
     steps = ["paper", f"paper/{dataset}"]
     if budget != "paper":
         steps += [budget, f"{budget}/{dataset}"]

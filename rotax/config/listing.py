@@ -5,7 +5,10 @@ from rotax.config.usage import unused
 
 
 def listing(resolution: Resolution) -> str:
-    """A line for each key: its name, its value and the layer that gave it. Keys that the run never reads are marked."""
+    """A line for each key: its name, its value and the layer that gave it.
+
+    Keys that the run never reads are marked.
+    """
     never_read = unused(resolution.settings)
     width = max(map(len, resolution.settings))
     lines = []

@@ -64,7 +64,10 @@ def _method(settings: Settings) -> MethodSettings:
 
 
 def _changed(settings: Settings, *prefixes: str) -> Settings:
-    """The settings under `prefixes` that differ from the defaults. A plug-in can edit its own, so they always count."""
+    """The settings under `prefixes` that differ from the defaults.
+
+    A plug-in can edit its own, so they always count.
+    """
     under_prefixes = [key for key in settings if key.startswith(prefixes)]
     return {key: settings[key] for key in under_prefixes if settings[key] != DEFAULTS.get(key)}
 

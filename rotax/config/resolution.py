@@ -89,7 +89,10 @@ def _recipe(chosen: Settings) -> Settings:
 
 
 def _brought_by(chosen: Settings) -> list[Layer]:
-    """What a recipe gives up where it would otherwise ignore a choice. One that repeats the recipe brings nothing."""
+    """What a recipe gives up where it would otherwise ignore a choice.
+
+    One that repeats the recipe brings nothing.
+    """
     recipe = _recipe(chosen)
     published = _recipe(chosen | {"budget": "paper"})
     is_equivariant = ENCODERS[(recipe | chosen)["network.name"]].equivariant

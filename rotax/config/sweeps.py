@@ -40,7 +40,10 @@ def configure_grid(
 
 
 def _brought_anywhere(spec: str, overrides: Settings, grid: list[Settings]) -> Settings:
-    """The network or the score that a swept key calls for. Every point takes it, or the sweep would compare those."""
+    """The network or the score that a swept key calls for.
+
+    Every point takes it, or the sweep would compare those.
+    """
     shared = {}
     for swept in grid if len(grid) > 1 else ():
         _, resolution = configure(spec, overrides | swept)

@@ -40,7 +40,10 @@ FULL_COUNTS = {
 
 
 def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
-    """Names every category on disk, but reads only the chosen ones. Labels and ids do not depend on the choice."""
+    """Names every category on disk, but reads only the chosen ones.
+
+    Labels and ids do not depend on the choice.
+    """
     root = find_root(
         directory, ("mvtec", "mvtec_anomaly_detection", "mvtec_ad"), lambda place: bool(_categories(place))
     )

@@ -27,7 +27,10 @@ class TimeLeft:
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
-        """Times one training. The first compiles what the others reuse, which can take far longer than they do."""
+        """Times one training.
+
+        The first compiles what the others reuse, which can take far longer than they do.
+        """
         started = time.monotonic()
         with _noting_compilations() as compilations:
             yield

@@ -93,9 +93,10 @@ class Frames:
         return list(map(self.graph.constant, evaluate(build))) if self.shape else build(self.graph)
 
     def pass_filters_into_loop(self) -> list[tuple[Value, Value, int, int]]:
-        """Renames the filters that are not constant. For each: its name outside and inside, its type and its rank.
+        """Renames the filters that are not constant.
 
-        OpenVINO refuses a loop that reads computed values from outside, so they enter as its state.
+        For each: its name outside and inside, its type and its rank. OpenVINO refuses a loop that reads
+        computed values from outside, so they enter as its state.
         """
         if self.shape:
             return []

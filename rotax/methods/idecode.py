@@ -18,7 +18,10 @@ from rotax.transforms.views import random_flip
 
 
 class PairClassifier(nn.Module):
-    """Images come in fives, an original and its four turns. `hidden` and `logits` are given for the turns alone."""
+    """Images come in fives, an original and its four turns.
+
+    `hidden` and `logits` are given for the turns alone.
+    """
 
     encoder: nn.Module
 

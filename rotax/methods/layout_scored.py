@@ -22,7 +22,10 @@ from rotax.transforms.views import to_bytes
 
 
 def _views(key: Array, image: Array, settings: MethodSettings) -> Array:
-    """The image and its mirror image. An equivariant network's maps are layouts; any other has to see each rotation."""
+    """The image and its mirror image.
+
+    An equivariant network's maps are layouts; any other has to see each rotation.
+    """
     copies = jnp.stack([image, flip_if(True, image)]) if settings.augment.flip else image[None]
     return copies if ENCODERS[settings.network.name].equivariant else ROTATIONS.apply_to_each(copies)
 
@@ -35,7 +38,10 @@ def _layout_features(outputs: Outputs, settings: MethodSettings) -> Features:
 
 
 def with_layout_score(method: Method, settings: MethodSettings) -> Method:
-    """The heads are discarded. Every method keeps its encoder's variables under one name, so any can be read so."""
+    """The heads are discarded.
+
+    Every method keeps its encoder's variables under one name, so any can be read so.
+    """
     encoder = with_heads(build_encoder(settings.network))
     views = functools.partial(_views, settings=settings)
     features = functools.partial(_layout_features, settings=settings)

@@ -55,7 +55,10 @@ def sampler(settings: Learning) -> Method:
 
 
 def contrastive_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Metrics:
-    """The two upright views are the anchors. An agnostic image's rotated views are positives, any other's negatives."""
+    """The two upright views are the anchors.
+
+    An agnostic image's rotated views are positives, any other's negatives.
+    """
     views = jnp.arange(4 * len(labels["agnostic"])).reshape(-1, 4)
     is_upright, first_of_image = views % 4 < 2, views // 4 * 4
     groups = jnp.where(labels["agnostic"][:, None] | is_upright, first_of_image, views)

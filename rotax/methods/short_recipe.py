@@ -1,7 +1,8 @@
 """What the short recipes train CSI and UniCon on, beside the method's own contrast. It is in neither paper.
 
-A short run learns which way is up and little else, and that says nothing about a class with no "up". So each image
-also gives small crops under an instance contrast, as in EMP-SSL, and a negative whose kind a head has to name.
+A short run learns which way is up and little else, and that says nothing about a class with no "up". So each
+image also gives small crops under an instance contrast, as in EMP-SSL, and a negative whose kind a head has
+to name.
 """
 
 import functools

@@ -33,8 +33,8 @@ def loss_with_rotation_head(
 ) -> Metrics:
     """Under `train.rotation_weight`. Contrast alone takes far longer to learn which way is up.
 
-    The mask acts in the contrast, as in the paper. The head predicts every rotation, since the images that a brief
-    stage II calls agnostic include the hard ones, from which it has most to learn.
+    The mask acts in the contrast, as in the paper. The head predicts every rotation, since the images that a
+    brief stage II calls agnostic include the hard ones, from which it has most to learn.
     """
     contrast = loss(outputs, labels, moment, temperature)["loss"]
     nothing_preserves = jnp.zeros_like(labels["preserving"])

@@ -1,4 +1,7 @@
-"""Predict the rotation and nothing else, as `rot` does, but with the mask and the layout score. It is in no paper."""
+"""Predict the rotation and nothing else, as `rot` does, but with the mask and the layout score.
+
+It is in no paper.
+"""
 
 import functools
 

@@ -21,7 +21,10 @@ TRIAL_IMAGES = 256
 
 
 def try_plugin(plan: Plan, images: np.ndarray) -> None:
-    """Traces each loss, and scores a few of the uint8 images with an untrained network. A built-in method is spared."""
+    """Traces each loss, and scores a few of the uint8 images with an untrained network.
+
+    A built-in method is spared.
+    """
     plugin = METHODS[plan.method.name].plugin
     if not plugin:
         return

@@ -1,6 +1,6 @@
-"""The adaptive score, which trusts a network's sense of "up" as far as the normal images justify. It is in no paper.
+"""The adaptive score, which trusts a network's sense of "up" as far as the normal images justify.
 
-It has five terms, each the mean over an image and its mirror image:
+It is in no paper. It has five terms, each the mean over an image and its mirror image:
 
 - `neighbour` and `upright`: those of the layout score.
 - `negative`: the log-odds that the image is none of the short recipe's negatives.

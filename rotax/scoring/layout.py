@@ -1,6 +1,7 @@
 """The layout score, for any network that was trained to tell rotations apart. It is in neither paper.
 
-It reads the network's layouts (see `networks/layouts.py`) of an image and of its mirror image, and adds three terms:
+It reads the network's layouts (see `networks/layouts.py`) of an image and of its mirror image, and adds three
+terms:
 
 - `neighbour`: how like the nearest normal image it is, place by place, in the last map.
 - `upright`: how clearly it is upright, by a linear discriminant of the rotation on the last map.
@@ -47,7 +48,8 @@ def _vectors(layouts: Array) -> Array:
 def _principal_axes(vectors: np.ndarray) -> np.ndarray:
     """The leading axes [D, A] of the uncentred vectors, each scaled so as to go halfway to whitening.
 
-    The first is the mean direction. Shrinking it further than the second would forget what all normal images share.
+    The first is the mean direction. Shrinking it further than the second would forget what all normal images
+    share.
     """
     from sklearn.utils.extmath import randomized_svd
 

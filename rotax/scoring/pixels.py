@@ -22,8 +22,8 @@ def _mean_difference(planes: Array, distance: int) -> Array:
 def statistics(image: Array) -> Array:
     """[S, S, 3] -> [21], for the luminance and two colour differences.
 
-    Of each: the mean, the log spread, the log mean difference between pixels at each distance, and Fisher's z of the
-    correlation of its finest detail with that of the channel before.
+    Of each: the mean, the log spread, the log mean difference between pixels at each distance, and Fisher's z
+    of the correlation of its finest detail with that of the channel before.
     """
     planes = jnp.matmul(image, _TO_YCBCR.T, precision="highest")
     differences = [_mean_difference(planes, min(distance, len(image) - 1)) for distance in DISTANCES]
@@ -36,7 +36,10 @@ def statistics(image: Array) -> Array:
 
 
 def fit(of_normals: Array) -> Fitted:
-    """To the statistics [N, 21] of normal images. Their scales differ, so it is the correlations that are shrunk."""
+    """To the statistics [N, 21] of normal images.
+
+    Their scales differ, so it is the correlations that are shrunk.
+    """
     values = np.asarray(of_normals, np.float64)
     covariance = np.cov(values.T)
     shrunk = (1 - SHRINKAGE) * covariance + np.diag(SHRINKAGE * covariance.diagonal() + FLOOR**2)

@@ -18,10 +18,11 @@ from rotax.system.machine import processor_name
 
 @functools.cache
 def tune_process(training: bool = False) -> None:
-    """Speeds rotax up as its commands do, for as long as the process lives. Call it before anything else uses JAX.
+    """Speeds rotax up as its commands do, for as long as the process lives.
 
-    It keeps compiled code in the user's cache folder, unless JAX has been given another. On Linux it also
-    tells the allocator to keep freed memory, the host program's too. `training` favours steps over encoding.
+    Call it before anything else uses JAX. It keeps compiled code in the user's cache folder, unless JAX has
+    been given another. On Linux it also tells the allocator to keep freed memory, the host program's too.
+    `training` favours steps over encoding.
     """
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined, unused-ignore]
         # Code compiled for one processor may not run on another, and clusters share home folders.

@@ -37,7 +37,10 @@ def scale_contrast(image: Array, factor: Plane) -> Array:
 
 
 def _polar_turns(y: Array, x: Array) -> Array:
-    """atan2(y, x) in turns, to float32's precision. XLA's own calls the C library for each pixel of a CPU's batch."""
+    """atan2(y, x) in turns, to float32's precision.
+
+    XLA's own calls the C library for each pixel of a CPU's batch.
+    """
     longer = jnp.maximum(jnp.abs(x), jnp.abs(y))
     ratio = jnp.minimum(jnp.abs(x), jnp.abs(y)) / jnp.maximum(longer, 1e-30)
     series = functools.reduce(lambda total, term: total * ratio**2 + term, _ARCTANGENT, jnp.zeros_like(ratio))
@@ -63,7 +66,10 @@ def shift_hsv(image: Array, hue_turn: Plane, saturation_factor: Plane, value_fac
 
 
 def csi_jitter(key: Array, image: Array, strength: float, contrast_first: Array | bool) -> Array:
-    """With probability 0.8, a change of contrast and one in HSV. At strength 0.4 the hue moves up to 0.0708 turns."""
+    """With probability 0.8, a change of contrast and one in HSV.
+
+    At strength 0.4 the hue moves up to 0.0708 turns.
+    """
     draws = jax.random.uniform(key, (5,), minval=-1, maxval=1)
     contrast, saturation, value = 1 + strength * draws[:3]
     jittered = scale_contrast(image, jnp.where(contrast_first, contrast, 1)).clip(0, 1)

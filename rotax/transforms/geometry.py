@@ -55,7 +55,10 @@ def padded_crop(key: Array, image: Array, pad: int) -> Array:
 
 
 def sample_at(image: Array, sources: Array, fill: float | None = None) -> Array:
-    """The image at rows and columns [2, S, S], bilinearly. The border is mirrored unless a `fill` value is given."""
+    """The image at rows and columns [2, S, S], bilinearly.
+
+    The border is mirrored unless a `fill` value is given.
+    """
     mode = "mirror" if fill is None else "constant"
 
     def sample(plane: Array) -> Array:

@@ -1,7 +1,7 @@
 """Changes that usually make an image anomalous, whether or not it has an "up". They are in neither paper.
 
-Like a rotation, each has two sides: a grey image with its channels permuted is still normal. So they form a set of
-transformations, which stage II can judge.
+Like a rotation, each has two sides: a grey image with its channels permuted is still normal. So they form a
+set of transformations, which stage II can judge.
 """
 
 import itertools
@@ -45,7 +45,10 @@ CHANGES = {"recoloured": permute_channels, "inverted": invert_luminance, "warped
 
 
 class Negatives:
-    """The identity, then each change. Draws depend on an image's content, so stage II judges the copies that train."""
+    """The identity, then each change.
+
+    Draws depend on an image's content, so stage II judges the copies that train.
+    """
 
     @property
     def names(self) -> list[str]:

@@ -41,7 +41,10 @@ def _changes(shifts: bool) -> dict[str, Change]:
 
 
 def seen_from(viewpoint: str, images: np.ndarray, seed: int, shifts: bool) -> np.ndarray:
-    """uint8 [N, S, S, 3] under a viewpoint. Draws depend on the seed and an image's content, never on the method."""
+    """uint8 [N, S, S, 3] under a viewpoint.
+
+    Draws depend on the seed and an image's content, never on the method.
+    """
     if viewpoint == "fixed":
         return images
     return changed_at_random(_changes(shifts)[viewpoint], images, seed)

@@ -24,7 +24,10 @@ def random_flip(key: Array, image: Array, augment: Augmentation) -> tuple[Array,
 
 
 def random_tilt(key: Array, image: Array, degrees: float) -> Array:
-    """The image, turned half of the time by up to so many degrees either way. The other half keeps its sharpness."""
+    """The image, turned half of the time by up to so many degrees either way.
+
+    The other half keeps its sharpness.
+    """
     chance_key, angle_key = jax.random.split(key)
     angle = jax.random.uniform(angle_key, minval=-degrees, maxval=degrees)
     return geometry.warp(image, angle * jax.random.bernoulli(chance_key))

@@ -1,6 +1,6 @@
-"""The method of "Rotation Has Two Sides". `stages.train` joins its three stages, and is the place to start reading.
+"""The method of "Rotation Has Two Sides".
 
-The names in `__all__` are public.
+`stages.train` joins its three stages, and is the place to start reading. The names in `__all__` are public.
 """
 
 from rotax.two_sides.encoders import Encoder

@@ -64,7 +64,10 @@ def halves(images: np.ndarray) -> list[np.ndarray] | None:
 
 
 def _layout_features(outputs: Outputs) -> Features:
-    """The last two maps, pooled to 2 x 2. A global mean would forget where things are, which is what a turn changes."""
+    """The last two maps, pooled to 2 x 2.
+
+    A global mean would forget where things are, which is what a turn changes.
+    """
     pooled = [pool_to_grid(outputs[name], 2) for name in ("earlier_map", "last_map")]
     vectors = [unit(each.reshape(*each.shape[:2], -1)) for each in pooled]
     return {"features": jnp.concatenate(vectors, axis=-1)}

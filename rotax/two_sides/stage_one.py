@@ -1,4 +1,7 @@
-"""Stage I: an encoder of the normal images. The paper's is SimCLR, to which the short budgets add a rotation head."""
+"""Stage I: an encoder of the normal images.
+
+The paper's is SimCLR, to which the short budgets add a rotation head.
+"""
 
 import dataclasses
 import functools

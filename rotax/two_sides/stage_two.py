@@ -228,8 +228,8 @@ def _estimate_for(
 def estimate(encoder: Encoder, transformations: Transformations, images: np.ndarray, store: StageStore) -> Estimate:
     """Fits the estimator to the normal uint8 images [N, S, S, 3], and gives its estimate for them.
 
-    Both stages would learn a small set by heart, and then call no image agnostic. So where stage I trained on halves,
-    each half is judged by the encoder and the estimator of the other.
+    Both stages would learn a small set by heart, and then call no image agnostic. So where stage I trained on
+    halves, each half is judged by the encoder and the estimator of the other.
     """
     parts = halves(images)
     if not (encoder.of_second_half and parts):

@@ -1,7 +1,7 @@
 """Which code made a stored result, so that the figure of an edited method is never served in silence.
 
-Settings name stored work, and code does not: a new release would otherwise orphan days of training. Each stage and
-run keeps a digest of the source files that compute figures instead.
+Settings name stored work, and code does not: a new release would otherwise orphan days of training. Each
+stage and run keeps a digest of the source files that compute figures instead.
 """
 
 import functools

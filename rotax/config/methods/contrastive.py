@@ -37,7 +37,10 @@ SIMCLR_PNDA = extend(
 
 
 def _short_recipes(own: Settings) -> Recipes:
-    """`fast` and `cpu` for CSI and UniCon. An image costs three passes: whole, in small crops, and as a negative."""
+    """`fast` and `cpu` for CSI and UniCon.
+
+    An image costs three passes: whole, in small crops, and as a negative.
+    """
     loss = {"train.negative_weight": 1.0, "train.contrast_weight": 0.1, "train.temperature": 0.2}
     recipes = short_rotation_recipes(loss | {"score.detector": "adaptive"} | own)
     return extend(recipes, fast={"train.steps": 3000}, cpu={"train.steps": 1000})

@@ -8,8 +8,8 @@ from rotax.config.budgets import Recipes
 from rotax.config.keys import KEYS, Key
 from rotax.networks.encoders import GENERAL
 
-# The keys that a method's own code reads, besides those of its encoder and its optimiser. Each leads to the key that
-# must be set for it to count, or to "" if it always counts.
+# The keys that a method's own code reads, besides those of its encoder and its optimiser. Each leads to the
+# key that must be set for it to count, or to "" if it always counts.
 Reads = dict[str, str]
 
 

@@ -16,8 +16,8 @@ _PUBLISHED_MGT: Recipes = {
     "paper/svhn": {"augment.flip": False},
 }
 _PREDICTING = _PUBLISHED_MGT | short_rotation_recipes({}) | {"cpu/digits": {"train.steps": 150}}
-# A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt prepares the
-# network for test images that lie between two anchors.
+# A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt
+# prepares the network for test images that lie between two anchors.
 _FOR_MOVED_IMAGES = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment.tilt": 45}
 _MOVED = extend(_PREDICTING, fast=_FOR_MOVED_IMAGES, cpu=_FOR_MOVED_IMAGES)
 MGT = extend(_MOVED, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)

@@ -6,8 +6,8 @@ from rotax.config.methods.contrastive import SIMCLR
 from rotax.config.methods.entry import CONTRAST, Entry, always, only_with
 from rotax.config.methods.predicting import ROT_READS
 
-# The head sees each image of a CIFAR-10 class only a few times. It thus learns what "up" looks like, and not which way
-# each image lies. A far smaller set is learnt by heart, and so is cross-fitted.
+# The head sees each image of a CIFAR-10 class only a few times. It thus learns what "up" looks like, and not
+# which way each image lies. A far smaller set is learnt by heart, and so is cross-fitted.
 _WITH_ROTATION_HEAD = SHORT_ROTATION_TRAINING | {
     "train.rotation_weight": 1.0,
     "train.contrast_weight": 0.3,
@@ -67,8 +67,8 @@ def stage_one_entry(settings: Settings) -> tuple[str, Entry]:
         return "supervised", Entry(SUPERVISED, always("augment.flip"))
     if settings["stage1.method"] == "pretrained":
         return "pretrained", Entry(PRETRAINED_ENCODER, {}, trains=False)
-    # A rotation head teaches nothing about flips or shifts. The patches of MVTec have no "up" to learn, and it would
-    # learn the hundred images of a digit by heart.
+    # A rotation head teaches nothing about flips or shifts. The patches of MVTec have no "up" to learn, and
+    # it would learn the hundred images of a digit by heart.
     studies_rotation = settings["stage2.transformations"] == "rotation"
     learns_up = studies_rotation and settings["data.name"] not in ("mvtec", "digits")
     return "simclr", Entry(SIMCLR_FOR_ROTATIONS if learns_up else SIMCLR, _SIMCLR_READS)

@@ -324,7 +324,10 @@ def _seed_count(values: Values) -> str:
 
 
 def _figures(by_column: Values, by_class: Values, columns: Mapping[int, str], metric: Metric) -> list[Cell]:
-    """A cell for each column, then the mean over classes. That has a deviation only if all have the same seeds."""
+    """A cell for each column, then the mean over classes.
+
+    That has a deviation only if all have the same seeds.
+    """
     means = class_means(by_column)
     cells = [metric.number(means[it], list(by_column[it].values())) if it in means else "" for it in columns]
     seeds, *other_seeds = {frozenset(by_seed) for by_seed in by_class.values()}
