@@ -12,8 +12,8 @@ from jax import Array
 
 from rotax.errors import UserError
 from rotax.images import framing
-from rotax.images.blocks import resized_blocks
 from rotax.images.depth import PixelRule, ValueRange
+from rotax.images.reading import resized_blocks
 from rotax.methods.method import Method
 from rotax.methods.registry import build_method
 from rotax.networks.encoders import ENCODERS

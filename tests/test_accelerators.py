@@ -15,7 +15,7 @@ import rotax
 from rotax.config.catalogue import METHODS
 from rotax.config.planning import make_plan
 from rotax.errors import RunError
-from rotax.images import blocks
+from rotax.images import reading
 from rotax.methods.registry import build_method
 from rotax.networks.convolution import traced_for
 from rotax.networks.layers import Training
@@ -131,8 +131,8 @@ def test_stage_two_s_table_takes_as_many_views_as_fit():
 
 def test_a_block_is_small_with_what_is_computed_from_it(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert blocks.block_length(32) >= 4096 and blocks.block_length(32, 10**7) == 26
-    assert blocks.block_length(256, 10**10) == 1
+    assert reading.block_length(32) >= 4096 and reading.block_length(32, 10**7) == 26
+    assert reading.block_length(256, 10**10) == 1
 
 
 def test_inference_uses_every_device_that_it_may():

@@ -80,7 +80,7 @@ def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], are_models: bool = False
 ) -> None:
     """Refuses outputs that cannot be written, or would replace an input, a picture, a model or each other."""
-    from rotax.images.outputs import check_replaceable, is_picture
+    from rotax.images.folders import check_replaceable, is_picture
 
     files = list(filter(None, outputs))
     taken = {os.path.realpath(file) for file in files}.intersection(map(os.path.realpath, filter(None, inputs)))

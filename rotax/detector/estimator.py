@@ -21,7 +21,7 @@ from rotax.detector.results import check_has_maps, score_each
 from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
-from rotax.images.outputs import check_replaceable
+from rotax.images.folders import check_replaceable
 from rotax.images.reading import Rows, map_images, say_failures
 from rotax.images.sources import ImageSource
 from rotax.model import Model

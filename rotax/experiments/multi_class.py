@@ -8,7 +8,7 @@ import numpy as np
 
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.records import ActiveRun
-from rotax.images.blocks import resized_blocks
+from rotax.images.reading import resized_blocks
 from rotax.methods.supervised import linear_probe
 from rotax.networks.layers import run_on_views
 from rotax.scoring.extraction import Extractor, extract

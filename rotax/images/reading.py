@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from rotax.errors import UserError
-from rotax.images.blocks import block_length
 from rotax.images.decoding import Unreadable, is_grey
 from rotax.images.depth import PixelRule
 from rotax.images.folders import listing as listing
+from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
-from rotax.system.parallel import LOOK_AHEAD
+from rotax.system.parallel import LOOK_AHEAD, map_ahead
 from rotax.system.process import check_not_forked, release_freed_memory
 from rotax.system.progress import Progress, say, warn
 
+RESULT_BYTES_PER_BLOCK = 2**28
 CAVEAT = "read, but "  # This begins the status of an image that has a result, but perhaps not the right one.
 
 
@@ -133,3 +135,27 @@ def say_failures(source: ImageSource, rows: Rows) -> None:
 def check_count(count: int, needed: int, job: str) -> None:
     if count < needed:
         raise UserError(f"{job} needs at least {needed} readable images, and has {count}. Give it more.")
+
+
+def block_length(side: int, result_bytes: int = 0) -> int:
+    """For images that each give so many bytes. If those allow, a block holds whole chunks for every device."""
+    by_pixels = int(np.clip(2**20 // side**2, 1, 256))
+    if jax.default_backend() != "cpu":
+        by_pixels *= 16 * jax.local_device_count()
+    return int(np.clip(RESULT_BYTES_PER_BLOCK // max(result_bytes, 1), 1, by_pixels))
+
+
+def resized_blocks(
+    images: np.ndarray,
+    side: int,
+    description: str = "",
+    result_bytes: int = 0,
+) -> Iterator[np.ndarray]:
+    """uint8 [N, S, S, 3] in order, at `side` pixels, or their own for 0. The next is resized meanwhile."""
+    side = side or images.shape[1]
+    length = block_length(side, result_bytes)
+    blocks = (images[start : start + length] for start in range(0, len(images), length))
+    with Progress(description, len(images)) as progress:
+        for block in map_ahead(lambda block: resize_all(block, side), blocks, ahead=2):
+            yield block
+            progress.advance(len(block))

@@ -18,7 +18,7 @@ from jax import Array
 from scipy.special import softmax
 
 from rotax.errors import UserError
-from rotax.images.blocks import resized_blocks
+from rotax.images.reading import resized_blocks
 from rotax.images.resizing import resize_all
 from rotax.networks.layers import Outputs, Training, Variables, unit
 from rotax.plan import MIN_IMAGES, StageTwoSettings
