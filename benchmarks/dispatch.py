@@ -2,7 +2,7 @@
 
     python benchmarks/dispatch.py
 
-It imports nothing that the first release lacks, so it times that one if its folder is on PYTHONPATH.
+It imports nothing that release 0.1.0 lacks, so it times that one if its folder is on PYTHONPATH.
 """
 
 import json
