@@ -158,6 +158,7 @@ def _run(
     """Trains until step `total`, or until a signal has been received and a checkpoint saved."""
     step = first_step = int(devices.to_host(state.step))
     snapshots = snapshot_steps(phase.train, total)
+    seconds_per_call = min(SECONDS_PER_CALL, system.checkpoint_seconds)  # No checkpoint can be saved within a call.
     count, saved_at, stopping = 1, time.monotonic(), False
     with Progress(phase.name, total, "steps", step) as progress:
         while step < total and not stopping:
@@ -186,7 +187,7 @@ def _run(
                 journal.save(on_host, total, snapshots)
                 saved_at = time.monotonic()
             # Only the length of a call follows the clock. It changes no result, but the hosts must agree on it.
-            fitting = np.clip(SECONDS_PER_CALL / seconds_per_step, 1, MOST_STEPS)
+            fitting = np.clip(seconds_per_call / seconds_per_step, 1, MOST_STEPS)
             count = int(devices.as_on_first_host(np.int32(fitting)))
     if stopping:
         say(f"Saved {phase.name} at step {step}. The same command carries on from there.")

@@ -225,7 +225,7 @@ def test_changed_images_start_a_new_run_that_is_shown_and_evaluated_apart(tmp_pa
     for seed in (0, 1):
         write_folder(tmp_path / "train" / "fields", landscapes(8, seed))
         (latest,) = rotax.run_experiment("cifar10_rai", tmp_path / "work", settings)
-    main(["table", str(tmp_path / "work")])
+    main(["table", str(tmp_path / "work"), "--metric", "auroc"])
     assert capsys.readouterr().out.count("| ocsvm") == 2
     main(["evaluate", str(tmp_path / "work")])
     assert [run["dir"] for run in json.loads(capsys.readouterr().out)["runs"]] == [latest["dir"]]

@@ -28,6 +28,7 @@ SHORT = {
     **{f"stage1.{key}": value for key, value in TINY.items()},
     **{"network.stages": 2, "stage1.network.stages": 2, "data.image_size": 16, "system.devices": 2},
     **{"stage2.epochs": 0, "stage2.min_steps": 50, "train.steps": 90},
+    "stage2.cross_fit_below": 0,  # These 64 images stand for a large set. Halves have their own test.
 }
 
 
@@ -81,7 +82,7 @@ def test_tables_and_the_report_name_each_departure(finished):
     ]
     for text in (render([run]), (workdir / "report.html").read_text()):
         for words in [*departures, "rotation head in stage I", "stage II on layouts", "further negatives", "whitening"]:
-            assert words in text
+            assert words in " ".join(text.split())
     assert "stage I" not in render(
         [
             run
