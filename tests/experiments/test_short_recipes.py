@@ -1,6 +1,7 @@
 """The `cpu` recipes from end to end, on a network and a training cut down to seconds."""
 
 import csv
+import dataclasses
 import json
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import rotax
 from rotax.cli import main
-from rotax.config.planning import make_plan
+from rotax.config.planning import make_plan, plan_of
 from rotax.datasets import benchmarks
 from rotax.experiments import records
 from rotax.export import jax_export
@@ -28,7 +29,7 @@ SHORT = {
     **{f"stage1.{key}": value for key, value in TINY.items()},
     **{"network.stages": 2, "stage1.network.stages": 2, "data.image_size": 16, "system.devices": 2},
     **{"stage2.epochs": 0, "stage2.min_steps": 50, "train.steps": 90},
-    "stage2.cross_fit_below": 0,  # These 64 images stand for a large set. Halves have their own test.
+    "stage2.cross_fit_below": 0,  # These few images stand for a large set. Halves have their own test.
 }
 
 
@@ -36,8 +37,8 @@ SHORT = {
 def short(tmp_path_factory):
     """Digits as a user's folder, since the bundled set has a recipe of its own."""
     digits, folder = benchmarks.load("digits"), tmp_path_factory.mktemp("digits")
-    write_folder(folder / "train" / "4", digits.train.images[digits.train.labels == 4][:64])
-    write_folder(folder / "test" / "4", digits.test.images[digits.test.labels == 4][:20])
+    write_folder(folder / "train" / "4", digits.train.images[digits.train.labels == 4])
+    write_folder(folder / "test" / "4", digits.test.images[digits.test.labels == 4])
     write_folder(folder / "test" / "others", digits.test.images[digits.test.labels != 4][:180])
     return SHORT | {"data.name": "folder", "data.dir": folder, "data.classes": "4"}
 
@@ -59,6 +60,9 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
     assert roc_auc_score([int(row["is_normal"]) for row in rows], normality) == metrics["auroc_fixed"]
     images = [short["data.dir"] / row["path"] for row in rows]
     stored = rotax.load(workdir / run["dir"] / "model.safetensors")
+    # Another number of devices cuts other chunks, whose rounding the logarithm of a small p-value magnifies.
+    on_two_devices = plan_of({**stored.model_.plan.settings, "system.devices": 2})
+    stored.model_ = dataclasses.replace(stored.model_, plan=on_two_devices)
     np.testing.assert_allclose(stored.score_samples(images), normality, atol=1e-5)
 
     main(["evaluate", str(workdir)])
