@@ -28,7 +28,7 @@ SHORT = {
     **TINY,
     **{f"stage1.{key}": value for key, value in TINY.items()},
     **{"network.stages": 2, "stage1.network.stages": 2, "data.image_size": 16, "system.devices": 2},
-    **{"stage2.epochs": 0, "stage2.min_steps": 50, "train.steps": 90},
+    **{"stage2.epochs": 0, "stage2.min_steps": 50, "train.steps": 240},
     "stage2.cross_fit_below": 0,  # These few images stand for a large set. Halves have their own test.
 }
 
