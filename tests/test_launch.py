@@ -11,7 +11,7 @@ import pytest
 
 from rotax.config.keys import checked
 from rotax.main import parse_overrides
-from rotax.report.tables.render import render
+from rotax.report.tables.render import summary
 from rotax.workdir.results import read_runs
 
 LAUNCH = Path(__file__).parents[1] / "launch"
@@ -93,7 +93,7 @@ def test_concurrent_tasks_give_one_complete_table(site, tmp_path):
     runs = json.loads((tmp_path / "work" / "results.json").read_text())["runs"]
     assert [(run["normal_class"], run["seed"]) for run in runs] == [("2", 0), ("7", 0)]
     assert runs == read_runs(tmp_path / "work")
-    (row,) = [line for line in render(runs).splitlines() if line.startswith("| ocsvm")]
+    (row,) = [line for line in summary(runs).splitlines() if line.startswith("| ocsvm")]
     assert all(f"{100 * run['metrics']['auroc_fixed']:.1f}" in row for run in runs)
 
 

@@ -113,7 +113,8 @@ def run_grid(
         cache = cache_of(job.swept) if _shares_features(job.plan) else None
         with time_left.timing() if says_progress and job.dir in to_do else contextlib.nullcontext():
             problem = problem_of(job.plan, read(job.plan.data), job.named, job.seed)
-            if run := _run_job(job, problem, place, cache):
+            run = _run_job(job, problem, place, cache)
+            if run and place.folder:  # Only the first host reports.
                 runs.append(run)
     return runs, place
 
