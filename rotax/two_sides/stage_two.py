@@ -96,15 +96,15 @@ def _with_views_that_fit(encoder: Encoder, rows: int, width: int) -> Encoder:
 
 
 class Confidence(nn.Module):
-    """Whitens features, which leaves the layer linear but well conditioned, and scores them."""
+    """Scores whitened features. Whitening leaves the layer linear, but well conditioned."""
 
     @nn.compact
-    def __call__(self, features: Array, training: Training | None = None) -> Outputs:
-        width = features.shape[-1]
-        mean = self.variable("constants", "mean", jnp.zeros, width).value
-        matrix = self.variable("constants", "whitening", jnp.eye, width).value
+    def __call__(self, white: Array, training: Training | None = None) -> Outputs:
+        width = white.shape[-1]
+        # The table is whitened before training. A checkpoint keeps that map, and so is a whole estimator.
+        self.variable("constants", "mean", jnp.zeros, width)
+        self.variable("constants", "whitening", jnp.eye, width)
         spread = self.variable("constants", "spread", jnp.ones, ()).value
-        white = (features - mean[None]) @ matrix
         # MMD is taken at a median squared distance of one, so the loss needs no bandwidth of its own.
         return {
             "scores": white @ self.param("weights", nn.initializers.zeros, (width,)),
@@ -112,19 +112,31 @@ class Confidence(nn.Module):
         }
 
 
-def _set_constants(variables: Variables, _: Variables, examples: Examples, settings: StageTwoSettings) -> Variables:
-    images, transformations, _views, width = examples.inputs.shape
+def _constants(table: np.ndarray, settings: StageTwoSettings) -> Arrays:
+    images, transformations, _views, width = table.shape
     image_step = math.ceil(images / WHITENING_IMAGES)
     views_kept = 1 + WHITENING_VECTORS // (images * transformations)
-    sample = examples.inputs[::image_step, :, :views_kept].astype(np.float32)
+    sample = table[::image_step, :, :views_kept].astype(np.float32)
     if settings.whiten:
         mean, matrix = whitening(sample.reshape(-1, width), settings.shrinkage)
     else:
         mean, matrix = np.zeros(width, np.float32), np.eye(width, dtype=np.float32)
     untransformed = sample[:, 0].reshape(-1, width)
     points = np.asarray(unit((untransformed - mean) @ matrix))
-    spread = np.float32(median_squared_distance(points) ** 0.5)
-    return variables | {"constants": {"mean": mean, "whitening": matrix, "spread": spread}}
+    spread = np.asarray(median_squared_distance(points) ** 0.5, np.float32)
+    return {"mean": mean, "whitening": matrix, "spread": spread}
+
+
+def _whitened(table: np.ndarray, constants: Arrays) -> np.ndarray:
+    """In blocks, since a whole table in float32 may not fit."""
+    vectors = table.reshape(-1, table.shape[-1])
+    blocks = np.array_split(vectors, math.ceil(len(vectors) / WHITENING_VECTORS))
+    white = (((block - constants["mean"]) @ constants["whitening"]).astype(table.dtype) for block in blocks)
+    return join_blocks(white, len(vectors)).reshape(table.shape)
+
+
+def _with_constants(fresh: Variables, constants: Variables, _: Examples) -> Variables:
+    return fresh | {"constants": constants}
 
 
 def _one_view_of_each(example: Example) -> tuple[Array, Labels]:
@@ -165,13 +177,11 @@ def _phase(settings: StageTwoSettings, pools: int, steps: int) -> Phase:
         snapshots=1,
     )
     loss = functools.partial(matching_loss, temperature=settings.temperature)
-    start = functools.partial(_set_constants, settings=settings)
-    return Phase("stage II", Confidence(), _one_view_of_each, loss, optimisation, start)
+    return Phase("stage II", Confidence(), _one_view_of_each, loss, optimisation, _with_constants)
 
 
-def fit_estimator(
-    table: np.ndarray, settings: StageTwoSettings, train: Callable[[Phase, Examples], Variables]
-) -> Estimator:
+def fit_estimator(table: np.ndarray, settings: StageTwoSettings, train: Callable[..., Variables]) -> Estimator:
+    """`train` is `loop.train`, with its seed, system and journal given."""
     images = len(table)
     if images < MIN_IMAGES:
         raise UserError(f"Stage II needs at least {MIN_IMAGES} images, and has {images}.")
@@ -179,7 +189,8 @@ def fit_estimator(
     most_pools = 2 ** math.floor(math.log2(images // 2))
     pools = min(settings.pools, most_pools)
     steps = max(round(settings.epochs * images / pools), settings.min_steps)
-    variables = train(_phase(settings, pools, steps), Examples.of(table))
+    constants = _constants(table, settings)
+    variables = train(_phase(settings, pools, steps), Examples.of(_whitened(table, constants)), previous=constants)
     return Estimator(variables["constants"]["whitening"] @ variables["params"]["weights"])
 
 

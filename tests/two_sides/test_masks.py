@@ -126,7 +126,7 @@ def test_without_whitening_the_layer_reads_the_features_as_they_are(rng):
 
     def constants(whiten):
         settings = make_plan({"task": "transformations", "stage2.whiten": whiten}).estimation.stage_two
-        return stage_two._phase(settings, 8, 1).start({}, {}, stages.Examples.of(table))["constants"]
+        return stage_two._constants(table, settings)
 
     assert (constants(False)["whitening"] == np.eye(6)).all() and not constants(False)["mean"].any()
     assert constants(True)["whitening"][5, 5] < 0.5 * constants(True)["whitening"][0, 0]

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -72,9 +73,8 @@ def turned_table(rng, turns):
 
 
 def fit(table):
-    return fit_estimator(
-        table, PLAN.estimation.stage_two, lambda *task: train(*task, 0, PLAN.system, Journal(None, {}))
-    )
+    in_memory = functools.partial(train, seed=0, system=PLAN.system, journal=Journal(None, {}))
+    return fit_estimator(table, PLAN.estimation.stage_two, in_memory)
 
 
 def test_stage_two_recovers_planted_turns(rng):
