@@ -43,6 +43,7 @@ def _in_bfloat16(left: Array, right: Array) -> tuple[Array, Callable[[Array], tu
     left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
 
     def pull_back(gradient: Array) -> tuple[Array, Array]:
+        gradient = gradient.astype(jnp.bfloat16)  # Once, for both products.
         return _of_stored_factors(gradient, right.mT), _of_stored_factors(left.mT, gradient)
 
-    return _rounded_matmul(left, right), pull_back
+    return _of_stored_factors(left, right), pull_back
