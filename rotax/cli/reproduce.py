@@ -60,10 +60,13 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.system.files import check_writable, local_path
     from rotax.system.process import tune_process
     from rotax.system.progress import say
+    from rotax.workdir.mirror import open_workdir
 
     check_choice("budget", arguments.budget, BUDGETS)
     workdir = local_path(arguments.workdir or f"runs/reproduce-{arguments.budget}")
     check_writable(workdir, folder=True)
+    changes = _changes(arguments.set)
+    _, mirror = open_workdir(workdir, changes.get("system.mirror", ""))
     measurements.read_folder(workdir / "measured")  # A damaged file is refused now, and not after a training.
     if arguments.join:
         found = [it for source in arguments.join for it in measurements.read_source(local_path(source))]
@@ -72,10 +75,13 @@ def run(arguments: argparse.Namespace) -> None:
         jobs = running.jobs_of(items, split_list(arguments.rows), arguments.classes, parse_seeds(arguments.seeds))
         data_dir = local_path(arguments.data_dir) if arguments.data_dir else default_directory()
         tune_process(training=True)
-        running.measure(jobs, arguments.budget, workdir, data_dir, _changes(arguments.set))
+        running.measure(jobs, arguments.budget, workdir, data_dir, changes)
 
     if measured := measurements.read_folder(workdir / "measured"):  # Of several hosts, only the first has any.
         page = write_outputs(workdir, measured)
         shown = [item for item in items if lines_of(item, measured)]
         print(as_markdown([table for item in shown for table in tables_of(item, measured)]), end="")
         say(f"Tables: {workdir / 'tables'}\nReport: {page}")
+        if mirror:  # Each run has pushed itself, but the last one's line and the tables came after that.
+            mirror.push()
+            say(f"The tables are kept at {mirror.url}")

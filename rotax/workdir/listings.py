@@ -10,7 +10,7 @@ Files = dict[str, int]  # The size of each file of one run or stage, by its name
 # A store cannot rename a folder at once. A checkpoint counts only while it has this file, which is copied last.
 _SEAL = "_CHECKPOINT_METADATA"
 _FINISHED = {"run.json", "estimate.safetensors"}
-_SUMMARIES = {"results.json", "report.html"}
+_SUMMARIES = ("results.json", "report.html", "reproduction.html", "measured/", "tables/")
 # Hidden files, names that lead out of the workdir, a bucket's folder markers, and half-written checkpoints.
 _NOT_WORK = re.compile(r"(^|/)(\.|/|$)|\.orbax-checkpoint-tmp")
 
@@ -47,7 +47,7 @@ def changes(source: Files, target: Files, source_wins_ties: bool) -> tuple[list[
     is_ahead = progress(source) > progress(target)
     if is_ahead or source_wins_ties:
         # Checkpoints never change. The files beside them are rewritten, and may keep their size.
-        rewritten = {name for name in source if "/" not in name and (is_ahead or name in _SUMMARIES)}
+        rewritten = {name for name in source if name.startswith(_SUMMARIES) or (is_ahead and "/" not in name)}
         resized = {name for name in source if _step(name) < 0 and source[name] != target.get(name)}
         copies |= rewritten | resized
         dropped_steps = set(map(_step, target)) - set(map(_step, source)) - {-1}

@@ -157,6 +157,15 @@ def test_a_run_is_recorded_with_what_sets_it_apart(eurosat, trainings, tmp_path)
     assert "rotax, cpu, changed settings, subset" in (tmp_path / "tables/eurosat.md").read_text()
 
 
+def test_a_mirror_keeps_the_last_run_s_line_and_the_tables(eurosat, trainings, tmp_path):
+    work, kept = tmp_path / "work", tmp_path / "kept"
+    places = ["--data-dir", eurosat, "--workdir", work, "--set", f"system.mirror={kept}"]
+    command("eurosat", "--rows=unicon", "--classes=Forest", *places)
+    command("eurosat", "--rows=unicon", "--classes=River", *places)  # The padded table keeps its size.
+    assert [run.normal_class for run in measurements.read_folder(kept / "measured")] == ["Forest", "River"]
+    assert (kept / "tables/eurosat.md").read_bytes() == (work / "tables/eurosat.md").read_bytes()
+
+
 def test_runs_of_two_machines_join_into_one_row_in_every_format(tmp_path, capsys):
     first, second = dict.fromkeys(CIFAR10.classes[:4], 0.8), dict.fromkeys(CIFAR10.classes[4:], 0.9)
     measurements.add(tmp_path / "a/measured", measured("csi", first))
