@@ -42,12 +42,28 @@ def test_a_format_2_detector_keeps_its_scores_its_groups_and_its_own_threshold()
     assert detector.model_.record.labels == [f"lot {number}" for number in range(30)]
 
 
+def with_encoder(path, weights):
+    """To keep them small, some samples were saved without their encoder, which is that of `resnet_weights`."""
+    detector = rotax.load(path)
+    network = dataclasses.replace(detector.model_.plan.method.network, weights=str(weights))
+    detector.model_ = dataclasses.replace(detector.model_, variables=pretrained_variables(network))
+    return detector
+
+
+def test_a_knn_of_format_2_gives_what_it_gave_and_can_be_updated(resnet_weights):
+    expected = json.loads((FORMAT_2 / "knn.json").read_text())
+    detector = with_encoder(FORMAT_2 / "knn.rotax", resnet_weights)
+    images = np.array(expected["images"], np.uint8)
+    np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
+    np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
+    assert detector.threshold_ == expected["threshold"]
+    assert len(detector.partial_fit(scenes(3, seed=2, side=12)).model_.calibration) == 12
+
+
 @pytest.mark.parametrize("sample", [FORMAT_2, FORMAT_3], ids=lambda sample: sample.name)
 def test_a_patch_model_gives_what_it_gave_and_can_be_updated(sample, resnet_weights, tmp_path, capsys):
-    """To keep them small, these samples were saved without their encoder, which is that of `resnet_weights`."""
-    expected, detector = json.loads((sample / "patch.json").read_text()), rotax.load(sample / "patch.rotax")
-    network = dataclasses.replace(detector.model_.plan.method.network, weights=str(resnet_weights))
-    detector.model_ = dataclasses.replace(detector.model_, variables=pretrained_variables(network))
+    expected = json.loads((sample / "patch.json").read_text())
+    detector = with_encoder(sample / "patch.rotax", resnet_weights)
     images = np.array(expected["images"], np.uint8)
     np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
     np.testing.assert_allclose(detector.p_values(images), expected["p_values"])

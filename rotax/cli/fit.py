@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--region",
         metavar="REGION",
-        help="inspect only this: a box left,top,right,bottom in pixels, or a picture that is white there",
+        help="inspect only this: a box left,top,right,bottom in pixels from 0, or a picture that is white there",
     )
     parser.add_argument("--defects", nargs="+", action="extend", metavar="PATH", help="known defects, to check by")
     add_groups_option(parser)

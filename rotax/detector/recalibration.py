@@ -6,7 +6,7 @@ import numpy as np
 
 from rotax.detector import grouping
 from rotax.detector.scenes import small_copies
-from rotax.detector.training_set import check_images_fit, read_images
+from rotax.detector.training_set import check_images_fit, read_images, without_defects
 from rotax.errors import RunError, UserError
 from rotax.export import onnx_export
 from rotax.export.checks import live_scores
@@ -47,6 +47,9 @@ def _calibration_set(
                 f"{name} is {dimensions(shape)} pixels, and the file would take only {dimensions(fixed_size)}. "
                 "Calibrate on frames of that size, or give --fixed-size theirs."
             )
+    if model.defects:
+        readable = without_defects(readable, model.defects.images)
+        _check_enough(len(readable.names), rate, "that are not known defects")
     if seen := readable.take(grouping.is_seen(model, readable.images)).names:
         heading = (
             f"The model was trained on {len(seen)} of the calibration images, or on copies of them. They would "

@@ -86,8 +86,9 @@ def changes(earlier: Model, model: Model) -> str:
         f"Threshold: {threshold}.",
     ]
     if model.defects:
-        before = f" (before: {findings.defects_caught(earlier)})" if earlier.defects else ""
-        sentences.append(f"Known defects caught: {findings.defects_caught(model)}{before}.")
+        # The earlier model is tried on the new defects too, so that the two counts compare.
+        before = findings.defects_caught(with_defects(dataclasses.replace(earlier, defects=model.defects), None))
+        sentences.append(f"Known defects caught: {findings.defects_caught(model)} (before: {before}).")
     return " ".join(sentences)
 
 
@@ -116,7 +117,11 @@ def _read_new(model: Model, source: ImageSource) -> tuple[Model, TrainingSet, in
 
 def _warn_if_mostly_flagged(model: Model, new: TrainingSet, features: Features) -> None:
     _, verdicts = model.judge(model.score(new.images, "Scoring", features=features).normality)
-    if (flagged := verdicts.count("anomalous")) > len(verdicts) / 2:
+    assert model.record
+    # A false alarm that was taught passes now, but it was flagged.
+    was_taught = np.isin(new.digests, model.record.digests[model.record.is_false_alarm])
+    flagged = (was_taught | (np.array(verdicts) == "anomalous")).sum()
+    if flagged > len(verdicts) / 2:
         warn(
             f"The model flagged {flagged} of these {len(verdicts)} images. If that is why they were picked, they "
             "are no fair sample: they lower the threshold, and defects will be missed. Go back to the earlier "

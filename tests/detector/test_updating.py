@@ -11,8 +11,10 @@ from sklearn.base import clone
 
 import rotax
 from rotax.cli import main
-from rotax.detector import banks, fitting, grouping, poses
+from rotax.detector import banks, fitting, grouping, poses, recalibration
+from rotax.detector.updating import changes
 from rotax.errors import UserError
+from rotax.images.sources import ImageSource
 from rotax.scoring import extraction
 from tests.pictures import flawed, frames, landscapes, parts, scenes, stripes, write_folder
 
@@ -128,6 +130,26 @@ def test_mostly_flagged_images_are_no_fair_sample(knn, capsys):
     assert "Warning: The model flagged 3 of these 3" in capsys.readouterr().err
 
 
+def test_false_alarms_are_no_fair_sample_once_they_are_taught_either(knn, capsys):
+    knn.partial_fit(flawed(3, 1), calibrate=False).partial_fit(flawed(3, 1))
+    assert "Warning: The model flagged 3 of these 3" in capsys.readouterr().err
+
+
+def test_the_earlier_model_is_tried_on_the_defects_that_come_with_an_update(knn):
+    earlier, defect = knn.model_, flawed(1, 1)
+    twin = defect.copy()
+    twin[:, 0, 0] += 1
+    knn.partial_fit(twin, calibrate=False).partial_fit(defect, [-1])
+    assert changes(earlier, knn.model_).endswith("Known defects caught: 0 of 1 (before: 1 of 1).")
+
+
+def test_an_int8_file_is_not_calibrated_on_known_defects(knn):
+    model = knn.partial_fit(flawed(2, 1), [-1, -1]).model_
+    images = ImageSource.of(np.concatenate([flawed(2, 1), landscapes(20, seed=7)]))
+    kept, _ = recalibration._calibration_set(model, images, rate=0.05, fixed_size=None)
+    assert kept.names == images.names[2:]
+
+
 def test_known_defects_are_kept_and_never_learnt(detector, tmp_path, capsys):
     defects = np.concatenate([flawed(3, 1), landscapes(1, seed=5)])
     scores, threshold = detector.score_samples(defects), detector.threshold_
@@ -216,7 +238,7 @@ def test_the_command_writes_a_new_model_and_says_what_changed(knn, tmp_path, mon
     new = rotax.load("new.rotax")
     assert capsys.readouterr().out == (
         "new.rotax: Added 6 good image(s) and 1 false alarm(s). "
-        f"Threshold: {knn.threshold_:.4g} -> {new.threshold_:.4g}. Known defects caught: 2 of 2.\n"
+        f"Threshold: {knn.threshold_:.4g} -> {new.threshold_:.4g}. Known defects caught: 2 of 2 (before: 2 of 2).\n"
     )
     assert new.predict("odd") == [1] and (tmp_path / "old.rotax").read_bytes() == earlier
 
