@@ -64,8 +64,10 @@ def _class_index(names: Sequence[str], word: str) -> int:
 
 def held_out(dataset: Dataset) -> Dataset:
     """For tuning: a fixed tenth of the training split stands in for the test split."""
-    if dataset.test.defective is not None or not len(dataset.train):
-        raise UserError(f"{dataset.name} has no anomalies outside its test images, so data.holdout cannot apply.")
+    if dataset.test.defective is not None:
+        raise UserError(f"data.holdout does not apply to {dataset.name}, whose defects are all test images.")
+    if not len(dataset.train):
+        raise UserError(f"{dataset.name} has no training images for data.holdout to set aside. Give it a train/.")
     test = subsample(dataset.train, max(round(HOLDOUT_SHARE * len(dataset.train)), 1), 0)
     train = dataset.train.take(~np.isin(dataset.train.ids, test.ids))
     return dataclasses.replace(dataset, train=train, test=test, complete=False)

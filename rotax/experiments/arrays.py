@@ -73,6 +73,8 @@ def load_dataset(
         }
     )
     check_protocol(dict(plan.settings))
+    if normal == "all" and classes not in (None, "all"):
+        raise UserError('Under normal="all" every class is normal, so leave out `classes`.')
     dataset, data = read_dataset(plan.data), plan.data
     if classes is None and normal == "one" and not data.outliers and not data.contamination:
         train = selection.subsample(dataset.train, data.max_train, seed)

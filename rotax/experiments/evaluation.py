@@ -68,17 +68,18 @@ def _steps(workdir: Path, run: Run) -> list[int]:
 
 def _problem(
     workdir: Path, run: Run, data_dir: str, load: Callable[[DataSettings, PixelRule | None], Dataset]
-) -> Problem | None:
-    """None if the images are no longer those that the run used."""
+) -> Problem:
+    """Refuses if the images are gone, or no longer those that the run used."""
     plan = _plan(run)
     model_file = workdir / run["dir"] / "model.safetensors"
     rule = load_model(model_file).pixel_rule if plan.data.name == FOLDER and model_file.exists() else None
     dataset = load(dataclasses.replace(plan.data, dir=data_dir or plan.data.dir), rule)
     names = run.get("joined_classes", [short_class_name(run)]) if "class_index" in run else []
-    if not set(names) <= set(dataset.classes):
-        return None
-    problem = one_class_problem(plan, dataset, tuple(map(dataset.classes.index, names)), run["seed"])
-    return problem if problem.fingerprint == run["data_fingerprint"] else None
+    if set(names) <= set(dataset.classes):
+        problem = one_class_problem(plan, dataset, tuple(map(dataset.classes.index, names)), run["seed"])
+        if problem.fingerprint == run["data_fingerprint"]:
+            return problem
+    raise UserError("The images are not those that the run used. Point --data-dir at the same files.")
 
 
 def _evaluate(
@@ -133,14 +134,19 @@ def _evaluate_all(workdir: Path, step: int | None, asked: Sequence[str], data_di
         raise UserError(f"{workdir} holds no checkpoint of a one-class method. Run an experiment into it first.")
     if step is not None and step not in kept:
         raise UserError(f"No run has a checkpoint at step {step}. Choose from: {', '.join(map(str, kept))}.")
-    evaluated, load = [], functools.lru_cache(maxsize=1)(read_dataset)
+    evaluated, refusals = [], []
+    load = functools.lru_cache(maxsize=1)(read_dataset)
     for run, steps in found:
         if not steps or step not in (None, *steps):
             say(f"Passing over {run['dir']}, which has no such checkpoint.")
-        elif problem := _problem(workdir, run, data_dir, load):
-            evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, asked, score))
-        else:
-            say(f"Passing over {run['dir']}, whose images have changed.")
+            continue
+        try:
+            problem = _problem(workdir, run, data_dir, load)
+        except UserError as refusal:
+            say(f"Passing over {run['dir']}: {refusal}")
+            refusals.append(refusal)
+            continue
+        evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, asked, score))
     if not evaluated:
-        raise UserError("The images are not those that the runs used. Point --data-dir at the same files.")
+        raise refusals[0]
     return evaluated

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rotax.datasets import benchmarks, selection
-from rotax.datasets.outliers import as_outliers, read_outliers
+from rotax.datasets.outliers import MOST_SHARED, as_outliers, read_outliers
 from rotax.datasets.rai_labels import read_rai_labels
 from rotax.datasets.selection import Classes, members
 from rotax.datasets.splits import NO_CLASS, Dataset, Split
@@ -16,6 +16,7 @@ from rotax.images.depth import PixelRule
 from rotax.plan import DataSettings, Plan
 from rotax.system.arguments import split_list
 from rotax.system.digests import fingerprint
+from rotax.system.progress import warn
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
 from rotax.two_sides.sources import Given
@@ -110,6 +111,8 @@ def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -
     problem = Problem(dataset, named, seed, train, test, is_normal, subset, all_but=data.normal == "all-but")
     if data.contamination:
         problem = _contaminated(problem, source, normal, data.contamination)
+    if dataset.outliers:
+        problem = _without_trained_images(problem)
     return _with_planted_truth(problem, donor) if data.no_up_class else _with_labels(plan, problem)
 
 
@@ -167,6 +170,24 @@ def _training_anomalies(dataset: Dataset, normal: Classes, count: int, generator
         split = as_outliers(outliers.train.take(drawn), outliers, dataset)
         found.append(dataclasses.replace(split, ids=np.full(len(split), NO_ID)))
     return found
+
+
+def _without_trained_images(problem: Problem) -> Problem:
+    """Two sets may share an image, as CIFAR-10 and CIFAR-100 do. One that is trained on is not tested."""
+
+    def hashes(split: Split) -> np.ndarray:
+        return np.array([hash(image.tobytes()) for image in split.images])
+
+    trained, tested = hashes(problem.train), hashes(problem.test)
+    contamination = [] if problem.contaminated is None else trained[problem.contaminated]
+    is_shared = np.where(problem.is_normal, np.isin(tested, contamination), np.isin(tested, trained))
+    if not is_shared.any():
+        return problem
+    overlap = f"Through data.outliers, {is_shared.sum()} of the test images of {problem.name} are training images too."
+    if is_shared.sum() > MOST_SHARED * min(len(trained), problem.is_normal.sum()):
+        raise UserError(f"{overlap} Give outlier sets that share no images with the normal one, or with each other.")
+    warn(f"{overlap} They are not tested.")
+    return dataclasses.replace(problem, test=problem.test.take(~is_shared), is_normal=problem.is_normal[~is_shared])
 
 
 def _donor(dataset: Dataset, text: str, normal: tuple[int, ...]) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from rotax.config.catalogue import METHODS
-from rotax.config.keys import DEFAULTS, Role, flatten, without
+from rotax.config.keys import DEFAULTS, Role, flatten, role_of, without
 from rotax.config.usage import unused
 from rotax.errors import UserError
 from rotax.system.files import write_json
@@ -119,6 +119,12 @@ class Series:
         """Its name; for a user's folder, with the path, since each folder has classes of its own."""
         name = self.first["dataset"]
         return f"{name} {self.settings.get('data.dir', '')}".strip() if name == "folder" else name
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """Where its weights, labels and images lay, by key."""
+        used = _flat(_used_config(self.first))
+        return {key: path for key, path in used.items() if path and role_of(key) is Role.LOCATES}
 
     @property
     def protocol(self) -> str:

@@ -147,3 +147,9 @@ def test_print_config_gives_each_key_s_value_and_layer_without_jax_or_data(tmp_p
     assert lines["augment.tilt"] == ["0.0", "default (unused)"]
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "ml_collections" in imported and not imported & {"jax", "sklearn", "matplotlib"}
+
+
+def test_the_command_sweeps_and_scales(tmp_path):
+    flags = ["--config=cifar10_rai:cpu", "--print-config", "--sweep", "train.steps=40,80", "--scale", "0.25"]
+    printed = subprocess.check_output([sys.executable, "-m", "rotax.main", *flags], cwd=tmp_path, text=True)
+    assert [line.split()[1] for line in printed.splitlines() if line.startswith("train.steps ")] == ["10", "20"]

@@ -184,9 +184,34 @@ def test_refusals_come_before_any_training(settings, message, folders, tmp_path,
     assert not (tmp_path / "work").exists()
 
 
+@pytest.mark.parametrize(("part", "other_part"), [("train", "test"), ("test", "train")])
+def test_an_image_that_two_sets_share_is_not_both_trained_on_and_tested(part, other_part, tmp_path, rng):
+    def noise(count):
+        return rng.integers(0, 256, (count, 8, 8, 3), np.uint8)
+
+    def load(shared):
+        # Half of 40 training images are replaced, so all 20 training outliers are drawn.
+        images = {"train": noise(20), "test": noise(200)}
+        images[other_part][:shared] = own[part][:shared]
+        for name, each in images.items():
+            write_folder(tmp_path / f"other{shared}" / name, each)
+        protocol = {"outliers": tmp_path / f"other{shared}", "contamination": 0.5 * (part == "test")}
+        return load_dataset("folder", "a", **protocol, image_size=8, data_dir=tmp_path / "own")
+
+    own = {"train": noise(40), "test": noise(40)}
+    for name, images in own.items():
+        write_folder(tmp_path / "own" / name / "a", images)
+    train, test = load(shared=1)
+    assert len(test.images) == 239 and not contents(train.images) & contents(test.images)
+    with pytest.raises(UserError, match="10 of the test images of a are training images too"):
+        load(shared=10)
+
+
 def test_arrays_are_of_one_normal_class():
     with pytest.raises(UserError, match="Give one class"):
         load_dataset("digits", contamination=0.1)
+    with pytest.raises(UserError, match="every class is normal"):
+        load_dataset("digits", "zebra", normal="all", outliers="svhn")
 
 
 def test_fpr95_counts_the_normal_images_at_or_below_the_anomaly_that_reaches_95_per_cent(rng):
@@ -266,3 +291,12 @@ def test_evaluate_finds_each_protocol_s_images_again(finished):
         rotax.evaluate(workdir, score="knn")
     with pytest.raises(UserError, match="Choose from: own, knn"):
         rotax.evaluate(workdir, score="nearest")
+
+
+def test_evaluate_passes_over_a_run_whose_outliers_are_gone(tmp_path):
+    write_folder(tmp_path / "stripes", stripes(6))
+    for outliers in (tmp_path / "stripes", ""):
+        settings = QUICK | {"data.classes": "4", "data.outliers": str(outliers)}
+        (run,) = rotax.run_experiment("digits_rai:smoke", tmp_path / "work", settings, report=False)
+    (tmp_path / "stripes").rename(tmp_path / "moved")
+    assert [found["dir"] for found in rotax.evaluate(tmp_path / "work")] == [run["dir"]]

@@ -190,6 +190,19 @@ def test_each_swept_key_has_a_column_and_rows_follow_its_values():
     assert {line["Setting"] for line in table} == {"train.momentum=0.5; 1 of 10 classes"}
 
 
+@pytest.mark.parametrize(("key", "digest"), [("network.weights", "weights"), ("data.dir", "data_fingerprint")])
+def test_a_swept_path_has_a_column_if_the_files_differ(key, digest):
+    network = {"network.name": "resnet18"}
+    runs = [made_up_run("knn", config=network | {key: f"/{name}"}, **{digest: name}) for name in ("first", "second")]
+    assert [line[key] for line in printed(runs, ours=True)[FIXED]] == ["/first", "/second"]
+
+
+def test_a_metric_s_short_name_covers_each_outlier_set():
+    metrics = dict.fromkeys(["auroc_fixed", "auroc_fixed_vs_cifar100", "auroc_fixed_vs_svhn"], 0.5)
+    runs = [made_up_run(outliers=["svhn", "cifar100"], metrics=metrics)]
+    assert len(printed(runs)) == 3 and printed(runs, metrics=["auroc"]) == printed(runs)
+
+
 def test_the_mask_s_gain_is_given_for_each_swept_value():
     runs = [
         swept({"data.contamination": share}, mask=mask, auroc=0.8 + mask * share)

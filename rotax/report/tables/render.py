@@ -139,9 +139,13 @@ def _in_order(names: set[str]) -> list[str]:
 
 
 def _chosen_metrics(series: Sequence[Series], asked: Sequence[str]) -> list[str]:
-    """A name without a viewpoint, such as `aupr`, stands for every viewpoint."""
+    """A name without a viewpoint, such as `aupr`, stands for every viewpoint and outlier set."""
     present = _in_order({name for one in series for run in one.runs for name in run["metrics"]})
-    choices = {family: [name for name in _by_viewpoint(family) if name in present] for family in BY_VIEWPOINT}
+    with_tables = metric_names(series)
+    choices = {
+        family: [name for name in with_tables if name.partition(AGAINST)[0] in _by_viewpoint(family)]
+        for family in BY_VIEWPOINT
+    }
     choices = {family: names for family, names in choices.items() if names} | {name: [name] for name in present}
     for name in asked:
         if name not in choices:
@@ -189,11 +193,22 @@ def _varied_keys(peers: Sequence[Series]) -> list[str]:
     """
     departing = {key for one in peers for key in one.departures if "." in key}  # Others are digests.
     values = {key: {one.settings[key] for one in peers if key in one.settings} for key in departing}
-    return sorted(key for key in departing if len(values[key]) > 1)
+    varied = [key for key in departing if len(values[key]) > 1]
+    return sorted([*varied, *_varied_paths(peers)])
+
+
+def _varied_paths(peers: Sequence[Series]) -> list[str]:
+    """A file counts by its content, so its path gets a column only where the contents differ too."""
+    contents = {(one.settings.get("weights"), one.settings.get("images")) for one in peers}
+    if len(contents) == 1:
+        return []
+    keys = {key for one in peers for key in one.paths}
+    return [key for key in keys if len({one.paths.get(key) for one in peers}) > 1]
 
 
 def _cells(series: Series, keys: Sequence[str]) -> list[str]:
-    return [series.settings.get(key, "") for key in keys]
+    values = {**series.paths, **series.settings}
+    return [values.get(key, "") for key in keys]
 
 
 def _by_value(peers: Iterable[Series], keys: Sequence[str]) -> list[Series]:
