@@ -117,6 +117,6 @@ def run(arguments: argparse.Namespace) -> None:
     caught = f"; known defects caught: {defects_caught(model)}" if model.defects else ""
     print(
         f"{arguments.out}: {arguments.method}, {(~model.record.left_out).sum()} images used, "
-        f"{len(model.record.skipped)} skipped, threshold {model.threshold:.4g} "
+        f"{len(model.record.skipped)} skipped, threshold {model.threshold:.6g} "
         f"for {100 * arguments.false_alarm_rate:g}% false alarms{caught}"
     )

@@ -159,7 +159,7 @@ def say_summary(model: Model) -> None:
     assert model.record
     used, skipped = (~model.record.left_out).sum(), len(model.record.skipped)
     caught = f" Known defects caught: {defects_caught(model)}." if model.defects else ""
-    say(f"Used {used} images, skipped {skipped}. Threshold: normality {model.threshold:.4g}.{caught}")
+    say(f"Used {used} images, skipped {skipped}. Threshold: normality {model.threshold:.6g}.{caught}")
 
 
 def say_missed_defects(model: Model) -> None:

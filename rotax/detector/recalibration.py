@@ -111,7 +111,7 @@ def calibrated_int8_file(
     content = onnx_export.serialise(calibrated, int8=True, prunes=prunes, fixed_size=fixed_size)
     difference = onnx_export.check_int8(content, calibrated, frames)
 
-    say(f"Calibrated on {groups.max() + 1} distinct images. The file's threshold is {calibrated.threshold:.4g}.")
+    say(f"Calibrated on {groups.max() + 1} distinct images. The file's threshold is {calibrated.threshold:.6g}.")
     if suspects := [record.names[row] for row in record.suspects()]:
         heading = "These calibration images score far below the rest. Remove any defects, and export again:"
         warn(listing(heading, suspects))

@@ -78,9 +78,9 @@ def changes(earlier: Model, model: Model) -> str:
     """What an update did, for its user."""
     assert earlier.record and model.record and earlier.threshold is not None
     is_false_alarm = model.record.is_false_alarm[len(earlier.record.names) :]
-    threshold = f"{earlier.threshold:.4g} -> {model.threshold:.4g}"
+    threshold = f"{earlier.threshold:.6g} -> {model.threshold:.6g}"
     if model.threshold == earlier.threshold:
-        threshold = f"{model.threshold:.4g}, as before"
+        threshold = f"{model.threshold:.6g}, as before"
     sentences = [
         f"Added {(~is_false_alarm).sum()} good image(s) and {is_false_alarm.sum()} false alarm(s).",
         f"Threshold: {threshold}.",

@@ -94,7 +94,7 @@ def _card(model: Model, file: ImageFile, result: Result, scale: HeatScale | None
     return Card(
         title=result.name,
         pictures=pictures,
-        detail=" · ".join(filter(None, [result.verdict, f"normality {result.normality:.4g}", p_value])),
+        detail=" · ".join(filter(None, [result.verdict, f"normality {result.normality:.6g}", p_value])),
         tone="bad" if result.verdict == "anomalous" else "plain",
         small_pictures=_neighbours(model, file, result),
     )

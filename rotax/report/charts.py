@@ -116,7 +116,7 @@ def histograms(
         if threshold is not None and np.isfinite(threshold):
             axes.axvline(threshold, color=INK, linestyle="--", linewidth=1)
             above_the_axes = axes.get_xaxis_transform()
-            axes.text(threshold, 1.01, f"threshold {threshold:.4g}", transform=above_the_axes, ha="center")
+            axes.text(threshold, 1.01, f"threshold {threshold:.6g}", transform=above_the_axes, ha="center")
         return _chart(frame, axes, drawn)
 
 

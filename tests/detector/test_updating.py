@@ -238,7 +238,7 @@ def test_the_command_writes_a_new_model_and_says_what_changed(knn, tmp_path, mon
     new = rotax.load("new.rotax")
     assert capsys.readouterr().out == (
         "new.rotax: Added 6 good image(s) and 1 false alarm(s). "
-        f"Threshold: {knn.threshold_:.4g} -> {new.threshold_:.4g}. Known defects caught: 2 of 2 (before: 2 of 2).\n"
+        f"Threshold: {knn.threshold_:.6g} -> {new.threshold_:.6g}. Known defects caught: 2 of 2 (before: 2 of 2).\n"
     )
     assert new.predict("odd") == [1] and (tmp_path / "old.rotax").read_bytes() == earlier
 

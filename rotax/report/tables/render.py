@@ -403,7 +403,7 @@ def _mark_notes(rows: Sequence[Row]) -> list[str]:
 def _published_notes(quoted: Sequence[Published]) -> list[str]:
     if not quoted:
         return []
-    notes = [f"Of our rows, only one marked just '{FULL_RECIPE}' is the published recipe on all the data."]
+    notes = [f"A row of ours is the published recipe on all the data only if it is marked just '{FULL_RECIPE}'."]
     for note, rows in grouped((row for row in quoted if row.note), lambda row: row.note).items():
         notes.append(f"{', '.join(row.row for row in rows)} ({rows[0].source}): {note}")
     return notes
