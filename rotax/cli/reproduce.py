@@ -70,6 +70,9 @@ def run(arguments: argparse.Namespace) -> None:
     measurements.read_folder(workdir / "measured")  # A damaged file is refused now, and not after a training.
     if arguments.join:
         found = [it for source in arguments.join for it in measurements.read_source(local_path(source))]
+        if mirror:  # The lines that it keeps would otherwise be replaced by these alone.
+            mirror.check_writable()
+            mirror.pull_records()
         running.record(workdir, found)
     else:
         jobs = running.jobs_of(items, split_list(arguments.rows), arguments.classes, parse_seeds(arguments.seeds))

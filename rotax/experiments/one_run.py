@@ -81,6 +81,8 @@ def run_once(
     folder = workdir and workdir / record["dir"]
     with exclusive(folder):
         if folder and set_aside:
+            if mirror:  # What another machine has stored since this command began is set aside too.
+                mirror.pull(lambda name: name.startswith(f"{record['dir']}/"))
             set_aside.clear(folder)
         is_finished = folder is not None and (folder / "run.json").exists()
         if devices.as_on_first_host(np.array(is_finished)):

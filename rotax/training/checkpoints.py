@@ -75,7 +75,7 @@ def _read(stage: Path, step: int) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = item("state", ocp.PyTreeCheckpointHandler(multiprocessing_options=_this_host_only()))
     except Exception as error:  # Orbax raises a bare Exception for a damaged array.
         raise UserError(
-            f"The checkpoint {folder} is damaged. Delete that folder to fall back on an earlier one."
+            f"The checkpoint {folder} is damaged. Delete it, in any mirror too, to fall back on an earlier one."
         ) from error
     if notes["format"] > FORMAT:
         raise UserError(f"The checkpoint {folder} is from a newer rotax. Upgrade rotax to read it.")

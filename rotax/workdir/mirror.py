@@ -6,7 +6,6 @@ copied from the side on which it has got further, and never the other way: see d
 
 import contextlib
 import dataclasses
-import glob
 import os
 import shutil
 import tempfile
@@ -25,6 +24,12 @@ from rotax.system.progress import warn
 from rotax.workdir import listings, redo
 
 
+def _raise_unless_gone(error: OSError) -> None:
+    """A folder that cannot be listed must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
 @dataclasses.dataclass(frozen=True)
 class _Side:
     """The local folder, or its mirror."""
@@ -38,10 +43,11 @@ class _Side:
             return listings.by_folder({path.removeprefix(f"{self.root}/"): found[path]["size"] for path in found})
         sizes = {}
         # Neither fsspec nor pathlib would follow a link to a folder.
-        for name in glob.glob("**", root_dir=self.root, recursive=True):  # noqa: PTH207
-            with contextlib.suppress(FileNotFoundError):
-                if (path := Path(self.root, name)).is_file():
-                    sizes[Path(name).as_posix()] = path.stat().st_size
+        for folder, _, names in os.walk(self.root, onerror=_raise_unless_gone, followlinks=True):
+            for name in names:
+                path = Path(folder, name)
+                with contextlib.suppress(FileNotFoundError):
+                    sizes[path.relative_to(self.root).as_posix()] = path.stat().st_size
         return listings.by_folder(sizes)
 
     def try_writing(self) -> None:
@@ -60,7 +66,8 @@ class _Side:
     def put(self, folder: str, names: list[str], staging: Path) -> None:
         for name in names:
             if isinstance(self.store, LocalFileSystem):  # Unlike a bucket, a disk would show a part of a file.
-                with replacing(Path(self.root, folder, name)) as scratch:
+                root = Path(self.root).resolve(strict=True)  # A drive that has gone must not be made again.
+                with replacing(root / folder / name) as scratch:
                     shutil.move(staging / name, scratch, copy_function=shutil.copyfile)
             else:
                 self.store.put_file(str(staging / name), f"{self.root}/{folder}{name}")

@@ -166,6 +166,14 @@ def test_a_mirror_keeps_the_last_run_s_line_and_the_tables(eurosat, trainings, t
     assert (kept / "tables/eurosat.md").read_bytes() == (work / "tables/eurosat.md").read_bytes()
 
 
+def test_joining_on_a_bare_machine_adds_to_the_mirror_s_lines(tmp_path):
+    for name in ("bird", "cat"):
+        measurements.add(tmp_path / name, measured("csi", {name: 0.8}))
+        places = ["--workdir", tmp_path / f"work-{name}", "--set", f"system.mirror={tmp_path / 'kept'}"]
+        command("table-1a", "--join", tmp_path / name, *places)
+    assert [run.normal_class for run in measurements.read_folder(tmp_path / "kept/measured")] == ["bird", "cat"]
+
+
 def test_runs_of_two_machines_join_into_one_row_in_every_format(tmp_path, capsys):
     first, second = dict.fromkeys(CIFAR10.classes[:4], 0.8), dict.fromkeys(CIFAR10.classes[4:], 0.9)
     measurements.add(tmp_path / "a/measured", measured("csi", first))

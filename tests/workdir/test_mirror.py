@@ -2,12 +2,14 @@
 
 import itertools
 import json
+import os
 import re
 import shutil
 import threading
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import fsspec
 import pytest
@@ -110,7 +112,9 @@ def test_a_store_that_fails_later_is_not_reported_as_keeping_the_work(url, monke
 
 
 @pytest.mark.parametrize("url", ["memory"], indirect=True)
-def test_redo_reaches_the_store_from_a_bare_machine(url, machine):
+def test_redo_reaches_the_store_from_a_bare_machine(url, machine, monkeypatch):
+    """It pulls no records at its start, as if another machine had stored the run only after that."""
+    monkeypatch.setattr(mirror.Mirror, "pull_records", lambda _: None)
     (first,) = rotax.run_experiment("digits_rai:smoke", url, RUN)
     before = {name: content for name, content in stored(url).items() if "/" in name}
     machine()
@@ -275,6 +279,38 @@ def test_a_drive_that_is_not_mounted_is_never_made(tmp_path):
     with pytest.raises(RunError, match="FileNotFoundError"):
         copy.push()
     assert not drive.exists()
+
+
+def test_a_drive_that_goes_during_a_push_is_not_made_again(tmp_path, monkeypatch):
+    copy, real_get = mirror.Mirror(tmp_path / "mine", str(tmp_path / "drive")), mirror._Side.get
+    write(copy.folder, checkpoint(1))
+    monkeypatch.setattr(mirror._Side, "get", lambda *given: real_get(*given) or shutil.rmtree(copy.url))
+    with pytest.raises(RunError, match="FileNotFoundError"):
+        copy.push()
+    assert not (tmp_path / "drive").exists()
+
+
+def test_a_drive_that_cannot_be_listed_does_not_pass_for_an_empty_one(tmp_path, monkeypatch):
+    copy, real_scandir = mirror.Mirror(tmp_path / "mine", str(tmp_path / "drive")), os.scandir
+    write(copy.folder, checkpoint(1))
+    copy.push()
+
+    def scandir(folder):
+        if str(folder).endswith("drive/stages"):
+            raise OSError("Input/output error")
+        return real_scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    for copying in (copy.push, copy.pull):
+        with pytest.raises(RunError, match="Input/output error"):
+            copying()
+
+
+def test_a_mistyped_bucket_is_never_made():
+    store = mock.Mock(**{"exists.return_value": False, "pipe_file.side_effect": FileNotFoundError})
+    with pytest.raises(FileNotFoundError):
+        mirror._Side(store, "typo").try_writing()
+    store.mkdir.assert_not_called()
 
 
 def test_an_emptied_store_takes_nothing_from_the_local_folder_and_is_read_as_empty(url):
