@@ -31,8 +31,8 @@ rng = np.random.default_rng(0)
 
 # From images [N, S, S, 3] and a strength between 0 and 1.
 CHANGES: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
-    "focus": lambda images, strength: ndimage.gaussian_filter(images.astype(np.float32), strength, axes=(1, 2)),
-    "light": lambda images, strength: images * (1 - strength / 2),
+    "focus": lambda images, strength: ndimage.gaussian_filter(images.astype(np.float32), 3 * strength, axes=(1, 2)),
+    "light": lambda images, strength: images * (1 - strength),
 }
 
 
