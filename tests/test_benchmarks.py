@@ -39,6 +39,7 @@ def test_rotax_and_pytorch_agree_on_loss_gradients_and_update(torch, benchmark_m
     assert errors["update_error"] < 2e-3
 
 
+@pytest.mark.slow
 def test_the_equivariant_network_agrees_with_its_pytorch_twin(torch, benchmark_module):
     plan = benchmark_module("rotax_csi").csi_plan("equivariant", 2, "cpu", {"network.width": 8, "network.stages": 2})
     errors = benchmark_module("agreement").errors(plan.method)
@@ -91,6 +92,7 @@ def test_the_equivariant_network_s_operations_count_one_pass_for_four_rotations(
     assert benchmark_module("operations").of_training(plan, 5000) == 6 * products * 32 * plan.method.train.steps
 
 
+@pytest.mark.slow
 def test_the_chart_shows_the_published_methods_at_their_recipes_operations(benchmark_module, tmp_path):
     chart = benchmark_module("accuracy_by_operations")
     theirs = chart.from_the_paper(class_index=0)

@@ -206,6 +206,7 @@ def test_a_bad_model_file_is_refused_saying_why(detector, tmp_path, damage, mess
         rotax.load(path)
 
 
+@pytest.mark.slow
 def test_the_transformation_estimator_names_the_turn(resnet_weights):
     estimator = rotax.TransformationEstimator(encoder="resnet18", image_size=32, weights=resnet_weights)
     with pytest.raises(NotFittedError):

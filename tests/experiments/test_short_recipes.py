@@ -104,7 +104,7 @@ def test_a_masked_run_of_an_earlier_revision_is_neither_served_nor_tabulated_as_
     assert "61.1" in table and "62.2" in table and "mask_revision=1" in table
 
 
-@pytest.mark.parametrize("name", ["upright", "csi"])
+@pytest.mark.parametrize("name", ["upright", pytest.param("csi", marks=pytest.mark.slow)])
 def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_path, monkeypatch):
     images = landscapes(16, side=8)
 
@@ -122,6 +122,7 @@ def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_pa
     assert trained(only_90)[0] != masked[0] and trained(empty)[0] == baseline[0]
 
 
+@pytest.mark.slow
 def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path):
     settings = TINY | SMALL | {"method.name": "groc_cl", "eval.viewpoints": "anchor"}
     settings |= {"data.classes": "4", "data.max_train": 64, "data.max_test": 60}
@@ -132,7 +133,12 @@ def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("method", "network"), [("upright", "equivariant"), ("upright", "resnet"), ("groc_ip", "equivariant")]
+    ("method", "network"),
+    [
+        ("upright", "equivariant"),
+        pytest.param("upright", "resnet", marks=pytest.mark.slow),
+        pytest.param("groc_ip", "equivariant", marks=pytest.mark.slow),
+    ],
 )
 def test_the_added_scores_take_search_a_threshold_and_export(method, network, monkeypatch):
     settings = TINY | SMALL | {"network.name": network}

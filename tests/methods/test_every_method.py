@@ -24,6 +24,7 @@ from tests.pictures import landscapes, stripes
 IMAGES = landscapes(16, side=8)
 QUERIES = np.concatenate([landscapes(3, seed=1, side=8), stripes(3, side=8)])
 NOISE = np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype=np.uint8)
+ONE_OF_EACH_FAMILY = ("unicon", "rot", "groc_ip", "knn")
 
 
 def assert_close(scores, expected, share):
@@ -37,7 +38,9 @@ def fit(plan, steps, devices=1):
         return stages.fit(plan, IMAGES, StageStore(dataclasses.replace(plan.system, devices=devices), 0)).model
 
 
-@pytest.fixture(params=list(METHODS))
+@pytest.fixture(
+    params=[name if name in ONE_OF_EACH_FAMILY else pytest.param(name, marks=pytest.mark.slow) for name in METHODS]
+)
 def smoke(request, resnet_weights):
     """Plain SGD, since Adam would turn the rounding that devices differ by into whole steps."""
     entry = METHODS[request.param]

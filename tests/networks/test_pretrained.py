@@ -47,9 +47,9 @@ def torch_transformer(name, pixels):
     [
         ("resnet18", 128),
         ("resnet18", 50),
-        ("dinov2-small", 224),
+        pytest.param("dinov2-small", 224, marks=pytest.mark.slow),
         ("dinov2-small", 70),
-        ("vit-base", 64),
+        pytest.param("vit-base", 64, marks=pytest.mark.slow),
     ],
 )
 def test_features_match_pytorch(rng, name, size):

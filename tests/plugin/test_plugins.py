@@ -39,6 +39,7 @@ def normality(workdir, record):
         return [float(row["normality"]) for row in csv.DictReader(file)]
 
 
+@pytest.mark.slow
 def test_the_manual_s_commands_run_from_a_wheel_outside_the_checkout(tmp_path, write_plugin):
     """Only the budget is lowered. The wheel is unpacked ahead of whatever is installed."""
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", str(tmp_path)]
@@ -94,6 +95,7 @@ def test_a_plug_in_learns_and_resumes_and_its_options_name_its_training(tmp_path
     assert other_default["stages"] != unbroken["stages"] and other_default["dir"] != unbroken["dir"]
 
 
+@pytest.mark.slow
 def test_an_edited_method_never_serves_its_old_figure_in_silence(tmp_path, write_plugin, capsys):
     workdir = tmp_path / "work"
     load_file(write_plugin())

@@ -80,6 +80,7 @@ def test_the_manual_s_own_encoder_and_transformations():
     assert not names["estimate"].preserving[6:, 2].any()
 
 
+@pytest.mark.slow
 def test_the_transformation_estimator_takes_functions_and_stage_one_s_encoder(encoder):
     turns = [lambda image, quarters=quarters: np.rot90(image, quarters) for quarters in range(4)]
     own, named = (clone(rotax.TransformationEstimator(it, encoder=pixels)).fit(IMAGES) for it in (turns, "rotation"))
