@@ -2,8 +2,8 @@
 
     python benchmarks/readme_picture.py docs/idea.png
 
-Each panel has one training image, with the estimate for its four rotations. It is the most upright of those that a
-half turn preserves, or the first if a half turn preserves none.
+Each panel has one training image, with the estimate for its four rotations. They show the two sides: the first 4 that
+a half turn does not preserve, and the first 0 that it does.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from rotax import two_sides
 from rotax.datasets import benchmarks
 from rotax.report.charts import PALETTE, SOFT, STYLE
 
-DIGITS = (4, 0)
+HALF_TURN_PRESERVES = {4: False, 0: True}
 
 
 def draw_class(panel: matplotlib.figure.SubFigure, digit: int) -> None:
@@ -25,7 +25,7 @@ def draw_class(panel: matplotlib.figure.SubFigure, digit: int) -> None:
     images = train.images[train.labels == digit]
     encoder = two_sides.pretrain(images, image_size=images.shape[1], overrides={"data.name": "digits"})
     estimate = two_sides.estimate(encoder, images)
-    row = (estimate.probabilities[:, 0] * estimate.preserving[:, 2]).argmax()
+    row = np.flatnonzero(estimate.preserving[:, 2] == HALF_TURN_PRESERVES[digit])[0]
     panel.suptitle(f"When {digit}s are normal")
     for quarters, axes in enumerate(panel.subplots(1, 4, subplot_kw={"xticks": [], "yticks": []})):
         is_preserving = estimate.preserving[row, quarters]
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("picture", type=Path, help="the file to write")
     with matplotlib.style.context(STYLE):
         figure = matplotlib.figure.Figure(figsize=(7.5, 1.75), layout="constrained", facecolor="white")
-        for panel, digit in zip(figure.subfigures(1, len(DIGITS), wspace=0.1), DIGITS, strict=True):
+        for panel, digit in zip(figure.subfigures(1, 2, wspace=0.1), HALF_TURN_PRESERVES, strict=True):
             draw_class(panel, digit)
         figure.savefig(parser.parse_args().picture, facecolor="white", dpi=130)
 

@@ -24,6 +24,8 @@ SIMCLR_FOR_ROTATIONS: Recipes = SIMCLR | {
     "fast/tiny_imagenet": {"train.epochs": 6},
     "cpu": _WITH_ROTATION_HEAD | {"network.width": 32, "train.steps": 470},
 }
+# A digit has only about 120 images. Whitening so few fully amplifies noise, which then tells the turns apart.
+PLAIN_SIMCLR: Recipes = SIMCLR | {"cpu/digits": SIMCLR["cpu/digits"] | {"stage2.shrinkage": 0.5}}
 SUPERVISED: Recipes = {
     "paper": {"train.epochs": 100, "train.optimizer": "nesterov", "train.weight_decay": 5e-4},
     "paper/svhn": {"augment.flip": False},
@@ -71,4 +73,4 @@ def stage_one_entry(settings: Settings) -> tuple[str, Entry]:
     # it would learn the hundred images of a digit by heart.
     studies_rotation = settings["stage2.transformations"] == "rotation"
     learns_up = studies_rotation and settings["data.name"] not in ("mvtec", "digits")
-    return "simclr", Entry(SIMCLR_FOR_ROTATIONS if learns_up else SIMCLR, _SIMCLR_READS)
+    return "simclr", Entry(SIMCLR_FOR_ROTATIONS if learns_up else PLAIN_SIMCLR, _SIMCLR_READS)
