@@ -14,6 +14,7 @@ from rotax.config.planning import make_plan, plan_of
 from rotax.datasets import benchmarks
 from rotax.experiments import records
 from rotax.export import jax_export
+from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.render import render
 from rotax.training.phase import Examples
 from rotax.two_sides import stages
@@ -73,6 +74,11 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
     (own,) = rotax.run_experiment("digits_rai", workdir, short | {"score.detector": "own"})
     assert own["stages"] == run["stages"]
     assert own["metrics"]["auroc_fixed"] == metrics["auroc_own_fixed"] != metrics["auroc_fixed"]
+
+
+def test_every_metric_of_a_run_has_a_title(finished):
+    _, run = finished
+    assert "masked_negatives" in run["metrics"] and run["metrics"].keys() <= METRICS.keys()
 
 
 def test_tables_and_the_report_name_each_departure(finished):

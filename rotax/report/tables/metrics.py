@@ -58,6 +58,7 @@ METRICS = {
     "auroc_non_rai": Metric("AUROC on non-RAIs, fixed viewpoint", is_score=True),
     "rai_fraction_train": Metric("RAI share of the training images"),
     "rai_fraction_test": Metric("RAI share of the test images", against_auroc=True),
+    "masked_negatives": Metric("share of the further negatives that are masked"),
     "rai_precision": Metric("precision of the RAIs found"),
     "rai_recall": Metric("recall of the RAIs found"),
     "rotation_accuracy": Metric("rotation accuracy", against_auroc=True, note="Two Sides reports r above 0.9."),
