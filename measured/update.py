@@ -9,6 +9,7 @@ Everything from there to `<!-- end -->` is replaced.
 import argparse
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,22 +28,20 @@ PAGES = [FOLDER.parent / "README.md", *sorted(FOLDER.parent.glob("docs/*.md"))]
 GENERATED = re.compile(r"<!-- measured: ([\w -]+) -->\n.*?<!-- end -->", re.DOTALL)
 
 
-def progress(item: Item, measured: Sequence[Measurement]) -> list[str]:
-    """The largest budget at which the item's present recipes have run, and how many of its runs exist there."""
+def progress(item: Item, measured: Sequence[Measurement]) -> str:
+    """How many of the item's runs exist with its present recipes, at each budget that has any."""
     runs = [run for line in lines_of(item, measured) if line.is_current for run in line.runs]
-    if not runs:
-        return ["none", f"0 of {item.runs}"]
-    budget = min((run.budget for run in runs), key=BUDGETS.index)
-    finished = {(run.item, run.row, run.normal_class) for run in runs if run.budget == budget}
-    return [budget, f"{len(finished)} of {item.runs}"]
+    finished = {(run.budget, run.item, run.row, run.normal_class) for run in runs}
+    counts = Counter(budget for budget, *_ in finished)
+    return ", ".join(f"{counts[budget]} at {budget}" for budget in BUDGETS if counts[budget]) or "none"
 
 
 def item_list(measured: Sequence[Measurement]) -> Table:
     rows = []
     for item in ITEMS.values():
         cost = [Number(item.core_hours), Number(item.petaflop, decimals=0)]
-        rows.append(Row([item.name, item.title, *cost, *progress(item, measured)]))
-    header = ["Item", "Shows", "Core-hours at cpu", "PFLOP at paper", "Largest budget", "Runs at that budget"]
+        rows.append(Row([item.name, item.title, *cost, Number(item.runs, decimals=0), progress(item, measured)]))
+    header = ["Item", "Shows", "Core-hours at cpu", "PFLOP at paper", "Runs", "Measured"]
     return Table("Cost and progress", header, rows)
 
 
