@@ -1,6 +1,6 @@
 """Stage I. Its recipes are written as a method's are, and may also say how stage II is to read the encoder."""
 
-from rotax.config.budgets import SHORT_ROTATION_TRAINING, Recipes
+from rotax.config.budgets import SHORT_ROTATION_TRAINING, Recipes, extend
 from rotax.config.keys import Settings
 from rotax.config.methods.contrastive import SIMCLR
 from rotax.config.methods.entry import CONTRAST, Entry, always, only_with
@@ -25,7 +25,7 @@ SIMCLR_FOR_ROTATIONS: Recipes = SIMCLR | {
     "cpu": _WITH_ROTATION_HEAD | {"network.width": 32, "train.steps": 470},
 }
 # A digit has only about 120 images. Whitening so few fully amplifies noise, which then tells the turns apart.
-PLAIN_SIMCLR: Recipes = SIMCLR | {"cpu/digits": SIMCLR["cpu/digits"] | {"stage2.shrinkage": 0.5}}
+PLAIN_SIMCLR = extend(SIMCLR, **{"cpu/digits": {"stage2.shrinkage": 0.5}})
 SUPERVISED: Recipes = {
     "paper": {"train.epochs": 100, "train.optimizer": "nesterov", "train.weight_decay": 5e-4},
     "paper/svhn": {"augment.flip": False},
