@@ -31,8 +31,12 @@ def method_departures(run: Mapping[str, Any]) -> list[str]:
     """Stages that did not run are left out. So are settings that the user changed, which a table shows by key."""
     config, overrides = run.get("config", {}), run.get("overrides", {})
     first_stages = run.get("rotation_aware") or run["task"] == "transformations" or config.get("eval.by_rai")
-    estimated = first_stages and config.get("method.mask_source") != "truth"
-    ran = {"stage1": estimated, "stage2": estimated, "score": run["task"] == "one_class"}
+    source = config.get("method.mask_source", "estimator")
+    ran = {
+        "stage1": first_stages and source != "truth",  # PNDA's sampler takes stage I's settings.
+        "stage2": first_stages and source == "estimator",
+        "score": run["task"] == "one_class",
+    }
     departures = []
     for key, value in sorted(config.items(), key=lambda item: item[0].startswith("stage")):
         section = key.partition(".")[0]
