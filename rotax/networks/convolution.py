@@ -5,6 +5,8 @@ Maps are laid out [H, W, N, C]. With the batch inside the pixel, cutting tiles c
 a transform over rows is one matrix product with no transposition.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,9 +21,11 @@ traced_for = jax.make_user_context(default_value="")
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
     """Cross-correlates [H, W, N, C] with [k, k, C, F], with (k - 1) // 2 zeros on each side, as in PyTorch."""
     platform = traced_for.value or jax.default_backend()
-    if platform == "cpu" and maps.dtype in (jnp.float32, jnp.bfloat16) and kernel.shape[0] <= 5:
-        return as_matrix_products(maps, kernel, stride)
-    return as_lax_conv(maps, kernel, stride)
+    if platform != "cpu" or maps.dtype not in (jnp.float32, jnp.bfloat16):
+        return as_lax_conv(maps, kernel, stride)
+    if kernel.shape[0] > 5:
+        return _as_products_in_training(maps, kernel, stride)
+    return as_matrix_products(maps, kernel, stride)
 
 
 def as_lax_conv(maps: Array, kernel: Array, stride: int) -> Array:
@@ -44,6 +48,21 @@ def as_matrix_products(maps: Array, kernel: Array, stride: int) -> Array:
     if (kernel.shape[0], stride) == (4, 2) and height % 2 == width % 2 == 0:
         return _on_quads(maps, kernel)
     return _unfolded(maps, kernel, stride)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _as_products_in_training(maps: Array, kernel: Array, stride: int) -> Array:
+    """A large kernel scores fastest as `lax.conv`, which is over ten times slower inside the loop over train steps.
+
+    Only training takes a gradient, so the gradient's rule is where the products take over.
+    """
+    return as_lax_conv(maps, kernel, stride)
+
+
+_as_products_in_training.defvjp(
+    fwd=lambda maps, kernel, stride: jax.vjp(functools.partial(as_matrix_products, stride=stride), maps, kernel),
+    bwd=lambda stride, pull_back, gradient: pull_back(gradient),
+)
 
 
 def _on_quads(maps: Array, kernel: Array) -> Array:

@@ -1,3 +1,4 @@
+import functools
 import re
 
 import jax
@@ -5,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rotax.networks.convolution import as_lax_conv, as_matrix_products
+from rotax.networks.convolution import as_lax_conv, as_matrix_products, convolve, traced_for
 from rotax.networks.winograd import winograd
 
 
@@ -54,6 +55,32 @@ def test_in_float64_winograd_is_exact_so_the_float32_tolerance_covers_rounding_a
 )
 def test_every_kind_of_layer_matches_lax_conv_in_values_and_gradients(rng, shape, size, stride):
     assert_matches_lax_conv(rng, as_matrix_products, shape, size, stride)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 2), (3, 1), (4, 2), (5, 1), (7, 2)])
+def test_on_a_cpu_no_kernel_trains_as_lax_conv_which_is_slow_inside_a_loop(rng, size, stride):
+    maps, kernel = np.ones((10, 9, 2, 3), np.float32), np.ones((size, size, 3, 5), np.float32)
+    gradient = jax.value_and_grad(lambda *given: convolve(*given, stride).sum(), argnums=(0, 1))
+    with traced_for("cpu"):
+        assert "stablehlo.convolution" not in jax.jit(gradient).lower(maps, kernel).as_text()
+        assert_matches_lax_conv(rng, convolve, maps.shape, size, stride)
+
+
+def test_a_large_kernel_has_the_same_gradient_when_the_batch_is_split_over_devices(rng):
+    maps, kernel = rng.standard_normal((8, 8, 4, 3), np.float32), rng.standard_normal((7, 7, 3, 5), np.float32)
+
+    def gradient(convolution, maps, kernel):
+        return jax.grad(lambda kernel: jnp.sin(convolution(maps, kernel, 2)).sum())(kernel)
+
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "batch")
+    specs = {"in_specs": (jax.P(None, None, "batch"), jax.P()), "out_specs": jax.P()}
+    split = jax.jit(jax.shard_map(functools.partial(gradient, convolve), mesh=mesh, **specs))(maps, kernel)
+    np.testing.assert_allclose(split, gradient(as_lax_conv, maps, kernel), atol=1e-3)
+
+
+def test_a_large_kernel_scores_as_lax_conv():
+    maps, kernel = np.ones((10, 9, 2, 3), np.float32), np.ones((7, 7, 3, 5), np.float32)
+    assert "stablehlo.convolution" in jax.jit(convolve).lower(maps, kernel).as_text()
 
 
 @pytest.mark.parametrize(("shape", "stride"), [((16, 16, 3, 16), 1), ((16, 16, 128, 64), 2), ((4, 4, 3, 16), 1)])
