@@ -1,9 +1,11 @@
-"""What a run's recipe changes in its method, besides the length of training, in words for tables."""
+"""The settings that a recorded run read, and in words for tables, what they change in its method besides its length."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from rotax.config.keys import DEFAULTS
+from rotax.config.catalogue import METHODS
+from rotax.config.keys import DEFAULTS, Settings, flatten
+from rotax.config.usage import unused
 
 _IN_WORDS = {
     "network.name=equivariant": "equivariant network",
@@ -27,20 +29,25 @@ _UNLESS_DEFAULT = {
 }
 
 
+def used_config(run: Mapping[str, Any]) -> Settings:
+    """The settings that the run read. Keys that came after its release take their defaults."""
+    config = DEFAULTS | {"task": run["task"], "method.name": run["method"]}
+    config |= flatten(run.get("config", {})) | flatten(run.get("overrides", {}))
+    if config["method.name"] in METHODS and "plugin" not in run:
+        never_read = set(unused(config))
+    else:
+        # A table is made without the plug-in, so what it reads is unknown. Stages I and II are as under any method.
+        never_read = {key for key in unused(config | {"method.name": "csi"}) if key.startswith(("stage1.", "stage2."))}
+    never_read &= DEFAULTS.keys()  # Nothing is known of a later release's keys.
+    never_read |= {key for key in config if key.endswith(("train.epochs", "train.steps")) and not config[key]}
+    return {key: value for key, value in config.items() if key not in never_read}
+
+
 def method_departures(run: Mapping[str, Any]) -> list[str]:
-    """Stages that did not run are left out. So are settings that the user changed, which a table shows by key."""
-    config, overrides = run.get("config", {}), run.get("overrides", {})
-    first_stages = run.get("rotation_aware") or run["task"] == "transformations" or config.get("eval.by_rai")
-    source = config.get("method.mask_source", "estimator")
-    ran = {
-        "stage1": first_stages and source != "truth",  # PNDA's sampler takes stage I's settings.
-        "stage2": first_stages and source == "estimator",
-        "score": run["task"] == "one_class",
-    }
+    """Settings that the user changed are left out, since a table shows them by key."""
     departures = []
-    for key, value in sorted(config.items(), key=lambda item: item[0].startswith("stage")):
-        section = key.partition(".")[0]
-        if not ran.get(section, run["task"] != "transformations") or key in overrides:
+    for key, value in sorted(used_config(run).items(), key=lambda item: item[0].startswith("stage")):
+        if key in run.get("overrides", {}):
             continue
         if f"{key}={value}" in _IN_WORDS:
             departures.append(_IN_WORDS[f"{key}={value}"])

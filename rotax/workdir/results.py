@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from rotax.config.catalogue import METHODS
-from rotax.config.keys import DEFAULTS, Role, flatten, role_of, without
-from rotax.config.usage import unused
+from rotax.config.keys import Role, flatten, role_of, without
 from rotax.errors import UserError
 from rotax.system.files import write_json
-from rotax.workdir.departures import method_departures
+from rotax.workdir.departures import method_departures, used_config
 
 FORMAT = 1
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
@@ -123,7 +121,7 @@ class Series:
     @property
     def paths(self) -> dict[str, str]:
         """Where its weights, labels and images lay, by key."""
-        used = _flat(_used_config(self.first))
+        used = _flat(used_config(self.first))
         return {key: path for key, path in used.items() if path and role_of(key) is Role.LOCATES}
 
     @property
@@ -237,24 +235,13 @@ def _declared(run: Run) -> tuple[str, ...]:
     )
 
 
-def _used_config(run: Run) -> dict[str, Any]:
-    """The settings that the run read. Keys that came after its release take their defaults."""
-    config = DEFAULTS | {"task": run["task"], "method.name": run["method"]}
-    config |= flatten(run.get("config", {})) | flatten(run.get("overrides", {}))
-    # Nothing is known of what a plug-in reads, since a table is made without it, nor of a later release's keys.
-    is_built_in = config["method.name"] in METHODS and "plugin" not in run
-    never_read = unused(config).keys() & DEFAULTS.keys() if is_built_in else set()
-    never_read |= {key for key in config if key.endswith(("train.epochs", "train.steps")) and not config[key]}
-    return {key: value for key, value in config.items() if key not in never_read}
-
-
 def _overrides(run: Run) -> dict[str, str]:
-    used = _used_config(run)
+    used = used_config(run)
     return {key: value for key, value in _flat(run.get("overrides", {})).items() if key in used}
 
 
 def _settings(run: Run, with_counts: bool) -> dict[str, str]:
-    settings = _flat(_used_config(run))
+    settings = _flat(used_config(run))
     if run.get("rotation_aware"):
         settings["mask_revision"] = str(run.get("mask_revision", 1))
     if run.get("weights"):

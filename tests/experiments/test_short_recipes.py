@@ -93,12 +93,9 @@ def test_tables_and_the_report_name_each_departure(finished):
     for text in (render([run]), (workdir / "report.html").read_text()):
         for words in [*departures, "rotation head in stage I", "stage II on layouts", "further negatives", "whitening"]:
             assert words in " ".join(text.split())
-    assert "stage I" not in render(
-        [
-            run
-            | {"rotation_aware": False, "config": run["config"] | {"eval.by_rai": False}, "metrics": {"auroc_fixed": 1}}
-        ]
-    )
+    unmasked = run["config"] | {"eval.by_rai": False, "method.rotation_aware": False}
+    baseline = run | {"rotation_aware": False, "config": unmasked, "metrics": {"auroc_fixed": 1}}
+    assert "stage I" not in render([baseline])
 
 
 def test_a_masked_run_of_an_earlier_revision_is_neither_served_nor_tabulated_as_a_new_one(finished, short, monkeypatch):
