@@ -56,6 +56,8 @@ PNDA_SAMPLER: Recipes = {
     },
     "fast": {"train.epochs": 21},
     "cpu": {"train.steps": 400, "train.batch_size": 32},
+    # If the plain half ends with the entropy above rho, the second half drives every image to "agnostic".
+    "cpu/tiny_imagenet": {"train.steps": 1600},
 }
 
 _SIMCLR_READS = CONTRAST | only_with("train.rotation_weight", "train.contrast_weight", "augment.before_rotation")
