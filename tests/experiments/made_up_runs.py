@@ -24,7 +24,7 @@ def made_up_run(method="csi", index=0, seed=0, *, mask=False, metrics=None, auro
         "versions": {"jax": "0.10.2"},
         "hardware": "2 x cpu",
         "dir": f"runs/{method}-{mask}-{index}-{seed}",
-        "config": {"method": {"name": method, "rotation_aware": mask}, "seeds": str(seed)},
+        "config": {"method": {"name": method, "rotation_aware": mask}, "stage2": {"whiten": False}, "seeds": str(seed)},
         "stages": [],
         "rotation_aware": mask,
         "class_count": 10,
