@@ -67,9 +67,12 @@ def _read_by_method(settings: Settings) -> set[str]:
     return used
 
 
-def _read_by_estimation(settings: Settings) -> set[str]:
+def read_by_stages(settings: Settings) -> set[str]:
+    """The keys of stages I and II that the run reads, whatever its method."""
+    if not estimates(settings):
+        return set()
     source, own = settings["method.mask_source"], section(settings, "stage1.")
-    used = {"method.mask_source", "stage2.transformations"}
+    used = {"stage2.transformations"}
     if source == "truth":
         return used
     _, stage_one = stage_one_entry(settings)
@@ -78,8 +81,6 @@ def _read_by_estimation(settings: Settings) -> set[str]:
         in_stage_one |= _OPTIMISATION
     if source == "estimator":
         used |= {key for key in settings if key.startswith("stage2.")}
-        if masks_negatives(settings):
-            used.add("method.mask_negatives")
         if not settings["stage2.whiten"]:
             used.remove("stage2.shrinkage")
         if own["method"] != "simclr":
@@ -95,7 +96,9 @@ def unused(settings: Settings) -> dict[str, str]:
     """Each key that has no effect on this run, with the reason."""
     task, method = settings["task"], settings["method.name"]
     by_method = _read_by_method(settings)
-    by_estimation = _read_by_estimation(settings) if estimates(settings) else set()
+    by_estimation = read_by_stages(settings) | {"method.mask_source"}
+    if masks_negatives(settings):
+        by_estimation.add("method.mask_negatives")
 
     def reason(key: str) -> str:
         if key == "stage2.transformations" and METHODS[method].takes_any_set:

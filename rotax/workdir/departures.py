@@ -1,11 +1,10 @@
-"""The settings that a recorded run read, and in words for tables, what they change in its method besides its length."""
+"""What a recorded run changes in its method besides its length, in words for tables."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from rotax.config.catalogue import METHODS
-from rotax.config.keys import DEFAULTS, Settings, flatten
-from rotax.config.usage import unused
+from rotax.config.keys import DEFAULTS
+from rotax.workdir.used_settings import used_config
 
 _IN_WORDS = {
     "network.name=equivariant": "equivariant network",
@@ -27,20 +26,6 @@ _UNLESS_DEFAULT = {
     "stage1.train.rotation_weight": "rotation head in stage I",
     "stage2.cross_fit_below": "stages I and II cross-fitted under {} images",
 }
-
-
-def used_config(run: Mapping[str, Any]) -> Settings:
-    """The settings that the run read. Keys that came after its release take their defaults."""
-    config = DEFAULTS | {"task": run["task"], "method.name": run["method"]}
-    config |= flatten(run.get("config", {})) | flatten(run.get("overrides", {}))
-    if config["method.name"] in METHODS and "plugin" not in run:
-        never_read = set(unused(config))
-    else:
-        # A table is made without the plug-in, so what it reads is unknown. Stages I and II are as under any method.
-        never_read = {key for key in unused(config | {"method.name": "csi"}) if key.startswith(("stage1.", "stage2."))}
-    never_read &= DEFAULTS.keys()  # Nothing is known of a later release's keys.
-    never_read |= {key for key in config if key.endswith(("train.epochs", "train.steps")) and not config[key]}
-    return {key: value for key, value in config.items() if key not in never_read}
 
 
 def method_departures(run: Mapping[str, Any]) -> list[str]:

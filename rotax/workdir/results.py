@@ -10,7 +10,8 @@ from typing import Any, NoReturn, TypeVar
 from rotax.config.keys import Role, flatten, role_of, without
 from rotax.errors import UserError
 from rotax.system.files import write_json
-from rotax.workdir.departures import method_departures, used_config
+from rotax.workdir.departures import method_departures
+from rotax.workdir.used_settings import used_config
 
 FORMAT = 1
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
