@@ -45,8 +45,11 @@ def as_matrix_products(maps: Array, kernel: Array, stride: int) -> Array:
     fills_a_tile = min(height, width) >= 3 * stride or (height, width, stride) == (2, 2, 1)
     if kernel.shape[0] == 3 and fills_a_tile and pays.get(stride):
         return winograd(maps, kernel, stride)
-    if (kernel.shape[0], stride) == (4, 2) and height % 2 == width % 2 == 0:
-        return _on_quads(maps, kernel)
+    is_even = height % 2 == width % 2 == 0
+    if is_even and (kernel.shape[0], stride) == (4, 2):
+        return _four_by_four(maps, kernel)
+    if is_even and (kernel.shape[0], stride) == (5, 1):
+        return _five_by_five(maps, kernel)
     return _unfolded(maps, kernel, stride)
 
 
@@ -65,13 +68,35 @@ _as_products_in_training.defvjp(
 )
 
 
-def _on_quads(maps: Array, kernel: Array) -> Array:
+def _as_quads(maps: Array) -> Array:
+    """[H, W, N, C] -> [H / 2, W / 2, N, 4C]: each square of four pixels becomes one pixel."""
+    height, width, batch, channels = maps.shape
+    quads = maps.reshape(height // 2, 2, width // 2, 2, batch, channels).transpose(0, 2, 4, 1, 3, 5)
+    return quads.reshape(height // 2, width // 2, batch, 4 * channels)
+
+
+def _taps_for_quads(kernel: Array) -> Array:
+    """[k, k, C, F] -> [k / 2, k / 2, 4C, F], with the channels in the order of `_as_quads`."""
+    size, _, channels, filters = kernel.shape
+    taps = kernel.reshape(size // 2, 2, size // 2, 2, channels, filters).swapaxes(1, 2)
+    return taps.reshape(size // 2, size // 2, 4 * channels, filters)
+
+
+def _four_by_four(maps: Array, kernel: Array) -> Array:
     """A 4 x 4 kernel at stride 2 is a 2 x 2 one on quads of pixels, which unfold in a quarter of the copies."""
     padded = jnp.pad(maps, ((1, 1), (1, 1), (0, 0), (0, 0)))
-    rows, columns, batch, channels = padded.shape
-    quads = padded.reshape(rows // 2, 2, columns // 2, 2, batch, channels).transpose(0, 2, 4, 1, 3, 5)
-    taps = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2)
-    return _unfolded(quads.reshape(*quads.shape[:3], -1), taps.reshape(2, 2, 4 * channels, -1), stride=1)
+    return _unfolded(_as_quads(padded), _taps_for_quads(kernel), stride=1)
+
+
+def _five_by_five(maps: Array, kernel: Array) -> Array:
+    """A 5 x 5 kernel is a 3 x 3 one from quads to quads, whose products are wider and can take Winograd's method."""
+    height, width, batch, _ = maps.shape
+    # The four pixels of an output quad read the same 6 x 6 window, each from its own corner.
+    corners = [jnp.pad(kernel, ((i, 1 - i), (j, 1 - j), (0, 0), (0, 0))) for i in range(2) for j in range(2)]
+    taps = _taps_for_quads(jnp.concatenate(corners, axis=-1))
+    quads = as_matrix_products(_as_quads(maps), taps, stride=1)
+    pixels = quads.reshape(height // 2, width // 2, batch, 2, 2, -1).transpose(0, 3, 1, 4, 2, 5)
+    return pixels.reshape(height, width, batch, -1)
 
 
 def _unfolded(maps: Array, kernel: Array, stride: int) -> Array:

@@ -51,6 +51,10 @@ def test_in_float64_winograd_is_exact_so_the_float32_tolerance_covers_rounding_a
         ((6, 8, 3, 3), 4, 2),
         ((2, 2, 128, 16), 3, 1),
         ((16, 16, 3, 16), 5, 1),
+        ((16, 12, 16, 8), 5, 1),
+        ((2, 4, 3, 3), 5, 1),
+        ((7, 8, 3, 3), 5, 1),
+        ((8, 8, 3, 3), 5, 2),
     ],
 )
 def test_every_kind_of_layer_matches_lax_conv_in_values_and_gradients(rng, shape, size, stride):
