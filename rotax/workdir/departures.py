@@ -8,11 +8,17 @@ from rotax.workdir.used_settings import used_config
 
 _IN_WORDS = {
     "network.name=equivariant": "equivariant network",
+    "network.stem=strided": "small strided network",
+    "network.stem=twice_strided": "small strided network",
+    "train.optimizer=muon": "Muon",
+    "train.optimizer=normalised_muon": "normalised Muon",
     "augment.before_rotation=True": "cropped before rotating",
     "score.detector=layout": "layout score",
     "score.detector=adaptive": "adaptive score",
     "score.detector=margin": "margin score",
     "stage1.network.name=equivariant": "equivariant stage I",
+    "stage1.network.stem=strided": "small strided stage I",
+    "stage1.network.stem=twice_strided": "small strided stage I",
     "stage2.features=layout": "stage II on layouts",
     "stage2.whiten=True": "whitening in stage II",
 }

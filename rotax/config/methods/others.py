@@ -18,6 +18,8 @@ CONTRASTIVE: Recipes = {
     "fast": {"train.epochs": 200, "network.head_layers": 8},
     "cpu": {"train.steps": 600, "network.head_layers": 2},
     "cpu/digits": {"train.steps": 150},
+    # Table 1(c) sets these methods beside CSI, so there they have about its operations.
+    "cpu/cats_vs_dogs": {"train.steps": 2000},
 }
 # DROC's epoch holds all four rotations of every image, and so is four of ours.
 DROC = extend(CONTRASTIVE, paper={"train.epochs": 4 * 2048}, fast={"train.epochs": 800})
@@ -26,7 +28,7 @@ ROTNET = extend(
     paper={"train.batch_size": 64, "network.head_layers": 7},
     fast={"network.head_layers": 7},
     cpu={"train.steps": 300, "train.batch_size": 32},
-)
+) | {"cpu/cats_vs_dogs": {"train.steps": 1000}}
 DENOISING = extend(CONTRASTIVE, cpu={"train.steps": 200, "train.batch_size": 64})
 
 CUTPASTE: Recipes = {

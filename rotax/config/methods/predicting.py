@@ -37,22 +37,26 @@ _WIDE_RESNET_WITH_ADAM = _WIDE_RESNET | {
     "train.learning_rate": 1e-3,
     "train.schedule": "constant",
 }
-_CPU_GEOM = {"train.steps": 400, "train.batch_size": 128}
+# At `cpu`, GEOM, GOAD and iDECODe have about the operations of CSI, beside which Table 1(a) sets them.
 GEOM: Recipes = {
     "paper": _WIDE_RESNET_WITH_ADAM
     | {"network.initialiser": "he_fan_in", "train.epochs": 216, "train.weight_decay": 5e-4},
     "paper/cats_vs_dogs": {"network.width": 128, "network.depth": 2},
     "fast": {"train.epochs": 22},
-    "cpu": _CPU_GEOM | {"score.max_fit": 300},
+    "cpu": {"train.steps": 1000, "train.batch_size": 128, "score.max_fit": 300},
     "cpu/digits": {"train.steps": 150},
 }
 GT = extend(
-    _PUBLISHED_MGT, paper={"train.epochs": 720, "train.batch_size": 256}, fast={"train.epochs": 72}, cpu=_CPU_GEOM
+    _PUBLISHED_MGT,
+    paper={"train.epochs": 720, "train.batch_size": 256},
+    fast={"train.epochs": 72},
+    cpu={"train.steps": 400, "train.batch_size": 128},
 ) | {"cpu/digits": GEOM["cpu/digits"]}
 GOAD: Recipes = {
     "paper": _WIDE_RESNET_WITH_ADAM | {"train.epochs": 16, "train.batch_size": 4},
     "fast": {"train.epochs": 1.6},
-    "cpu": {"train.steps": 150, "score.max_fit": 200},
+    "cpu": {"train.steps": 450, "score.max_fit": 200},
+    "cpu/digits": {"train.steps": 150},
 }
 IDECODE: Recipes = {
     "paper": _WIDE_RESNET_WITH_ADAM
@@ -66,7 +70,7 @@ IDECODE: Recipes = {
         "score.views": 5,
     },
     "fast": {"train.epochs": 20},
-    "cpu": {"train.steps": 350, "train.batch_size": 24, "score.views": 2},
+    "cpu": {"train.steps": 1050, "train.batch_size": 24, "score.views": 2},
     "cpu/digits": {"train.steps": 150},
 }
 
