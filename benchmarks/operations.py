@@ -1,5 +1,11 @@
-"""The floating-point operations of a training, counted from the shapes of its network."""
+"""The floating-point operations of a training, counted from the shapes of its network.
 
+    python benchmarks/operations.py table-1a [--budget fast]
+
+This prints the TFLOP of each row of an item, for a class of 5,000 images. Scoring and the optimiser are not counted.
+"""
+
+import argparse
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +13,10 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from rotax.config.keys import BUDGETS
+from rotax.config.planning import plan_of
+from rotax.errors import UserError, exit_on_error
+from rotax.experiments.reproduce.items import chosen_items, settings_of
 from rotax.methods.registry import build_method
 from rotax.networks.equivariant import GroupConv, Stem
 from rotax.networks.layers import Conv
@@ -16,7 +26,7 @@ from rotax.training.phase import Examples, Phase
 from rotax.training.step import batch_metrics, initial_state
 from rotax.two_sides.stage_one import self_supervised_phase
 
-SIDE = 32
+SIDE, IMAGES = 32, 5000
 
 
 def per_image(phase: Phase) -> int:
@@ -53,3 +63,21 @@ def of_training(plan: Plan, images: int) -> int:
         per_image(phase) * batch_size_for(phase.train, images) * total_steps_for(phase.train, images)
         for phase in phases
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("items", nargs="+", metavar="ITEM")
+    parser.add_argument("--budget", choices=BUDGETS, default="cpu")
+    arguments = parser.parse_args()
+    for item in chosen_items(arguments.items):
+        for row in item.rows:
+            plan = plan_of(settings_of(row, arguments.budget, {}))
+            if plan.task != "one_class":
+                raise UserError(f"Only one-class training is counted, and the task of {item.name} is {plan.task}.")
+            print(f"{item.name:24}{row.name:16}{of_training(plan, IMAGES) / 1e12:10.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

@@ -93,6 +93,14 @@ def test_the_equivariant_network_s_operations_count_one_pass_for_four_rotations(
 
 
 @pytest.mark.slow
+def test_the_comparison_rows_of_table_1c_have_about_the_operations_of_csi(benchmark_module, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["operations.py", "table-1c"])
+    benchmark_module("operations").main()
+    teraflop = {row: float(count) for _, row, count in map(str.split, capsys.readouterr().out.splitlines())}
+    for row in ("rotnet", "denoising", "contrastive", "droc"):
+        assert teraflop[row] == pytest.approx(teraflop["csi"], rel=0.1)
+
+
 def test_the_chart_shows_the_published_methods_at_their_recipes_operations(benchmark_module, tmp_path):
     chart = benchmark_module("accuracy_by_operations")
     theirs = chart.from_the_paper(class_index=0)
