@@ -183,8 +183,8 @@ def test_runs_of_two_machines_join_into_one_row_in_every_format(tmp_path, capsys
     with (tmp_path / "both/tables/table-1a.csv").open(encoding="utf-8") as file:
         ours, published = (row for row in csv.DictReader(file) if row["Method"] == "CSI")
     assert (ours["cat"], ours["deer"], ours["Mean"], published["Mean"]) == ("80.0", "90.0", "86.0", "94.3")
-    assert float(ours["Untuned mean"]) == pytest.approx((80 + 6 * 90) / 7, abs=1e-3)
-    assert float(published["Untuned mean"]) == pytest.approx((99.1 + 93.9 + 93.2 + 95.1 + 98.7 + 97.9 + 95.5) / 7, 1e-4)
+    assert float(ours["Untuned mean"]) == pytest.approx((80 + 5 * 90) / 6, abs=1e-3)
+    assert float(published["Untuned mean"]) == pytest.approx((99.1 + 93.2 + 95.1 + 98.7 + 97.9 + 95.5) / 6, 1e-4)
     assert capsys.readouterr().out == (tmp_path / "both/tables/table-1a.md").read_text(encoding="utf-8")
     assert "& 86.0 &" in (tmp_path / "both/tables/table-1a.tex").read_text(encoding="utf-8")
     page = (tmp_path / "both/reproduction.html").read_text(encoding="utf-8")

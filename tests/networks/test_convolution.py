@@ -87,10 +87,13 @@ def test_a_large_kernel_scores_as_lax_conv():
     assert "stablehlo.convolution" in jax.jit(convolve).lower(maps, kernel).as_text()
 
 
-@pytest.mark.parametrize(("shape", "stride"), [((16, 16, 3, 16), 1), ((16, 16, 128, 64), 2), ((4, 4, 3, 16), 1)])
-def test_in_bfloat16_values_and_gradients_are_within_two_per_cent_and_every_product_is_narrow(rng, shape, stride):
+@pytest.mark.parametrize(
+    ("shape", "size", "stride"),
+    [((16, 16, 3, 16), 3, 1), ((16, 16, 128, 64), 3, 2), ((4, 4, 3, 16), 3, 1), ((16, 16, 8, 8), 5, 1)],
+)
+def test_in_bfloat16_values_and_gradients_are_within_two_per_cent_and_every_product_is_narrow(rng, shape, size, stride):
     """Tiles of 8 x 4, as in float32, would be off by five."""
-    maps, kernel = rng.standard_normal(shape, np.float32), rng.standard_normal((3, 3, shape[-1], 5), np.float32)
+    maps, kernel = rng.standard_normal(shape, np.float32), rng.standard_normal((size, size, shape[-1], 5), np.float32)
 
     def with_gradients(convolution, dtype, maps, kernel):
         output, pull_back = jax.vjp(

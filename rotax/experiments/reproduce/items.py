@@ -19,7 +19,7 @@ class Benchmark:
     name: str
     title: str
     classes: tuple[str, ...]  # In the order of the papers' columns.
-    tuning_classes: tuple[str, ...] = ()  # The short recipe of UniCon and CSI was chosen on these.
+    tuning_classes: tuple[str, ...] = ()  # The short recipes and scores of UniCon, CSI and Rot were chosen on these.
     folder_images: int = 0  # For a set that is read as a folder of images: how many the whole set has.
 
 
@@ -70,7 +70,7 @@ CIFAR10 = Benchmark(
     "cifar10",
     "CIFAR-10",
     classes=_names("airplane automobile bird cat deer dog frog horse ship truck"),
-    tuning_classes=("airplane", "bird", "cat"),
+    tuning_classes=("airplane", "bird", "cat", "deer"),
 )
 CIFAR100 = Benchmark(
     "cifar100",
