@@ -19,7 +19,7 @@ SIMCLR: Recipes = {
     "cpu": COARSE | {"train.steps": 400, "train.batch_size": 64, "train.temperature": 0.2},
     "cpu/digits": {"train.steps": 60, "train.batch_size": 32},
 }
-SIMCLR_ANCHOR = extend(SIMCLR, cpu=NARROW | {"train.steps": 200, "train.temperature": 0.5})
+SIMCLR_ANCHOR = extend(SIMCLR, cpu=NARROW | {"train.steps": 620, "train.temperature": 0.5})
 SIMCLR_PNDA = extend(
     SIMCLR,
     paper={"train.epochs": 300, "train.batch_size": 128, "train.learning_rate": 2.0, "train.warmup": 10 / 300},

@@ -18,8 +18,9 @@ CONTRASTIVE: Recipes = {
     "fast": {"train.epochs": 200, "network.head_layers": 8},
     "cpu": {"train.steps": 600, "network.head_layers": 2},
     "cpu/digits": {"train.steps": 150},
-    # Table 1(c) sets these methods beside CSI, so there they have about its operations.
+    # Tables 1(c) and E set these methods beside CSI and UniCon-HA, so there they have about their operations.
     "cpu/cats_vs_dogs": {"train.steps": 2000},
+    "cpu/mvtec": {"train.steps": 950},
 }
 # DROC's epoch holds all four rotations of every image, and so is four of ours.
 DROC = extend(CONTRASTIVE, paper={"train.epochs": 4 * 2048}, fast={"train.epochs": 800})
@@ -28,7 +29,7 @@ ROTNET = extend(
     paper={"train.batch_size": 64, "network.head_layers": 7},
     fast={"network.head_layers": 7},
     cpu={"train.steps": 300, "train.batch_size": 32},
-) | {"cpu/cats_vs_dogs": {"train.steps": 1000}}
+) | {"cpu/cats_vs_dogs": {"train.steps": 1000}, "cpu/mvtec": {"train.steps": 475}}
 DENOISING = extend(CONTRASTIVE, cpu={"train.steps": 200, "train.batch_size": 64})
 
 CUTPASTE: Recipes = {
@@ -59,7 +60,7 @@ DSVDD: Recipes = {
         "train.weight_decay": 5e-7,
     },
     "fast": _SHORT_DSVDD | {"train.epochs": 15},
-    "cpu": _SHORT_DSVDD | {"network.width": 8, "train.steps": 100, "train.batch_size": 64},
+    "cpu": _SHORT_DSVDD | {"network.width": 32, "train.steps": 100, "train.batch_size": 64},
 }
 OCSVM: Recipes = {"paper": {"score.max_fit": 5000}, "cpu": {"score.max_fit": 2000}}
 KNN: Recipes = {

@@ -1,4 +1,7 @@
-"""The methods that predict a transformation."""
+"""The methods that predict a transformation.
+
+At `cpu`, the steps give a method about the operations of those beside it in its table: CSI's, or for GT, MGT's.
+"""
 
 from rotax.config.budgets import LAYOUT_SCORE, Recipes, extend, short_rotation_recipes
 from rotax.config.methods.entry import CROPS_AND_COLOURS, FITTED_SCORE, Entry, always, only_with
@@ -22,9 +25,10 @@ _FOR_MOVED_IMAGES = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment
 _MOVED = extend(_PREDICTING, fast=_FOR_MOVED_IMAGES, cpu=_FOR_MOVED_IMAGES)
 MGT = extend(_MOVED, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 _RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
-ROT = extend(_PREDICTING, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
+_ROTATION = extend(_PREDICTING, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
+ROT = extend(_ROTATION, cpu={"train.steps": 3150})
 # With no published recipe to follow, its `paper` budget is that of `rot`.
-UPRIGHT = extend(ROT, paper=LAYOUT_SCORE | {"augment.before_rotation": True})
+UPRIGHT = extend(_ROTATION, paper=LAYOUT_SCORE | {"augment.before_rotation": True})
 _MARGIN_SCORE = {"score.detector": "margin", "score.max_fit": 2000}
 GROC_IP = extend(_MOVED, fast=_MARGIN_SCORE, cpu=_MARGIN_SCORE)
 # A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
@@ -37,7 +41,6 @@ _WIDE_RESNET_WITH_ADAM = _WIDE_RESNET | {
     "train.learning_rate": 1e-3,
     "train.schedule": "constant",
 }
-# At `cpu`, GEOM, GOAD and iDECODe have about the operations of CSI, beside which Table 1(a) sets them.
 GEOM: Recipes = {
     "paper": _WIDE_RESNET_WITH_ADAM
     | {"network.initialiser": "he_fan_in", "train.epochs": 216, "train.weight_decay": 5e-4},
@@ -50,7 +53,7 @@ GT = extend(
     _PUBLISHED_MGT,
     paper={"train.epochs": 720, "train.batch_size": 256},
     fast={"train.epochs": 72},
-    cpu={"train.steps": 400, "train.batch_size": 128},
+    cpu={"train.steps": 620, "train.batch_size": 128},
 ) | {"cpu/digits": GEOM["cpu/digits"]}
 GOAD: Recipes = {
     "paper": _WIDE_RESNET_WITH_ADAM | {"train.epochs": 16, "train.batch_size": 4},
