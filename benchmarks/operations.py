@@ -15,6 +15,7 @@ import numpy as np
 
 from rotax.config.keys import BUDGETS
 from rotax.config.planning import plan_of
+from rotax.datasets.benchmarks import usual_side
 from rotax.errors import UserError, exit_on_error
 from rotax.experiments.reproduce.items import chosen_items, settings_of
 from rotax.methods.registry import build_method
@@ -26,11 +27,11 @@ from rotax.training.phase import Examples, Phase
 from rotax.training.step import batch_metrics, initial_state
 from rotax.two_sides.stage_one import self_supervised_phase
 
-SIDE, IMAGES = 32, 5000
+IMAGES = 5000
 
 
-def per_image(phase: Phase) -> int:
-    """For all the views of one 32 x 32 image: a multiplication and an addition, once forward and twice backward.
+def per_image(phase: Phase, side: int) -> int:
+    """For all the views of one image: a multiplication and an addition, once forward and twice backward.
 
     Convolutions count as direct ones, whatever computes them.
     """
@@ -43,7 +44,7 @@ def per_image(phase: Phase) -> int:
         return output
 
     def run(key: jax.Array) -> Any:
-        images = np.zeros((1, SIDE, SIDE, 3), np.uint8)
+        images = np.zeros((1, side, side, 3), np.uint8)
         rows = Examples.of(images, negatives=images[:, None], counts_as_negative=np.ones((1, 1), bool))
         variables = initial_state(phase, rows, np.uint32(0)).variables
         products.clear()
@@ -59,8 +60,9 @@ def of_training(plan: Plan, images: int) -> int:
     phases = list(build_method(plan.method).phases)
     if plan.estimation:
         phases.append(self_supervised_phase(plan.estimation.stage_one))
+    side = plan.patches.size or plan.data.image_size or usual_side(plan.data.name)
     return sum(
-        per_image(phase) * batch_size_for(phase.train, images) * total_steps_for(phase.train, images)
+        per_image(phase, side) * batch_size_for(phase.train, images) * total_steps_for(phase.train, images)
         for phase in phases
     )
 

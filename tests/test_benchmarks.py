@@ -93,14 +93,17 @@ def test_the_equivariant_network_s_operations_count_one_pass_for_four_rotations(
 
 
 @pytest.mark.slow
-def test_the_comparison_rows_of_table_1c_have_about_the_operations_of_csi(benchmark_module, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["operations.py", "table-1c"])
+@pytest.mark.parametrize(("item", "reference"), [("table-1c", "csi"), ("table-e", "unicon_ha")])
+def test_the_rows_of_a_table_have_about_the_same_operations(item, reference, benchmark_module, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["operations.py", item])
     benchmark_module("operations").main()
     teraflop = {row: float(count) for _, row, count in map(str.split, capsys.readouterr().out.splitlines())}
-    for row in ("rotnet", "denoising", "contrastive", "droc"):
-        assert teraflop[row] == pytest.approx(teraflop["csi"], rel=0.1)
+    without_stage_one = [count for row, count in teraflop.items() if not row.endswith("+mask")]
+    assert len(without_stage_one) > 3
+    assert without_stage_one == pytest.approx([teraflop[reference]] * len(without_stage_one), rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_chart_shows_the_published_methods_at_their_recipes_operations(benchmark_module, tmp_path):
     chart = benchmark_module("accuracy_by_operations")
     theirs = chart.from_the_paper(class_index=0)

@@ -40,6 +40,11 @@ def is_name(name: str) -> bool:
     return name in NAMES or (name.startswith(prepared.PREFIX) and name != prepared.PREFIX)
 
 
+def usual_side(name: str) -> int:
+    _, side = _READERS[name]
+    return side
+
+
 def other_names(name: str) -> str:
     return ", ".join(other for other in PUBLISHED if other != name)
 

@@ -32,6 +32,16 @@ def test_a_setting_that_the_run_never_read_is_no_departure(dataset, has_shifts):
     assert ("shift loss x 0.3" in method_departures(run)) == has_shifts
 
 
+@pytest.mark.parametrize(
+    ("network", "expected"),
+    [("resnet18", ["small strided network"]), ("equivariant", ["equivariant network"]), ("vit", [])],
+)
+def test_a_plug_in_has_a_strided_stem_only_on_an_encoder_with_stems(network, expected):
+    config = {"network.name": network, "network.stem": "strided"}
+    run = {"task": "one_class", "method": "mine", "plugin": "mine.py", "config": config}
+    assert method_departures(run) == expected
+
+
 def test_a_record_from_before_the_whitening_had_a_key_names_it():
     run = record_of({"method.name": "csi", "method.rotation_aware": True})
     del run["config"]["stage2.whiten"]

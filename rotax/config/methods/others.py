@@ -44,7 +44,7 @@ CUTPASTE: Recipes = {
     },
     "fast": {"train.steps": 6500},
     "cpu": {"train.steps": 300, "train.batch_size": 16},
-    "cpu/mvtec": {"data.image_size": 64, "network.grid": 32, "train.steps": 1200},
+    "cpu/mvtec": {"data.image_size": 64, "network.grid": 32},
 }
 _SHORT_DSVDD = {"train.optimizer": "adam", "train.learning_rate": 1e-3, "train.weight_decay": 5e-7}
 DSVDD: Recipes = {

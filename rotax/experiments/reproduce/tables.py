@@ -223,7 +223,7 @@ def _table(
     notes = list(dict.fromkeys(f"({line.note_number}) {line.note}" for line, _ in ours))
     if UNTUNED in columns:
         tuned = ", ".join(item.rows[0].benchmark.tuning_classes)
-        notes.append(f"The untuned mean leaves out the classes that rotax's recipes and scores were tuned on: {tuned}.")
+        notes.append(f"The untuned mean leaves out the classes that our UniCon, CSI and Rot were tuned on: {tuned}.")
     for note, alike in grouped(published, lambda row: row.note).items():
         if note:
             notes.append(f"Published {', '.join(dict.fromkeys(row.row for row in alike))}: {note}")
