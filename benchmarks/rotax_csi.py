@@ -89,4 +89,4 @@ def workload(plan: Plan, precision: str) -> Workload:
 
 
 def operations_per_view(settings: MethodSettings) -> float:
-    return operations.per_image(build_method(settings).phases[0], side=32) / VIEWS
+    return operations.per_image(build_method(settings).phases[0], SIDE) / VIEWS

@@ -34,7 +34,7 @@ def test_a_setting_that_the_run_never_read_is_no_departure(dataset, has_shifts):
 
 @pytest.mark.parametrize(
     ("network", "expected"),
-    [("resnet18", ["small strided network"]), ("equivariant", ["equivariant network"]), ("vit", [])],
+    [("resnet", ["small strided network"]), ("equivariant", ["equivariant network"]), ("vit", [])],
 )
 def test_a_plug_in_has_a_strided_stem_only_on_an_encoder_with_stems(network, expected):
     config = {"network.name": network, "network.stem": "strided"}
