@@ -132,7 +132,9 @@ def test_the_first_run_shows_the_idea_in_40_lines_with_its_libraries_on_a_pth_pa
     (site_packages,) = tmp_path.glob("env/lib/*/site-packages")
     places = [str(request.config.rootpath), *filter(None, sys.path)]
     (site_packages / "elsewhere.pth").write_text("\n".join(places))
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # The suite's switches for quick compiling change the rounding, and this is to be the run that a user gets.
+    left_out = ("PYTHONPATH", "JAX_DISABLE_MOST_OPTIMIZATIONS", "XLA_FLAGS")
+    environment = {name: value for name, value in os.environ.items() if name not in left_out}
     result = subprocess.run(
         [tmp_path / "env" / "bin" / "python", "-m", "rotax.main", "--config=digits_rai"],
         cwd=tmp_path,
