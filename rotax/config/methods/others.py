@@ -16,7 +16,7 @@ CONTRASTIVE: Recipes = {
         "train.temperature": 0.2,
     },
     "fast": {"train.epochs": 200, "network.head_layers": 8},
-    "cpu": {"train.steps": 600, "network.head_layers": 2},
+    "cpu": {"train.steps": 1200, "network.head_layers": 2},
     "cpu/digits": {"train.steps": 150},
     # Tables 1(c) and E set these methods beside CSI and UniCon-HA, so there they have about their operations.
     "cpu/cats_vs_dogs": {"train.steps": 2000},
@@ -28,9 +28,9 @@ ROTNET = extend(
     CONTRASTIVE,
     paper={"train.batch_size": 64, "network.head_layers": 7},
     fast={"network.head_layers": 7},
-    cpu={"train.steps": 300, "train.batch_size": 32},
+    cpu={"train.steps": 600, "train.batch_size": 32},
 ) | {"cpu/cats_vs_dogs": {"train.steps": 1000}, "cpu/mvtec": {"train.steps": 475}}
-DENOISING = extend(CONTRASTIVE, cpu={"train.steps": 200, "train.batch_size": 64})
+DENOISING = extend(CONTRASTIVE, cpu={"train.steps": 1150, "train.batch_size": 64})
 
 CUTPASTE: Recipes = {
     "paper": {
