@@ -6,17 +6,16 @@ from rotax.config.methods.contrastive import SIMCLR
 from rotax.config.methods.entry import CONTRAST, Entry, always, only_with
 from rotax.config.methods.predicting import ROT_READS
 
+_SHORT_STAGE_TWO = {"stage2.features": "layout", "stage2.views": 0, "stage2.epochs": 15, "stage2.min_steps": 300}
 # The head sees each image of a CIFAR-10 class only a few times. It thus learns what "up" looks like, and not
 # which way each image lies. A far smaller set is learnt by heart, and so is cross-fitted.
-_WITH_ROTATION_HEAD = SHORT_ROTATION_TRAINING | {
+_WITH_ROTATION_HEAD = {
+    **SHORT_ROTATION_TRAINING,
+    **_SHORT_STAGE_TWO,
     "train.rotation_weight": 1.0,
     "train.contrast_weight": 0.3,
     "train.temperature": 0.2,
     "train.batch_size": 32,
-    "stage2.features": "layout",
-    "stage2.views": 0,
-    "stage2.epochs": 15,
-    "stage2.min_steps": 300,
     "stage2.cross_fit_below": 2000,
 }
 SIMCLR_FOR_ROTATIONS: Recipes = SIMCLR | {
@@ -25,7 +24,7 @@ SIMCLR_FOR_ROTATIONS: Recipes = SIMCLR | {
     "cpu": _WITH_ROTATION_HEAD | {"network.width": 32, "train.steps": 470},
 }
 # A digit has only about 120 images. Whitening so few fully amplifies noise, which then tells the turns apart.
-PLAIN_SIMCLR = extend(SIMCLR, **{"cpu/digits": {"stage2.shrinkage": 0.5}})
+PLAIN_SIMCLR = extend(SIMCLR, **{"cpu/digits": _SHORT_STAGE_TWO | {"stage2.shrinkage": 0.9}})
 SUPERVISED: Recipes = {
     "paper": {"train.epochs": 100, "train.optimizer": "nesterov", "train.weight_decay": 5e-4},
     "paper/svhn": {"augment.flip": False},
