@@ -12,7 +12,6 @@ from rotax.config.keys import INVARIANCES
 from rotax.config.refusals import methods_that
 from rotax.detector import calibration, findings, grouping, poses
 from rotax.detector.calibration import check_enough
-from rotax.detector.scenes import small_copies
 from rotax.detector.training_set import (
     LESS_MEMORY,
     TrainingSet,
@@ -26,6 +25,7 @@ from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.images.reading import check_count, with_camera
 from rotax.images.resizing import resize_all
+from rotax.images.sameness import small_copies
 from rotax.images.sources import ImageSource
 from rotax.methods.registry import build_method
 from rotax.model import Model

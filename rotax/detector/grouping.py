@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rotax.detector.scenes import is_placed_anew, scene_groups, small_copies
 from rotax.detector.training_set import TrainingSet, digests_of
+from rotax.images.sameness import LARGE_GROUP, is_placed_anew, scene_groups, small_copies
 from rotax.model import Model
 from rotax.scoring.groups import first_of_each, renumbered, tight_clusters
 from rotax.system.progress import warn
 
 CHOOSING = "--groups (groups= in Python) takes your own: folders, or none"
-LARGE_GROUP = 9  # More than the eight turned and mirrored copies of one image.
 
 
 def by_labels(

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from rotax.detector import grouping
-from rotax.detector.scenes import small_copies
 from rotax.detector.training_set import check_images_fit, read_images, without_defects
 from rotax.errors import RunError, UserError
 from rotax.export import onnx_export
@@ -14,6 +13,7 @@ from rotax.export.onnx_graph import open_session
 from rotax.images.decoding import Unreadable, dimensions
 from rotax.images.framing import Shape
 from rotax.images.reading import listing
+from rotax.images.sameness import small_copies
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.scoring.conformal import images_needed

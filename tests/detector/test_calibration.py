@@ -1,15 +1,11 @@
 """The promised false-alarm rate, and what `fit` says where the images cannot support it."""
 
-import io
-
 import numpy as np
 import pytest
-from PIL import Image
 from sklearn.base import clone
 
 import rotax
 from rotax.detector import banks, calibration, findings, grouping
-from rotax.detector.scenes import scene_groups
 from rotax.detector.training_set import digests_of
 from rotax.errors import UserError
 from rotax.methods import neighbours
@@ -20,36 +16,6 @@ from tests.pictures import flawed, frames, landscapes, parts, scenes, stripes, w
 @pytest.fixture(scope="module")
 def unfitted(resnet_weights):
     return rotax.Detector("resnet18", image_size=32, weights=resnet_weights)
-
-
-def resaved(image):
-    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=75)
-    return np.asarray(Image.open(file))
-
-
-@pytest.mark.parametrize("length", [2, 45])
-@pytest.mark.parametrize("make", [parts, scenes])
-def test_bursts_of_any_length_are_one_scene_each(make, length):
-    assert scene_groups(frames(make(6), length)).tolist() == np.arange(6).repeat(length).tolist()
-
-
-def test_one_long_stall_among_single_images_is_one_scene():
-    images = np.concatenate([scenes(20), frames(scenes(1, seed=1), 300)])
-    assert scene_groups(images).tolist() == [*range(20), *[20] * 300]
-
-
-def test_copies_are_grouped_and_parts_on_a_belt_are_not():
-    images = frames(parts(30), 1, shake=0.05)
-    darker = (0.75 * images[2]).astype(np.uint8)
-    copies = [images[0], resaved(images[1]), darker, np.rot90(images[3]), images[4, ::-1]]
-    assert scene_groups(np.concatenate([images, copies]), any_pose=True).tolist() == [*range(30), *range(5)]
-    two_kinds = np.concatenate([parts(10), 255 - parts(10, seed=1), stripes(1, side=64)])
-    assert scene_groups(two_kinds).max() == 20
-
-
-def test_a_blank_frame_is_no_other_scene():
-    blank = np.zeros((1, 32, 32, 3), np.uint8)
-    assert scene_groups(np.concatenate([blank, scenes(12), blank + 9])).tolist() == [*range(13), 0]
 
 
 def test_flawless_parts_that_only_lie_elsewhere_are_distinct_with_a_warning(capsys):

@@ -1,16 +1,15 @@
-"""Which training images show one scene: copies, re-saved files, and the frames of a burst of any length.
+"""The one test of "the same image": a copy, a re-saved or resized file, or another frame of one burst.
 
-Two images do if shake, exposure and noise explain their difference. That test is of the pair alone. One against
-the rest of the set would take the frames of a long burst for distinct images, and the parts on one belt for
-copies.
+Two images show one scene if shake, exposure and noise explain their difference. That test is of the pair alone,
+and needs no network. One against the rest of the set would take the frames of a long burst for distinct images,
+and the parts on one belt for copies.
 """
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from rotax.detector.alignment import compare, edge_spectrum
+from rotax.images.alignment import compare, edge_spectrum
 from rotax.images.resizing import resize_all
-from rotax.scoring.groups import first_of_each, nearest_others, renumbered
 from rotax.system.progress import Progress
 
 SIDE, SMALLEST_SIDE = 64, 16
@@ -20,6 +19,8 @@ CANDIDATES = 3  # The most alike images that each is aligned with.
 SHORTEST_WAVE = 8  # In pixels, of those by which they are found. Shorter ones are mostly noise.
 SAMPLED_PAIRS = 32
 WIDEST_SHAKE = 0.08  # Between two frames, as a share of the side.
+LARGE_GROUP = 9  # More than the eight turned and mirrored copies of one image.
+ROWS_AT_ONCE = 512
 
 
 def small_copies(images: np.ndarray, own_side: int) -> np.ndarray:
@@ -55,9 +56,26 @@ def _tolerance(pictures: np.ndarray) -> float:
     return float(np.clip(np.quantile(differences, 0.25) / 10, TOLERANCE * side / SIDE / 2, 2 * TOLERANCE))
 
 
+def _most_alike(signatures: np.ndarray, count: int) -> np.ndarray:
+    """[N, count]: for each of the `_signatures`, the others that are nearest to it in any pose."""
+    # Near-identical vectors would lose their distances to rounding if they were not centred.
+    signatures = signatures - signatures.mean(axis=(0, 1))
+    upright = signatures[:, 0]
+    half_squares = np.square(upright).sum(axis=1) / 2
+    nearest = []
+    for start in range(0, len(signatures), ROWS_AT_ONCE):
+        forms = signatures[start : start + ROWS_AT_ONCE].swapaxes(0, 1)
+        nearness = np.max([form @ upright.T for form in forms], axis=0) - half_squares
+        np.fill_diagonal(nearness[:, start:], -np.inf)
+        nearest.append(np.argpartition(-nearness, range(count), axis=1)[:, :count].copy())
+    return np.concatenate(nearest)
+
+
 def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
     """[N]: the scene of each of the `small_copies`. With `any_pose`, turned and mirrored copies share one."""
     count, poses = len(pictures), 8 if any_pose else 1
+    if count < 2:
+        return np.arange(count)
     signatures, tolerance = _signatures(pictures, poses), _tolerance(pictures)
     scenes, tried = DisjointSet(range(count)), set()
 
@@ -66,9 +84,9 @@ def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
         return any(compare(form, pictures[second]).difference < tolerance for form in forms)
 
     # A long burst first joins up in pieces. Each later round looks at one frame of each piece, until none join.
-    groups = np.arange(count)
-    while len(firsts := first_of_each(groups)) > 1:
-        nearest, _ = nearest_others(signatures[firsts], min(CANDIDATES, len(firsts) - 1))
+    firsts = np.arange(count)
+    while len(firsts) > 1:
+        nearest = _most_alike(signatures[firsts], min(CANDIDATES, len(firsts) - 1))
         with Progress("Looking for copies and bursts", len(firsts)) as progress:
             for first, candidates in zip(firsts.tolist(), firsts[nearest].tolist(), strict=True):
                 for second in candidates:
@@ -77,13 +95,36 @@ def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
                         scenes.merge(*pair)
                     tried.add(pair)
                 progress.advance()
-        groups = renumbered(np.array([scenes[row] for row in range(count)]))
         if scenes.n_subsets == len(firsts):
             break
-    return groups
+        firsts = np.sort([min(scene) for scene in scenes.subsets()])
+    number_of = {scenes[first]: number for number, first in enumerate(firsts.tolist())}
+    return np.array([number_of[scenes[row]] for row in range(count)])
 
 
 def is_placed_anew(pictures: np.ndarray) -> bool:
     """Whether look-alike pictures lie further apart than shake would put them, as flawless parts on a belt do."""
     shifts = [compare(*pictures[pair]).shift for pair in _random_pairs(len(pictures))]
     return bool(np.quantile(shifts, 0.9) > WIDEST_SHAKE)
+
+
+def are_copies(images: np.ndarray, known: np.ndarray, own_side: int = SIDE, any_pose: bool = False) -> np.ndarray:
+    """bool [N]: whether each of the uint8 `images` [N, S, S, 3] is the same image as one of `known` [K, T, T, 3].
+
+    Flawless parts can be so alike that they pass for one scene. Among those, only equal pixels make a copy.
+    `own_side` is the shorter side of the files, if they have been enlarged.
+    """
+    if not len(images) or not len(known):
+        return np.zeros(len(images), bool)
+    side = min(own_side, images.shape[1], known.shape[1])
+    pictures = np.concatenate([small_copies(known, side), small_copies(images, side)])
+    scenes, is_known = scene_groups(pictures, any_pose), np.arange(len(pictures)) < len(known)
+    is_copy = np.isin(scenes, scenes[is_known])
+    for scene in np.flatnonzero(np.bincount(scenes) >= LARGE_GROUP):
+        members = scenes == scene
+        larger_set = is_known if len(known) >= len(images) else ~is_known
+        is_how_most_look = members[larger_set].mean() > 0.5
+        if is_how_most_look or is_placed_anew(pictures[members]):
+            known_pixels = {picture.tobytes() for picture in pictures[members & is_known]}
+            is_copy[members] = [picture.tobytes() in known_pixels for picture in pictures[members]]
+    return is_copy[~is_known]
