@@ -6,8 +6,6 @@ terms:
 - `neighbour`: how like the nearest normal image it is, place by place, in the last map.
 - `upright`: how clearly it is upright, by a linear discriminant of the rotation on the last map.
 - `texture`: how usual the mean of the earlier map is, under a Gaussian.
-
-Each is standardised by its mean and spread on normal training images that it was not fitted to.
 """
 
 import functools
@@ -25,14 +23,13 @@ from rotax.scoring import texture
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
+from rotax.scoring.terms import CHUNK, Terms
 from rotax.system.chunks import map_chunks
 
-WEIGHTS = {"neighbour": 1.0, "upright": 0.7, "texture": texture.WEIGHT}
 NEIGHBOUR_GRID, UPRIGHT_GRID = 4, 2
 PRINCIPAL_AXES = 384
 UPRIGHT_SHRINKAGE = 0.1
 MOST_FOR_STATISTICS = 2000  # Images. More hardly change a covariance, and all of them still enter the bank.
-CHUNK = 64  # Images whose layouts are copied to the device at once.
 
 
 def layout_features(earlier: Array, last: Array) -> Features:
@@ -97,29 +94,13 @@ def place_terms(fitted: Fitted, last: Array) -> Array:
     return jnp.column_stack([neighbour.reshape(len(last), -1).mean(axis=1), upright_term(fitted, last)])
 
 
-def _fit_terms(earlier: Array, last: Array) -> Fitted:
-    return fit_places(last) | {"texture": texture.fit(earlier[:, :, 0, 0])}
+def _fit_terms(features: Features) -> Fitted:
+    return fit_places(features["last"]) | {"texture": texture.fit(features["earlier"][:, :, 0, 0])}
 
 
-@jax.jit
-def terms(fitted: Fitted, earlier: Array, last: Array) -> Array:
-    """[B, 3]: the terms in the order of `WEIGHTS`."""
-    return jnp.column_stack([place_terms(fitted, last), texture.score(fitted["texture"], earlier[:, :, 0, 0])])
-
-
-def fit(features: Features) -> Fitted:
-    """An image is its own nearest neighbour, so the scales come from a first fit that leaves some images out."""
-    earlier, last = features["earlier"], features["last"]
-    held_out = texture.held_out_rows(len(last))
-    without_them = jax.device_put(_fit_terms(earlier[~held_out], last[~held_out]))
-    unseen = map_chunks(lambda chunk: terms(without_them, *chunk), (earlier[held_out], last[held_out]), CHUNK)
-    return _fit_terms(earlier, last) | {"centres": unseen.mean(axis=0), "spreads": unseen.std(axis=0).clip(1e-3)}
-
-
-def score(fitted: Fitted, features: Features) -> Array:
-    raw = terms(fitted, features["earlier"], features["last"])
-    standardised = (raw - fitted["centres"][None]) / fitted["spreads"][None]
-    return (standardised * np.array([list(WEIGHTS.values())], np.float32)).sum(axis=1)
+def _values(fitted: Fitted, features: Features) -> Array:
+    usual_texture = texture.score(fitted["texture"], features["earlier"][:, :, 0, 0])
+    return jnp.column_stack([place_terms(fitted, features["last"]), usual_texture])
 
 
 def turned_layouts(layouts: Array, quarters: int) -> Array:
@@ -132,4 +113,5 @@ def turned(features: Features, quarters: int) -> Features:
     return features | {name: turned_layouts(features[name], quarters) for name in ("earlier", "last")}
 
 
-SCORER = Scorer(score, fit, turned)
+TERMS = Terms(("neighbour", "upright", "texture"), _fit_terms, _values, weights=(1.0, 0.7, texture.WEIGHT))
+SCORER = Scorer(TERMS.score, TERMS.fit, turned)

@@ -10,10 +10,10 @@ from rotax.networks.layers import unit
 from rotax.scoring.detectors import score_gaussian, whitening
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
+from rotax.scoring.terms import Terms
 
 WEIGHT = 0.4  # For a spread of one, beside a score's main term.
 SHRINKAGE = 0.02
-HELD_OUT_EVERY = 5
 
 
 def _vectors(means: Array) -> Array:
@@ -32,19 +32,23 @@ def score(fitted: Fitted, means: Array) -> Array:
     return -jnp.log(squared_distances + 1e-6).reshape(len(means), -1).mean(axis=1)
 
 
-def held_out_rows(count: int) -> np.ndarray:
-    """bool [count]: the normal images that give a term its scale, by being left out of a first fit."""
-    return np.arange(count) % HELD_OUT_EVERY == 0
+def _fit_term(features: Features) -> Fitted:
+    return {"texture": fit(features["texture"])}
+
+
+def _value(fitted: Fitted, features: Features) -> Array:
+    return score(fitted["texture"], features["texture"])[:, None]
+
+
+TERM = Terms(("texture",), _fit_term, _value, weights=(WEIGHT,))
 
 
 def added_to(main: Scorer) -> Scorer:
     """A score that needs no fitting, plus that of the features' `texture` [B, V, C] divided by its spread."""
 
     def fit_texture(features: Features) -> Fitted:
-        means = features["texture"]
-        held_out = held_out_rows(len(means))
-        unseen = score(fit(means[~held_out]), means[held_out])
-        return {"texture": fit(means), "spread": np.asarray(unseen.std()).clip(1e-3)}
+        fitted = TERM.fit(features)
+        return {"texture": fitted["texture"], "spread": fitted["spreads"].reshape(())}
 
     def score_both(fitted: Fitted, features: Features) -> Array:
         texture = score(fitted["texture"], features["texture"])

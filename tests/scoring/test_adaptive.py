@@ -25,7 +25,7 @@ def draw(rng):
 
 def test_the_terms_and_their_sum_match_the_formulas(draw):
     train, test = draw(128), draw(5)
-    fitted = adaptive.fit(train)
+    fitted = adaptive.TERMS.fit(train)
     none = softmax(test["negative"], axis=2)[..., 0]
     covariance = np.cov(train["pixels"].T)
     precision = np.linalg.inv(np.where(np.eye(21), covariance, 0.98 * covariance))
@@ -37,25 +37,23 @@ def test_the_terms_and_their_sum_match_the_formulas(draw):
             [-np.log(offset @ precision @ offset) for offset in test["pixels"] - train["pixels"].mean(axis=0)],
         ]
     )
-    np.testing.assert_allclose(adaptive.terms(fitted, test), expected, rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(adaptive.TERMS.values(fitted, test), expected, rtol=1e-3, atol=1e-5)
     log_p = norm.logcdf(expected, fitted["centres"], fitted["spreads"])
-    np.testing.assert_allclose(adaptive.score(fitted, test), log_p @ fitted["weights"], rtol=1e-3)
+    np.testing.assert_allclose(adaptive.TERMS.score(fitted, test), log_p @ fitted["weights"], rtol=1e-3)
 
 
 def test_up_is_trusted_only_if_the_held_out_images_have_it(draw):
     with_up = draw(128)
-    np.testing.assert_allclose(adaptive.fit(with_up)["weights"], adaptive.WEIGHTS_WITH_UP)
+    np.testing.assert_allclose(adaptive.TERMS.fit(with_up)["weights"], adaptive.WEIGHTS_WITH_UP)
     learnt_by_heart = np.where(with_up["held_out"].reshape(-1, 1, 1, 1, 1), draw(128, up=0)["last"], with_up["last"])
     np.testing.assert_allclose(
-        adaptive.fit(with_up | {"last": learnt_by_heart})["weights"], adaptive.WEIGHTS_WITHOUT_UP
+        adaptive.TERMS.fit(with_up | {"last": learnt_by_heart})["weights"], adaptive.WEIGHTS_WITHOUT_UP
     )
-    halfway = (adaptive.WEIGHTS_WITH_UP + adaptive.WEIGHTS_WITHOUT_UP) / 2
-    np.testing.assert_allclose(adaptive.weights_for(0.55), halfway, atol=1e-6)
 
 
 def test_a_few_identical_images_give_finite_scores(draw):
     same = {name: values[:1].repeat(8, axis=0) for name, values in draw(1).items()}
-    assert np.isfinite(adaptive.score(adaptive.fit(same), draw(5))).all()
+    assert np.isfinite(adaptive.TERMS.score(adaptive.TERMS.fit(same), draw(5))).all()
 
 
 def test_the_pixel_statistics_match_their_formulas_and_ignore_turns_and_flips(rng):

@@ -37,7 +37,7 @@ def vectors(layouts):
 
 def test_each_term_matches_its_formula(draw):
     train, test = draw(60), draw(5)
-    neighbour, upright, texture = np.asarray(layout.terms(layout.fit(train), test["earlier"], test["last"])).T
+    neighbour, upright, texture = np.asarray(layout.TERMS.values(layout.TERMS.fit(train), test)).T
 
     def over_mirrors(values):
         return values.reshape(-1, 2).mean(axis=1)
@@ -64,12 +64,10 @@ def test_each_term_matches_its_formula(draw):
 
 
 def test_the_scales_hold_for_fresh_normal_images_and_turned_ones_score_lower(draw):
-    fitted, fresh = layout.fit(draw(400)), draw(400)
-    standardised = (np.asarray(layout.terms(fitted, fresh["earlier"], fresh["last"])) - fitted["centres"]) / fitted[
-        "spreads"
-    ]
+    fitted, fresh = layout.TERMS.fit(draw(400)), draw(400)
+    standardised = (np.asarray(layout.TERMS.values(fitted, fresh)) - fitted["centres"]) / fitted["spreads"]
     assert np.abs(standardised.mean(axis=0)).max() < 0.5 and np.abs(standardised.std(axis=0) - 1).max() < 0.3
-    assert layout.score(fitted, layout.turned(fresh, 1)).max() < layout.score(fitted, fresh).min()
+    assert layout.TERMS.score(fitted, layout.turned(fresh, 1)).max() < layout.TERMS.score(fitted, fresh).min()
 
 
 def test_the_texture_term_is_added_to_another_score_by_its_spread(rng):
@@ -91,7 +89,7 @@ def test_the_texture_term_is_added_to_another_score_by_its_spread(rng):
 
 def test_identical_training_images_give_finite_scores(draw):
     same = {name: values[:1, :1].repeat(8, axis=0).repeat(2, axis=1) for name, values in draw(1).items()}
-    assert np.isfinite(layout.score(layout.fit(same), draw(5))).all()
+    assert np.isfinite(layout.TERMS.score(layout.TERMS.fit(same), draw(5))).all()
 
 
 ROTATION_TRAINED = [(name, entry.networks[0]) for name, entry in METHODS.items() if entry.needs_up]
