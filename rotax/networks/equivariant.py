@@ -75,14 +75,14 @@ class GroupConv(nn.Module):
 class EquivariantNet(nn.Module):
     """A stem, then stages of (convolution, max pool, `depth` residual layers) that double the channels.
 
-    `width` counts the first stage's channels over all four orientations, and `grid` is the side of its map.
-    `sharing_rotations` sets `in_fours`.
+    `width` counts the first stage's channels over all four orientations, and `grid` is the side of its map,
+    or 0 for half the image's. `sharing_rotations` sets `in_fours`.
     """
 
     width: int = 48
     depth: int = 1
     stages: int = 3
-    grid: int = 16
+    grid: int = 0
     in_fours: bool = False
 
     @nn.compact
@@ -93,7 +93,8 @@ class EquivariantNet(nn.Module):
             return nn.hard_swish(batch_norm(maps, training, f"{name}_norm", tied_blocks=4))
 
         maps = to_maps(2 * (images[::4] if self.in_fours else images) - 1, training)
-        maps = jax.image.resize(maps, (self.side, self.side, *maps.shape[2:]), "linear")
+        side = self._input_side(len(maps))
+        maps = jax.image.resize(maps, (side, side, *maps.shape[2:]), "linear")
         first_filters = -(-self.width // 4)
         maps = activate(Stem(first_filters, name="stem")(maps), "stem")
         by_stage = []
@@ -113,11 +114,10 @@ class EquivariantNet(nn.Module):
             outputs[name] = self._for_each_image(pool_globally(each)[:, None, None])[:, 0, 0]
         return outputs
 
-    @property
-    def side(self) -> int:
-        """Of the input. A map that is pooled needs an even side, or its edges would not be treated alike."""
-        halvings = 2 ** (self.stages - 1)
-        return 2 * halvings * -(-self.grid // halvings)
+    def _input_side(self, image_side: int) -> int:
+        """A map that is pooled needs an even side, or its edges would not be treated alike."""
+        wanted, multiple = 2 * self.grid or image_side, 2**self.stages
+        return multiple * -(-wanted // multiple)
 
     def _for_each_image(self, maps: Array) -> Array:
         if not self.in_fours:

@@ -51,6 +51,6 @@ def with_heads(encoder: nn.Module, grid: int = 1, **heads: nn.Module) -> WithHea
 def for_half_the_side(network: nn.Module) -> nn.Module:
     """The same network for crops of half the side, which an encoder with a `grid` would bring to the full one."""
     encoder = getattr(network, "encoder", None)
-    if encoder is None or not hasattr(encoder, "grid"):
+    if encoder is None or not getattr(encoder, "grid", 0):
         return network
     return network.clone(encoder=encoder.clone(grid=max(encoder.grid // 2, 1)))

@@ -26,8 +26,7 @@ def _stem(maps: Array, kind: str, features: int, grid: int, initialiser: str, tr
         return conv(features, 7, 2)(maps)
     if kind == "cifar":
         return conv(features, 3, 1)(maps)
-    # The strided stems give every image size the same cost.
-    if maps.shape[0] > 2 * grid:
+    if grid and maps.shape[0] > 2 * grid:
         maps = jax.image.resize(maps, (2 * grid, 2 * grid, *maps.shape[2:]), "linear")
     if kind == "strided":
         return conv(features, 4, 2)(maps)
@@ -42,7 +41,7 @@ class ResNet(nn.Module):
     depth: int = 2
     stages: int = 4
     stem: str = "cifar"
-    grid: int = 16
+    grid: int = 0
     initialiser: str = "uniform"
 
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
@@ -84,7 +83,7 @@ class WideResNet(nn.Module):
     depth: int = 2
     stages: int = 3
     stem: str = "cifar"
-    grid: int = 16
+    grid: int = 0
     initialiser: str = "he_fan_out"
     dropout: float = 0.0
 

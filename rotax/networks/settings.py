@@ -10,7 +10,7 @@ class NetworkSettings:
     depth: int  # Blocks in a stage.
     stages: int
     stem: str
-    grid: int  # The side of the first stage's map, where the stem brings every image to one size.
+    grid: int  # The side of the first stage's map, to which a strided stem resizes images. 0 keeps their size.
     patch: int
     initialiser: str
     dropout: float

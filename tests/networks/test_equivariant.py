@@ -7,6 +7,7 @@ from rotax.networks.equivariant import EquivariantNet, sharing_rotations
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Training, max_of_quads
 from rotax.networks.layouts import join_rotations, pool_to_grid, turn_layout
+from rotax.networks.resnet import ResNet
 
 
 def rotations(images):
@@ -67,3 +68,10 @@ def test_a_head_on_a_grid_reads_each_quarter_of_the_last_map(rng):
     quarters = np.asarray(outputs["last_map"]).reshape(2, 2, 2, 2, 2, 4).mean(axis=(2, 4))
     expected = quarters.reshape(2, 16) / 2 @ variables["params"]["logits"]["output"]["kernel"]
     np.testing.assert_allclose(outputs["logits"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("encoder", [EquivariantNet(width=4, stages=2), ResNet(4, 1, 2, "strided")])
+@pytest.mark.parametrize("side", [16, 64])
+def test_a_network_without_a_grid_keeps_the_size_of_its_images(encoder, side):
+    outputs, _ = jax.eval_shape(encoder.init_with_output, jax.random.key(0), np.zeros((1, side, side, 3), np.float32))
+    assert outputs["last_map"].shape[1] == side // 4
