@@ -77,7 +77,7 @@ def trial(detector: rotax.Detector, training: list[list[np.ndarray]], fresh: lis
     return (
         (p_values <= detector.false_alarm_rate).mean(),
         p_values.mean(),
-        len(detector.model_.calibration) / len(training),
+        len(detector.model_.calibration.scores) / len(training),
     )
 
 

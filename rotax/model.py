@@ -10,22 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.errors import UserError
-from rotax.images import framing
-from rotax.images.depth import PixelRule, ValueRange
+from rotax.images.depth import PixelRule
 from rotax.images.reading import resized_blocks
 from rotax.methods.method import Method
 from rotax.methods.registry import build_method
 from rotax.networks.encoders import ENCODERS
 from rotax.networks.layers import Variables
 from rotax.plan import Plan
-from rotax.scoring import conformal
+from rotax.scoring.conformal import Calibration
 from rotax.scoring.extraction import FeatureCache, Features, extract, feature_bytes, feature_shapes
 from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
-from rotax.scoring.patch_maps import grid_patches, lowest_pixels, to_pixels, training_inputs
+from rotax.scoring.patch_maps import Canvas, grid_patches, training_inputs
 from rotax.scoring.scorer import Fitted
 from rotax.scoring.search import best_turn, turned_features
-from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
+from rotax.scoring.training_record import History
 from rotax.system.chunks import join_blocks, take_rows
 
 VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
@@ -45,13 +43,8 @@ class Model:
     variables: Variables
     fitted: Fitted = dataclasses.field(default_factory=dict)
     pixel_rule: PixelRule = dataclasses.field(default_factory=PixelRule)
-    calibration: np.ndarray | None = None  # Ascending scores of normal images that it did not learn from.
-    false_alarm_rate: float | None = None
-    gallery: Gallery | None = None
-    record: TrainingRecord | None = None
-    own_threshold: float | None = None  # One that the user has set, in place of the rate's.
-    fold_banks: Fitted = dataclasses.field(default_factory=dict)  # What an update needs; see `detector.banks`.
-    defects: KnownDefects | None = None
+    calibration: Calibration = dataclasses.field(default_factory=Calibration)
+    history: History = dataclasses.field(default_factory=History)
 
     @classmethod
     def unfitted(cls, plan: Plan, variables: Variables, seed: int, side: int) -> "Model":
@@ -63,30 +56,12 @@ class Model:
     def method(self) -> Method:
         return build_method(self.plan.method)
 
-    @property
-    def value_range(self) -> ValueRange | None:
-        return self.pixel_rule.value_range
-
-    def _sharing_devices(self, **changes: Any) -> "Model":
-        """A changed copy, for which the weights are not sent to the devices again."""
+    def replace(self, **changes: Any) -> "Model":
+        """A changed copy, for which the arrays that stay are not sent to the devices again."""
         changed = dataclasses.replace(self, **changes)
-        unchanged = {"_device_variables"} | (set() if "fitted" in changes else {"_device_fitted"})
-        vars(changed).update({name: value for name, value in vars(self).items() if name in unchanged})
+        on_devices = {f"_device_{name}" for name in ("variables", "fitted") if name not in changes}
+        vars(changed).update({name: value for name, value in vars(self).items() if name in on_devices})
         return changed
-
-    def with_fitted(self, fitted: Fitted) -> "Model":
-        return self._sharing_devices(fitted=fitted)
-
-    def calibrated(self, record: TrainingRecord, false_alarm_rate: float) -> "Model":
-        calibration = record.calibration(record.normality)
-        return self._sharing_devices(record=record, calibration=calibration).at_rate(false_alarm_rate)
-
-    def at_rate(self, false_alarm_rate: float) -> "Model":
-        """With the threshold for that rate, which its calibration must be large enough to promise."""
-        if self.calibration is None:
-            raise UserError("A benchmark's model has no threshold. Use its scores, or fit a detector.")
-        conformal.check_can_promise(len(self.calibration), false_alarm_rate)
-        return self._sharing_devices(false_alarm_rate=float(false_alarm_rate), own_threshold=None)
 
     def rows_to_fit(self, count: int) -> np.ndarray:
         limit = self.plan.method.score.max_fit or count
@@ -115,22 +90,6 @@ class Model:
         """The same network under the score of the method's paper, which is still to be fitted."""
         plan = dataclasses.replace(self.plan, method=self.plan.method.with_own_score())
         return dataclasses.replace(self, plan=plan, fitted={})
-
-    @property
-    def threshold(self) -> float | None:
-        """The normality below which an image is anomalous."""
-        if self.own_threshold is not None or self.calibration is None or self.false_alarm_rate is None:
-            return self.own_threshold
-        return conformal.threshold(self.calibration, self.false_alarm_rate)
-
-    def judge(self, normality: np.ndarray) -> tuple[list[float | None], list[str]]:
-        """Each score's p-value and verdict; None and "" where the model has no calibration or no threshold."""
-        p_values, verdicts = [None] * len(normality), [""] * len(normality)
-        if self.calibration is not None:
-            p_values = conformal.p_values(self.calibration, normality).tolist()
-        if self.threshold is not None:
-            verdicts = np.where(normality.astype(float) >= self.threshold, "normal", "anomalous").tolist()
-        return p_values, verdicts  # type: ignore[return-value]
 
     @functools.cached_property
     def _device_variables(self) -> Variables:
@@ -226,35 +185,10 @@ class Model:
         features = feature_shapes(self.method.extractor, self.image_size)
         return jax.eval_shape(self.method.scorer.score, self.fitted, features).ndim == 3
 
-    def anomaly_map(self, maps: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """`Scores.maps` [..., h, h] -> [..., H, W] of the frame: higher is less normal, 0 outside the region."""
-        region = self.pixel_rule.region
-        rows, columns = framing.positions(shape, region, self.pixel_rule.pads)
-        anomaly = 1 - to_pixels(maps, rows, columns, self.plan.patches.size / self.image_size)
-        return anomaly if region is None else np.where(self.region_mask(shape), anomaly, 0)
-
-    def region_mask(self, shape: tuple[int, int]) -> np.ndarray:
-        return framing.region_mask(self.pixel_rule.region, shape)
+    @property
+    def canvas(self) -> Canvas:
+        return Canvas(self.pixel_rule.region, self.pixel_rule.pads, self.plan.patches.size / self.image_size)
 
     def heat_maps(self, scores: Scores, side: int) -> np.ndarray | None:
         """[N, side, side]; None for a method that scores whole images."""
-        return self.anomaly_map(scores.maps, (side, side)) if scores.maps.ndim == 3 else None
-
-    def peaks(self, scores: Scores) -> np.ndarray:
-        """[N]: the normality of each image's least normal pixel; NaN for a method that scores whole images."""
-        if scores.maps.ndim != 3:
-            return np.full(len(scores.maps), np.nan, np.float32)
-        return lowest_pixels(scores.maps, self.plan.patches.size / self.image_size)
-
-    @property
-    def pixel_threshold(self) -> float | None:
-        """The value of the anomaly map that normal images pass anywhere no more often than the false-alarm rate.
-
-        It moves with a threshold that is set by hand. A model of format 1 kept no peaks, and uses its images'.
-        """
-        if self.record is None or self.false_alarm_rate is None or np.isnan(self.record.peaks).all():
-            return None if self.threshold is None else 1 - self.threshold
-        at_the_rate = 1 - conformal.threshold(self.record.calibration(self.record.peaks), self.false_alarm_rate)
-        if self.own_threshold is None or self.calibration is None:
-            return at_the_rate
-        return at_the_rate + conformal.threshold(self.calibration, self.false_alarm_rate) - self.own_threshold
+        return self.canvas.anomaly_map(scores.maps, (side, side)) if scores.maps.ndim == 3 else None

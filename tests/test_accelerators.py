@@ -170,4 +170,4 @@ def test_verdicts_do_not_depend_on_how_the_machine_convolves(resnet_weights):
     with traced_for("cuda"):
         elsewhere = jax.jit(normality)(model.variables)
     assert np.abs(here - elsewhere).max() < 1e-5
-    assert np.abs(here - elsewhere).max() < 0.01 * model.calibration.std()
+    assert np.abs(here - elsewhere).max() < 0.01 * model.calibration.scores.std()

@@ -16,6 +16,7 @@ from rotax.datasets import benchmarks
 from rotax.detector.updating import check_can_learn
 from rotax.errors import UserError
 from rotax.networks.weights import pretrained_variables
+from rotax.scoring.training_record import History
 from rotax.workdir.results import into_series, read_runs, read_started_runs
 from tests.pictures import scenes
 
@@ -39,7 +40,7 @@ def test_a_format_2_detector_keeps_its_scores_its_groups_and_its_own_threshold()
     np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
     assert detector.predict(images).tolist() == expected["predictions"]
     assert (detector.threshold_, list(detector.groups_)) == (expected["threshold"], expected["groups"])
-    assert detector.model_.record.labels == [f"lot {number}" for number in range(30)]
+    assert detector.model_.history.record.labels == [f"lot {number}" for number in range(30)]
 
 
 def with_encoder(path, weights):
@@ -57,7 +58,7 @@ def test_a_knn_of_format_2_gives_what_it_gave_and_can_be_updated(resnet_weights)
     np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
     np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
     assert detector.threshold_ == expected["threshold"]
-    assert len(detector.partial_fit(scenes(3, seed=2, side=12)).model_.calibration) == 12
+    assert len(detector.partial_fit(scenes(3, seed=2, side=12)).model_.calibration.scores) == 12
 
 
 @pytest.mark.parametrize("sample", [FORMAT_2, FORMAT_3], ids=lambda sample: sample.name)
@@ -72,12 +73,12 @@ def test_a_patch_model_gives_what_it_gave_and_can_be_updated(sample, resnet_weig
     assert [list(defect) for defect in detector.known_defects_] == expected.get("known_defects", [])
 
     detector.partial_fit(scenes(3, seed=2, side=12)).save(tmp_path / "updated")
-    assert len(rotax.load(tmp_path / "updated").model_.calibration) == 12
+    assert len(rotax.load(tmp_path / "updated").model_.calibration.scores) == 12
     assert ("first fitted in format 2" in capsys.readouterr().err) == (sample == FORMAT_2)
 
 
 def test_a_model_without_a_record_says_why_it_cannot_be_updated():
-    without_record = dataclasses.replace(rotax.load(FORMAT_2 / "patch.rotax").model_, record=None)
+    without_record = rotax.load(FORMAT_2 / "patch.rotax").model_.replace(history=History())
     with pytest.raises(UserError, match="of format 1, and has no record"):
         check_can_learn(without_record)
 

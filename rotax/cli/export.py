@@ -84,7 +84,7 @@ def _as_onnx(model: "Model", arguments: argparse.Namespace) -> tuple[bytes, str,
     if arguments.int8:
         rate = arguments.false_alarm_rate
         if rate is None:
-            rate = model.false_alarm_rate or DEFAULT_RATE
+            rate = model.calibration.rate or DEFAULT_RATE
         content, difference = calibrated_int8_file(model, ImageSource.of(arguments.calibrate_on), rate, fixed_size)
     else:
         content = onnx_export.serialise(model, fixed_size=fixed_size)
@@ -102,17 +102,17 @@ def _as_jax(model: "Model") -> tuple[bytes, str, float]:
 
 
 def _say_what_the_caller_must_do(model: "Model", is_onnx: bool, is_int8: bool) -> None:
-    if model.value_range:
-        low, high = model.value_range
+    if model.pixel_rule.value_range:
+        low, high = model.pixel_rule.value_range
         warn(f"The model was fitted on images of more than 8 bits. Map {low:g} to 0 and {high:g} to 255 beforehand.")
     if model.pixel_rule.pads and not model.pixel_rule.region and not is_onnx:
         warn("This model keeps proportions. Repeat an image's borders until it is square, then resize it.")
-    if model.own_threshold is None:
+    if model.calibration.own_threshold is None:
         return
     if is_int8:
         warn("The threshold that you set does not fit int8 scores. The file has the false-alarm rate's.")
     else:
-        warn(f"You set this model's threshold. Compare normality with {model.own_threshold!r}, not the p-value.")
+        warn(f"You set this model's threshold. Compare normality with {model.calibration.threshold!r}.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -127,7 +127,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = load_model(arguments.model)
     # The rates that an int8 file can keep depend on its own calibration images, and not on the model's.
     if arguments.false_alarm_rate is not None and not arguments.int8:
-        model = model.at_rate(arguments.false_alarm_rate)
+        model = model.replace(calibration=model.calibration.at_rate(arguments.false_alarm_rate))
     say("Exporting, and checking the export against the model.")
     content, signature, difference = _as_onnx(model, arguments) if is_onnx else _as_jax(model)
     write_bytes(arguments.out, content)

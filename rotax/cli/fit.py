@@ -97,7 +97,7 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.config.detector import takes_encoder
     from rotax.detector.estimator import Detector
     from rotax.detector.findings import defects_caught
-    from rotax.detector.fitting import fit_model
+    from rotax.detector.fitting import Options, fit_model
     from rotax.detector.training_set import group_labels
     from rotax.export.model_file import save_model
     from rotax.system.process import tune_process
@@ -108,15 +108,15 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use knn or patch.")
     given = {name: value for name in Detector().get_params() if (value := getattr(arguments, name)) is not None}
     labels = group_labels(arguments.groups, source)
-    model, _ = fit_model(Detector(**given), source, labels=labels, defects=defects)
+    model, _ = fit_model(Options(**Detector(**given).get_params()), source, labels=labels, defects=defects)
     save_model(model, arguments.out)
-    assert model.record
+    assert model.history.record
     # The list of an earlier fit would name suspects that are gone.
-    if arguments.list or list_file.exists() or (len(model.record.suspects()) and arguments.out.is_file()):
-        _write_list(list_file, model.record)
-    caught = f"; known defects caught: {defects_caught(model)}" if model.defects else ""
+    if arguments.list or list_file.exists() or (len(model.history.record.suspects()) and arguments.out.is_file()):
+        _write_list(list_file, model.history.record)
+    caught = f"; known defects caught: {defects_caught(model)}" if model.history.defects else ""
     print(
-        f"{arguments.out}: {arguments.method}, {(~model.record.left_out).sum()} images used, "
-        f"{len(model.record.skipped)} skipped, threshold {model.threshold:.6g} "
+        f"{arguments.out}: {arguments.method}, {(~model.history.record.left_out).sum()} images used, "
+        f"{len(model.history.record.skipped)} skipped, threshold {model.calibration.threshold:.6g} "
         f"for {100 * arguments.false_alarm_rate:g}% false alarms{caught}"
     )

@@ -63,7 +63,7 @@ class MapWriter:
     def __init__(self, folder: Path, model: Model, source: ImageSource, given_paths: Sequence[str]) -> None:
         check_has_maps(model)
         check_writable(folder, folder=True)
-        if model.pixel_threshold is None:
+        if model.calibration.pixel_threshold is None:
             raise UserError("A benchmark's model has no threshold for masks. Fit one with `rotax fit`.")
         for given in (local_path(each).resolve() for each in given_paths):
             if folder.resolve().is_relative_to(given):

@@ -34,7 +34,9 @@ def load_scoring_model(arguments: argparse.Namespace) -> "Model":
 
     tune_process()
     model = load_model(arguments.model)
-    return model if arguments.false_alarm_rate is None else model.at_rate(arguments.false_alarm_rate)
+    if arguments.false_alarm_rate is None:
+        return model
+    return model.replace(calibration=model.calibration.at_rate(arguments.false_alarm_rate))
 
 
 def add_encoder_options(parser: argparse.ArgumentParser, usual_size: str = "224") -> None:

@@ -8,7 +8,6 @@ the whole run scores lower than the training images did, as it does once the cam
 
 import argparse
 import contextlib
-import dataclasses
 import math
 import sys
 from typing import TYPE_CHECKING
@@ -42,7 +41,8 @@ def model_to_score_with(arguments: argparse.Namespace) -> "Model":
         raise UserError("--threshold and --false-alarm-rate both set the threshold. Give one of them.")
     if not math.isfinite(arguments.threshold):
         raise UserError(f"--threshold must be a finite number, not {arguments.threshold}.")
-    return dataclasses.replace(load_scoring_model(arguments), own_threshold=arguments.threshold)
+    model = load_scoring_model(arguments)
+    return model.replace(calibration=model.calibration._replace(own_threshold=arguments.threshold))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,17 +90,17 @@ def run(arguments: argparse.Namespace) -> None:
 
     counts = tally.counts
     found = f"{counts['anomalous']} anomalous, {counts['normal']} normal"
-    if model.threshold is None:
+    if model.calibration.threshold is None:
         found = "this model has no threshold"
     say(f"Scored {counts['scored']} of {len(source)} images: {found}.")
-    drift = find_drift(model.calibration, np.array(tally.normality), model.false_alarm_rate)
+    drift = find_drift(model.calibration.scores, np.array(tally.normality), model.calibration.rate)
     if drift.detected:
         warn(drift.message)
     if arguments.summary:
         summary = {
             "counts": counts,
-            "threshold": model.threshold,
-            "false_alarm_rate": model.false_alarm_rate if model.own_threshold is None else None,
+            "threshold": model.calibration.threshold,
+            "false_alarm_rate": model.calibration.rate if model.calibration.own_threshold is None else None,
             "drift": drift.detected,
             "drift_message": drift.message,
         }

@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
         check_has_maps(model)
         masks = dict(enumerate(find_masks(anomalous_names, arguments.masks), start=len(normal)))
         check_masks(anomalous_names, list(masks.values()))
-    if model.record and (seen := set(model.record.names) & set(normal.names)):
+    if model.history.record and (seen := set(model.history.record.names) & set(normal.names)):
         warn(f"{len(seen)} normal images are named as training images were. If they are those, test on others.")
     say(f"Testing on {len(normal)} normal and {len(anomalous_names)} anomalous images.")
 
@@ -73,4 +73,4 @@ def run(arguments: argparse.Namespace) -> None:
             figures=figures,
             true_masks=masks,
         )
-    print(json.dumps(figures | {"threshold": model.threshold, "counts": counts}, indent=1))
+    print(json.dumps(figures | {"threshold": model.calibration.threshold, "counts": counts}, indent=1))

@@ -45,8 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
     tune_process()
     earlier = load_model(arguments.model)
     check_can_learn(earlier)
-    assert earlier.record and earlier.false_alarm_rate
-    rate = earlier.false_alarm_rate if arguments.false_alarm_rate is None else arguments.false_alarm_rate
+    assert earlier.history.record and earlier.calibration.rate
+    rate = earlier.calibration.rate if arguments.false_alarm_rate is None else arguments.false_alarm_rate
     model = update_model(
         earlier,
         good=good,
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         defects=defects,
         labels=group_labels(arguments.groups, good) if good else None,
         false_alarm_rate=rate,
-        drop_suspects=arguments.drop_suspects or earlier.record.drops_suspects,
+        drop_suspects=arguments.drop_suspects or earlier.history.record.drops_suspects,
     )
     save_model(model, arguments.out)
     print(f"{arguments.out}: {changes(earlier, model)}")

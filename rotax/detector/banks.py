@@ -4,7 +4,6 @@ Taking a fold's patches out of the finished bank would not do. Later images adde
 cover, so that would leave holes just where the fold's own patches lie, and its scores would come out too low.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -53,10 +52,10 @@ class Banks(NamedTuple):
     def of(cls, model: Model) -> "Banks":
         bank, owners = model.fitted["bank"], model.fitted["owners"].ravel()
         vectors = bank.reshape(-1, bank.shape[-1])
-        if not model.fold_banks:
+        if not model.history.fold_banks:
             # Format 2 kept only the bank that scores. At rank 0, none of its patches is ever dropped.
             return cls.whole(vectors, owners, np.zeros_like(owners))
-        stored = cls(**model.fold_banks)
+        stored = cls(**model.history.fold_banks)
         return stored._replace(vectors=np.concatenate([vectors, stored.vectors]))
 
     @classmethod
@@ -83,8 +82,8 @@ class Banks(NamedTuple):
 
 def _scoring_with(model: Model, vectors: np.ndarray, owners: np.ndarray) -> Model:
     if has_patches(model):
-        return model.with_fitted({"bank": vectors, "owners": owners})
-    return model.with_fitted({"bank": vectors[None], "owners": owners[None]})  # For its one view of each image.
+        return model.replace(fitted={"bank": vectors, "owners": owners})
+    return model.replace(fitted={"bank": vectors[None], "owners": owners[None]})  # For its one view of each image.
 
 
 def with_banks(model: Model, banks: Banks) -> Model:
@@ -92,7 +91,8 @@ def with_banks(model: Model, banks: Banks) -> Model:
     banks = banks.take(np.argsort(banks.ranks[:, 0] == ABSENT, kind="stable"))
     count = (banks.ranks[:, 0] != ABSENT).sum()
     model = _scoring_with(model, banks.vectors[:count].copy(), banks.owners[:count])
-    return dataclasses.replace(model, fold_banks=banks._replace(vectors=banks.vectors[count:].copy())._asdict())
+    others = banks._replace(vectors=banks.vectors[count:].copy())
+    return model.replace(history=model.history._replace(fold_banks=others._asdict()))
 
 
 def without_fold(model: Model, banks: Banks, number: int, is_in_fold: np.ndarray) -> Model:
@@ -133,9 +133,9 @@ def grown(
 
 def with_false_alarm(model: Model, banks: Banks, vectors: np.ndarray, owner: int) -> Banks:
     """With as little of an image's vectors [P, D] as makes it pass. Only the bank that scores gets them."""
-    assert model.calibration is not None and model.threshold is not None
+    assert len(model.calibration.scores) and model.calibration.threshold is not None
     if has_patches(model):
-        usual_score = max(float(np.median(model.calibration)), model.threshold)
+        usual_score = max(float(np.median(model.calibration.scores)), model.calibration.threshold)
         vectors = vectors[needed_to_cover(vectors, banks.vectors[banks.ranks[:, 0] != ABSENT], usual_score)]
     # A score is a mean over several neighbours, and the others might be too far away.
     vectors = vectors.repeat(model.plan.method.score.neighbours, axis=0)

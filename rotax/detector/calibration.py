@@ -47,12 +47,17 @@ def check_enough(plan: Plan, count: int, rate: float, what: str = "images", more
         )
 
 
+def calibrated(model: Model, record: TrainingRecord, rate: float) -> Model:
+    calibration = record.calibration(rate).at_rate(rate)
+    return model.replace(calibration=calibration, history=model.history._replace(record=record))
+
+
 def _without_suspects(record: TrainingRecord, rate: float) -> TrainingRecord | None:
     """None if suspects are to stay, if there are no more, or if too few images would remain."""
     if not record.drops_suspects:
         return None
     smaller = record._replace(left_out=np.isin(np.arange(len(record.names)), record.suspects()))
-    is_enough = len(smaller.calibration(record.normality)) >= images_needed(rate)
+    is_enough = len(smaller.one_for_each_group(record.normality)) >= images_needed(rate)
     return smaller if is_enough and smaller.left_out.sum() > record.left_out.sum() else None
 
 
@@ -72,9 +77,9 @@ def held_out(plan: Plan, record: TrainingRecord, images: np.ndarray, given: Give
     unseen = (np.random.default_rng(plan.seeds[0]).permutation(count) < kept_back)[record.groups]
     model, scores = _trained_without(plan, images, given, unseen)
     normality, peaks = record.normality.copy(), record.peaks.copy()
-    normality[unseen], peaks[unseen] = scores.normality, model.peaks(scores)
+    normality[unseen], peaks[unseen] = scores.normality, model.canvas.peaks(scores.maps)
     record = record._replace(normality=normality, peaks=peaks)
-    return model.calibrated(_without_suspects(record, rate) or record, rate)
+    return calibrated(model, _without_suspects(record, rate) or record, rate)
 
 
 def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndarray:
@@ -83,20 +88,20 @@ def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndar
     A network has seen all but its calibration images. So it is trained twice more, each time without half of
     those that it saw, which the new network then judges by a threshold of its own.
     """
-    assert model.record and model.false_alarm_rate
-    normality, groups = model.record.normality, model.record.groups
-    is_anomalous, seen = normality < model.threshold, np.isnan(normality)
+    assert model.history.record and model.calibration.rate
+    normality, groups = model.history.record.normality, model.history.record.groups
+    is_anomalous, seen = normality < model.calibration.threshold, np.isnan(normality)
     if not seen.any():
         return is_anomalous
     rank = np.unique(groups[seen]).searchsorted(groups)
     for half in (seen & (rank % 2 == 0), seen & (rank % 2 == 1)):
         if (seen & ~half).sum() < MIN_IMAGES:
             raise UserError(f"fit_predict trains on half of the images, and that must be {MIN_IMAGES}. Add more.")
-        other, scores = _trained_without(model.plan, images, given, half | ~seen)
+        _, scores = _trained_without(model.plan, images, given, half | ~seen)
         its_normality = np.full_like(normality, np.nan)
         its_normality[half | ~seen] = scores.normality
-        its_record = model.record._replace(normality=np.where(seen, np.nan, its_normality))
-        is_anomalous[half] = its_normality[half] < other.calibrated(its_record, model.false_alarm_rate).threshold
+        its_record = model.history.record._replace(normality=np.where(seen, np.nan, its_normality))
+        is_anomalous[half] = its_normality[half] < its_record.calibration(model.calibration.rate).threshold
     return is_anomalous
 
 
@@ -125,8 +130,8 @@ def _in_rounds(fit: Callable[[TrainingRecord], Model], record: TrainingRecord, r
     """Fits again for as long as there are more suspects to leave out."""
     model = fit(record)
     for _ in range(MOST_ROUNDS):
-        assert model.record
-        if (smaller := _without_suspects(model.record, rate)) is None:
+        assert model.history.record
+        if (smaller := _without_suspects(model.history.record, rate)) is None:
             break
         model = fit(smaller)
     return model
@@ -148,7 +153,9 @@ def cross_fitted(
         models = (model.fitted_to_rows(features, np.flatnonzero(is_used & ~fold)) for fold in folds)
         scores = _cross_scores(models, folds, images, features, cache)
         whole = model.fitted_to_rows(features, np.flatnonzero(is_used))
-        return whole.calibrated(record._replace(normality=scores.normality, peaks=whole.peaks(scores)), rate)
+        return calibrated(
+            whole, record._replace(normality=scores.normality, peaks=whole.canvas.peaks(scores.maps)), rate
+        )
 
     return _in_rounds(fit, record, rate)
 
@@ -220,12 +227,12 @@ def cross_fitted_bank(
         record = _with_earlier_scored(model, grown, record, first_new)
         models = (banks.without_fold(model, grown, number, fold) for number, fold in enumerate(folds))
         scores = _cross_scores(models, [fold[first_new:] for fold in folds], images, features, cache)
-        record.normality[first_new:], record.peaks[first_new:] = scores.normality, model.peaks(scores)
+        record.normality[first_new:], record.peaks[first_new:] = scores.normality, model.canvas.peaks(scores.maps)
         if keeps_patches:
             worst = _worst_patches(vectors[: len(images)], scores.maps)
             if record.worst_patches is not None:
                 worst = np.concatenate([record.worst_patches[:first_new], worst])
             record = record._replace(worst_patches=worst)
-        return banks.with_banks(model, grown).calibrated(record, rate)
+        return calibrated(banks.with_banks(model, grown), record, rate)
 
     return _in_rounds(fit, record, rate)

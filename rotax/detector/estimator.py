@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from rotax.detector import calibration, findings, updating
-from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, fit_model
+from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, Options, fit_model
 from rotax.detector.inspection import Inspection, inspect_each
 from rotax.detector.results import check_has_maps, score_each
 from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
@@ -33,7 +33,6 @@ from rotax.two_sides.interface import TRAINED_IMAGE_SIZE, as_given
 from rotax.two_sides.sources import Given
 
 DEFAULT_RATE = 0.05
-_NO_THRESHOLD = "A benchmark's model has no threshold. Use score_samples, or fit a Detector on the images."
 # A change reads a detector's model and then replaces it, so two at once would lose one of them.
 _changing = threading.RLock()
 
@@ -132,7 +131,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
             raise UserError("Every image has the label -1. A detector learns from normal ones: add those, as +1.")
         given = as_given(preserving, transformations, len(source), self.image_size or TRAINED_IMAGE_SIZE)
         self.model_, normal = fit_model(
-            self,
+            Options(**self.get_params()),
             source.take(~is_defect),
             labels=None if labels is None else labels[~is_defect],
             given=given.take(~is_defect),
@@ -183,7 +182,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         predictions = np.full(len(source), -1)
         is_anomalous = calibration.held_out_verdicts(self.model_, normal.images, given)
         predictions[normal.rows] = np.where(is_anomalous, -1, 1)
-        if self.model_.defects:
+        if self.model_.history.defects:
             is_other = ~np.isin(np.arange(len(source)), normal.rows)
             predictions[is_other] = self.predict(source.take(is_other))
         return predictions
@@ -202,10 +201,14 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
                 return self.fit(images, y, groups=groups)
             earlier = self.model_
             updating.check_can_learn(earlier)
-            assert earlier.record
+            assert earlier.history.record
             if (method := earlier.plan.method.name) != self.method:
                 raise UserError(f"This detector was fitted as {method}. Call fit to make it {self.method}.")
-            names = [*earlier.record.names, *dict(earlier.record.skipped), *dict(findings.known_defects(earlier))]
+            names = [
+                *earlier.history.record.names,
+                *dict(earlier.history.record.skipped),
+                *dict(findings.known_defects(earlier)),
+            ]
             source = numbered_after(ImageSource.of(images), names)
             is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
             self.model_ = updating.update_model(
@@ -224,14 +227,14 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
     def _model(self) -> Model:
         """The fitted model at the present false-alarm rate, which is both what predicts and what is saved."""
         check_is_fitted(self, "model_")
-        if self.model_.calibration is not None and self.false_alarm_rate != self.model_.false_alarm_rate:
+        if self.model_.calibration.rate not in (None, self.false_alarm_rate):
             with _changing:
-                self.model_ = self.model_.at_rate(self.false_alarm_rate)
+                self.model_ = self.model_.replace(calibration=self.model_.calibration.at_rate(self.false_alarm_rate))
         return self.model_
 
     @property
     def threshold_(self) -> float | None:
-        return self._model.threshold
+        return self._model.calibration.threshold
 
     @threshold_.setter
     def threshold_(self, normality: float | None) -> None:
@@ -240,18 +243,18 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
             raise UserError(f"The threshold must be a finite number, not {normality!r}.")
         threshold = None if normality is None else float(normality)
         with _changing:
-            self.model_ = dataclasses.replace(self._model, own_threshold=threshold)
+            self.model_ = self._model.replace(calibration=self._model.calibration._replace(own_threshold=threshold))
 
     offset_ = threshold_
 
     @property
     def pixel_threshold_(self) -> float | None:
-        return self._model.pixel_threshold if self._model.has_maps else None
+        return self._model.calibration.pixel_threshold if self._model.has_maps else None
 
     @property
     def _record(self) -> TrainingRecord | None:
         check_is_fitted(self, "model_")
-        return self.model_.record
+        return self.model_.history.record
 
     @property
     def skipped_(self) -> list[tuple[str, str]]:
@@ -296,7 +299,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
     def decision_function(self, images: Any) -> np.ndarray:
         """[N]: normality less the threshold. Negative means anomalous."""
         if (threshold := self.threshold_) is None:
-            raise UserError(_NO_THRESHOLD)
+            raise UserError(self._model.calibration.why_no_threshold)
         return self.score_samples(images) - threshold
 
     def predict(self, images: Any) -> np.ndarray:
@@ -305,8 +308,8 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
 
     def p_values(self, images: Any) -> np.ndarray:
         """[N]: about the share of normal images that score no higher."""
-        if (scores := self._model.calibration) is None:
-            raise UserError(_NO_THRESHOLD)
+        if not len(scores := self._model.calibration.scores):
+            raise UserError(self._model.calibration.why_no_threshold)
         normality = self.score_samples(images)
         return np.where(np.isnan(normality), np.nan, conformal.p_values(scores, normality))
 
@@ -315,7 +318,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         check_has_maps(model := self._model)
         unreadable = np.full((1, 1), np.nan, np.float32)
         results = score_each(model, ImageSource.of(images))
-        return [unreadable if each.map is None else model.anomaly_map(each.map, each.shape) for each in results]
+        return [unreadable if each.map is None else model.canvas.anomaly_map(each.map, each.shape) for each in results]
 
     def inspect(self, images: Any) -> list[Inspection]:
         """Each image's normality, p-value and verdict, and for `patch` its map, mask and boxes, from one pass."""
@@ -339,12 +342,12 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
 def load(path: str | os.PathLike[str]) -> Detector:
     """The fitted detector in a file from `Detector.save`, `rotax fit` or an experiment."""
     model = load_model(Path(path))
-    method, record, region = model.plan.method, model.record, model.pixel_rule.region
+    method, record, region = model.plan.method, model.history.record, model.pixel_rule.region
     detector = Detector(
         method.network.name if method.network.name in PRETRAINED else DEFAULT_ENCODER,
         method=method.name,
         image_size=model.image_size,
-        false_alarm_rate=model.false_alarm_rate or DEFAULT_RATE,
+        false_alarm_rate=model.calibration.rate or DEFAULT_RATE,
         invariance="auto" if record and record.tolerated else method.score.search,
         budget=model.plan.budget,
         rotation_aware=model.plan.use_mask,

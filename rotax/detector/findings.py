@@ -110,7 +110,7 @@ def warn_of_drift(names: Sequence[str], descriptors: np.ndarray) -> None:
 
 
 def _say_suspects(model: Model) -> None:
-    record = model.record
+    record = model.history.record
     assert record
     suspects = record.suspects()
     if left_out := [record.names[row] for row in suspects if record.left_out[row]]:
@@ -126,13 +126,13 @@ def _say_suspects(model: Model) -> None:
 
 
 def say_findings(model: Model) -> None:
-    record = model.record
-    assert record and model.calibration is not None
+    record = model.history.record
+    assert record and len(model.calibration.scores)
     used = record.groups[~record.left_out]
     if (distinct := len(np.unique(used))) < len(used):
         say(f"The {len(used)} images count as {distinct} once duplicates are grouped.")
     _say_suspects(model)
-    if np.ptp(model.calibration) == 0:
+    if np.ptp(model.calibration.scores) == 0:
         warn("Every calibration image got the same score, so this model cannot tell images apart.")
     if not record.has_up and not record.tolerated:
         advice = "Prefer knn or patch" if METHODS[model.plan.method.name].needs_up else "Keep to knn or patch"
@@ -144,10 +144,10 @@ def say_findings(model: Model) -> None:
 
 def known_defects(model: Model) -> list[tuple[str, bool]]:
     """Each one's name, and whether the model flags it."""
-    if model.defects is None:
+    if model.history.defects is None:
         return []
-    _, verdicts = model.judge(model.defects.normality)
-    return [(name, verdict == "anomalous") for name, verdict in zip(model.defects.names, verdicts, strict=True)]
+    _, verdicts = model.calibration.judge(model.history.defects.normality)
+    return [(name, verdict == "anomalous") for name, verdict in zip(model.history.defects.names, verdicts, strict=True)]
 
 
 def defects_caught(model: Model) -> str:
@@ -156,10 +156,10 @@ def defects_caught(model: Model) -> str:
 
 
 def say_summary(model: Model) -> None:
-    assert model.record
-    used, skipped = (~model.record.left_out).sum(), len(model.record.skipped)
-    caught = f" Known defects caught: {defects_caught(model)}." if model.defects else ""
-    say(f"Used {used} images, skipped {skipped}. Threshold: normality {model.threshold:.6g}.{caught}")
+    assert model.history.record
+    used, skipped = (~model.history.record.left_out).sum(), len(model.history.record.skipped)
+    caught = f" Known defects caught: {defects_caught(model)}." if model.history.defects else ""
+    say(f"Used {used} images, skipped {skipped}. Threshold: normality {model.calibration.threshold:.6g}.{caught}")
 
 
 def say_missed_defects(model: Model) -> None:

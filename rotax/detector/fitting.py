@@ -1,8 +1,10 @@
 """Fitting a detector: read the images, group them, find their poses, fit, and calibrate."""
 
 import dataclasses
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,13 +48,29 @@ from rotax.two_sides.sources import NOTHING_GIVEN, Given
 from rotax.workdir.precision import on_this_hardware
 from rotax.workdir.stage_store import StageStore
 
-if TYPE_CHECKING:
-    from rotax.detector.estimator import Detector
-
 DEFAULT_ENCODER, DEFAULT_BUDGET = "dinov2-small", "cpu"
 PATCH_SIDES = (224, 448)  # The least and the most that `patch` takes by itself.
 MOST_IMAGES_AT_LARGE_SIDES = 1000
 MOST_IN_GALLERY, THUMBNAIL_SIDE = 1000, 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of a `Detector`, which says what each means."""
+
+    encoder: str
+    method: str
+    image_size: int | None
+    weights: str | os.PathLike[str] | None
+    false_alarm_rate: float
+    invariance: str | None
+    budget: str
+    rotation_aware: bool
+    seed: int
+    options: Mapping[str, Any] | None
+    drop_suspects: bool
+    precision: str | None
+    region: Any
 
 
 class Fit(NamedTuple):
@@ -62,7 +80,7 @@ class Fit(NamedTuple):
 
 @explain_out_of_memory(LESS_MEMORY)
 def fit_model(
-    detector: "Detector",
+    options: Options,
     source: ImageSource,
     *,
     labels: np.ndarray | None = None,
@@ -71,15 +89,15 @@ def fit_model(
     defects: ImageSource | None = None,
 ) -> Fit:
     """A model as the detector's parameters describe it. `labels` and a `given` mask have a row for each image."""
-    method = entry(detector.method)
-    invariance = detector.invariance or ("auto" if method.compares_patches else "none")
-    _check_arguments(detector, invariance, has_mask=given.mask is not None)
-    rate = float(detector.false_alarm_rate)
+    method = entry(options.method)
+    invariance = options.invariance or ("auto" if method.compares_patches else "none")
+    _check_arguments(options, invariance, has_mask=given.mask is not None)
+    rate = float(options.false_alarm_rate)
 
     # Plan. Whatever can be refused is refused before a large folder is decoded.
-    region = read_region(detector.region, source)
+    region = read_region(options.region, source)
     rule, sizes = source.survey(region)
-    plan = _plan(detector, invariance, sizes, transformations, has_mask=given.mask is not None)
+    plan = _plan(options, invariance, sizes, transformations, has_mask=given.mask is not None)
     if given.own_transformations:
         check_takes_own_transformations(plan, given.own_transformations)
     side = plan.data.image_size or plan.method.network.image_size
@@ -115,7 +133,7 @@ def fit_model(
         digests=normal.digests,
         skipped=rows.failures(source),
         labels=group_labels,
-        drops_suspects=bool(detector.drop_suspects),
+        drops_suspects=bool(options.drop_suspects),
         aspect=1.0 if rule.pads else poses.usual_aspect(shapes),
     )
 
@@ -145,10 +163,10 @@ def fit_model(
         model = cross_fitted(model, record, normal.images, features, rate)
 
     # Keep what reports and updates will need, and say what was found.
-    assert model.record
+    assert model.history.record
     if invariance != "auto":
         has_up = poses.has_up_to_model(model, normal.images, descriptors)
-        model = dataclasses.replace(model, record=model.record._replace(has_up=has_up))
+        model = model.replace(history=model.history._replace(record=model.history.record._replace(has_up=has_up)))
     model = with_gallery(model, normal, descriptors)
     model = with_defects(model, defective)
     findings.say_findings(model)
@@ -160,19 +178,19 @@ def fit_model(
     return Fit(model, normal)
 
 
-def _check_arguments(detector: "Detector", invariance: str, has_mask: bool) -> None:
-    method = detector.method
-    check_choice("encoder", detector.encoder, PRETRAINED)
-    check_image_size(detector.image_size)
+def _check_arguments(options: Options, invariance: str, has_mask: bool) -> None:
+    method = options.method
+    check_choice("encoder", options.encoder, PRETRAINED)
+    check_image_size(options.image_size)
     check_choice("invariance", invariance, ("auto", *INVARIANCES))
-    check_choice("precision", detector.precision or "float32", ("float32", "bfloat16"))
-    check_rate(detector.false_alarm_rate)
+    check_choice("precision", options.precision or "float32", ("float32", "bfloat16"))
+    check_rate(options.false_alarm_rate)
     if has_mask and not METHODS[method].takes_mask:
         raise UserError(f"{method} has no loss that could use preserving. Choose {methods_that('takes_mask')}.")
-    if takes_encoder(method) and detector.budget != DEFAULT_BUDGET:
-        warn(f"budget={detector.budget} has no effect: {method} trains nothing.")
-    if not takes_encoder(method) and detector.encoder != DEFAULT_ENCODER:
-        warn(f"encoder={detector.encoder} has no effect, and is left out: {method} brings its own network.")
+    if takes_encoder(method) and options.budget != DEFAULT_BUDGET:
+        warn(f"budget={options.budget} has no effect: {method} trains nothing.")
+    if not takes_encoder(method) and options.encoder != DEFAULT_ENCODER:
+        warn(f"encoder={options.encoder} has no effect, and is left out: {method} brings its own network.")
 
 
 def side_for_patches(sizes: np.ndarray) -> int:
@@ -182,23 +200,23 @@ def side_for_patches(sizes: np.ndarray) -> int:
     return int(np.clip(np.median(sizes[:, 1]), *PATCH_SIDES))
 
 
-def _plan(detector: "Detector", invariance: str, sizes: np.ndarray, transformations: str, has_mask: bool) -> Plan:
-    if METHODS[detector.method].compares_patches:
-        usual_side = ENCODERS[detector.encoder].fitting_side(side_for_patches(sizes))
+def _plan(options: Options, invariance: str, sizes: np.ndarray, transformations: str, has_mask: bool) -> Plan:
+    if METHODS[options.method].compares_patches:
+        usual_side = ENCODERS[options.encoder].fitting_side(side_for_patches(sizes))
     else:
-        usual_side = 0 if takes_encoder(detector.method) else TRAINED_IMAGE_SIZE
+        usual_side = 0 if takes_encoder(options.method) else TRAINED_IMAGE_SIZE
     plan = detector_plan(
-        method=detector.method,
-        encoder=detector.encoder,
-        weights=detector.weights,
-        side=detector.image_size or usual_side,
+        method=options.method,
+        encoder=options.encoder,
+        weights=options.weights,
+        side=options.image_size or usual_side,
         search="none" if invariance == "auto" else invariance,
-        rotation_aware=has_mask or detector.rotation_aware,
+        rotation_aware=has_mask or options.rotation_aware,
         transformations=transformations,
-        budget=detector.budget,
-        precision=detector.precision,
-        seed=detector.seed,
-        options=detector.options,
+        budget=options.budget,
+        precision=options.precision,
+        seed=options.seed,
+        options=options.options,
     )
     return on_this_hardware(plan)
 
@@ -212,7 +230,7 @@ def _check_enough_scenes(plan: Plan, names: list[str], groups: np.ndarray, rate:
 
 def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Model:
     """With one image of each new group in its gallery, while there is room. The images are the record's last."""
-    record, earlier = model.record, model.gallery
+    record, earlier = model.history.record, model.history.gallery
     assert record
     first_new = len(record.names) - len(new.names)
     groups = record.groups[first_new:]
@@ -229,7 +247,7 @@ def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Mod
             descriptors=np.concatenate([earlier.descriptors, gallery.descriptors]),
             rows=np.concatenate([np.asarray(earlier.rows), first_new + rows]),
         )
-    return dataclasses.replace(model, gallery=gallery)
+    return model.replace(history=model.history._replace(gallery=gallery))
 
 
 def read_defects(source: ImageSource, side: int, rule: PixelRule) -> TrainingSet:
@@ -240,11 +258,12 @@ def read_defects(source: ImageSource, side: int, rule: PixelRule) -> TrainingSet
 
 def with_defects(model: Model, new: TrainingSet | None) -> Model:
     """With any new known defects, and with the scores that it now gives to all of them. A repeat counts once."""
-    parts = [part for part in (model.defects, new) if part]
+    parts = [part for part in (model.history.defects, new) if part]
     if not parts:
         return model
     images = np.concatenate([part.images for part in parts])
     names = [name for part in parts for name in part.names]
     rows = np.sort(first_of_each(digests_of(images)))
     normality = model.score(images[rows], "Scoring known defects").normality
-    return dataclasses.replace(model, defects=KnownDefects([names[row] for row in rows], images[rows], normality))
+    defects = KnownDefects([names[row] for row in rows], images[rows], normality)
+    return model.replace(history=model.history._replace(defects=defects))

@@ -57,9 +57,9 @@ def by_features(groups: np.ndarray, descriptors: np.ndarray, needed: int) -> np.
 
 def _scenes_beside_gallery(model: Model, images: np.ndarray, own_side: int) -> tuple[np.ndarray, np.ndarray]:
     """The scenes of the model's gallery, and those of the images."""
-    assert model.gallery
-    pictures = [small_copies(each, own_side) for each in (model.gallery.thumbnails, images)]
-    tolerates_poses = bool(model.record and model.record.tolerated)
+    assert model.history.gallery
+    pictures = [small_copies(each, own_side) for each in (model.history.gallery.thumbnails, images)]
+    tolerates_poses = bool(model.history.record and model.history.record.tolerated)
     scenes = by_pixels(np.concatenate(pictures), tolerates_poses or model.plan.method.score.search != "none")
     return scenes[: len(pictures[0])], scenes[len(pictures[0]) :]
 
@@ -74,24 +74,24 @@ def of_new_images(
     needed: int,
 ) -> tuple[np.ndarray, list[str]]:
     """The groups of more images, and every group's label. They join earlier groups by label, or else by scene."""
-    assert model.record and model.gallery
-    earlier = model.record.groups
+    assert model.history.record and model.history.gallery
+    earlier = model.history.record.groups
     if labels is not None:
-        unlabelled = [""] * (earlier.max() + 1 - len(model.record.labels))
-        return by_labels(labels[new.rows].tolist(), new.digests, [*model.record.labels, *unlabelled])
+        unlabelled = [""] * (earlier.max() + 1 - len(model.history.record.labels))
+        return by_labels(labels[new.rows].tolist(), new.digests, [*model.history.record.labels, *unlabelled])
     gallery_scenes, scenes = _scenes_beside_gallery(model, new.images, own_side)
-    descriptors = np.concatenate([model.gallery.descriptors, descriptors])
+    descriptors = np.concatenate([model.history.gallery.descriptors, descriptors])
     joined = by_features(np.concatenate([gallery_scenes, scenes]), descriptors, needed)
     gallery_scenes, scenes = np.split(joined, [len(gallery_scenes)])
-    group_of_scene = dict(zip(gallery_scenes, earlier[model.gallery.rows], strict=True))
+    group_of_scene = dict(zip(gallery_scenes, earlier[model.history.gallery.rows], strict=True))
     groups = [group_of_scene.get(scene, earlier.max() + 1 + scene) for scene in scenes]
-    return renumbered(np.concatenate([earlier, groups]))[len(earlier) :], list(model.record.labels)
+    return renumbered(np.concatenate([earlier, groups]))[len(earlier) :], list(model.history.record.labels)
 
 
 def is_seen(model: Model, images: np.ndarray) -> np.ndarray:
     """bool [N]: whether each image, as the model reads it, is a training image or shows the scene of one."""
-    is_repeat = np.isin(digests_of(images), model.record.digests if model.record else [])
-    if model.gallery is None:
+    is_repeat = np.isin(digests_of(images), model.history.record.digests if model.history.record else [])
+    if model.history.gallery is None:
         return is_repeat
     own_side = min(model.pixel_rule.shape or [model.image_size])
     gallery_scenes, scenes = _scenes_beside_gallery(model, images, own_side)

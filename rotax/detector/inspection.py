@@ -82,10 +82,10 @@ def inspection_of(model: Model, result: Result, shape: tuple[int, int] | None = 
     if result.map is None:
         return judged
     shape = shape or result.shape
-    anomaly, pixel_threshold = model.anomaly_map(result.map, shape), model.pixel_threshold
+    anomaly, pixel_threshold = model.canvas.anomaly_map(result.map, shape), model.calibration.pixel_threshold
     if pixel_threshold is None:
         return dataclasses.replace(judged, map=anomaly)
-    mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.region_mask(shape))
+    mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.canvas.region_mask(shape))
     return dataclasses.replace(judged, map=anomaly, mask=mask, boxes=boxes_round(mask, anomaly))
 
 

@@ -92,8 +92,8 @@ def _has_up(images: np.ndarray, by_rotation: np.ndarray) -> bool:
 
 def has_up_to_model(model: Model, images: np.ndarray, descriptors: np.ndarray) -> bool:
     """For a model's training images and their descriptors. It prefers those that no network trained on."""
-    assert model.record
-    rows = tested_rows(model.record.groups, model.seed, preferred=~np.isnan(model.record.normality))
+    assert model.history.record
+    rows = tested_rows(model.history.record.groups, model.seed, preferred=~np.isnan(model.history.record.normality))
     return _has_up(images[rows], _by_rotation(model.descriptors, images[rows], descriptors[rows]))
 
 

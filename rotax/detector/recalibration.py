@@ -47,8 +47,8 @@ def _calibration_set(
                 f"{name} is {dimensions(shape)} pixels, and the file would take only {dimensions(fixed_size)}. "
                 "Calibrate on frames of that size, or give --fixed-size theirs."
             )
-    if model.defects:
-        readable = without_defects(readable, model.defects.images)
+    if model.history.defects:
+        readable = without_defects(readable, model.history.defects.images)
         _check_enough(len(readable.names), rate, "that are not known defects")
     if seen := readable.take(grouping.is_seen(model, readable.images)).names:
         heading = (
@@ -107,11 +107,12 @@ def calibrated_int8_file(
     prunes = _bears_pruning(model, frames)
     uncalibrated = onnx_export.serialise(model, int8=True, prunes=prunes, fixed_size=fixed_size)
     record = _scored(uncalibrated, model, source, groups)
-    calibrated = model.calibrated(record, rate)
+    calibration = record.calibration(rate)
+    calibrated = model.replace(calibration=calibration)
     content = onnx_export.serialise(calibrated, int8=True, prunes=prunes, fixed_size=fixed_size)
     difference = onnx_export.check_int8(content, calibrated, frames)
 
-    say(f"Calibrated on {groups.max() + 1} distinct images. The file's threshold is {calibrated.threshold:.6g}.")
+    say(f"Calibrated on {groups.max() + 1} distinct images. The file's threshold is {calibration.threshold:.6g}.")
     if suspects := [record.names[row] for row in record.suspects()]:
         heading = "These calibration images score far below the rest. Remove any defects, and export again:"
         warn(listing(heading, suspects))

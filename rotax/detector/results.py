@@ -37,7 +37,7 @@ def _score_block(model: Model, source: ImageSource, block: Block) -> dict[int, R
         return {}
     features = None if model.plan.patches.size else model.features(block.images)
     scores = model.score(block.images, features=features)
-    p_values, verdicts = model.judge(scores.normality)
+    p_values, verdicts = model.calibration.judge(scores.normality)
     results = {}
     for index, (row, status) in enumerate(readable):
         results[row] = Result(

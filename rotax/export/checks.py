@@ -15,7 +15,7 @@ from rotax.scoring.conformal import p_values
 def sample_frames(model: Model, shape: Shape, count: int) -> np.ndarray:
     """uint8 [count, H, W, 3]: the model's thumbnails if it has any, enlarged and with noise."""
     rng = np.random.default_rng(0)
-    pictures = model.gallery.thumbnails if model.gallery else rng.integers(256, size=(count, 8, 8, 3))
+    pictures = model.history.gallery.thumbnails if model.history.gallery else rng.integers(256, size=(count, 8, 8, 3))
     height, width = shape
     enlarged = [resize(pictures[row % len(pictures)].astype(np.uint8), max(shape)) for row in range(count)]
     frames = np.stack(enlarged)[:, :height, :width]
@@ -43,10 +43,12 @@ def largest_difference(
         normality, p_value, *maps = map(np.asarray, run(frames))
         gaps = [normality - live.normality]
         if maps:
-            gaps.append(maps[0] - model.anomaly_map(live.maps, frames.shape[1:3]))
+            gaps.append(maps[0] - model.canvas.anomaly_map(live.maps, frames.shape[1:3]))
         difference = float(np.max([np.abs(gap).max() for gap in gaps]))
         is_close = difference <= absolute + relative * np.abs(live.normality).max()
-        p_agrees = model.calibration is None or np.allclose(p_value, p_values(model.calibration, normality))
+        p_agrees = not len(model.calibration.scores) or np.allclose(
+            p_value, p_values(model.calibration.scores, normality)
+        )
         if not (is_close and p_agrees):
             raise RunError(f"The export disagrees with the model (by {difference:.3g}), so nothing was written.")
         differences.append(difference)

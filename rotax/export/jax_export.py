@@ -76,9 +76,9 @@ def serialise(model: Model) -> bytes:
         # The CPU's way to convolve would be slow on an accelerator, and the accelerator's on a CPU.
         on_cpu, elsewhere = (functools.partial(normality_on, platform) for platform in ("cpu", "cuda"))
         normality = jax.lax.platform_dependent(images, cpu=on_cpu, default=elsewhere)
-        if model.calibration is None:
+        if not len(model.calibration.scores):
             return normality, normality * jnp.nan
-        return normality, look_up_p_values(model.calibration, normality)
+        return normality, look_up_p_values(model.calibration.scores, normality)
 
     height, width = frame_shape(model)
     frames = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"b, {height}, {width}, 3"), jnp.uint8)

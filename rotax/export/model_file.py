@@ -18,7 +18,8 @@ from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.images.framing import Region
 from rotax.model import Model
-from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
+from rotax.scoring.conformal import Calibration
+from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.files import local_path, write_bytes
 from rotax.version import __version__
 
@@ -40,7 +41,8 @@ def _arrays_and_rest(fields: dict[str, Any]) -> tuple[dict[str, np.ndarray], dic
 
 
 def save_model(model: Model, path: Path) -> None:
-    tree: dict[str, Any] = {"variables": model.variables, "fitted": model.fitted, "fold_banks": model.fold_banks}
+    tree: dict[str, Any] = {"variables": model.variables, "fitted": model.fitted}
+    tree["fold_banks"] = model.history.fold_banks or {}
     preprocessing = {"image_size": model.image_size, **model.pixel_rule._asdict()}
     if region := model.pixel_rule.region:
         tree["region"], preprocessing["region"] = np.packbits(region.mask), region.mask.shape
@@ -50,12 +52,16 @@ def save_model(model: Model, path: Path) -> None:
         "config": without(model.plan.settings, Role.HARDWARE, Role.LOCATES),
         "seed": model.seed,
         "preprocessing": preprocessing,
-        "false_alarm_rate": model.false_alarm_rate,
-        "threshold": model.own_threshold,
+        "false_alarm_rate": model.calibration.rate,
+        "threshold": model.calibration.own_threshold,
     }
-    if model.calibration is not None:
-        tree["calibration"] = model.calibration
-    for name, part in {"gallery": model.gallery, "record": model.record, "defects": model.defects}.items():
+    if len(model.calibration.scores):
+        tree["calibration"] = model.calibration.scores
+    for name, part in {
+        "gallery": model.history.gallery,
+        "record": model.history.record,
+        "defects": model.history.defects,
+    }.items():
         if part:
             tree[name], description[name] = _arrays_and_rest(part._asdict())
     if plugin := METHODS[model.plan.method.name].plugin:
@@ -133,6 +139,12 @@ def load_model(path: Path) -> Model:
         return kind(**description[name], **tree[name]) if name in tree else None
 
     record = part(TrainingRecord, "record")
+    record = record and record._replace(skipped=[(name, reason) for name, reason in record.skipped])
+    calibration = Calibration(rate=description["false_alarm_rate"], own_threshold=description.get("threshold"))
+    if "calibration" in tree:
+        calibration = calibration._replace(scores=tree["calibration"])
+    if record:
+        calibration = calibration._replace(peaks=record.one_for_each_group(record.peaks))
     return Model(
         plan=plan,
         seed=description["seed"],
@@ -140,11 +152,6 @@ def load_model(path: Path) -> Model:
         variables=tree.get("variables", {}),
         fitted=tree.get("fitted", {}),
         pixel_rule=_pixel_rule(description["preprocessing"], tree.get("region")),
-        calibration=tree.get("calibration"),
-        false_alarm_rate=description["false_alarm_rate"],
-        gallery=part(Gallery, "gallery"),
-        record=record and record._replace(skipped=[(name, reason) for name, reason in record.skipped]),
-        own_threshold=description.get("threshold"),
-        fold_banks=tree.get("fold_banks", {}),
-        defects=part(KnownDefects, "defects"),
+        calibration=calibration,
+        history=History(record, part(Gallery, "gallery"), part(KnownDefects, "defects"), tree.get("fold_banks")),
     )

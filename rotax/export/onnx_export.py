@@ -120,8 +120,8 @@ def _score_each(graph: Graph, model: Model, frames: Frames) -> list[Value]:
     return graph.Scan(*state, "images", body=body, num_scan_inputs=1, outputs=len(outputs))[-2:]
 
 
-def _p_values(graph: Graph, calibration: np.ndarray | None, normality: Value) -> Value:
-    if calibration is None:
+def _p_values(graph: Graph, calibration: np.ndarray, normality: Value) -> Value:
+    if not len(calibration):
         return graph.Mul(normality, np.nan)
     is_no_higher = graph.LessOrEqual(calibration, graph.Unsqueeze(normality, [1]))
     ranks = graph.ReduceSum(graph.Cast(is_no_higher, to=TensorProto.INT64), [1], keepdims=0)
@@ -155,11 +155,11 @@ def serialise(model: Model, *, int8: bool = False, prunes: bool = False, fixed_s
         normality, maps = _score_each(graph, model, frames)
 
     sizes: list[int | str] = [1 if fixed_size else "N", *(shape or ("H", "W"))]
-    results = {"normality": normality, "p_value": _p_values(graph, model.calibration, normality)}
-    metadata = {"threshold": model.threshold, "false_alarm_rate": model.false_alarm_rate}
+    results = {"normality": normality, "p_value": _p_values(graph, model.calibration.scores, normality)}
+    metadata = {"threshold": model.calibration.threshold, "false_alarm_rate": model.calibration.rate}
     if model.has_maps:
         results["map"] = frames.anomaly_maps(maps, _grid(model))
-        metadata["pixel_threshold"] = model.pixel_threshold
+        metadata["pixel_threshold"] = model.calibration.pixel_threshold
     outputs = []
     for name, value in results.items():
         graph.nodes.append(make_node("Identity", [value], [name]))

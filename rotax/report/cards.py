@@ -26,11 +26,11 @@ BELOW, ABOVE = 1, 24
 
 def heat_scale(model: Model) -> HeatScale | None:
     """It depends on the model alone, so that a colour means the same in every image and on every page."""
-    if (threshold := model.pixel_threshold) is None:
+    if (threshold := model.calibration.pixel_threshold) is None:
         return None
     spread = 0.1 * abs(threshold)  # A benchmark's model has a threshold only if one was set by hand.
-    if model.calibration is not None:
-        spread = float(np.ptp(np.quantile(model.calibration, [0.25, 0.75])))
+    if len(model.calibration.scores):
+        spread = float(np.ptp(np.quantile(model.calibration.scores, [0.25, 0.75])))
     return HeatScale(threshold - BELOW * spread, threshold + ABOVE * spread)
 
 
@@ -41,7 +41,7 @@ def overlay(model: Model, pixels: np.ndarray, found: Inspection, scale: HeatScal
     marked = scale.tinted(pixels, found.map)
     if found.mask is not None:
         marked = outlined(marked, found.mask, RED)
-    return np.where(model.region_mask(found.map.shape)[..., None], marked, pixels // 3)
+    return np.where(model.canvas.region_mask(found.map.shape)[..., None], marked, pixels // 3)
 
 
 def _close_up(frame: np.ndarray, anomaly: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def _close_up(frame: np.ndarray, anomaly: np.ndarray, mask: np.ndarray) -> np.nd
 
 
 def _neighbours(model: Model, file: ImageFile, result: Result) -> list[Picture]:
-    if model.gallery is None:
+    if model.history.gallery is None:
         return []
     descriptor, rule = result.descriptor, model.pixel_rule
     if descriptor is None or result.angle:
@@ -65,12 +65,12 @@ def _neighbours(model: Model, file: ImageFile, result: Result) -> list[Picture]:
     # Thumbnails are square, as the model saw them. A stretched one gets its proportions back.
     shape = rule.region.inside.shape if rule.region else rule.shape or result.shape
     pictures = []
-    for row in np.argsort(-(model.gallery.descriptors @ descriptor))[:NEIGHBOURS]:
-        thumbnail = Image.fromarray(model.gallery.thumbnails[row])
+    for row in np.argsort(-(model.history.gallery.descriptors @ descriptor))[:NEIGHBOURS]:
+        thumbnail = Image.fromarray(model.history.gallery.thumbnails[row])
         if not rule.pads:
             height, width = (max(thumbnail.width * side // max(shape), 1) for side in shape)
             thumbnail = thumbnail.resize((width, height))
-        pictures.append(picture(np.asarray(thumbnail), model.gallery.names[row]))
+        pictures.append(picture(np.asarray(thumbnail), model.history.gallery.names[row]))
     return pictures
 
 
@@ -104,7 +104,7 @@ def gallery(
     model: Model, source: ImageSource, results: Sequence[Result], caption: str, true_masks: Mapping[int, Path]
 ) -> Gallery:
     """The images are read a second time. `true_masks` are by row."""
-    maps = [model.anomaly_map(result.map, (64, 64)) for result in results if result.map is not None]
+    maps = [model.canvas.anomaly_map(result.map, (64, 64)) for result in results if result.map is not None]
     scale = (heat_scale(model) or HeatScale.spanning(maps)) if maps else None
     cards = []
     for result in results:
@@ -118,6 +118,6 @@ def gallery(
         caption += " A red line surrounds the predicted defect."
     if any(result.row in true_masks for result in results):
         caption += " A blue line surrounds the true defect."
-    if model.gallery is not None:
+    if model.history.gallery is not None:
         caption += " The small pictures are the training images most like it."
     return Gallery("", caption, cards, side=SIDE, colour_bar=scale.colour_bar if scale else None)

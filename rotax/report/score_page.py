@@ -17,15 +17,15 @@ GREY, BLUE = 9, 0  # Places in the charts' palette. Red is kept for what is anom
 
 
 def model_facts(model_path: Path, model: Model) -> dict[str, str]:
-    method, tolerated = model.plan.method, model.record.tolerated if model.record else []
+    method, tolerated = model.plan.method, model.history.record.tolerated if model.history.record else []
     facts = {
         "Model": str(model_path),
         "Method": method.name,
         "Image size": str(model.image_size),
         "Invariance": ", ".join(tolerated) or method.score.search,
     }
-    if model.threshold is not None:
-        facts["Threshold"] = f"{model.threshold:.6g}"
+    if model.calibration.threshold is not None:
+        facts["Threshold"] = f"{model.calibration.threshold:.6g}"
     if method.network.name in PRETRAINED:
         facts["Encoder"] = method.network.name
     if region := model.pixel_rule.region:
@@ -34,13 +34,13 @@ def model_facts(model_path: Path, model: Model) -> dict[str, str]:
 
 
 def _opening(model: Model, tally: Tally) -> tuple[str, Tiles]:
-    scored, flagged, rate = len(tally.normality), tally.verdicts["anomalous"], model.false_alarm_rate
+    scored, flagged, rate = len(tally.normality), tally.verdicts["anomalous"], model.calibration.rate
     images, tiles = counted(scored, "image"), [Tile(f"{scored:,}", "scored")]
-    if model.threshold is not None:
+    if model.calibration.threshold is not None:
         tiles.append(Tile(f"{flagged:,}", "anomalous", "bad" if flagged else "good"))
-    if model.threshold is None:
+    if model.calibration.threshold is None:
         lead = f"{images} ranked by normality. This model has no threshold, so it gives no verdicts."
-    elif rate is None or model.own_threshold is not None:
+    elif rate is None or model.calibration.own_threshold is not None:
         lead = f"{flagged:,} of {images} flagged as anomalous, at a threshold that was set by hand."
     else:
         lead = f"{flagged:,} of {images} flagged as anomalous, at a false-alarm rate of {100 * rate:g}%."
@@ -51,13 +51,13 @@ def _opening(model: Model, tally: Tally) -> tuple[str, Tiles]:
 
 
 def _distribution(model: Model, normality: np.ndarray) -> Figure:
-    calibration = np.empty(0) if model.calibration is None else model.calibration
+    calibration = model.calibration.scores
     samples = {
         f"calibration set ({len(calibration):,})": calibration,
         f"scored images ({len(normality):,})": normality,
     }
     frame = charts.Frame("", x="normality", y="share of images (%)", wide=True)
-    chart = charts.histograms(frame, samples, threshold=model.threshold, colours=[GREY, BLUE])
+    chart = charts.histograms(frame, samples, threshold=model.calibration.threshold, colours=[GREY, BLUE])
     return Figure("Distribution of normality", "Higher is more normal.", [chart])
 
 

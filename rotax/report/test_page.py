@@ -27,13 +27,16 @@ def _scores(model: Model, good: Sequence[Result], bad: Sequence[Result]) -> Figu
     normal, anomalous = np.array([it.normality for it in good]), np.array([it.normality for it in bad])
     samples = {f"normal ({len(good):,})": normal, f"anomalous ({len(bad):,})": anomalous}
     frame = charts.Frame("Distribution of normality", "Higher is more normal", "normality", "share of images (%)")
-    histograms = charts.histograms(frame, samples, threshold=model.threshold)
+    histograms = charts.histograms(frame, samples, threshold=model.calibration.threshold)
 
     is_anomalous = np.arange(len(good) + len(bad)) >= len(good)
     false_alarms, recall, _ = roc_curve(is_anomalous, -np.append(normal, anomalous))
     traces = [charts.Trace("ROC curve", 2, false_alarms, recall)]
-    if model.threshold is not None:
-        its_false_alarms, its_recall = (normal < model.threshold).mean(), (anomalous < model.threshold).mean()
+    if model.calibration.threshold is not None:
+        its_false_alarms, its_recall = (
+            (normal < model.calibration.threshold).mean(),
+            (anomalous < model.calibration.threshold).mean(),
+        )
         traces.append(charts.Trace("this threshold", 10, [its_false_alarms], [its_recall]))
     frame = charts.Frame("ROC curve", "What any other threshold would give", "false-alarm rate", "recall")
     return Figure("", "", [histograms, charts.lines(frame, traces, diagonal=True)])
@@ -66,7 +69,7 @@ def write_page(
         f"{len(misses):,} of {counted(len(bad), 'anomalous image')} missed, and {len(false_alarms):,} of "
         f"{counted(len(good), 'normal image')} flagged."
     )
-    if model.threshold is None:
+    if model.calibration.threshold is None:
         lead = f"{counted(len(scored), 'image')} ranked. This model has no threshold, so it gives no verdicts."
     tiles = [Tile(f"{100 * value:.1f}%", LABELS[name]) for name, value in figures.items() if value is not None]
     sections = [

@@ -1,11 +1,13 @@
 """Maps of normality over an image: cutting patches, one score for the image, and a map at its resolution."""
 
 import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rotax.images import framing
 from rotax.scoring.settings import Patches
 
 PIXELS_PER_PATCH = 5  # Along a side, at which a map's peak is looked for.
@@ -61,8 +63,26 @@ def to_pixels(maps: np.ndarray, rows: np.ndarray, columns: np.ndarray, window: f
     return spreading_weights(rows, grid, window) @ maps @ spreading_weights(columns, grid, window).T
 
 
-def lowest_pixels(maps: np.ndarray, window: float = 0) -> np.ndarray:
-    """[N]: the least value of each map [N, h, h], once it is spread over pixels."""
-    pixels = PIXELS_PER_PATCH * maps.shape[1]
-    positions = (np.arange(pixels) + 0.5) / pixels
-    return np.array([to_pixels(each, positions, positions, window).min() for each in maps], np.float32)
+class Canvas(NamedTuple):
+    """Where a model's square of patches lies on a frame."""
+
+    region: framing.Region | None
+    pads: bool  # Whether the frame was padded to a square, or stretched.
+    window: float  # As for `patch_windows`.
+
+    def anomaly_map(self, maps: np.ndarray, shape: framing.Shape) -> np.ndarray:
+        """Normality [..., h, h] -> [..., H, W] of the frame: higher is less normal, and 0 outside the region."""
+        rows, columns = framing.positions(shape, self.region, self.pads)
+        anomaly = 1 - to_pixels(maps, rows, columns, self.window)
+        return anomaly if self.region is None else np.where(self.region_mask(shape), anomaly, 0)
+
+    def region_mask(self, shape: framing.Shape) -> np.ndarray:
+        return framing.region_mask(self.region, shape)
+
+    def peaks(self, maps: np.ndarray) -> np.ndarray:
+        """[N]: the normality of the least normal pixel of each map [N, h, h]; NaN for scores [N] that are no maps."""
+        if maps.ndim != 3:
+            return np.full(len(maps), np.nan, np.float32)
+        pixels = PIXELS_PER_PATCH * maps.shape[1]
+        positions = (np.arange(pixels) + 0.5) / pixels
+        return np.array([to_pixels(each, positions, positions, self.window).min() for each in maps], np.float32)

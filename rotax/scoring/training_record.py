@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rotax.scoring.conformal import Calibration
+
 FENCE = 3  # A suspect lies so many interquartile ranges below the lower quartile.
 GROUP_QUANTILE = 0.1
 
@@ -65,7 +67,7 @@ class TrainingRecord(NamedTuple):
         joined: dict = {name: np.concatenate([getattr(self, name), rows]) for name, rows in arrays.items()}
         return self._replace(names=self.names + names, **joined)
 
-    def calibration(self, scores: np.ndarray) -> np.ndarray:
+    def one_for_each_group(self, scores: np.ndarray) -> np.ndarray:
         """Ascending, with one of the images' `scores` for each group that has any.
 
         It is a low one, so that the rate holds whichever copy new images resemble. It is the lowest of up to ten,
@@ -76,9 +78,21 @@ class TrainingRecord(NamedTuple):
         _, starts, sizes = np.unique(self.groups[rows], return_index=True, return_counts=True)
         return np.sort(scores[rows[starts + (GROUP_QUANTILE * (sizes - 1)).astype(int)]])
 
+    def calibration(self, rate: float) -> Calibration:
+        return Calibration(self.one_for_each_group(self.normality), self.one_for_each_group(self.peaks), float(rate))
+
     def suspects(self) -> np.ndarray:
         """The rows of the images that score far below the rest, the worst first."""
-        lower, upper = np.quantile(self.calibration(self.normality), [0.25, 0.75])
+        lower, upper = np.quantile(self.one_for_each_group(self.normality), [0.25, 0.75])
         is_suspect = self.left_out | (self.normality < lower - FENCE * (upper - lower))
         order = np.argsort(self.normality, kind="stable")
         return order[is_suspect[order]]
+
+
+class History(NamedTuple):
+    """What reports and updates need, and scoring does not. A benchmark's model has none of it."""
+
+    record: TrainingRecord | None = None
+    gallery: Gallery | None = None
+    defects: KnownDefects | None = None
+    fold_banks: dict[str, np.ndarray] | None = None  # See `detector.banks`.

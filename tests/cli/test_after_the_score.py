@@ -20,6 +20,7 @@ from rotax.detector import metrics, results
 from rotax.detector.inspection import Box, boxes_round, predicted_mask
 from rotax.export.model_file import load_model, save_model
 from rotax.images.framing import Region
+from rotax.scoring.conformal import Calibration
 from rotax.system.files import write_csv
 from tests.pictures import landscapes, stripes, write_folder
 from tests.report.pages import Page
@@ -310,7 +311,7 @@ def test_maps_masks_and_pages_keep_to_the_region(tmp_path):
 
 
 def test_a_model_without_a_threshold_ranks_images_and_judges_none(tmp_path):
-    model = dataclasses.replace(load_model(Path("m.rotax")), calibration=None, false_alarm_rate=None, record=None)
+    model = load_model(Path("m.rotax")).replace(calibration=Calibration())
     save_model(model, file := tmp_path / "benchmark.rotax")
     run("score", file, "test/spot/000.png", "--report", tmp_path / "r.html", "--summary", tmp_path / "s.json")
     page, summary = Page(tmp_path / "r.html"), json.loads((tmp_path / "s.json").read_text())

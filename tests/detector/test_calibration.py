@@ -42,15 +42,17 @@ def test_patch_scores_each_image_by_a_bank_that_was_built_without_it(unfitted, m
     images = scenes(30)
     model = clone(unfitted).set_params(method="patch", invariance="none").fit(images, groups="none").model_
     np.testing.assert_array_equal(model.fitted["bank"], model.fitted_to(images).fitted["bank"])
-    for fold in banks.folds_of(model, model.record.groups)[::4]:
+    for fold in banks.folds_of(model, model.history.record.groups)[::4]:
         rebuilt = model.fitted_to(images[~fold])
-        np.testing.assert_allclose(model.record.normality[fold], rebuilt.score(images[fold]).normality, atol=1e-5)
+        np.testing.assert_allclose(
+            model.history.record.normality[fold], rebuilt.score(images[fold]).normality, atol=1e-5
+        )
 
 
 def test_a_repeat_counts_once_whatever_the_groups(unfitted):
     images = np.concatenate([landscapes(20), landscapes(20)[:10]])
     for groups in ("none", range(30)):
-        assert len(clone(unfitted).fit(images, groups=groups).model_.calibration) == 20
+        assert len(clone(unfitted).fit(images, groups=groups).model_.calibration.scores) == 20
 
 
 def test_two_kinds_are_found_and_one_kind_with_outliers_is_not(rng):
@@ -81,7 +83,7 @@ def test_too_few_scenes_are_refused_unless_the_user_knows_better(unfitted, tmp_p
         clone(unfitted).fit(tmp_path)
     with pytest.raises(UserError, match="there are 5 groups"):
         clone(unfitted).fit(tmp_path, groups="folders")
-    assert len(clone(unfitted).fit(tmp_path, groups="none").model_.calibration) == 40
+    assert len(clone(unfitted).fit(tmp_path, groups="none").model_.calibration.scores) == 40
     assert len(clone(unfitted).fit(tmp_path, groups=[f"lot {row // 2}" for row in range(40)]).groups_) == 20
     with pytest.raises(UserError, match="a label for each of the 40"):
         clone(unfitted).fit(tmp_path, groups=[1, 2])

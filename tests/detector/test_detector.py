@@ -74,7 +74,7 @@ def test_false_alarms_stay_at_the_rate_even_with_every_image_twice(unfitted, tmp
         if copied:
             write_folder(folder, images, ".jpg", quality=90)
         detector = clone(unfitted).set_params(false_alarm_rate=0.1).fit(folder)
-        assert len(detector.model_.calibration) == 40
+        assert len(detector.model_.calibration.scores) == 40
         rates.append((detector.predict(landscapes(100, seed=20 + split)) < 0).mean())
     assert 0.01 < np.mean(rates) <= 0.13
 
@@ -151,7 +151,7 @@ def test_fit_encodes_each_image_once(unfitted, monkeypatch, method):
 def test_a_trained_method_calibrates_on_images_it_never_saw_and_has_no_use_for_an_encoder(capsys):
     detector = rotax.Detector("resnet18", method="simclr", budget="smoke", image_size=8).fit(landscapes(35))
     assert "Warning: encoder=resnet18 has no effect" in capsys.readouterr().err
-    assert len(detector.model_.calibration) == 19 and len(detector.model_.fitted["bank"]) == 16
+    assert len(detector.model_.calibration.scores) == 19 and len(detector.model_.fitted["bank"]) == 16
 
 
 @pytest.mark.parametrize(

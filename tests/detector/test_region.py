@@ -64,7 +64,7 @@ def test_a_map_goes_back_to_where_it_lay_in_the_frame(region, pads):
     normality = 1 - read(frame, 64, rule).pixels[..., 0] / 255
     model = Model(make_plan({"method.name": "patch"}), 0, 64, {}, pixel_rule=rule)
     for scale in (1, 3):
-        is_spot = model.anomaly_map(normality, (60 * scale, 80 * scale)) > 0.7
+        is_spot = model.canvas.anomaly_map(normality, (60 * scale, 80 * scale)) > 0.7
         np.testing.assert_allclose((np.argwhere(is_spot).mean(axis=0) + 0.5) / scale, (19.5, 59.5), atol=0.5)
 
 

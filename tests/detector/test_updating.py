@@ -1,7 +1,6 @@
 """Learning on the line: more good parts, false alarms, and known defects."""
 
 import copy
-import dataclasses
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,10 +49,10 @@ def test_it_encodes_only_the_new_images_and_ends_as_one_fit_would(unfitted, dete
     encoded, real = [], extraction.map_over_devices
     monkeypatch.setattr(extraction, "map_over_devices", lambda *given: encoded.extend(given[2]) or real(*given))
     grown.partial_fit(images[20:])
-    assert len(encoded) == 20 and grown.model_.record.names == detector.model_.record.names
+    assert len(encoded) == 20 and grown.model_.history.record.names == detector.model_.history.record.names
     new = landscapes(8, seed=1)
     np.testing.assert_allclose(grown.score_samples(new), detector.score_samples(new), atol=1e-5)
-    np.testing.assert_allclose(grown.model_.calibration, detector.model_.calibration, atol=1e-5)
+    np.testing.assert_allclose(grown.model_.calibration.scores, detector.model_.calibration.scores, atol=1e-5)
 
 
 def test_a_bank_of_patches_keeps_its_size_and_each_fold_s_stays_without_that_fold(unfitted, tmp_path, monkeypatch):
@@ -63,7 +62,7 @@ def test_a_bank_of_patches_keeps_its_size_and_each_fold_s_stays_without_that_fol
         model = reloaded(detector.partial_fit(scenes(count, seed), groups="none"), tmp_path).model_
         assert len(model.fitted["bank"]) == 120
     stored = banks.Banks.of(model)
-    for number, fold in enumerate(banks.folds_of(model, model.record.groups), 1):
+    for number, fold in enumerate(banks.folds_of(model, model.history.record.groups), 1):
         assert set(stored.owners[stored.ranks[:, number] != banks.ABSENT]) == set(np.flatnonzero(~fold))
 
 
@@ -83,16 +82,16 @@ def test_a_repeat_counts_once_even_beyond_the_gallery(unfitted, groups, monkeypa
     images = landscapes(24)
     detector = clone(unfitted).fit(images[:20], groups=groups)
     assert grouping.is_seen(detector.model_, images).tolist() == [True] * 20 + [False] * 4
-    assert len(detector.partial_fit(np.concatenate([images, images]), groups=groups).model_.calibration) == 24
+    assert len(detector.partial_fit(np.concatenate([images, images]), groups=groups).model_.calibration.scores) == 24
     assert "Passed over 40 image(s)" in capsys.readouterr().err
 
 
 @pytest.mark.slow
 def test_new_frames_join_their_scene_and_parts_on_a_belt_stay_distinct(unfitted, knn):
-    assert len(knn.partial_fit(frames(landscapes(40)[:3], 1, shake=0.01, noise=1)).model_.calibration) == 40
+    assert len(knn.partial_fit(frames(landscapes(40)[:3], 1, shake=0.01, noise=1)).model_.calibration.scores) == 40
     belt = frames(parts(1), 30, shake=0.1)
     detector = clone(unfitted).set_params(image_size=64).fit(belt[:20])
-    assert len(detector.partial_fit(belt[20:]).model_.calibration) == 30
+    assert len(detector.partial_fit(belt[20:]).model_.calibration.scores) == 30
 
 
 @pytest.mark.slow
@@ -100,7 +99,14 @@ def test_it_joins_the_user_s_groups_by_label(unfitted, tmp_path):
     images = landscapes(26)
     grown = reloaded(clone(unfitted).fit(images[:20], groups=range(20)), tmp_path)
     grown.partial_fit(images[20:23], groups=[3, "new", 19]).partial_fit(images[23:24], groups=["new"])
-    assert grown.partial_fit(images[24:], groups="none").model_.record.groups[20:].tolist() == [3, 20, 19, 20, 21, 22]
+    assert grown.partial_fit(images[24:], groups="none").model_.history.record.groups[20:].tolist() == [
+        3,
+        20,
+        19,
+        20,
+        21,
+        22,
+    ]
 
 
 @pytest.mark.slow
@@ -116,11 +122,11 @@ def test_false_alarms_pass_from_then_on_and_leave_the_threshold_alone(detector, 
     assert (detector.predict(false_alarms) == -1).all()
     taught = reloaded(detector.partial_fit(false_alarms, calibrate=False), tmp_path)
     assert "Warning" not in capsys.readouterr().err
-    np.testing.assert_array_equal(taught.model_.calibration, before.calibration)
+    np.testing.assert_array_equal(taught.model_.calibration.scores, before.calibration.scores)
     for _ in range(2):
         assert (taught.predict(false_alarms) == 1).all() and (taught.predict(stripes(5)) == -1).all()
         taught.partial_fit(landscapes(10, seed=2))
-    assert len(taught.model_.calibration) == 50
+    assert len(taught.model_.calibration.scores) == 50
 
 
 def test_mostly_flagged_images_are_no_fair_sample(knn, capsys):
@@ -161,14 +167,17 @@ def test_known_defects_are_kept_and_never_learnt(detector, tmp_path, capsys):
         assert each.known_defects_ == [("40", True), ("41", True), ("42", True), ("43", False)]
     assert capsys.readouterr().err.count("Known defects caught: 3 of 4") == 3
     detector.partial_fit(np.concatenate([defects[:1], landscapes(5, seed=2)]))
-    assert len(detector.model_.calibration) == 45 and "also known defects" in capsys.readouterr().err
+    assert len(detector.model_.calibration.scores) == 45 and "also known defects" in capsys.readouterr().err
 
 
 def test_a_defect_that_was_learnt_as_normal_is_forgotten(detector):
     defect = flawed(1, 1)
     assert detector.partial_fit(defect, calibrate=False).predict(defect) == [1]
     assert detector.partial_fit(defect, [-1]).predict(defect) == [-1]
-    assert len(detector.partial_fit(landscapes(40)[:1], [-1]).partial_fit(landscapes(2, 3)).model_.calibration) == 41
+    assert (
+        len(detector.partial_fit(landscapes(40)[:1], [-1]).partial_fit(landscapes(2, 3)).model_.calibration.scores)
+        == 41
+    )
 
 
 @pytest.mark.slow
@@ -177,7 +186,7 @@ def test_good_images_make_up_for_a_forgotten_one(unfitted):
     detector = clone(unfitted).fit(images[:19])
     with pytest.raises(UserError, match="needs 19 distinct"):
         detector.partial_fit(images[:1], [-1])
-    assert len(detector.partial_fit(images[[0, 19, 20]], [-1, 1, 1]).model_.calibration) == 20
+    assert len(detector.partial_fit(images[[0, 19, 20]], [-1, 1, 1]).model_.calibration.scores) == 20
 
 
 def test_a_false_alarm_that_is_flagged_again_can_be_taught_again(knn):
@@ -192,21 +201,21 @@ def test_new_twins_that_the_pixels_miss_count_once(knn, monkeypatch):
     images = landscapes(3, seed=1)
     twins = images.copy()
     twins[:, 0, 0] += 1
-    assert len(knn.partial_fit(np.concatenate([images, twins])).model_.calibration) == 43
+    assert len(knn.partial_fit(np.concatenate([images, twins])).model_.calibration.scores) == 43
 
 
 def test_a_knn_of_format_2_is_updated_with_a_warning_each_time(knn, capsys):
-    record = knn.model_.record._replace(digests=np.zeros(40, np.uint64))
-    knn.model_ = dataclasses.replace(knn.model_, record=record, fold_banks={})
+    record = knn.model_.history.record._replace(digests=np.zeros(40, np.uint64))
+    knn.model_ = knn.model_.replace(history=knn.model_.history._replace(record=record, fold_banks=None))
     knn.partial_fit(stripes(1), calibrate=False).partial_fit(landscapes(4, seed=1))
-    assert len(knn.model_.calibration) == 44 and capsys.readouterr().err.count("in format 2") == 2
+    assert len(knn.model_.calibration.scores) == 44 and capsys.readouterr().err.count("in format 2") == 2
 
 
 def test_other_labels_are_ignored_with_a_warning_unless_all_are_alike(knn, capsys):
     knn.partial_fit(landscapes(4, seed=1), [0] * 4)
     assert "ignored" not in capsys.readouterr().err
     knn.partial_fit(landscapes(4, seed=2), [0, 1, 0, 1])
-    assert "labels y are ignored" in capsys.readouterr().err and len(knn.model_.calibration) == 48
+    assert "labels y are ignored" in capsys.readouterr().err and len(knn.model_.calibration.scores) == 48
     with pytest.raises(UserError, match="a label for each of the 4"):
         knn.partial_fit(landscapes(4, seed=3), [1, -1])
     with pytest.raises(UserError, match="Every image has the label -1"):
@@ -216,7 +225,7 @@ def test_other_labels_are_ignored_with_a_warning_unless_all_are_alike(knn, capsy
 def test_calls_from_several_threads_all_count(knn):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(knn.partial_fit, [landscapes(4, seed) for seed in (1, 2, 3)]))
-    assert knn.model_.record.names == [str(number) for number in range(52)]
+    assert knn.model_.history.record.names == [str(number) for number in range(52)]
 
 
 def test_more_images_reach_a_lower_rate_and_too_few_change_nothing(knn, tmp_path):
@@ -248,7 +257,7 @@ def test_the_command_writes_a_new_model_and_says_what_changed(knn, tmp_path, mon
         )
     )
     other = rotax.load("2.rotax")
-    assert (len(other.groups_[-1]), other.false_alarm_rate, other.drop_suspects) == (6, 0.1, True)
+    assert (len(other.groups_[-1]), other.calibration.rate, other.drop_suspects) == (6, 0.1, True)
 
     (tmp_path / "broken.png").touch()
     write_folder(tmp_path / "scenes", scenes(20))

@@ -1,6 +1,5 @@
 """`rotax export`, and the files that it writes, as their user runs them."""
 
-import dataclasses
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from rotax.export import onnx_export
 from rotax.export.jax_export import look_up_p_values
 from rotax.export.model_file import load_model, save_model
 from rotax.model import Model
+from rotax.scoring.training_record import History
 from tests.manual import ROOT, examples
 from tests.pictures import landscapes, stripes, write_folder
 
@@ -110,7 +110,7 @@ def test_nothing_outside_the_region_reaches_an_exported_score_or_map(kind, home,
     run("export", home / "region.rotax", "--out", file, *flags)
     score = jax.export.deserialize(bytearray(file.read_bytes())).call if kind == "jax" else lambda it: outputs(file, it)
     detector, image = rotax.load(home / "region.rotax"), flawed(frames(1, seed=2))
-    inside = detector.model_.region_mask(SHAPE)
+    inside = detector.model_.canvas.region_mask(SHAPE)
     normality, p_value, *maps = score(image)
     np.testing.assert_equal(
         list(map(np.asarray, score(np.where(inside[..., None], image, noise(*image.shape))))),
@@ -139,7 +139,7 @@ def test_a_file_of_fixed_size_has_no_loop_no_float64_and_no_unknown_shape(home):
 
 def test_an_int8_file_takes_its_thresholds_from_its_own_scores_of_the_given_images(home, capsys):
     model = load_model(home / "whole.rotax")
-    save_model(dataclasses.replace(model, own_threshold=0.1), Path("own.rotax"))
+    save_model(model.replace(calibration=model.calibration._replace(own_threshold=0.1)), Path("own.rotax"))
     shutil.copytree(home / "new", "new")
     Path("new/broken.png").touch()
     shutil.copy("new/000.png", "new/copy.png")
@@ -194,8 +194,8 @@ def test_a_size_other_than_the_region_s_and_a_trained_network_are_refused(home, 
 
 def test_a_bank_without_a_record_or_a_frame_size_as_in_format_1_exports_in_int8_at_a_given_size(home, capsys):
     model = load_model(home / "whole.rotax")
-    rule, gallery = model.pixel_rule._replace(shape=None, is_grey=None), model.gallery._replace(rows=None)
-    save_model(dataclasses.replace(model, record=None, pixel_rule=rule, gallery=gallery), Path("old.rotax"))
+    rule, gallery = model.pixel_rule._replace(shape=None, is_grey=None), model.history.gallery._replace(rows=None)
+    save_model(model.replace(pixel_rule=rule, history=History(gallery=gallery)), Path("old.rotax"))
     words = ["export", "old.rotax", "--out", "m.onnx", "--int8", "--calibrate-on"]
     for flags, message in (([home / "new", "--fixed-size"], "size of your frames"), ([home / "good"], "trained on")):
         with pytest.raises(SystemExit, match="2"):
