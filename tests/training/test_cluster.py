@@ -3,41 +3,45 @@
 import jax
 import numpy as np
 import pytest
+from jax._src.clusters import ClusterEnv, SlurmCluster
 
 from rotax.config.planning import make_plan, stored_plan
 from rotax.errors import UserError
-from rotax.training import cluster, devices
+from rotax.training import devices
 from rotax.workdir.stage_store import StageStore
 
 
-@pytest.mark.parametrize(
-    ("name", "resolved", "expected"),
-    [
-        ("node1", "127.0.1.1", "0.0.0.0"),
-        ("node1", "192.0.2.7", "node1"),
-        ("localhost", "127.0.0.1", "localhost"),
-        ("127.0.0.1", "127.0.0.1", "127.0.0.1"),
-    ],
-)
-def test_host_0_listens_where_the_others_can_reach_it_and_no_wider(monkeypatch, name, resolved, expected):
-    monkeypatch.setattr(cluster.socket, "gethostbyname", lambda _: resolved)
-    assert cluster.listening_address(name) == expected
+@pytest.fixture
+def meetings(monkeypatch):
+    """The addresses at which JAX is told to meet and to listen. It can detect Slurm alone, by its variables."""
+    found = []
+
+    def initialize(address, *_, coordinator_bind_address, **options):
+        found.append((address, coordinator_bind_address))
+
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    monkeypatch.setattr(ClusterEnv, "_cluster_types", [SlurmCluster])
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    return found
 
 
-def test_a_cluster_is_looked_for_only_on_request(monkeypatch):
-    calls = []
+@pytest.mark.parametrize("address", ["127.0.0.1:29400", "localhost:29400"])
+def test_host_0_listens_only_at_the_address_that_was_given(meetings, address):
+    devices.prepare(stored_plan({"system.hosts": 2, "system.coordinator": address}).system)
+    assert meetings == [(address, address)]
 
-    def finds_none(*arguments, **options):
-        calls.append((arguments, options))
-        raise ValueError("coordinator_address should be defined.")
 
-    monkeypatch.setattr(jax.distributed, "initialize", finds_none)
-    monkeypatch.setenv("SLURM_JOB_ID", "7")
+def test_a_cluster_is_joined_only_on_request_and_host_0_listens_only_at_its_address(meetings, monkeypatch):
+    detecting = stored_plan({"system.detect_cluster": True}).system
+    with pytest.raises(UserError, match="srun"):
+        devices.prepare(detecting)
+    for name, value in {"JOB_ID": 7, "STEP_NODELIST": "localhost", "NTASKS": 2, "PROCID": 0, "LOCALID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setenv("JAX_COORDINATOR_PORT", "29400")
     devices.prepare(stored_plan({}).system)
-    assert not calls
-    with pytest.raises(UserError, match=r"could not join.*srun"):
-        devices.prepare(stored_plan({"system.detect_cluster": True}).system)
-    assert calls == [((), {"initialization_timeout": 300})]
+    assert not meetings
+    devices.prepare(detecting)
+    assert meetings == [("localhost:29400", "localhost:29400")]
     with pytest.raises(UserError, match="either it or"):
         make_plan({"system.detect_cluster": True, "system.coordinator": "127.0.0.1:1"})
 
