@@ -22,18 +22,6 @@ class Download:
         return self.url.rpartition("/")[2]
 
 
-class _Megabytes(Progress):
-    """With the methods of tqdm that pooch calls, which is once for each megabyte."""
-
-    def update(self, _: int) -> None:
-        self.advance()
-
-    def reset(self) -> None:
-        """pooch would only fill the bar."""
-
-    close = reset
-
-
 def fetch(download: Download, directory: Path) -> Path:
     """The file in `directory`. It gets its name there only once it is whole and its checksum is right."""
     target = directory / download.file_name
@@ -56,7 +44,7 @@ def _retrieve(download: Download, target: Path) -> None:
     import pooch
 
     say(f"Downloading {download.url} to {target.parent}")
-    with _Megabytes(download.file_name, download.size // MEGABYTE + 2, "MB") as progress:
+    with Progress(download.file_name, download.size, "bytes") as progress:
         downloader = pooch.HTTPDownloader(progress, chunk_size=MEGABYTE, timeout=SECONDS_OF_SILENCE)
         checksum = f"sha256:{download.sha256}"
         pooch.retrieve(download.url, checksum, target.name, target.parent, downloader=downloader)

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import errno
 import io
 import itertools
 import json
@@ -16,7 +15,7 @@ from typing import Any, TextIO
 
 from filelock import FileLock, Timeout
 
-from rotax.errors import UserError
+from rotax.errors import RunError, UserError
 from rotax.system.progress import say, warn
 
 # pathlib makes one slash of the two. A scheme of a single letter is a Windows drive.
@@ -162,9 +161,10 @@ def holding(lock_file: Path, work: str) -> Iterator[None]:
         say(f"Waiting for another process, which is working on {work}.")
         lock.acquire()
     except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        warn(f"This file system has no locks. Make sure that no other process is working on {work}.")
+        raise RunError(
+            f"Could not lock {lock_file}: {error.strerror}. Work on a disk that has room and supports locks; "
+            "system.mirror keeps a copy of a workdir anywhere else."
+        ) from error
     try:
         yield
     finally:

@@ -3,15 +3,13 @@
 Both go through the logger "rotax", so a host program can silence or redirect them.
 """
 
+import io
 import logging
 import sys
-import time
-from types import TracebackType
-from typing import Self
 
 from tqdm import tqdm
 
-SECONDS_BETWEEN_LINES = 30.0
+SECONDS_BETWEEN_BARS, SECONDS_BETWEEN_LINES = 0.3, 30.0
 
 
 class _BesideTheBar(logging.Handler):
@@ -48,37 +46,31 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-class Progress:
-    """Counts work towards `total`, with a time estimate. Quick or unnamed work is silent."""
+class Progress(tqdm):
+    """Counts work towards `total`, with tqdm's estimate of the time left. Quick or unnamed work is silent."""
 
     def __init__(self, description: str, total: int, unit: str = "images", done: int = 0) -> None:
-        self._description, self._total, self._unit = description, total, unit
-        self._done = self._done_at_start = done
-        self._start = self._last_line = time.monotonic()
-        hidden = not (description and sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO))
-        self._bar = tqdm(
-            desc=description, total=total, initial=done, unit=f" {unit}", disable=hidden, leave=False, delay=0.5
+        self._draws_bar = sys.stderr.isatty()
+        pause = SECONDS_BETWEEN_BARS if self._draws_bar else SECONDS_BETWEEN_LINES
+        super().__init__(
+            desc=description,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            bar_format=None if self._draws_bar else "{desc}: {n}/{total}{unit}, {remaining} left{postfix}",
+            file=sys.stderr if self._draws_bar else io.StringIO(),
+            delay=pause,
+            mininterval=pause,
+            miniters=1,
+            leave=False,
+            disable=not (description and _logger.isEnabledFor(logging.INFO)),
         )
 
-    def restart_clock(self) -> None:
-        """Leaves the time so far, such as that of compiling, out of the estimate."""
-        self._start = self._last_line = time.monotonic()
-
     def advance(self, count: int = 1, note: str = "") -> None:
-        self._done += count
-        self._bar.set_postfix_str(note, refresh=False)
-        self._bar.update(count)
-        now = time.monotonic()
-        if self._description and self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            left = (now - self._start) * (self._total - self._done) / max(self._done - self._done_at_start, 1)
-            line = f"{self._description}: {self._done}/{self._total} {self._unit}, {duration(left)} left"
-            say(f"{line}, {note}" if note else line)
+        self.set_postfix_str(note, refresh=False)
+        self.update(count)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._bar.close()
+    def update(self, n: int = 1) -> None:
+        is_due = super().update(n)
+        if is_due and not self._draws_bar:
+            say(str(self))

@@ -173,8 +173,6 @@ def _run(
                 seconds_per_step = (time.perf_counter() - started) / count
             if is_second:
                 _warn_if_long(phase.name, seconds_per_step * (total - step))
-            if step == first_step:
-                progress.restart_clock()
             _check_finite(phase, metrics, step + count)
             journal.record(metrics, step, total)
             progress.advance(count, f"loss {metrics['loss'].mean():.3f}")

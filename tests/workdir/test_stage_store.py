@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from rotax.errors import RunError
 from rotax.system import files
 from rotax.workdir import stage_store
 
@@ -24,12 +25,12 @@ def test_a_second_worker_waits_for_the_first_to_leave_a_stage(tmp_path, monkeypa
     assert events == ["first", "second"]
 
 
-def test_without_flock_the_marker_of_a_killed_task_holds_nobody_up(tmp_path, monkeypatch, capsys):
+def test_a_file_system_without_locks_is_refused_and_not_waited_for(tmp_path, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
     monkeypatch.setattr(files, "say", pytest.fail)
     (tmp_path / ".lock").write_text("4242\nanother-node\n")
-    with stage_store.exclusive(tmp_path):
-        assert "has no locks" in capsys.readouterr().err
+    with pytest.raises(RunError, match="supports locks"), stage_store.exclusive(tmp_path):
+        pass
