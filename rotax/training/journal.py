@@ -1,6 +1,7 @@
 """What a phase leaves in its stage folder: checkpoints, a log, TensorBoard events and a loss history."""
 
 import contextlib
+import time
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from rotax.networks.layers import Variables
-from rotax.system.files import write_bytes, write_json
+from rotax.system.files import replacing, write_bytes, write_json
 from rotax.system.progress import say
 from rotax.training.step import State
 
@@ -18,6 +19,19 @@ HISTORY_POINTS = 200
 def _history_interval(total: int) -> int:
     """Steps between points of the history. A short run averages up to ten, to smooth its curve."""
     return max(total // HISTORY_POINTS, min(total // 20, 10), 1)
+
+
+def _write_events(path: Path, rows: list[dict[str, float]]) -> None:
+    """For TensorBoard. A `SummaryWriter` would write from a thread, whose errors reach no caller."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboardX.record_writer import RecordWriter
+
+    with replacing(path) as scratch, contextlib.closing(RecordWriter(str(scratch))) as records:
+        for row in rows:
+            values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if name != "step"]
+            event = Event(wall_time=time.time(), step=int(row["step"]), summary=Summary(value=values))
+            records.write(event.SerializeToString())
 
 
 class Journal:
@@ -75,16 +89,13 @@ class Journal:
     def save(self, state: State, total_steps: int, kept_steps: set[int]) -> None:
         if self.folder is None:
             return
-        from tensorboardX import SummaryWriter
-
         from rotax.training import checkpoints
 
         # The history goes first: a stage counts as finished once its last checkpoint is there.
         write_json(self.folder / "history.json", self._history)
-        with SummaryWriter(str((self.folder / "events").absolute()), filename_suffix=f".{state.step}") as events:
-            for row in self._history[self._logged :]:
-                for name in row.keys() - {"step"}:
-                    events.add_scalar(name, row[name], row["step"])
+        _write_events(
+            self.folder / "events" / f"events.out.tfevents.{int(state.step):010}", self._history[self._logged :]
+        )
         self._logged = len(self._history)
         notes = self._description | {"total_steps": total_steps, "history": self._history}
         checkpoints.save(self.folder, state, notes, kept_steps)
