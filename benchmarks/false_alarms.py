@@ -61,7 +61,7 @@ LONG_BURSTS = {"bursts of 40": (FEWEST, 40, 40), "a stall of 1,000": (FITTED, 10
 def pool_of(name: str, side: int) -> list[np.ndarray]:
     if name.startswith("cifar10:"):
         dataset = benchmarks.load("cifar10")
-        (label,) = selection.select_classes(dataset, name.partition(":")[2])
+        (label,) = selection.class_indices(dataset.classes, name.partition(":")[2])
         return list(selection.one_class(dataset, label, POOL, 0, 0)[0].images)
     files = find_images(name)
     return [decode(files[row], side) for row in rng.permutation(len(files))[:POOL]]

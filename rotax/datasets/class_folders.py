@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rotax.datasets.layouts import Layout, read_split
+from rotax.datasets.selection import composed
 from rotax.datasets.splits import NO_CLASS, Dataset
 from rotax.images.decoding import read, survey
 from rotax.images.depth import PixelRule
@@ -19,7 +20,7 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
     """The classes are the folders in `train`. A test folder of any other name is anomalous for all of them."""
     train, test = (_files_by_class(directory / part) for part in ("train", "test"))
     classes = tuple(train)
-    label_of = {name: label for label, name in enumerate(classes)}
+    label_of = {composed(name): label for label, name in enumerate(classes)}
     pixel_rule = rule or survey([file for files in train.values() for file in files]).rule
 
     def pixels(file: Path, size: int) -> np.ndarray:
@@ -31,20 +32,12 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
     splits = []
     for part, by_class in (("train", train), ("test", test)):
         folder_of = {file: name for name, files in by_class.items() for file in files}
-        labels = [label_of.get(name, NO_CLASS) for name in folder_of.values()]
+        labels = [label_of.get(composed(name), NO_CLASS) for name in folder_of.values()]
         split = read_split(LAYOUT, part, [*folder_of], labels, size, read=pixels, skip_unreadable=True)
         paths = np.array([file.relative_to(directory).as_posix() for file in folder_of], object)
         class_names = np.array([*folder_of.values()], object)
         splits.append(dataclasses.replace(split, paths=paths[split.ids], class_names=class_names[split.ids]))
-    return Dataset(
-        "folder",
-        classes,
-        splits[0],
-        splits[1],
-        complete=True,
-        pixel_rule=pixel_rule,
-        read_file=pixels,
-    )
+    return Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule, read_file=pixels)
 
 
 def _files_by_class(folder: Path) -> dict[str, list[Path]]:

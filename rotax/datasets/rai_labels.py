@@ -7,6 +7,7 @@ from rotax.errors import UserError
 from rotax.system.spreadsheets import read_table
 
 TRUTH = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+UNLABELLED = ("", "na", "n/a", "nan")  # As people, R and numpy leave a cell.
 OTHER_SPLITS = ("test", "val", "valid", "validation", "extra")
 
 
@@ -16,7 +17,7 @@ def read_rai_labels(path: Path | str) -> dict[int, bool]:
     for line, row in read_table(Path(path), ("id", "rai"), ("split",)):
         where = f"{path}, line {line}"
         split = row.get("split", "train")
-        if split.lower() in OTHER_SPLITS:
+        if split.lower() in OTHER_SPLITS or row["rai"].lower() in UNLABELLED:
             continue
         if split.lower() != "train":  # Passing over a misspelt row would lose its label silently.
             raise UserError(f"{where}: split is {split!r}. Use train, or one of {', '.join(OTHER_SPLITS)}.")

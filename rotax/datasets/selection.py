@@ -1,13 +1,14 @@
 """From a data set to a one-class problem: which classes are normal, and which images are used."""
 
 import dataclasses
+import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
 from rotax.datasets.splits import Dataset, Split
 from rotax.errors import UserError, unknown
-from rotax.system.arguments import split_list
 
 Classes = int | tuple[int, ...]  # One class's index, or those of several classes that count as one.
 
@@ -18,38 +19,37 @@ def members(classes: Classes) -> tuple[int, ...]:
     return classes if isinstance(classes, tuple) else (classes,)
 
 
-def select_classes(dataset: Dataset, text: str) -> list[int]:
-    return class_indices(dataset.classes, text)
+def class_groups(names: Sequence[str], text: str) -> list[tuple[int, ...]]:
+    """`text` is `all`, or names or indices separated by commas, where `cat+dog` joins two classes.
+
+    The longest name is matched first, so a name may itself hold a comma or a plus. A name wins over an index.
+    """
+    if text.strip() == "all":
+        return [(index,) for index in range(len(names))]
+    spelt = [composed(name) for name in names]
+    any_name = "|".join(map(re.escape, sorted(spelt, key=len, reverse=True)))
+    groups: list[set[int]] = [set()]
+    for word, separator in re.findall(rf"\s*?({any_name}|(?!\s)[^,+]*?)\s*([,+]|$)", composed(text)):
+        if word:
+            groups[-1].add(_class_index(spelt, word))
+        if separator != "+":
+            groups.append(set())
+    if not any(groups):
+        raise UserError("No class was chosen. Set data.classes to all, or to names or indices with commas.")
+    return list(dict.fromkeys(tuple(sorted(group)) for group in groups if group))
 
 
 def class_indices(names: Sequence[str], text: str) -> list[int]:
-    """`text` is `all`, or names or indices separated by commas. A name wins over an index."""
-    return list(dict.fromkeys(_class_index(names, word) for word in _words(names, text)))
+    """As `class_groups`, where classes cannot be joined."""
+    groups = class_groups(names, text)
+    if any(len(group) > 1 for group in groups):
+        raise UserError(f"Classes cannot be joined here. Separate them by commas, and not as in {text!r}.")
+    return [index for (index,) in groups]
 
 
-def class_groups(names: Sequence[str], text: str) -> list[tuple[int, ...]]:
-    """As `class_indices`, where an item may also join classes, as `cat+dog` does."""
-    return list(dict.fromkeys(_joined(names, word) for word in _words(names, text)))
-
-
-def _words(names: Sequence[str], text: str) -> Sequence[str]:
-    if text.strip() == "all":
-        return names
-    if not split_list(text):
-        raise UserError("No class was chosen. Set data.classes to all, or to names or indices with commas.")
-    return split_list(text)
-
-
-def _joined(names: Sequence[str], word: str) -> tuple[int, ...]:
-    """The longest name is matched first, so that a class whose name holds a + wins."""
-    parts, found = word.split("+"), set()
-    while parts:
-        lengths = [length for length in range(1, len(parts) + 1) if "+".join(parts[:length]) in names]
-        length = max(lengths, default=1)
-        name = "+".join(parts[:length])
-        found.add(_class_index(names, name if lengths else name.strip()))
-        parts = parts[length:]
-    return tuple(sorted(found))
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and a keyboard gives both as one character."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _class_index(names: Sequence[str], word: str) -> int:

@@ -227,7 +227,7 @@ def _with_planted_truth(problem: Problem, donor: int) -> Problem:
 
 
 def multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
-    classes = selection.select_classes(dataset, plan.data.classes)
+    classes = selection.class_indices(dataset.classes, plan.data.classes)
     if len(classes) < 2 or dataset.test.defective is not None:
         raise UserError("task=multi_class needs two or more classes with test images. Set data.classes=all.")
     splits = []

@@ -7,7 +7,7 @@ from PIL import Image
 
 from rotax.datasets import mvtec
 from rotax.datasets.benchmarks import check_name, default_directory, load
-from rotax.datasets.selection import one_class, select_classes
+from rotax.datasets.selection import class_indices, one_class
 from rotax.errors import UserError
 from rotax.system import progress
 
@@ -110,7 +110,7 @@ def test_mvtec(save, tmp_path, monkeypatch):
     everything, only_cable = (load("mvtec", str(tmp_path), 4, classes) for classes in ("all", "1"))
     assert (everything.complete, only_cable.complete, levels(only_cable.train)) == (False, True, [20])
     for dataset in (everything, only_cable):
-        assert select_classes(dataset, "cable") == [1]
+        assert class_indices(dataset.classes, "cable") == [1]
         train, test, is_normal = one_class(dataset, 1, 0, 0, seed=0)
         assert (levels(train), levels(test), test.ids.tolist()) == ([20], [21, 22, 23], [3, 4, 5])
         assert is_normal.tolist() == [False, True, True]

@@ -8,6 +8,7 @@ from rotax.errors import UserError
     "content",
     [
         b"id,rai\n3,1\n12,0\n3,1\n",
+        b"id,rai\n2,\n3,1\n4\n5,NA\n12,0\n",
         b"\xef\xbb\xbfRAI ; ID;note\r\nYes;3;caf\xe9\r\n;;\r\nFALSE; 12\r\n",
         b"Labels, second pass\n\nid\trai\n3.0\t1.0\n1.2e+01\t0.000e+00\n",
         b'id,split,rai,note\n3,train,true,"a,\nb"\n3,test,0,\n12,Train,no,\n',
@@ -21,7 +22,7 @@ def test_reads_files_as_people_save_them(save, content):
     ("content", "message"),
     [
         (b"id,rai\n1,1\n2,maybe\n", "line 3: rai is 'maybe'"),
-        (b"id,rai\n1\n", "line 2: rai is ''"),
+        (b"id,rai\n1\n", "no training image"),
         (b"id,rai\n-1,1\n", "line 2: id '-1'"),
         (b"id;rai\n1.000;1\n", "line 2: id '1.000'"),
         (b"id,rai\n1,001,0\n", "line 2 has more cells"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from rotax.datasets.selection import one_class, select_classes, subsample
+from rotax.datasets.selection import class_indices, one_class, subsample
 from rotax.datasets.splits import Dataset, Split
 from rotax.errors import UserError
 
@@ -18,7 +18,7 @@ def dataset_of(train=(30, 20, 10), test=(60, 30, 10)):
 
 @pytest.mark.parametrize(("text", "chosen"), [("all", [0, 1, 2]), ("dog, cat,", [2, 0]), ("0", [1]), ("2,dog", [2])])
 def test_select_classes(text, chosen):
-    assert select_classes(dataset_of(), text) == chosen
+    assert class_indices(dataset_of().classes, text) == chosen
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_select_classes(text, chosen):
 )
 def test_bad_classes(text, message):
     with pytest.raises(UserError, match=message):
-        select_classes(dataset_of(), text)
+        class_indices(dataset_of().classes, text)
 
 
 def test_one_class_samples_in_proportion_and_alike_for_every_class():

@@ -1,6 +1,7 @@
 """Which images are normal, anomalous and trained on, through `load_dataset` and through whole runs."""
 
 import csv
+import unicodedata
 
 import numpy as np
 import pytest
@@ -51,6 +52,15 @@ def contents(images):
 )
 def test_classes_are_joined_and_a_name_with_a_plus_wins(text, groups):
     assert class_groups(["a", "b", "a+b", "c++"], text) == groups
+
+
+@pytest.mark.parametrize("name", ["nuts, bolts", "nuts", "cafe\u0301", "caf\u00e9", " spaced ", "(a|b)*"])
+def test_a_class_is_found_by_its_name_however_that_is_spelt(name, tmp_path, noise):
+    for part, spelling in (("train", "NFD"), ("test", "NFC")):
+        for each in ("nuts", "nuts, bolts", "bolts", "caf\u00e9", " spaced ", "(a|b)*"):
+            write_folder(tmp_path / part / unicodedata.normalize(spelling, each), noise(2, 8, 8, 3))
+    train, test = load_dataset("folder", name, image_size=8, data_dir=tmp_path)
+    assert set(train.classes) == {unicodedata.normalize("NFD", name)} and test.is_normal.sum() == 2
 
 
 def test_the_whole_set_comes_with_its_labels():
