@@ -21,7 +21,8 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
     train, test = (_files_by_class(directory / part) for part in ("train", "test"))
     classes = tuple(train)
     label_of = {composed(name): label for label, name in enumerate(classes)}
-    pixel_rule = rule or survey([file for files in train.values() for file in files]).rule
+    surveyed = survey([file for files in train.values() for file in files])
+    pixel_rule = rule or surveyed.rule
 
     def pixels(file: Path, size: int) -> np.ndarray:
         decoded = read(file, size, pixel_rule)
@@ -37,7 +38,8 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
         paths = np.array([file.relative_to(directory).as_posix() for file in folder_of], object)
         class_names = np.array([*folder_of.values()], object)
         splits.append(dataclasses.replace(split, paths=paths[split.ids], class_names=class_names[split.ids]))
-    return Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule, read_file=pixels)
+    dataset = Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule, read_file=pixels)
+    return dataclasses.replace(dataset, own_side=int(np.median(surveyed.sizes[:, 0])))
 
 
 def _files_by_class(folder: Path) -> dict[str, list[Path]]:

@@ -69,7 +69,8 @@ def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
     complete = all(FULL_COUNTS.get(names[i]) == (len(train_files[i]), len(test_files[i])) for i in chosen)
     kinds = [f"{names[label]}/{file.parent.name}" for label, file in zip(test.labels, files, strict=True)]
     test = replace(test, defective=defective, masks=masks, class_names=np.array(kinds, object))
-    return Dataset("mvtec", names, train, test, complete)
+    is_published = all(names[label] in FULL_COUNTS for label in chosen)
+    return Dataset("mvtec", names, train, test, complete, own_side=0 if is_published else min(shape_of(files[0])))
 
 
 def _categories(folder: Path) -> list[Path]:

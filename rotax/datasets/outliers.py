@@ -71,17 +71,18 @@ def _read_folder(folder: Path, normal: Dataset, side: int) -> Dataset:
     return Dataset(folder.name, classes=(), train=train, test=test, complete=True)
 
 
+def are_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """bool [N]: whether each image equals one of `known`, pixel for pixel."""
+    hashes = {hash(image.tobytes()) for image in known}
+    return np.array([hash(image.tobytes()) in hashes for image in images], bool)
+
+
 def _check_apart(outliers: Dataset, normal: Dataset) -> None:
     """Compares pixels, since one set may lie in two places or go by two names."""
     good_test = selection.without_defects(normal, tuple(range(len(normal.classes)))).test
-    known = {
-        hash(image.tobytes())
-        for split in (normal.train, good_test)
-        for image, label in zip(split.images, split.labels, strict=True)
-        if label != NO_CLASS
-    }
-    sample = as_outliers(selection.subsample(outliers.test, SAMPLE_SIZE, seed=0), outliers, normal)
-    shared = np.mean([hash(image.tobytes()) in known for image in sample.images])
+    sample = as_outliers(selection.subsample(outliers.test, SAMPLE_SIZE, seed=0), outliers, normal).images
+    in_train, in_test = (are_among(sample, it.images[it.labels != NO_CLASS]) for it in (normal.train, good_test))
+    shared = np.mean(in_train | in_test)
     if shared > MOST_SHARED:
         raise UserError(
             f"The outlier set {outliers.name} is the normal one, or overlaps it: about {shared:.0%} of its images "

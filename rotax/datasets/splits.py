@@ -67,6 +67,7 @@ class Dataset:
     shifts_preserve_class: bool = True
     pixel_rule: PixelRule = field(default_factory=PixelRule)  # By which its files became pixels.
     read_file: Callable[[Path, int], np.ndarray] = decode  # How a file becomes an image of a given side.
+    own_side: int = 0  # The shorter side of the files, if they are the user's own; 0 for a published set.
     outliers: tuple["Dataset", ...] = ()  # The other sets that give the anomalies, if its own classes do not.
 
     @property

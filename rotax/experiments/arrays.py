@@ -11,7 +11,7 @@ from rotax.config.protocols import check_protocol, located_outliers
 from rotax.datasets import selection
 from rotax.datasets.splits import Dataset, Split
 from rotax.errors import UserError
-from rotax.experiments.problems import named_classes, one_class_problem, read_dataset
+from rotax.experiments.problems import named_classes, problem_of, read_dataset
 from rotax.system.files import local_path
 
 
@@ -84,7 +84,7 @@ def load_dataset(
     named, *more = named_classes(plan, dataset)
     if more:
         raise UserError(f"Give one class, or several joined by +, from: {', '.join(dataset.classes[:30])}.")
-    problem = one_class_problem(plan, dataset, named, seed)
+    problem = problem_of(plan, dataset, named, seed)
     return (
         _labelled(dataset, problem.train, anomalous=problem.contaminated),
         _labelled(dataset, problem.test, anomalous=~problem.is_normal),

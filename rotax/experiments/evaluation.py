@@ -15,7 +15,7 @@ from rotax.datasets.splits import Dataset
 from rotax.errors import UserError
 from rotax.experiments import records
 from rotax.experiments.one_class import model_at, own_score_metrics, ranking_metrics, score_viewpoint
-from rotax.experiments.problems import Problem, one_class_problem, read_dataset
+from rotax.experiments.problems import Problem, one_class_problem, read_dataset, without_trained_images
 from rotax.export.model_file import load_model
 from rotax.images.depth import PixelRule
 from rotax.methods.registry import build_method
@@ -76,8 +76,9 @@ def _problem(
     dataset = load(dataclasses.replace(plan.data, dir=data_dir or plan.data.dir), rule)
     names = run.get("joined_classes", [short_class_name(run)]) if "class_index" in run else []
     if set(names) <= set(dataset.classes):
-        problem = one_class_problem(plan, dataset, tuple(map(dataset.classes.index, names)), run["seed"])
-        if problem.fingerprint == run["data_fingerprint"]:
+        drawn = one_class_problem(plan, dataset, tuple(map(dataset.classes.index, names)), run["seed"])
+        problem = without_trained_images(drawn)
+        if run["data_fingerprint"] in (drawn.fingerprint, problem.fingerprint):
             return problem
     raise UserError("The images are not those that the run used. Point --data-dir at the same files.")
 

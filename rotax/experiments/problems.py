@@ -2,26 +2,29 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from rotax.datasets import benchmarks, selection
-from rotax.datasets.outliers import MOST_SHARED, as_outliers, read_outliers
+from rotax.datasets.outliers import MOST_SHARED, are_among, as_outliers, read_outliers
 from rotax.datasets.rai_labels import read_rai_labels
 from rotax.datasets.selection import Classes, members
 from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
+from rotax.images.sameness import are_copies
 from rotax.plan import DataSettings, Plan
 from rotax.system.arguments import split_list
 from rotax.system.digests import fingerprint
-from rotax.system.progress import warn
+from rotax.training.loop import snapshot_steps, total_steps_for
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
 from rotax.two_sides.sources import Given
 
 NO_ID = -1  # Of a training image that came from another set, and so has no position in this one.
+_COPIES: dict[str, np.ndarray] = {}  # By problem. The search is slow, and each seed and setting would repeat it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Problem:
     test: Split
     is_normal: np.ndarray  # bool [N_test]
     subset: bool
+    train_set: str = ""  # Digests of the images that `train` and `test` are drawn from, whatever the seed.
+    test_set: str = ""
+    left_out: int = 0  # Test images that are not tested, since they are trained on.
     all_but: bool = False  # The named class is the anomaly, and the others are normal.
     contaminated: np.ndarray | None = None  # bool [N_train]: the anomalies among the training images.
     agnostic_train: np.ndarray | None = None  # The truth, where it is known: 1, 0, or -1 for an unlabelled image.
@@ -84,9 +90,36 @@ def named_classes(plan: Plan, dataset: Dataset) -> list[tuple[int, ...]]:
 
 
 def problem_of(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
+    """Refuses one on which something that the plan asks for could not be had."""
+    problem = without_trained_images(drawn_problem(plan, dataset, named, seed))
+    if reason := next(_cannot_be_had(plan, problem), None):
+        raise UserError(reason)
+    return problem
+
+
+def drawn_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
+    """With all the test images that the protocol draws, trained on or not."""
     if plan.task == "multi_class":
-        return multi_class_problem(plan, dataset, seed)
+        return _multi_class_problem(plan, dataset, seed)
     return one_class_problem(plan, dataset, named, seed)
+
+
+def _cannot_be_had(plan: Plan, problem: Problem) -> Iterator[str]:
+    data, evaluation, count = plan.data, plan.evaluation, len(problem.train)
+    if data.contamination and not np.any(problem.contaminated):
+        yield f"data.contamination={data.contamination} replaces none of {count} training images. Raise it, or set 0."
+    if data.no_up_share and not np.any(problem.agnostic_train):
+        yield f"data.no_up_share={data.no_up_share} plants nothing among {count} training images. Raise it, or set 0."
+    if plan.task != "one_class":
+        return
+    if evaluation.by_rai and "fixed" not in evaluation.viewpoints:
+        yield "eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints."
+    if evaluation.by_rai and plan.estimation and plan.estimation.source == "truth" and problem.agnostic_test is None:
+        yield "eval.by_rai divides the test images, and data.rai_labels has none of them. Use another mask_source."
+    if evaluation.trajectory:
+        train = plan.method.train
+        if len(snapshot_steps(train, total_steps_for(train, count))) < 3:
+            yield "eval.trajectory needs three checkpoints for a correlation. Raise train.snapshots or the steps."
 
 
 def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
@@ -108,12 +141,26 @@ def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -
     else:
         train, test, is_normal = selection.one_class(source, normal, data.max_train, data.max_test, seed)
     subset = _is_subset(source, normal, len(train) + len(test))
-    problem = Problem(dataset, named, seed, train, test, is_normal, subset, all_but=data.normal == "all-but")
+    sets = _train_set(dataset, normal, data), _test_set(dataset, normal)
+    problem = Problem(dataset, named, seed, train, test, is_normal, subset, *sets, all_but=data.normal == "all-but")
     if data.contamination:
         problem = _contaminated(problem, source, normal, data.contamination)
-    if dataset.outliers:
-        problem = _without_trained_images(problem)
     return _with_planted_truth(problem, donor) if data.no_up_class else _with_labels(plan, problem)
+
+
+def _train_set(dataset: Dataset, normal: Classes, data: DataSettings) -> str:
+    draws_on_others = data.contamination or data.no_up_class
+    own = dataset.train.images if draws_on_others else dataset.train.images[np.isin(dataset.train.labels, normal)]
+    return fingerprint(own, *(outliers.train.images for outliers in dataset.outliers if data.contamination))
+
+
+def _test_set(dataset: Dataset, normal: Classes) -> str:
+    """It goes by class names, since a new class moves the indices. Classes share it if they share their images."""
+    test = dataset.test
+    if test.defective is not None or dataset.outliers:
+        test = test.take(np.isin(test.labels, normal))
+    names = dataset.class_names_of(test).astype(str).view(np.uint32)
+    return fingerprint(test.images, names, *(outliers.test.images for outliers in dataset.outliers))
 
 
 def _against_outliers(
@@ -172,22 +219,44 @@ def _training_anomalies(dataset: Dataset, normal: Classes, count: int, generator
     return found
 
 
-def _without_trained_images(problem: Problem) -> Problem:
-    """Two sets may share an image, as CIFAR-10 and CIFAR-100 do. One that is trained on is not tested."""
+def without_trained_images(problem: Problem) -> Problem:
+    """A published set is tested as its publisher split it, so that figures can be compared with the papers'.
 
-    def hashes(split: Split) -> np.ndarray:
-        return np.array([hash(image.tobytes()) for image in split.images])
-
-    trained, tested = hashes(problem.train), hashes(problem.test)
-    contamination = [] if problem.contaminated is None else trained[problem.contaminated]
-    is_shared = np.where(problem.is_normal, np.isin(tested, contamination), np.isin(tested, trained))
-    if not is_shared.any():
+    A user's folders may hold copies, and two sets may share an image, as CIFAR-10 and CIFAR-100 do.
+    """
+    dataset, train, test, is_normal = problem.dataset, problem.train, problem.test, problem.is_normal
+    is_trained = np.zeros(len(test), bool)
+    if dataset.outliers:
+        contamination = train.images[:0] if problem.contaminated is None else train.images[problem.contaminated]
+        is_trained = np.where(is_normal, are_among(test.images, contamination), are_among(test.images, train.images))
+        if is_trained.sum() > MOST_SHARED * min(len(train), is_normal.sum()):
+            raise UserError(
+                f"Through data.outliers, {is_trained.sum()} of the test images of {problem.name} are training images "
+                "too. Give outlier sets that share no images with the normal one, or with each other."
+            )
+    if dataset.own_side:
+        is_trained |= _copies_of_training_images(problem)
+    if not is_trained.any():
         return problem
-    overlap = f"Through data.outliers, {is_shared.sum()} of the test images of {problem.name} are training images too."
-    if is_shared.sum() > MOST_SHARED * min(len(trained), problem.is_normal.sum()):
-        raise UserError(f"{overlap} Give outlier sets that share no images with the normal one, or with each other.")
-    warn(f"{overlap} They are not tested.")
-    return dataclasses.replace(problem, test=problem.test.take(~is_shared), is_normal=problem.is_normal[~is_shared])
+    if is_trained[is_normal].all() or (is_trained[~is_normal].all() and not is_normal.all()):
+        kind = "normal" if is_trained[is_normal].all() else "anomalous"
+        raise UserError(f"Every {kind} test image of {problem.name} is a training image too. Test on other images.")
+    kept = ~is_trained
+    truth = None if problem.agnostic_test is None else problem.agnostic_test[kept]
+    problem = dataclasses.replace(problem, test=test.take(kept), is_normal=is_normal[kept], agnostic_test=truth)
+    return dataclasses.replace(problem, left_out=int(is_trained.sum()))
+
+
+def _copies_of_training_images(problem: Problem) -> np.ndarray:
+    """bool [N_test]. An anomaly that is nearly a normal training image is no copy, but a hard case."""
+    if problem.fingerprint not in _COPIES:
+        train, test, is_normal = problem.train.images, problem.test.images, problem.is_normal
+        is_copy = are_among(test, train)
+        is_copy[is_normal] |= are_copies(test[is_normal], train, problem.dataset.own_side)
+        if problem.contaminated is not None:
+            is_copy[~is_normal] |= are_copies(test[~is_normal], train[problem.contaminated], problem.dataset.own_side)
+        _COPIES[problem.fingerprint] = is_copy
+    return _COPIES[problem.fingerprint]
 
 
 def _donor(dataset: Dataset, text: str, normal: tuple[int, ...]) -> int:
@@ -226,7 +295,7 @@ def _with_planted_truth(problem: Problem, donor: int) -> Problem:
     )
 
 
-def multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
+def _multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
     classes = selection.class_indices(dataset.classes, plan.data.classes)
     if len(classes) < 2 or dataset.test.defective is not None:
         raise UserError("task=multi_class needs two or more classes with test images. Set data.classes=all.")
@@ -236,7 +305,8 @@ def multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
         splits.append(selection.subsample(split if chosen.all() else split.take(chosen), limit, seed))
     train, test = splits
     subset = not dataset.complete or len(train) < len(dataset.train) or len(test) < len(dataset.test)
-    return _with_labels(plan, Problem(dataset, (), seed, train, test, np.ones(len(test), bool), subset))
+    sets = _train_set(dataset, tuple(classes), plan.data), _test_set(dataset, tuple(classes))
+    return _with_labels(plan, Problem(dataset, (), seed, train, test, np.ones(len(test), bool), subset, *sets))
 
 
 def _with_labels(plan: Plan, problem: Problem) -> Problem:

@@ -8,16 +8,18 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 import rotax
+from rotax.config.planning import stored_plan
 from rotax.datasets import benchmarks
 from rotax.datasets.selection import class_groups
 from rotax.errors import UserError
 from rotax.experiments.arrays import load_dataset
 from rotax.experiments.one_class import fpr95
+from rotax.experiments.problems import problem_of, read_dataset
 from rotax.images.decoding import decode
 from rotax.images.resizing import resize_all
 from rotax.report.tables.render import render
 from rotax.two_sides import stages
-from tests.pictures import landscapes, stripes, write_folder
+from tests.pictures import landscapes, scenes, stripes, write_folder
 from tests.report.pages import Page
 
 QUICK = {"method.name": "ocsvm", "method.rotation_aware": False, "data.image_size": 8, "system.devices": 1}
@@ -185,6 +187,10 @@ def test_no_test_image_reaches_training(protocol, holdout, contamination, folder
         ({"data.contamination": 0.1, "data.outliers": "stripes"}, "there are 0. Give the outlier folder a train/"),
         ({"data.contamination": 0.1, "data.name": "mvtec", "data.dir": ".", "data.classes": "nut"}, "are test images"),
         ({"data.contamination": 0.1, "task": "multi_class"}, "has no anomalies"),
+        ({"data.contamination": 0.001}, "replaces none of 119"),
+        ({"data.no_up_class": "7", "data.no_up_share": 0.001}, "plants nothing"),
+        ({"eval.by_rai": True, "eval.viewpoints": "anchor"}, "Add fixed"),
+        ({"eval.trajectory": True, "method.name": "rot", "train.snapshots": 2}, "three checkpoints"),
     ],
 )
 def test_refusals_come_before_any_training(settings, message, folders, tmp_path, monkeypatch):
@@ -215,6 +221,42 @@ def test_an_image_that_two_sets_share_is_not_both_trained_on_and_tested(part, ot
     assert len(test.images) == 239 and not contents(train.images) & contents(test.images)
     with pytest.raises(UserError, match="10 of the test images of a are training images too"):
         load(shared=10)
+
+
+def test_copies_of_training_images_are_not_tested_but_a_flawed_one_is(tmp_path):
+    trained, new = scenes(30, side=64), scenes(5, seed=1, side=64)
+    flawed = trained[10:13].copy()
+    flawed[:, 30:32, 30:32] //= 2
+    for place, images in {"train/good": trained, "test/good": new, "test/bad": flawed}.items():
+        write_folder(tmp_path / place, images)
+    write_folder(tmp_path / "test/good/copied", trained[:3])
+    write_folder(tmp_path / "test/good/saved again", trained[3:7], ".jpg", quality=90)
+    write_folder(tmp_path / "test/bad/misfiled", trained[7:8])
+    plan = stored_plan({"data.name": "folder", "data.dir": tmp_path})
+    problem = problem_of(plan, read_dataset(plan.data), (0,), seed=0)
+    assert problem.left_out == 8 and contents(problem.test.images) == contents([*new, *flawed])
+    for file in (tmp_path / "test/good").glob("*.png"):
+        file.unlink()
+    with pytest.raises(UserError, match="Every normal test image"):
+        load_dataset("folder", "good", data_dir=tmp_path)
+
+
+def test_a_set_s_digests_follow_its_images_and_not_the_seed_or_the_class_s_index(tmp_path, noise):
+    def digests(seed=0):
+        plan = stored_plan({"data.name": "folder", "data.dir": tmp_path, "data.max_train": 2, "data.max_test": 2})
+        dataset = read_dataset(plan.data)
+        problem = problem_of(plan, dataset, (dataset.classes.index("cat"),), seed)
+        return problem.train_set, problem.test_set
+
+    for place in ("train/cat", "test/cat", "test/ant"):
+        write_folder(tmp_path / place, noise(6, 8, 8, 3))
+    first = digests()
+    write_folder(tmp_path / "train/ant", noise(6, 8, 8, 3))
+    assert digests(seed=1) == first
+    write_folder(tmp_path / "test/ant", noise(1, 8, 8, 3))
+    assert np.equal(digests(), first).tolist() == [True, False]
+    write_folder(tmp_path / "train/cat", noise(1, 8, 8, 3))
+    assert digests()[0] != first[0]
 
 
 def test_arrays_are_of_one_normal_class():

@@ -304,15 +304,6 @@ def test_the_true_mask_marks_just_the_planted_images(tmp_path):
 
 
 @pytest.mark.slow
-def test_two_checkpoints_give_no_correlation(tmp_path):
-    (run,) = rotax.run_experiment(
-        "cifar10_correlation:smoke", tmp_path, ONE | {"data.name": "digits", "train.snapshots": 2}
-    )
-    assert len(rows(tmp_path / run["dir"] / "trajectory.csv")) == 2
-    assert "trajectory_r" not in run["metrics"]
-
-
-@pytest.mark.slow
 def test_a_pretrained_stage_one_is_held_against_labels_in_a_row_of_its_own(tmp_path, resnet_weights, capsys):
     train = benchmarks.load("digits").train
     labelled = [int(image_id) for image_id in train.ids if image_id % 5]
