@@ -61,7 +61,7 @@ def drift(detector: rotax.Detector, fresh: np.ndarray, defects: np.ndarray) -> d
         runs = [rng.permutation(normality)[:FRAMES] for _ in range(RUNS)]
         if of_defects is not None:
             runs = [np.append(run, rng.permutation(of_defects)[:3]) for run in runs]
-        return np.mean([find_drift(detector.model_.calibration.scores, run, RATE).detected for run in runs])
+        return np.mean([find_drift(detector.model_.calibration, run).detected for run in runs])
 
     good = detector.score_samples(fresh)
     figures = {"fresh": called_drift(good), "three_defects": called_drift(good, detector.score_samples(defects))}

@@ -1,20 +1,17 @@
 """Upright copies of the images that an audit's file marks as turned."""
 
-import filecmp
 import json
 import math
 import os
 import re
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rotax.auditing.turned_copies import turned_copy
 from rotax.errors import RunError, UserError, unknown
 from rotax.images.decoding import Unreadable
-from rotax.images.folders import relative_names
-from rotax.system.files import local_path, replacing, write_json
+from rotax.system.files import from_text_cell, local_path, replacing, write_json
 from rotax.system.progress import Progress, warn
 from rotax.system.spreadsheets import read_table
 
@@ -37,51 +34,30 @@ def write_origin(out: Path, audited_folder: str) -> None:
     write_json(out / ORIGIN_FILE, origin)
 
 
-def _read_origin(audit: Path) -> Origin | None:
-    """None if the audit's file was made by hand or by the first releases, or has been taken from its project."""
+def _read_origin(audit: Path) -> Origin:
+    file = audit.parent / ORIGIN_FILE
     try:
-        stored = json.loads((audit.parent / ORIGIN_FILE).read_bytes())
+        stored = json.loads(file.read_bytes())
         working_folder = (audit.parent / stored["working_folder"]).resolve()
-        audited_folder = working_folder / local_path(stored["audited_folder"])
+        return Origin(working_folder, working_folder / local_path(stored["audited_folder"]))
     except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return Origin(working_folder, audited_folder) if audited_folder.exists() else None
+        raise UserError(
+            f"Cannot read {file}, which says where the pictures are. Put {audit.name} in the folder that "
+            "rotax audit wrote, or run the audit again."
+        ) from None
 
 
-def _path_in(cell: str) -> Path:
-    """It undoes what rotax does to keep a name as text: an apostrophe before a formula, and escaped bytes."""
-    name = re.sub(r"^'(?=[=+\-@])", "", cell)
-    return local_path(re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), name))
-
-
-def _original(path: Path, audit: Path, origin: Origin | None, where: str) -> Path:
-    """The picture that was audited. Without an origin it may be in several places, which must then agree."""
-    folders = [origin.working_folder] if origin else [Path(), audit.parent.resolve().parent, audit.parent]
-    files = [folder / path for folder in folders if (folder / path).is_file()]
-    if not files:
-        missing = folders[0] / path
-        raise UserError(f"{where}: there is no file {missing}. Run where the audit ran; save as CSV UTF-8.")
-    for other in files[1:]:
-        if not filecmp.cmp(files[0], other, shallow=False):
-            raise UserError(
-                f"{where}: both {files[0].absolute()} and {other.absolute()} could be the audited picture. "
-                "Run this where the audit ran, or give whole paths."
-            )
-    return files[0]
-
-
-def _places(paths: Sequence[Path], origin: Origin | None) -> list[Path]:
-    """Each picture's place below the audited folder. Where that is known, deleting other rows changes nothing."""
-    places, first_folders = [], {path.parts[0] for path in paths if path.parts}
-    for path, below_common_folder in zip(paths, relative_names(paths), strict=True):
-        place = below_common_folder
-        if origin:
-            if origin.audited_folder in (whole := origin.working_folder / path).parents:
-                place = whole.relative_to(origin.audited_folder)
-        elif not path.is_absolute() and len(first_folders) == 1:
-            place = Path(*path.parts[1:] or path.parts)  # The first folder is taken for the audited one.
-        places.append(below_common_folder if ".." in place.parts else place)
-    return places
+def _original(cell: str, origin: Origin, where: str) -> tuple[Path, Path]:
+    """The picture that a row names, and its place below the audited folder."""
+    # The bytes of a name that is not UTF-8 were written as escapes.
+    name = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), from_text_cell(cell))
+    file = origin.working_folder / local_path(name)
+    if not file.is_file():
+        raise UserError(f"{where}: there is no file {file}. Keep the audit where it was, and save as CSV UTF-8.")
+    place = Path(os.path.relpath(file, origin.audited_folder))
+    if ".." in place.parts:
+        raise UserError(f"{where}: {file} is not in the audited folder, {origin.audited_folder}. Delete the row.")
+    return file, place
 
 
 def _quarter_turns(row: dict[str, str], where: str) -> int:
@@ -115,8 +91,8 @@ def _write_copy(original: Path, quarters: int, name: Path) -> None:
 def straighten(audit: Path, folder: Path) -> int:
     """Returns how many copies `folder` holds now. Every row is checked before anything is written."""
     rows = [(line, row) for line, row in read_table(audit, ("path", "verdict", "fix_degrees")) if row["path"]]
-    paths, origin, jobs = [_path_in(row["path"]) for _, row in rows], _read_origin(audit), []
-    for (line, row), path, place in zip(rows, paths, _places(paths, origin), strict=True):
+    origin, jobs = _read_origin(audit), []
+    for line, row in rows:
         where, verdict = f"{audit}, line {line}", row["verdict"].lower()
         if verdict and verdict not in VERDICTS:
             raise UserError(f"{where}: {unknown('verdict', row['verdict'], VERDICTS)}")
@@ -124,7 +100,7 @@ def straighten(audit: Path, folder: Path) -> int:
             if re.search("[1-9]", row["fix_degrees"]):
                 warn(f"{where} has fix_degrees, but its verdict is not turned, so it is left as it is.")
             continue
-        original = _original(path, audit, origin, where)
+        original, place = _original(row["path"], origin, where)
         if (folder / place).resolve() == original.resolve():
             raise UserError(f"{folder / place} is an original, which rotax never changes. Choose another --out.")
         jobs.append((original, _quarter_turns(row, where), folder / place))

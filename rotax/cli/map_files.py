@@ -23,8 +23,7 @@ from rotax.system.progress import say, warn
 
 ENDINGS = ("map.tif", "overlay.png", "mask.png")
 LONGEST_NAME = 255 - len(".overlay.png")  # In bytes, which is what file systems count.
-# This is near the start of each file, to tell it from a mask that someone has drawn. A digest of the image's path
-# follows, except in the files of the first releases.
+# This and a digest of the image's path begin each file, to tell it from a mask that someone has drawn.
 MARK = "rotax score --maps"
 
 
@@ -40,10 +39,10 @@ def _shortened(name: Path) -> Path:
 
 def _check_replaceable(file: Path, image: Path) -> None:
     with file.open("rb") as stream:
-        mark = re.search(MARK.encode() + rb"(?: of (\w{16}))?", stream.read(1024))
+        mark = re.search(MARK.encode() + rb" of (\w{16})", stream.read(1024))
     if not mark:
         raise UserError(f"{file} is not from --maps, and rotax never writes over a picture. Choose another.")
-    if mark[1] and mark[1].decode() != _digest(image):
+    if mark[1].decode() != _digest(image):
         raise UserError(f"{file} is of another image than {image}. Give --maps another folder, or empty it.")
 
 
@@ -63,8 +62,6 @@ class MapWriter:
     def __init__(self, folder: Path, model: Model, source: ImageSource, given_paths: Sequence[str]) -> None:
         check_has_maps(model)
         check_writable(folder, folder=True)
-        if model.calibration.pixel_threshold is None:
-            raise UserError("A benchmark's model has no threshold for masks. Fit one with `rotax fit`.")
         for given in (local_path(each).resolve() for each in given_paths):
             if folder.resolve().is_relative_to(given):
                 raise UserError(f"{folder} lies within {given}, so its maps would be scored next time. Move it.")
@@ -84,9 +81,9 @@ class MapWriter:
             say(f"Replacing {len(earlier)} files of earlier maps, such as {earlier[0]}.")
 
     def _pictures_of(self, result: Result) -> list[np.ndarray]:
-        """One for each of the ENDINGS; none for an image that cannot be read."""
+        """For the ENDINGS. An image without a verdict has no mask, and an unreadable one nothing."""
         found = inspection_of(self._model, result)
-        if found.map is None or found.mask is None:
+        if found.map is None:
             return []
         try:
             pixels = read(self._pictures[result.row], 0, self._model.pixel_rule).pixels
@@ -95,13 +92,13 @@ class MapWriter:
         except Unreadable as reason:
             warn(f"{result.name} changed after it was scored, and gets no maps: {reason}.")
             return []
-        return [found.map, overlay(self._model, pixels, found), 255 * found.mask.astype(np.uint8)]
+        masks = [] if found.mask is None else [255 * found.mask.astype(np.uint8)]
+        return [found.map, overlay(self._model, pixels, found), *masks]
 
     def write(self, result: Result) -> None:
         files, pictures = self._files[result.row], self._pictures_of(result)
         mark = f"{MARK} of {_digest(self._images[result.row])}"
         for file, picture in zip(files, pictures, strict=False):
             write_bytes(file, _encoded(picture, mark))
-        if not pictures:  # An earlier map would pass for this image's.
-            for file in files:
-                file.unlink(missing_ok=True)
+        for file in files[len(pictures) :]:  # An earlier one would pass for this image's.
+            file.unlink(missing_ok=True)

@@ -2,8 +2,8 @@
 
   rotax score parts.rotax new/ --out scores.csv --report report.html --maps maps/ --summary summary.json
 
-The columns are path, status, normality (higher is more normal), p_value and verdict. A warning says when
-the whole run scores lower than the training images did, as it does once the camera has drifted.
+The columns are path, status, normality (higher is more normal), p_value and verdict. A warning says where
+the run scores lower than the training images did, or where the camera has frozen.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="image files and folders")
     parser.add_argument("--out", type=path, metavar="CSV", help="the file for the rows (default: stdout)")
     parser.add_argument("--report", type=path, metavar="HTML", help="write a page with the flagged images")
-    parser.add_argument("--maps", type=path, metavar="DIR", help="for patch: write maps, overlays and masks")
+    parser.add_argument("--maps", type=path, metavar="DIR", help="write maps, overlays and masks")
     parser.add_argument("--summary", type=path, metavar="JSON", help="write the counts, and any drift")
 
 
@@ -61,9 +61,6 @@ def run(arguments: argparse.Namespace) -> None:
     outputs = [arguments.out, arguments.report, arguments.summary]
     check_outputs(outputs, inputs=[arguments.model, *arguments.plugin, *source.names])
 
-    import numpy as np
-
-    from rotax.detector.drift import find_drift
     from rotax.detector.results import Tally, score_each
 
     model, tally, maps = model_to_score_with(arguments), Tally(), None
@@ -89,11 +86,13 @@ def run(arguments: argparse.Namespace) -> None:
                 maps.write(result)
 
     counts = tally.counts
-    found = f"{counts['anomalous']} anomalous, {counts['normal']} normal"
+    found = f": {counts['anomalous']} anomalous, {counts['normal']} normal"
     if model.calibration.threshold is None:
-        found = "this model has no threshold"
-    say(f"Scored {counts['scored']} of {len(source)} images: {found}.")
-    drift = find_drift(model.calibration.scores, np.array(tally.normality), model.calibration.rate)
+        found = f". {model.calibration.why_no_threshold.removesuffix('.')}"
+    elif counts["no_verdict"]:
+        found += f", {counts['no_verdict']} without a verdict"
+    say(f"Scored {counts['scored']} of {len(source)} images{found}.")
+    drift = tally.drift(model.calibration)
     if drift.detected:
         warn(drift.message)
     if arguments.summary:
@@ -103,6 +102,7 @@ def run(arguments: argparse.Namespace) -> None:
             "false_alarm_rate": model.calibration.rate if model.calibration.own_threshold is None else None,
             "drift": drift.detected,
             "drift_message": drift.message,
+            "stretches": [stretch._asdict() for stretch in drift.stretches],
         }
         write_json(arguments.summary, summary)
     if arguments.report:

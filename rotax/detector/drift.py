@@ -1,27 +1,41 @@
-"""Whether a run of images scores lower, as a whole, than the normal images that a model was calibrated on.
+"""Where a run of images scores lower than the normal images that a model was calibrated on, or has frozen.
 
-Both tests use ranks alone, so they allow for the calibration set being a finite sample too.
+The tests use ranks alone, so they allow for the calibration set being a finite sample too.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from rotax.scoring.conformal import p_values
+from rotax.scoring.conformal import Calibration, p_values
 
 FEWEST_IMAGES = 10
+FEWEST_FROZEN = 3  # Two equal files in a row are more often a file and its copy.
 # So many of a run's least normal images may be real defects, and are set aside: three, or 6% of a longer run.
 DEFECTS, DEFECT_SHARE = 3, 0.06
-# Together, the two tests take at most 4% of the runs of good parts for drift.
-SHIFT_LEVEL, FLAGGED_LEVEL = 0.035, 0.005
+# Together, the three tests take at most 4.5% of the runs of good parts for drift.
+SHIFT_LEVEL, FLAGGED_LEVEL, STRETCH_LEVEL = 0.035, 0.005, 0.005
 # In a long run the slightest change is significant, so it must also be large enough to matter.
 HIGHEST_MEAN_P_VALUE, LEAST_RATE_FACTOR = 0.45, 2
+PIVOTS = (0.1, 0.25, 0.4)  # Ranks, as shares of the run, below which a gross, a clear and a slight change lie.
+
+
+class Stretch(NamedTuple):
+    """Consecutive images of a run."""
+
+    kind: str  # "lower" or "frozen".
+    first: str
+    last: str
+    images: int
 
 
 class Drift(NamedTuple):
     detected: bool
     message: str
+    stretches: Sequence[Stretch] = ()
 
 
 def _lies_lower(calibration: np.ndarray, normality: np.ndarray) -> bool:
@@ -40,23 +54,76 @@ def _too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: floa
     return bool(chance <= FLAGGED_LEVEL and flagged >= LEAST_RATE_FACTOR * rate * len(normality))
 
 
-def find_drift(calibration: np.ndarray | None, normality: np.ndarray, false_alarm_rate: float | None) -> Drift:
-    """For a model's ascending calibration scores and rate, and a run's scores [N]. NaNs are passed over."""
-    if calibration is None or false_alarm_rate is None:
-        return Drift(False, "Drift was not checked: this model has no calibration set.")
-    normality = np.sort(normality[~np.isnan(normality)])
+def _is_low(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
+    rest = np.sort(normality)[max(DEFECTS, int(DEFECT_SHARE * len(normality))) :]
+    return _lies_lower(calibration, rest) or _too_many_flagged(calibration, rest, rate)
+
+
+def _lowest_stretch(normality: np.ndarray) -> range | None:
+    """The rows that lie lower than the rest of their run, by more than the best of all stretches would by chance.
+
+    Page's cumulative sums propose a stretch for each pivot, and its sum of ranks tests it.
+    """
+    count = len(normality)
+    ranks = (stats.rankdata(normality) - 0.5) / count
+    chances = {}
+    for pivot in PIVOTS:
+        sums = np.append(0, np.cumsum(pivot - ranks))
+        stop = int((sums - np.minimum.accumulate(sums)).argmax())
+        rows = range(int(sums[: stop + 1].argmin()), stop)
+        if FEWEST_IMAGES <= len(rows) < count:
+            deviation = np.sqrt(len(rows) * (1 - len(rows) / count) / 12)
+            chances[rows] = stats.norm.cdf((ranks[rows] - 0.5).sum() / deviation)
+    stretches_in_all = count**2 / 2
+    significant = [rows for rows, chance in chances.items() if chance * stretches_in_all <= STRETCH_LEVEL]
+    return min(significant, key=chances.__getitem__, default=None)
+
+
+def _lower(calibration: np.ndarray, normality: np.ndarray, rate: float, names: list[str]) -> Drift:
     if len(normality) < FEWEST_IMAGES:
         return Drift(False, f"Drift was not checked: that takes {FEWEST_IMAGES} images.")
-
-    rest = normality[max(DEFECTS, int(DEFECT_SHARE * len(normality))) :]
-    if not (_lies_lower(calibration, rest) or _too_many_flagged(calibration, rest, false_alarm_rate)):
+    rows, whole = _lowest_stretch(normality), range(len(normality))
+    if rows is None or not _is_low(calibration, normality[rows], rate):
+        rows = whole
+    if not _is_low(calibration, normality[rows], rate):
         return Drift(False, "No drift: these images score much as the training images did.")
-    p = p_values(calibration, normality)
-    return Drift(
-        True,
-        f"Drift: these {len(p)} images score lower than the training images did. Their mean p-value is "
-        f"{p.mean():.2f}, where good parts give 0.5, and {(p <= false_alarm_rate).mean():.0%} fall below the "
-        f"threshold for {100 * false_alarm_rate:g}% false alarms. Unless many are defective, check the camera's "
-        "focus, light and position. If the change is here to stay, add good images with `rotax update --good`, "
-        "or fit again.",
+    rest = np.delete(normality, rows)
+    if len(rest) >= FEWEST_IMAGES and _too_many_flagged(calibration, np.sort(rest)[DEFECTS:], rate):
+        rows = whole
+    stretch = Stretch("lower", names[rows[0]], names[rows[-1]], len(rows))
+    flagged = (p_values(calibration, normality[rows]) <= rate).mean()
+    message = (
+        f"Drift: the {len(rows)} images from {stretch.first} to {stretch.last} score lower than the training "
+        f"images did, and {flagged:.0%} fall below the threshold for {100 * rate:g}% false alarms. Either the parts "
+        "or the camera changed there. If the parts are good, fit again on images from the camera as it is now."
     )
+    return Drift(True, message, [stretch])
+
+
+def find_drift(
+    calibration: Calibration,
+    normality: np.ndarray,
+    names: Sequence[str] = (),
+    digests: Sequence[int] = (),
+) -> Drift:
+    """For a run's scores [N], in order.
+
+    `digests` are equal for equal pixels. The frames of a frozen camera count as one.
+    """
+    names = names or [str(row) for row in range(len(normality))]
+    digests = digests or range(len(normality))
+    repeats = [list(rows) for _, rows in itertools.groupby(range(len(normality)), digests.__getitem__)]
+    firsts = [rows[0] for rows in repeats]
+    lower = Drift(False, "Drift was not checked: this model has too few calibration images.")
+    if calibration.rate and calibration.rate_threshold is not None:
+        lower = _lower(calibration.scores, normality[firsts], calibration.rate, [names[row] for row in firsts])
+    frozen = [Stretch("frozen", names[it[0]], names[it[-1]], len(it)) for it in repeats if len(it) >= FEWEST_FROZEN]
+    if not frozen:
+        return lower
+    longest = max(frozen, key=lambda stretch: stretch.images)
+    others = f", as are {len(frozen) - 1} more stretch(es)" if len(frozen) > 1 else ""
+    message = (
+        f"Frozen: the {longest.images} images from {longest.first} to {longest.last} are identical{others}. "
+        "Restart the camera, and inspect those parts again."
+    )
+    return Drift(True, f"{message} {lower.message}" if lower.detected else message, [*frozen, *lower.stretches])

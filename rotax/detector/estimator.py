@@ -22,7 +22,7 @@ from rotax.detector.training_set import TrainingSet, defects_among, group_labels
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
 from rotax.images.folders import check_replaceable
-from rotax.images.reading import Rows, map_images, say_failures
+from rotax.images.reading import Rows, can_be_judged, map_images, say_failures
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.networks.encoders import PRETRAINED
@@ -296,21 +296,26 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         check_is_fitted(self, "model_")
         return self._rows(lambda block: self.model_.score(block).normality, images, "Scoring").spread()
 
+    def _scores_to_judge(self, images: Any) -> np.ndarray:
+        """NaN for a frame from another camera too, of which the calibration says nothing."""
+        rows = self._rows(lambda block: self.model_.score(block).normality, images, "Scoring")
+        return np.where(list(map(can_be_judged, rows.status)), rows.spread(), np.nan)
+
     def decision_function(self, images: Any) -> np.ndarray:
-        """[N]: normality less the threshold. Negative means anomalous."""
+        """[N]: normality less the threshold. Negative means anomalous, and NaN that there is no verdict."""
         if (threshold := self.threshold_) is None:
             raise UserError(self._model.calibration.why_no_threshold)
-        return self.score_samples(images) - threshold
+        return self._scores_to_judge(images) - threshold
 
     def predict(self, images: Any) -> np.ndarray:
-        """[N]: +1 for normal and -1 for anomalous."""
+        """[N]: +1 for normal, and -1 for anomalous or for no verdict."""
         return np.where(self.decision_function(images) >= 0, 1, -1)
 
     def p_values(self, images: Any) -> np.ndarray:
         """[N]: about the share of normal images that score no higher."""
         if not len(scores := self._model.calibration.scores):
             raise UserError(self._model.calibration.why_no_threshold)
-        normality = self.score_samples(images)
+        normality = self._scores_to_judge(images)
         return np.where(np.isnan(normality), np.nan, conformal.p_values(scores, normality))
 
     def anomaly_maps(self, images: Any) -> list[np.ndarray]:

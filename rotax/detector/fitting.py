@@ -20,12 +20,12 @@ from rotax.detector.training_set import (
     check_images_fit,
     digests_of,
     read_images,
-    read_region,
     without_defects,
 )
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.images.reading import check_count, with_camera
+from rotax.images.regions import read_region
 from rotax.images.resizing import resize_all
 from rotax.images.sameness import small_copies
 from rotax.images.sources import ImageSource

@@ -33,9 +33,10 @@ class Inspection:
         status: "ok", a caveat about the image, or why it could not be read.
         normality: the score. Higher is more normal; NaN for an unreadable file.
         p_value: about the share of normal images that score no higher; NaN where there is none.
-        verdict: "normal" or "anomalous"; "" for an unreadable file, or a model without a threshold.
+        verdict: "normal" or "anomalous"; "" for an unreadable file, another camera's, or without a threshold.
         map: float [H, W] at the image's own size, higher where it is anomalous; None for a method without maps.
-        mask: bool [H, W], the predicted defects. It marks something if and only if the verdict is "anomalous".
+        mask: bool [H, W], the predicted defects. It marks something exactly when the verdict is "anomalous",
+            and is None without a verdict.
         boxes: round each connected part of the mask, the most anomalous first.
     """
 
@@ -83,7 +84,7 @@ def inspection_of(model: Model, result: Result, shape: tuple[int, int] | None = 
         return judged
     shape = shape or result.shape
     anomaly, pixel_threshold = model.canvas.anomaly_map(result.map, shape), model.calibration.pixel_threshold
-    if pixel_threshold is None:
+    if pixel_threshold is None or not result.verdict:
         return dataclasses.replace(judged, map=anomaly)
     mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.canvas.region_mask(shape))
     return dataclasses.replace(judged, map=anomaly, mask=mask, boxes=boxes_round(mask, anomaly))

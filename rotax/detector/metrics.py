@@ -17,12 +17,13 @@ PRO_LIMIT = 0.3  # The false-positive rate up to which MVTec AD's authors integr
 
 
 def by_image(normal: Sequence[Result], anomalous: Sequence[Result]) -> dict[str, float | None]:
-    """The anomalous images are the positives. Without a threshold there is no recall and no false-alarm rate."""
+    """The anomalous images are the positives. Recall and false alarms are of those that have a verdict."""
     is_anomalous = [False] * len(normal) + [True] * len(anomalous)
     anomaly = -np.array([result.normality for result in (*normal, *anomalous)])
 
     def flagged_share(results: Sequence[Result]) -> float | None:
-        return float(np.mean([it.verdict == "anomalous" for it in results])) if results[0].verdict else None
+        is_flagged = [result.verdict == "anomalous" for result in results if result.verdict]
+        return float(np.mean(is_flagged)) if is_flagged else None
 
     return {
         "auroc": float(roc_auc_score(is_anomalous, anomaly)),

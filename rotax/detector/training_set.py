@@ -3,25 +3,18 @@
 import dataclasses
 import hashlib
 import os
-import re
-from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from rotax.errors import UserError
-from rotax.images.decoding import Unreadable, shape_of, upright_samples
 from rotax.images.depth import PixelRule
-from rotax.images.framing import Region, Shape
 from rotax.images.reading import Rows, listing, map_images, say_failures
 from rotax.images.sources import ImageSource
 from rotax.system import machine
 from rotax.system.arguments import check_choice
-from rotax.system.files import local_path
 from rotax.system.progress import warn
 
 GROUPINGS = ("auto", "folders", "none")
@@ -104,61 +97,3 @@ def group_labels(groups: Any, source: ImageSource) -> np.ndarray | None:
     if len(labels) != len(source):
         raise UserError(f"groups must have a label for each of the {len(source)} images, and has {len(labels)}.")
     return labels
-
-
-def _commonest_shape(source: ImageSource) -> Shape:
-    shapes: Counter[Shape] = Counter()
-    for picture in source.pictures:
-        with suppress(Unreadable):
-            shapes[shape_of(picture)] += 1
-    if not shapes:
-        raise UserError(f"None of the images can be read. Check the files, such as {source.names[0]}.")
-    return shapes.most_common(1)[0][0]
-
-
-def _box_mask(box: Any, frame: Shape) -> np.ndarray:
-    written = ",".join(map(str, box)) if np.iterable(box) else str(box)
-    if not re.fullmatch(r" *-?\d+ *(, *-?\d+ *){3}", written):
-        raise UserError(f"The region {written} is no box. Give four whole numbers: left,top,right,bottom.")
-    (left, top, right, bottom), (height, width) = map(int, written.split(",")), frame
-    if left >= right or top >= bottom:
-        raise UserError(f"The region {written} is empty. Give left,top,right,bottom, not a width and height.")
-    if left < 0 or top < 0 or right > width or bottom > height:
-        raise UserError(f"The region {written} reaches outside the frame, which is {width} x {height} pixels.")
-    mask = np.zeros(frame, bool)
-    mask[top:bottom, left:right] = True
-    return mask
-
-
-def _picture_mask(picture: Path | Image.Image | np.ndarray, frame: Shape) -> np.ndarray:
-    subject = f"The region's picture {picture}" if isinstance(picture, Path) else "The region's picture"
-    try:
-        samples = upright_samples(picture).samples.astype(np.float32)
-    except Unreadable as reason:
-        raise UserError(f"{subject} cannot be read: {reason}. Give a picture or a box.") from None
-    if samples.shape[:2] != frame:
-        raise UserError(
-            f"{subject} is {samples.shape[1]} x {samples.shape[0]} pixels, and the images are "
-            f"{frame[1]} x {frame[0]}. Give it their size."
-        )
-    has_alpha = samples.shape[2] in (2, 4)
-    brightness = samples[..., :-1].max(axis=2) * samples[..., -1] if has_alpha else samples.max(axis=2)
-    if brightness.max() <= 0:
-        raise UserError(f"{subject} is all black, so the region is empty. Make it white over the part.")
-    return brightness > brightness.max() / 2
-
-
-def read_region(region: Any, source: ImageSource) -> Region | None:
-    """From a box or a picture, for frames of the size that most of the source's have."""
-    if region is None:
-        return None
-    frame = _commonest_shape(source)
-    if isinstance(region, str) and re.fullmatch(r"[-\d., ]+", region):
-        return Region(_box_mask(region.split(","), frame))
-    if isinstance(region, str | os.PathLike):
-        return Region(_picture_mask(local_path(region), frame))
-    if isinstance(region, Image.Image):
-        return Region(_picture_mask(region, frame))
-    if np.ndim(region) in (2, 3):
-        return Region(_picture_mask(np.asarray(region, np.float32), frame))
-    return Region(_box_mask(region, frame))

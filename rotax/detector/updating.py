@@ -11,7 +11,7 @@ from rotax.detector.banks import Banks
 from rotax.detector.fitting import read_defects, with_defects, with_gallery
 from rotax.detector.training_set import LESS_MEMORY, TrainingSet, check_images_fit, read_images, without_defects
 from rotax.errors import UserError
-from rotax.images.reading import check_count, listing, with_camera
+from rotax.images.reading import check_count, check_same_camera, listing
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.scoring.extraction import Features, feature_bytes
@@ -112,9 +112,10 @@ def _read_new(model: Model, source: ImageSource) -> tuple[Model, TrainingSet, in
     if model.history.defects:
         new = without_defects(new, model.history.defects.images)
     record = record._replace(skipped=[*record.skipped, *rows.failures(source)])
-    rule = with_camera(model.pixel_rule, rows, adding=True)
+    check_same_camera(source, rows)
+    rule = model.pixel_rule
     own_side = min(rule.region.inside.shape) if rule.region else int(np.median(np.min(rows.shapes, axis=1)))
-    return _with_history(model, record=record).replace(pixel_rule=rule), new, own_side
+    return _with_history(model, record=record), new, own_side
 
 
 def _warn_if_mostly_flagged(model: Model, new: TrainingSet, features: Features) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from rotax.images import depth
-from rotax.images.depth import PixelRule, ValueRange
+from rotax.images.depth import Caveat, PixelRule, ValueRange
 from rotax.images.folders import RAW_SUFFIXES
 from rotax.images.formats import CAMERA_RAW, Stored, of_pillow, open_image
 from rotax.images.formats import Unreadable as Unreadable
@@ -42,7 +42,7 @@ _UPRIGHTING: dict[object, tuple[bool, int]] = {
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 [size, size, 3], or [H, W, 3].
     shape: tuple[int, int]  # Its own height and width, as a viewer shows it.
-    caveats: list[str]  # Why these pixels may not be what the model should see.
+    caveats: list[Caveat]
 
 
 def read(picture: Picture, size: int, rule: PixelRule) -> Decoded:
@@ -59,7 +59,7 @@ def read(picture: Picture, size: int, rule: PixelRule) -> Decoded:
             pixels = resize(padded(pixels) if rule.pads else pixels, size)
             caveats += _unlike_the_camera(pixels, shape, rule)
     if stored.orientation not in range(9):
-        caveats.append(f"its orientation tag, {stored.orientation!r:.20}, is not valid and was ignored")
+        caveats.append(Caveat(f"its orientation tag, {stored.orientation!r:.20}, is not valid and was ignored"))
     pixels = pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else np.ascontiguousarray(pixels)
     return Decoded(pixels, shape, caveats)
 
@@ -71,7 +71,7 @@ def _decoding(stored: Stored) -> contextlib.AbstractContextManager[None]:
 
 def _in_8_bits(
     stored: Stored, rule: PixelRule, region: Region | None, in_unit_range: bool
-) -> tuple[np.ndarray, list[str]]:
+) -> tuple[np.ndarray, list[Caveat]]:
     """Upright grey or sRGB pixels, laid over white, and any caveats about them."""
     profile = stored.profile if rule.colour_profiles else None
     samples = stored.samples()
@@ -98,12 +98,14 @@ def dimensions(shape: Sequence[int]) -> str:
     return f"{shape[1]} x {shape[0]}"
 
 
-def _unlike_the_camera(pixels: np.ndarray, shape: tuple[int, int], rule: PixelRule) -> list[str]:
+def _unlike_the_camera(pixels: np.ndarray, shape: tuple[int, int], rule: PixelRule) -> list[Caveat]:
     caveats = []
     if rule.shape and shape != tuple(rule.shape):
-        caveats.append(f"it is {dimensions(shape)} pixels, and every training image was {dimensions(rule.shape)}")
+        sizes = f"it is {dimensions(shape)} pixels, and every training image was {dimensions(rule.shape)}"
+        caveats.append(Caveat(sizes, is_another_camera=True))
+    # This one keeps its verdict, since a red stain on a grey part is a defect.
     if rule.is_grey is not None and is_grey(pixels) != rule.is_grey:
-        caveats.append(f"it is {'in colour' if rule.is_grey else 'grey'}, and no training image was")
+        caveats.append(Caveat(f"it is {'in colour' if rule.is_grey else 'grey'}, and no training image was"))
     return caveats
 
 
@@ -235,18 +237,26 @@ def _opened(picture: Picture, size: int) -> Iterator[Stored]:
         raise Unreadable(system_reason.lower() if system_reason else f"truncated or damaged: {error}") from None
 
 
+def _load(image: Image.Image) -> None:
+    """From the file that it holds open. Pillow would map an uncompressed one by its name, which may lead elsewhere."""
+    name = getattr(image, "filename", "")
+    vars(image)["filename"] = ""
+    try:
+        image.load()
+    finally:
+        vars(image)["filename"] = name
+
+
 def _header(picture: Picture, size: int, stack: contextlib.ExitStack) -> Stored:
     if isinstance(picture, np.ndarray):
         return Stored((picture.shape[1], picture.shape[0]), picture.dtype != np.uint8, picture.view)
     if isinstance(picture, Image.Image):
-        file = Path(str(getattr(picture, "filename", "")))
-        # An image that is still only a header is read afresh, to give exactly what its path would give.
-        if not (getattr(picture, "tile", None) and file.is_file() and picture.tell() == 0):
-            with _in_flight.taking(_in_flight.total):  # Alone, since another thread may hold the same image.
-                picture.load()
-            has_key = picture.mode in ("L", "RGB") and picture.has_transparency_data
-            return of_pillow(picture.convert("RGBA") if has_key else picture)
-        picture = file
+        if getattr(picture, "tile", None) and not getattr(picture, "fp", None):
+            raise Unreadable("was closed before it was loaded; call its load() first, or give its path")
+        with _in_flight.taking(_in_flight.total):  # Alone, since another thread may hold the same image.
+            _load(picture)
+        has_key = picture.mode in ("L", "RGB") and picture.has_transparency_data
+        return of_pillow(picture.convert("RGBA") if has_key else picture)
     if isinstance(picture, Path) and not picture.is_file():
         raise Unreadable("not a regular file" if picture.exists() else "no such file")
     if isinstance(picture, Path) and picture.suffix.lower() in RAW_SUFFIXES:

@@ -1,5 +1,6 @@
 """From samples of more than 8 bits to 8 bits, by one range for a whole set of images."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +24,7 @@ SAMPLES_AT_ONCE = 2**20
 
 
 class PixelRule(NamedTuple):
-    """How a model turns samples into pixels. The defaults are those of format 1."""
+    """How a model turns samples into pixels."""
 
     value_range: ValueRange | None = None  # What becomes 0..255 in images of more than 8 bits.
     # The largest shares of outliers, such as dead pixels, below and above that range. Model files hold this name.
@@ -33,6 +34,13 @@ class PixelRule(NamedTuple):
     pads: bool = False  # Whether an oblong image is padded to a square, in place of being stretched.
     shape: Sequence[int] | None = None  # The height and width of the training images, if all had the same.
     is_grey: bool | None = None  # Whether they were grey; None if some were and some were not.
+
+
+class Caveat(NamedTuple):
+    """Why an image's pixels may not be what the model should see."""
+
+    text: str
+    is_another_camera: bool = False  # The threshold then says nothing of the image.
 
 
 class Extent(NamedTuple):
@@ -131,24 +139,27 @@ def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray
     return pixels, clipped
 
 
-def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[str]]:
+def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[Caveat]]:
     """uint8 pixels, and any caveat about them. `in_unit_range` promises that floats are in [0, 1]."""
     is_stretched = rule.value_range not in (None, UNIT_RANGE, *((0.0, 2.0**bits - 1) for bits in SENSOR_BITS))
+    another_depth = functools.partial(Caveat, is_another_camera=True)
     if samples.dtype == np.uint8:
-        return samples, ["it has 8 bits, and the model's range is of deeper images"] if is_stretched else []
+        return samples, [another_depth("it has 8 bits, and the model is of deeper images")] if is_stretched else []
     low, high = _range_in_force(samples, rule.value_range, in_unit_range)
     pixels, clipped = _to_8_bits(samples, low, high)
     of_the_model = f"the model's range of {low:g} to {high:g}"
-    if (clipped > 2 * np.array(rule.stray_shares) * samples.size).any():
-        return pixels, [f"{100 * clipped.sum() / samples.size:.2g}% of its values lie outside {of_the_model}"]
     if is_stretched and (low, high) != rule.value_range:
-        return pixels, [f"its values, from {low:g} to {high:g}, are of another kind than the training images'"]
+        return pixels, [another_depth("its values are of another kind than the training images'")]
+    if (clipped > 2 * np.array(rule.stray_shares) * samples.size).any():
+        share = clipped.sum() / samples.size
+        # A hot spot is a defect, and must get its verdict.
+        return pixels, [Caveat(f"{100 * share:.3g}% of its values lie outside {of_the_model}", share > 0.5)]
     if samples.dtype.kind == "f" or is_stretched or not (samples % 257).any():
         return pixels, []
     if np.ptp(pixels) < 16 <= np.ptp(samples):
-        return pixels, [f"its values fill under a sixteenth of {of_the_model}"]
+        return pixels, [another_depth(f"its values fill under a sixteenth of {of_the_model}")]
     if rule.value_range is None and pixels.max() < 64:
-        return pixels, ["it seems to have fewer than 16 bits, and the model is of 8-bit images"]
+        return pixels, [another_depth("it seems to have fewer than 16 bits, and the model is of 8-bit images")]
     return pixels, []
 
 

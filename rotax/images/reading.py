@@ -8,7 +8,7 @@ import numpy as np
 
 from rotax.errors import UserError
 from rotax.images.decoding import Unreadable, is_grey
-from rotax.images.depth import PixelRule
+from rotax.images.depth import Caveat, PixelRule
 from rotax.images.folders import listing as listing
 from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
@@ -18,6 +18,16 @@ from rotax.system.progress import Progress, say, warn
 
 RESULT_BYTES_PER_BLOCK = 2**28
 CAVEAT = "read, but "  # This begins the status of an image that has a result, but perhaps not the right one.
+ANOTHER_CAMERA = CAVEAT + "from another camera, so it gets no verdict: "
+
+
+def _status(caveats: list[Caveat]) -> str:
+    start = ANOTHER_CAMERA if any(caveat.is_another_camera for caveat in caveats) else CAVEAT
+    return start + "; ".join(caveat.text for caveat in caveats) if caveats else "ok"
+
+
+def can_be_judged(status: str) -> bool:
+    return is_read(status) and not status.startswith(ANOTHER_CAMERA)
 
 
 def is_read(status: str) -> bool:
@@ -79,7 +89,7 @@ def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str 
                 if isinstance(outcome, Unreadable):
                     status.append(str(outcome))
                 else:
-                    status.append(CAVEAT + "; ".join(outcome.caveats) if outcome.caveats else "ok")
+                    status.append(_status(outcome.caveats))
                     read.append(outcome)
             images = np.array([each.pixels for each in read], np.uint8).reshape(-1, side, side, 3)
             yield Block(rows, status, images, [each.shape for each in read])
@@ -109,20 +119,22 @@ def map_images(
     return Rows(values[:filled], status, shapes)
 
 
-def with_camera(rule: PixelRule, rows: Rows, adding: bool = False) -> PixelRule:
-    """The rule, with what all the training images in `rows` have in common, to notice another camera by.
-
-    `adding` says that they join earlier training images, whose rule this is.
-    """
-    shapes: set[Sequence[int] | None] = set(rows.shapes)
-    greys: set[bool | None] = {is_grey(image) for image in rows.values}
-    if adding:
-        shapes.add(rule.shape and tuple(rule.shape))
-        greys.add(rule.is_grey)
+def with_camera(rule: PixelRule, rows: Rows) -> PixelRule:
+    """The rule, with what all the training images in `rows` have in common, to notice another camera by."""
+    shapes, greys = set(rows.shapes), {is_grey(image) for image in rows.values}
     return rule._replace(
         shape=shapes.pop() if len(shapes) == 1 else None,
         is_grey=greys.pop() if len(greys) == 1 else None,
     )
+
+
+def check_same_camera(source: ImageSource, rows: Rows) -> None:
+    """For images that are to change a model or its threshold."""
+    pairs = zip(source.names, rows.status, strict=True)
+    others = [f"{name}: {it.removeprefix(ANOTHER_CAMERA)}" for name, it in pairs if it.startswith(ANOTHER_CAMERA)]
+    if others:
+        heading = f"{len(others)} image(s) are from another camera. Leave them out, or fit a new model:"
+        raise UserError(listing(heading, others))
 
 
 def say_failures(source: ImageSource, rows: Rows) -> None:

@@ -50,6 +50,9 @@ class ImageSource:
         rows = np.arange(len(self))[list(indices)]
         return ImageSource([self.names[row] for row in rows], [self.pictures[row] for row in rows])
 
+    def joined(self, other: "ImageSource") -> "ImageSource":
+        return ImageSource(self.names + other.names, self.pictures + other.pictures)
+
     def without_repeats(self) -> "ImageSource":
         """A file that several of the given folders lead to counts once."""
         first_rows: dict[object, int] = {}

@@ -28,16 +28,17 @@ def heat_scale(model: Model) -> HeatScale | None:
     """It depends on the model alone, so that a colour means the same in every image and on every page."""
     if (threshold := model.calibration.pixel_threshold) is None:
         return None
-    spread = 0.1 * abs(threshold)  # A benchmark's model has a threshold only if one was set by hand.
-    if len(model.calibration.scores):
+    spread = 0.1 * abs(threshold)  # For a threshold that was set by hand.
+    if len(model.calibration.scores) > 1:
         spread = float(np.ptp(np.quantile(model.calibration.scores, [0.25, 0.75])))
     return HeatScale(threshold - BELOW * spread, threshold + ABOVE * spread)
 
 
 def overlay(model: Model, pixels: np.ndarray, found: Inspection, scale: HeatScale | None = None) -> np.ndarray:
     """The frame under its map, with a red line round the predicted mask, and dimmed outside the region."""
-    scale = scale or heat_scale(model)
-    assert scale and found.map is not None
+    assert found.map is not None
+    scale = scale or heat_scale(model) or HeatScale.spanning([found.map])
+    assert scale
     marked = scale.tinted(pixels, found.map)
     if found.mask is not None:
         marked = outlined(marked, found.mask, RED)

@@ -39,12 +39,14 @@ def _opening(model: Model, tally: Tally) -> tuple[str, Tiles]:
     if model.calibration.threshold is not None:
         tiles.append(Tile(f"{flagged:,}", "anomalous", "bad" if flagged else "good"))
     if model.calibration.threshold is None:
-        lead = f"{images} ranked by normality. This model has no threshold, so it gives no verdicts."
+        lead = f"{images} ranked by normality. {model.calibration.why_no_threshold}"
     elif rate is None or model.calibration.own_threshold is not None:
         lead = f"{flagged:,} of {images} flagged as anomalous, at a threshold that was set by hand."
     else:
         lead = f"{flagged:,} of {images} flagged as anomalous, at a false-alarm rate of {100 * rate:g}%."
         tiles.append(Tile(f"{rate * scored:,.1f}", "false alarms to expect", detail="if all were normal"))
+    if tally.verdicts[""] and model.calibration.threshold is not None:
+        tiles.append(Tile(f"{tally.verdicts['']:,}", "without a verdict", "warning", "from another camera"))
     if unreadable := tally.counts["unreadable"]:
         tiles.append(Tile(f"{unreadable:,}", "unreadable", "warning"))
     return lead, Tiles(tiles)

@@ -70,7 +70,7 @@ def write_page(
         f"{counted(len(good), 'normal image')} flagged."
     )
     if model.calibration.threshold is None:
-        lead = f"{counted(len(scored), 'image')} ranked. This model has no threshold, so it gives no verdicts."
+        lead = f"{counted(len(scored), 'image')} ranked. {model.calibration.why_no_threshold}"
     tiles = [Tile(f"{100 * value:.1f}%", LABELS[name]) for name, value in figures.items() if value is not None]
     sections = [
         Section("Scores", [_scores(model, good, bad)]),

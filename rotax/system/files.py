@@ -100,9 +100,17 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
+# A spreadsheet may split a row on semicolons or tabs, and then pays no heed to the quotes round a cell.
+_CELL_START, _FORMULA = r"(?:^|(?<=[;\t\r\n]))", r"""(?=['"]*[=+\-@])"""
+
+
 def as_text_cell(cell: object) -> object:
-    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
+    return re.sub(_CELL_START + _FORMULA, "'", cell) if isinstance(cell, str) else cell
+
+
+def from_text_cell(cell: str) -> str:
+    return re.sub(f"{_CELL_START}'{_FORMULA}", "", cell)
 
 
 def csv_line(cells: Iterable[object]) -> str:

@@ -161,6 +161,7 @@ def test_a_missing_or_wrong_mask_is_named(tmp_path, capsys, masks, message):
         (["score", "m.rotax", "test", "--threshold=0.5", "--false-alarm-rate=0.1"], "Give one of them"),
         (["score", "m.rotax", "test", "--summary=a", "--out=a"], "already an input or an output"),
         (["score", "m.rotax", "test", "--out=memory://a.csv"], "is a URL"),
+        (["test", "m.rotax", "--normal=monday", "--anomalous=test/spot"], "has learnt every image"),
         (["test", "m.rotax", "--normal=test", "--anomalous=test/spot"], "two different folders"),
         (["score", Path(__file__).parents[1] / "frozen/format1/detector.rotax", "test", "--out=m.rotax"], "is a model"),
     ],
@@ -186,13 +187,6 @@ def test_an_interruption_keeps_the_rows_so_far_and_the_earlier_file(tmp_path, mo
     assert out.read_text() == "earlier" and "s.partial.csv" in capsys.readouterr().err
     run("score", "m.rotax", "test/spot", "--out", out)
     assert (len(rows(out)), len(rows(tmp_path / "s.partial.csv")), out.stat().st_mode & 0o777) == (4, 2, 0o600)
-
-
-def test_an_image_with_a_caveat_keeps_its_verdict_and_says_so_in_its_row(tmp_path):
-    tifffile.imwrite(tmp_path / "dark.tif", landscapes(1)[0].astype(np.uint16) * 16)
-    run("score", "m.rotax", tmp_path, "--out", tmp_path / "s.csv")
-    (row,) = rows(tmp_path / "s.csv")
-    assert row["status"].startswith("read, but its values fill") and row["verdict"] == "anomalous"
 
 
 def test_any_file_name_is_one_cell_of_one_row(tmp_path):
@@ -264,7 +258,7 @@ def test_drift_is_told_on_stderr_in_the_summary_and_in_the_report(tmp_path, caps
     assert summary["drift_message"] in Page(tmp_path / "r.html").texts
     flagged = table.count(",anomalous")
     counts = {"images": 13, "scored": 12, "normal": 12 - flagged, "anomalous": flagged, "unreadable": 1}
-    assert summary["counts"] == counts | {"with_caveats": 0}
+    assert summary["counts"] == counts | {"with_caveats": 0, "no_verdict": 0}
 
 
 def test_the_report_shows_true_proportions_and_one_colour_scale_on_every_page(tmp_path):
@@ -289,11 +283,35 @@ def test_an_inspection_is_what_the_separate_calls_give(tmp_path):
     assert left < 62 < right and top < 12 < bottom and right - left < 50
 
 
-def test_a_frame_of_another_camera_says_so_in_its_row(tmp_path):
-    Image.open("test/good/000.png").convert("L").resize((50, 126)).save(tmp_path / "a.png")
-    run("score", "m.rotax", tmp_path, "--out", tmp_path / "s.csv")
-    (row,) = rows(tmp_path / "s.csv")
-    assert "50 x 126 pixels, and every training image was 80 x 48; it is grey" in row["status"] and row["verdict"]
+def test_a_frame_of_another_size_or_depth_gets_a_score_and_no_verdict_and_is_not_learnt(tmp_path):
+    (new := tmp_path / "new").mkdir()
+    frame, detector = Image.open("test/good/000.png"), rotax.load("m.rotax")
+    frame.resize((50, 126)).save(new / "a.png")
+    tifffile.imwrite(new / "b.tif", np.asarray(frame).astype(np.uint16) * 16)
+    frame.convert("L").save(new / "grey.png")
+    run("score", "m.rotax", new, "--out", tmp_path / "s.csv", "--maps", tmp_path / "maps")
+    listed = rows(tmp_path / "s.csv")
+    assert all(row["status"].startswith("read, but") and row["normality"] for row in listed)
+    assert [bool(row["verdict"] or row["p_value"]) for row in listed] == [False, False, True]
+    assert np.isnan([detector.decision_function(new), detector.p_values(new)]).tolist() == [[True, True, False]] * 2
+    assert len(predicted_masks(tmp_path)) == 1
+    with pytest.raises(ValueError, match="another camera"):
+        detector.partial_fit(new)
+
+
+def test_a_frozen_camera_is_named_in_the_summary(tmp_path):
+    good = oblong(landscapes(2, seed=1, side=64))
+    run("score", "m.rotax", write_folder(tmp_path / "new", good[[0, 1, 1, 1]]), "--summary", tmp_path / "s.json")
+    (stretch,) = json.loads((tmp_path / "s.json").read_text())["stretches"]
+    assert (stretch["kind"], Path(stretch["first"]).name, stretch["images"]) == ("frozen", "001.png", 3)
+
+
+def test_learnt_images_and_their_copies_are_left_out_of_a_test(tmp_path, capsys):
+    shutil.copy("monday/000.png", tmp_path)
+    Image.open("monday/001.png").save(tmp_path / "saved_again.jpg", quality=98, subsampling=0)
+    run("test", "m.rotax", "--normal", tmp_path, "--normal=test/good", "--anomalous=test/spot")
+    printed, said = capsys.readouterr()
+    assert json.loads(printed)["counts"].items() >= {"normal": 12, "learnt": 2}.items() and "saved_again" in said
 
 
 def test_maps_masks_and_pages_keep_to_the_region(tmp_path):
@@ -310,10 +328,12 @@ def test_maps_masks_and_pages_keep_to_the_region(tmp_path):
     assert "within left 0, top 0, right 70, bottom 48" in Page(tmp_path / "r.html").texts
 
 
-def test_a_model_without_a_threshold_ranks_images_and_judges_none(tmp_path):
-    model = load_model(Path("m.rotax")).replace(calibration=Calibration())
-    save_model(model, file := tmp_path / "benchmark.rotax")
-    run("score", file, "test/spot/000.png", "--report", tmp_path / "r.html", "--summary", tmp_path / "s.json")
+@pytest.mark.parametrize("calibration", [Calibration(), Calibration(np.float32([0.5, 0.6]), rate=0.05)])
+def test_a_model_without_a_threshold_ranks_and_maps_images_and_judges_none(tmp_path, calibration):
+    save_model(load_model(Path("m.rotax")).replace(calibration=calibration), file := tmp_path / "few.rotax")
+    outputs = ["--report", tmp_path / "r.html", "--summary", tmp_path / "s.json", "--maps", tmp_path]
+    run("score", file, "test/spot/000.png", *outputs)
     page, summary = Page(tmp_path / "r.html"), json.loads((tmp_path / "s.json").read_text())
-    assert "it gives no verdicts" in page.text and "anomalous ·" not in page.text and page.pictures("anomaly map")
-    assert (summary["threshold"], summary["drift"], summary["counts"]["scored"]) == (None, False, 1)
+    assert calibration.why_no_threshold in page.text and "anomalous ·" not in page.text and page.pictures("anomaly map")
+    assert (summary["threshold"], summary["drift"], summary["counts"]["no_verdict"]) == (None, False, 1)
+    assert (tmp_path / "000.png.overlay.png").exists() and not predicted_masks(tmp_path)

@@ -1,4 +1,5 @@
 import csv
+import io
 import re
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ from PIL import Image, PngImagePlugin
 
 from rotax.auditing.straightening import write_origin
 from rotax.cli import main
+from rotax.system.files import write_csv
 from tests.pictures import landscapes, write_folder
 
 
@@ -19,7 +21,7 @@ def run(*words):
 
 
 def mark_turned(file, *paths):
-    file.parent.mkdir(parents=True, exist_ok=True)
+    write_origin(file.parent, str(file.parent))
     file.write_text("path,verdict,fix_degrees\n" + "".join(f"{path},turned,90\n" for path in paths))
     return file
 
@@ -43,6 +45,7 @@ def audited(tmp_path, monkeypatch):
         ["photos/café; 1.jpg", "ok", "turned", "90.0", "90"],
         ["photos/broken.png", "empty file", "", "", ""],
     ]
+    write_origin(Path(), "photos")
     return scene, table
 
 
@@ -76,6 +79,7 @@ def test_straighten_turns_the_marked_rows_of_a_file_as_a_spreadsheet_saves_it(au
         (3, "45", "fixed", "line 2: cannot turn by '45'"),
         (2, "turnd", "fixed", "line 2: Unknown verdict 'turnd'. Did you mean 'turned'"),
         (0, "photos/gone.png", "fixed", "line 2: there is no file"),
+        (0, "photos/../audit.csv", "fixed", "line 2: .* is not in the audited folder"),
     ],
 )
 def test_straighten_names_a_bad_row_before_it_writes_anything(audited, capsys, cell, value, out, message):
@@ -90,10 +94,11 @@ def test_straighten_names_a_bad_row_before_it_writes_anything(audited, capsys, c
 def test_another_project_s_picture_of_the_same_name_is_never_taken(tmp_path, save, monkeypatch, capsys):
     save("a/photos/1.png", 10), save("b/photos/1.png", 200)
     table = mark_turned(tmp_path / "a/audit/audit.csv", "photos/1.png")
+    (table.parent / "origin.json").unlink()
     monkeypatch.chdir(tmp_path / "b")
     with pytest.raises(SystemExit, match="2"):
         run("straighten", table, "--out", tmp_path / "fixed")
-    assert "could be the audited picture" in capsys.readouterr().err
+    assert "origin.json" in capsys.readouterr().err
 
     shutil.copy(Path(__file__).parents[1] / "frozen/audit1/origin.json", table.parent)
     (tmp_path / "a").rename(tmp_path / "moved")
@@ -108,9 +113,8 @@ def test_a_copy_keeps_its_subfolder_when_the_other_rows_are_deleted(tmp_path, mo
     folder = audited_folder.replace("whole", str(tmp_path / "set"))
     write_folder(Path(folder, "scans"), landscapes(1))
     table = mark_turned(tmp_path / "audits/a/audit.csv", f"{folder}/scans/000.png")
-    if folder != "set":
-        write_origin(table.parent, folder)
-        monkeypatch.chdir(tmp_path)
+    write_origin(table.parent, folder)
+    monkeypatch.chdir(tmp_path)
     run("straighten", table, "--out", "fixed")
     assert list(Path("fixed").rglob("*.png")) == [Path("fixed/scans/000.png")]
 
@@ -140,8 +144,16 @@ def test_sixteen_bit_colour_stays_so(tmp_path, save, noise):
     np.testing.assert_array_equal(imagecodecs.png_decode((tmp_path / "fixed/a.png").read_bytes()), np.rot90(deep))
 
 
-def test_like_named_pictures_of_two_folders_keep_apart(tmp_path, save, monkeypatch):
+@pytest.mark.parametrize(
+    "name", ["=1.png", "a;=1+1.png", "a\t-1.png", 'a;"@b.png', "a;'=1.png", "a\n+1.png", "a,=1.png"]
+)
+def test_a_name_is_no_formula_under_any_separator_and_is_found_again(tmp_path, save, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    save("a/1.png", 10), save("b/1.png", 20)
-    run("straighten", mark_turned(Path("a.csv"), "./a/1.png", "./b/1.png"), "--out", "fixed")
-    assert sorted(Path("fixed").rglob("*.png")) == [Path("fixed/a/1.png"), Path("fixed/b/1.png")]
+    save(name, 10)
+    write_origin(Path(), ".")
+    write_csv(Path("a.csv"), ["path", "note", "verdict", "fix_degrees"], [[name, name, "turned", 90]])
+    for separator in ",;\t":
+        rows = csv.reader(io.StringIO(Path("a.csv").read_text()), delimiter=separator)
+        assert not [cell for row in rows for cell in row if cell.startswith(("=", "+", "-", "@"))]
+    run("straighten", "a.csv", "--out", "fixed")
+    assert Path("fixed", name).is_file()

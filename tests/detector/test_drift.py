@@ -5,13 +5,18 @@ import pytest
 from scipy import stats
 
 from rotax.detector.drift import find_drift
+from rotax.scoring.conformal import Calibration
 
 TRIPLING_SHIFT = stats.norm.ppf(0.15) - stats.norm.ppf(0.05)
 
 
+def drift_of(scores, run, **order):
+    return find_drift(Calibration(scores, rate=0.05), run, **order)
+
+
 def share_called_drift(rng, make_run, calibration_size=200, runs=400):
     calibrations = np.sort(rng.standard_normal((runs, calibration_size)), axis=1)
-    return np.mean([find_drift(calibration, make_run(), 0.05).detected for calibration in calibrations])
+    return np.mean([drift_of(calibration, make_run()).detected for calibration in calibrations])
 
 
 @pytest.mark.parametrize("calibration_size", [19, 200])
@@ -33,12 +38,26 @@ def test_many_flagged_among_very_normal_images_are_drift(rng):
 
 def test_a_slight_change_in_a_long_run_is_no_drift(rng):
     calibration = np.sort(rng.standard_normal(5000))
-    assert not find_drift(calibration, rng.standard_normal(5000) - 0.2, 0.05).detected
+    assert not drift_of(calibration, rng.standard_normal(5000) - 0.2).detected
 
 
-def test_the_message_gives_the_figures_or_says_why_nothing_was_checked():
-    calibration = np.arange(99.0)
-    drift = find_drift(calibration, np.array([-1.0] * 20 + [np.nan]), 0.05)
-    assert drift.detected and "these 20 images" in drift.message and "0.01" in drift.message
-    assert find_drift(calibration, np.full(9, -1.0), 0.05) == (False, "Drift was not checked: that takes 10 images.")
-    assert "no calibration set" in find_drift(None, np.zeros(50), None).message
+@pytest.mark.parametrize("start", [0, 200, 470])
+def test_thirty_flagged_in_a_row_among_five_hundred_are_found_where_they_lie(rng, start):
+    calibration, run = np.sort(rng.standard_normal(200)), rng.standard_normal(500)
+    run[start : start + 30] -= 6
+    (stretch,) = drift_of(calibration, run).stretches
+    assert abs(int(stretch.first) - start) <= 3 and abs(int(stretch.last) - (start + 29)) <= 3
+    assert not drift_of(calibration, rng.permutation(run)).detected
+
+
+def test_a_frozen_camera_is_found_even_without_a_threshold_and_its_frames_count_once(rng):
+    calibration, digests = np.sort(rng.standard_normal(200)), [0, 0, *range(1, 29), *[29] * 40]
+    run = np.append(rng.standard_normal(29), -3)[digests]
+    for given in (calibration, calibration[:3]):
+        drift = drift_of(given, run, digests=digests)
+        assert drift.detected and drift.stretches == [("frozen", "30", "69", 40)]
+
+
+def test_a_short_run_is_not_checked():
+    assert not drift_of(np.arange(99.0), np.full(9, -1.0)).detected
+    assert not drift_of(np.arange(99.0), np.empty(0)).detected

@@ -171,3 +171,16 @@ def test_real_formats():
             image = Image.open(io.BytesIO(content)).convert("RGBA")
             shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
             assert_allclose(decode(content), np.asarray(shown), atol=1, err_msg=name)
+
+
+def test_an_opened_image_is_read_as_it_was_given(save):
+    for suffix in ("png", "bmp", "tif"):
+        with Image.open(latest := save(f"latest.{suffix}", Image.new("L", (8, 8), 10))) as opened:
+            save(f"next.{suffix}", Image.new("L", (8, 8), 200)).replace(latest)
+            assert_array_equal(decode(opened), 10)
+    with Image.open(save("pages.tif", 99, save_all=True, append_images=[Image.new("RGB", (8, 8))])) as first_page:
+        assert_array_equal(decode(first_page), 99)
+    with Image.open(save("closed.png", 10)) as closed:
+        pass
+    with pytest.raises(Unreadable, match="closed before"):
+        decode(closed)

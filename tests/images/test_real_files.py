@@ -177,7 +177,7 @@ def test_dead_pixels_do_not_excuse_a_hot_spot():
     frames[:, 0, :6] = 0
     hot = frames[0].copy()
     hot[8:10, 8:10] = 60_000
-    assert "lie outside" in read(hot, 0, survey(list(frames)).rule).caveats[0]
+    assert "lie outside" in read(hot, 0, survey(list(frames)).rule).caveats[0].text
 
 
 def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
@@ -185,21 +185,26 @@ def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
     assert np.ptp(read(frames[0], 0, survey(frames).rule).pixels) > 150
 
 
-def test_an_image_that_does_not_fit_the_model_s_range_or_depth_says_so():
+def test_another_depth_is_another_camera_and_a_hot_spot_is_not():
     rule, hot = survey(list(THERMAL)).rule, THERMAL[0].copy()
     hot[:8, :8] = 40_000
-    assert "6.2% of its values lie outside" in read(hot, 0, rule).caveats[0]
-    assert "it has 8 bits" in read(landscapes(1)[0], 0, rule).caveats[0]
-    assert "of another kind" in read(RAMP / 255, 0, rule).caveats[0]
-    assert "fewer than 16 bits" in read((RAMP * 64).astype(np.uint16), 0, PixelRule()).caveats[0]
-    assert "under a sixteenth" in read((RAMP * 16).astype(np.uint16), 0, PixelRule()).caveats[0]
+    assert [caveat.is_another_camera for caveat in read(hot, 0, rule).caveats] == [False]
+    deep = RAMP.astype(np.uint16)
+    for image, its_rule in [
+        (landscapes(1)[0], rule),
+        (RAMP / 255, rule),
+        (deep * 256, PixelRule((0, 4095))),
+        (deep * 64, PixelRule()),
+        (deep * 16, PixelRule((0, 65535))),
+    ]:
+        assert read(image, 0, its_rule).caveats[0].is_another_camera
 
 
 def test_a_bad_orientation_tag_is_reported(save):
     exif = Image.Exif()
     exif[274] = 9
     for suffix in ("jpg", "png"):
-        assert "orientation tag, 9" in as_a_new_model_sees(save(f"a.{suffix}", 9, exif=exif)).caveats[0]
+        assert "orientation tag, 9" in as_a_new_model_sees(save(f"a.{suffix}", 9, exif=exif)).caveats[0].text
 
 
 def test_exif_after_a_png_s_pixels_counts(save, png, noise):

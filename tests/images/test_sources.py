@@ -10,7 +10,7 @@ from rotax.images.decoding import Unreadable
 from rotax.images.depth import PixelRule
 from rotax.images.folders import find_images
 from rotax.images.framing import Region
-from rotax.images.reading import map_images, with_camera
+from rotax.images.reading import can_be_judged, check_same_camera, map_images, with_camera
 from rotax.images.sources import ImageSource
 from rotax.system.parallel import LOOK_AHEAD, map_ahead
 
@@ -104,27 +104,19 @@ def test_threads_keep_order_and_look_only_so_far_ahead():
     assert next(endless) <= 200 + LOOK_AHEAD
 
 
-def statuses(images, rule):
-    return map_images(np.asarray, ImageSource.of(images), 8, rule).status
+def read_under(rule, images):
+    return map_images(np.asarray, ImageSource.of(images), 8, rule)
 
 
-def camera_of(images, rule=None):
-    rows = map_images(np.asarray, ImageSource.of(images), 8, PixelRule())
-    return with_camera(rule or PixelRule(), rows, adding=rule is not None)
-
-
-def test_a_frame_of_another_camera_says_so_only_if_the_training_images_agreed(noise):
-    colour, grey, wide = noise(6, 9, 3), noise(6, 9), noise(6, 12, 3)
-    rule = camera_of([colour, colour])
-    assert statuses([colour, wide, np.dstack([grey] * 3)], rule) == [
-        "ok",
-        "read, but it is 12 x 6 pixels, and every training image was 9 x 6",
-        "read, but it is grey, and no training image was",
-    ]
-    assert "in colour" in statuses([colour], camera_of([grey]))[0]
-    assert camera_of([colour], rule._replace(shape=[6, 9])) == rule
-    for mixed in (camera_of([colour, grey, wide]), camera_of([grey, wide], rule)):
-        assert statuses([colour, grey, wide], mixed) == ["ok"] * 3
+def test_a_frame_is_of_another_camera_only_if_the_training_images_agreed(noise):
+    colour, grey, wide = images = [noise(6, 9, 3), noise(6, 9), noise(6, 12, 3)]
+    rows = read_under(with_camera(PixelRule(), read_under(PixelRule(), [colour, colour])), images)
+    assert list(map(can_be_judged, rows.status)) == [True, True, False]
+    assert "is grey" in rows.status[1] and "12 x 6 pixels" in rows.status[2] and len(rows.values) == 3
+    with pytest.raises(UserError, match=r"another camera.*\n  2: it is 12 x 6"):
+        check_same_camera(ImageSource.of(images), rows)
+    mixed = with_camera(PixelRule(), read_under(PixelRule(), [colour, grey, wide]))
+    assert read_under(mixed, images).status == ["ok"] * 3
 
 
 def test_nothing_outside_a_region_reaches_the_pixels_or_their_range(noise):
