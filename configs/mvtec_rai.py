@@ -13,5 +13,6 @@ def get_config(budget: str = "paper") -> ConfigDict:
             "data": {"name": "mvtec"},
             "method": {"name": "unicon_ha", "rotation_aware": True},
             "patches": {"size": 32},
+            "score": {"detector": "own"},
         }
     )

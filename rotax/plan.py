@@ -10,8 +10,6 @@ from rotax.training.settings import System
 
 MIN_IMAGES = 8  # The fewest that anything is fitted to.
 
-Identity = Mapping[str, Any]  # What stored work is named by. Only `rotax.config` looks inside.
-
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
@@ -55,13 +53,13 @@ class Estimation:
     judges_negatives: bool  # Whether stage II also says which of the short recipe's negatives count.
     stage_one: Learning
     stage_two: StageTwoSettings
-    stage_one_identity: Identity
-    stage_two_identity: Identity
+    settings: Mapping[str, Any] = dataclasses.field(compare=False)  # The run's, by which its stages are known.
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
     viewpoints: tuple[str, ...]
+    own_score: bool  # Whether the paper's score is measured beside another.
     by_rai: bool
     trajectory: bool
 
@@ -78,6 +76,4 @@ class Plan:
     method: MethodSettings
     evaluation: Evaluation
     system: System
-    training_identity: Identity
-    run_identity: Identity
-    settings: Mapping[str, Any]  # The dotted keys that it was made from, for records and model files.
+    settings: Mapping[str, Any]  # The dotted keys that it was made from, for names, records and model files.

@@ -12,11 +12,10 @@ import numpy as np
 import pytest
 
 import rotax
-from rotax.config.catalogue import METHODS
 from rotax.config.planning import make_plan
 from rotax.errors import RunError
 from rotax.images import reading
-from rotax.methods.registry import build_method
+from rotax.methods.registry import METHODS, build_method
 from rotax.networks.convolution import traced_for
 from rotax.networks.layers import Training
 from rotax.networks.resnet import ResNet

@@ -17,6 +17,7 @@ from rotax.detector.updating import check_can_learn
 from rotax.errors import UserError
 from rotax.networks.weights import pretrained_variables
 from rotax.scoring.training_record import History
+from rotax.upgrade import upgrade_run
 from rotax.workdir.results import into_series, read_runs, read_started_runs
 from tests.pictures import scenes
 
@@ -104,16 +105,21 @@ def test_a_run_from_before_a_key_existed_shares_its_row_with_a_later_one():
     (old,) = read_runs(FORMAT_1 / "workdir")
     settings = {name: value for name, value in DEFAULTS.items() if not name.startswith("system.")}
     assert settings.keys() - old["config"].keys()
-    later = old | {"config": settings | old["config"], "normal_class": "7", "class_index": 7}
+    later = upgrade_run(old) | {"normal_class": "7", "class_index": 7}
     (series,) = into_series([old, later])
     assert series.caveats == into_series([old])[0].caveats
 
 
-@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2], ids=lambda sample: sample.name)
+@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2, FORMAT_3], ids=lambda sample: sample.name)
 def test_an_interrupted_run_resumes_and_ends_as_it_would_have(sample, tmp_path, capsys, monkeypatch):
-    """That of format 1 has a setting that its network ignores and a stated precision, both of which named it."""
+    """That of format 1 has a setting that its network ignores and a stated precision, both of which named it.
+
+    That of format 3 has the mask and the further negatives, from when a weight chose that objective.
+    """
     monkeypatch.setattr("rotax.experiments.runner.write_report", lambda _: None)
     unbroken = json.loads((sample / "interrupted.json").read_text())
+    if sample == FORMAT_3:
+        unbroken["overrides"]["train.objective"] = "crops"
     workdir = shutil.copytree(sample / "interrupted", tmp_path / "workdir")
     (run,) = rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"])
     assert run["dir"] == unbroken["dir"] and "from step 4" in capsys.readouterr().err

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 import rotax
-from rotax.config.keys import DEFAULTS
 from tests.manual import ROOT, examples
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,21 +33,6 @@ def test_every_public_name_is_in_the_manual():
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("python.md", "adding-a-method.md"))
     names = [*rotax.__all__, *rotax.two_sides.__all__, *rotax.plugin.__all__]
     assert [name for name in names if not re.search(rf"[`.=]{name}\b", manual)] == []
-
-
-def test_the_manual_gives_the_default_of_every_key_of_training():
-    rows = re.findall(
-        r"^\| (`(?:network|augment|train)\.[^|]*) \| ([^|]*) \| .*\|$",
-        (ROOT / "docs/configuration.md").read_text(),
-        re.M,
-    )
-    listed = {}
-    for keys, values in rows:
-        listed |= zip(keys.replace("`", "").split(", "), values.replace("`", "").split(", "), strict=True)
-    defaults = {key: value for key, value in DEFAULTS.items() if key.startswith(("network.", "augment.", "train."))}
-    assert listed == {
-        key: f"{value:g}" if type(value) is float else str(value) or "none" for key, value in defaults.items()
-    }
 
 
 def test_a_checkpoint_reads_with_plain_orbax(tmp_path):

@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from rotax.config.catalogue import entry
 from rotax.config.planning import make_plan, plan_of
 from rotax.errors import UserError
+from rotax.methods.registry import entry
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import Plan
 
@@ -18,7 +18,7 @@ def takes_encoder(method: str) -> bool:
 
 
 def _option_settings(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    known = [key.removeprefix("method.") for key in entry(method).option_keys]
+    known = [key.removeprefix("method.") for key in entry(method).option_defaults]
     for name in options:
         if name not in known:
             raise UserError(f"{method} has no option {name!r}. It has: {', '.join(known) or 'none'}.")

@@ -10,14 +10,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from rotax.config.budgets import Layer
-from rotax.config.catalogue import entry
 from rotax.config.keys import BUDGETS, DEFAULTS, Role, Settings, flatten, role_of
 from rotax.config.protocols import check_protocol, located_outliers
-from rotax.config.resolution import Resolution, resolve
+from rotax.config.resolution import Layer, Resolution, resolve
 from rotax.config.usage import unused
 from rotax.datasets.benchmarks import check_name
 from rotax.errors import UserError, unknown
+from rotax.methods.registry import entry
 from rotax.system.files import local_path
 from rotax.system.progress import say, warn
 

@@ -1,7 +1,6 @@
 """Every setting, with its shared default and the values it may take. docs/configuration.md describes them.
 
-Stored work is named by how its settings differ from these defaults, so a default must never change. Change a
-recipe instead.
+Stored work records all its settings, so a default is free to change. A new key needs a line in `rotax.upgrade`.
 """
 
 import dataclasses
@@ -68,7 +67,7 @@ _LEARNING = {
     "network.depth": Key(2, low=1),
     "network.stages": Key(4, low=1, high=6),
     "network.stem": _one_of("cifar", "imagenet", "strided", "twice_strided"),
-    "network.grid": Key(16, low=1),
+    "network.grid": Key(0),
     "network.patch": Key(16, low=1),
     "network.initialiser": _one_of("uniform", "he_fan_in", "he_fan_out"),
     "network.dropout": Key(0.0, high=0.99),
@@ -94,6 +93,7 @@ _LEARNING = {
     "train.warmup": Key(0.0, high=0.99),
     "train.momentum": Key(0.9, high=0.999),
     "train.weight_decay": Key(0.0),
+    "train.objective": _one_of("own", "rotation_head", "crops"),
     "train.temperature": Key(0.5, low=1e-3),
     "train.contrast_weight": Key(1.0),
     "train.rotation_weight": Key(0.0),
@@ -153,6 +153,7 @@ KEYS = {
     "stage2.cross_fit_below": Key(0),
     "stage2.temperature": Key(1.0, low=1e-3),
     "eval.viewpoints": Key("fixed", role=Role.MEASURES),
+    "eval.own_score": Key(True, role=Role.MEASURES),
     "eval.by_rai": Key(False, role=Role.DEFINES),
     "eval.trajectory": Key(False, role=Role.DEFINES),
     "system.platform": _one_of("auto", "cpu", "gpu", "tpu", role=Role.HARDWARE),

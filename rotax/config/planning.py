@@ -1,29 +1,24 @@
-"""From settings by dotted key to the typed `Plan`, with the identities that name its stored work."""
+"""From settings by dotted key to the typed `Plan`."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from rotax.config.budgets import Layer
-from rotax.config.catalogue import METHODS
 from rotax.config.keys import (
-    DEFAULTS,
-    LEARNING_SECTIONS,
-    Role,
     Settings,
     parse_seeds,
     parse_viewpoints,
     section,
-    without,
 )
-from rotax.config.resolution import Resolution, merge, resolve
-from rotax.config.usage import estimates, masks_negatives, unused
+from rotax.config.resolution import Layer, merge, recipe, resolve
+from rotax.config.usage import OF_OWN_SCORE, estimates, masks_negatives, unused
 from rotax.errors import UserError
+from rotax.methods.registry import METHODS
 from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.settings import NetworkSettings
 from rotax.plan import DataSettings, Estimation, Evaluation, Plan, StageTwoSettings
 from rotax.scoring.settings import Patches, ScoreSettings
-from rotax.system.progress import say, warn
+from rotax.system.progress import warn
 from rotax.training.settings import Optimisation, System
 from rotax.transforms.settings import Augmentation
 
@@ -63,47 +58,19 @@ def _method(settings: Settings) -> MethodSettings:
     )
 
 
-def _changed(settings: Settings, *prefixes: str) -> Settings:
-    """The settings under `prefixes` that differ from the defaults.
-
-    A plug-in can edit its own, so they always count.
-    """
-    under_prefixes = [key for key in settings if key.startswith(prefixes)]
-    return {key: settings[key] for key in under_prefixes if settings[key] != DEFAULTS.get(key)}
-
-
-def _training_identity(settings: Settings) -> Settings:
-    identity = _changed(settings, *LEARNING_SECTIONS, "system.precision", "stage2.transformations")
-    entry = METHODS[settings["method.name"]]
-    if entry.plugin:
-        identity |= {key: settings[key] for key in ("method.name", *entry.option_keys)}
-    return identity
-
-
-def _estimation(settings: Settings, naming: Settings) -> Estimation:
-    stage_one_naming = section(naming, "stage1.") | {"system.precision": naming["system.precision"]}
-    stage_two_identity = _changed(naming, "stage2.", "stage1.augment.")
-    stage_two_identity.pop("stage2.cross_fit_below", None)  # Where it acts, the halves' own images name the stages.
+def _estimation(settings: Settings) -> Estimation:
     return Estimation(
         source=settings["method.mask_source"],
         pretraining=settings["stage1.method"],
         judges_negatives=masks_negatives(settings) and settings["method.mask_negatives"],
         stage_one=_learning(section(settings, "stage1.")),
         stage_two=_typed(StageTwoSettings, settings, "stage2"),
-        stage_one_identity=_changed(stage_one_naming, *LEARNING_SECTIONS, "system.precision"),
-        stage_two_identity=stage_two_identity,
+        settings=settings,
     )
 
 
-def plan_of(settings: Settings, naming: Settings | None = None) -> Plan:
-    """For complete settings. Stored work is named by `naming`, which is by default the settings themselves."""
-    if naming is None:
-        # float32 adds nothing to a name, so that work stored under "auto" on a CPU keeps the name that it has.
-        is_float32 = settings["system.precision"] == "float32"
-        naming = settings | {"system.precision": "auto"} if is_float32 else settings
-    if "stage2.cross_fit_below" in unused(settings):
-        # Every short recipe gained it after release 0.1.0, and the runs that never read it must keep their names.
-        naming = naming | {"stage2.cross_fit_below": DEFAULTS["stage2.cross_fit_below"]}
+def plan_of(settings: Settings) -> Plan:
+    """For complete settings."""
     viewpoints = tuple(parse_viewpoints(settings["eval.viewpoints"]))
     return Plan(
         task=settings["task"],
@@ -111,13 +78,13 @@ def plan_of(settings: Settings, naming: Settings | None = None) -> Plan:
         seeds=tuple(parse_seeds(settings["seeds"])),
         data=_typed(DataSettings, settings, "data"),
         patches=_typed(Patches, settings, "patches"),
-        estimation=_estimation(settings, naming) if estimates(settings) else None,
+        estimation=_estimation(settings) if estimates(settings) else None,
         use_mask=settings["method.rotation_aware"],
         method=_method(settings),
-        evaluation=Evaluation(viewpoints, settings["eval.by_rai"], settings["eval.trajectory"]),
+        evaluation=Evaluation(
+            viewpoints, settings["eval.own_score"], settings["eval.by_rai"], settings["eval.trajectory"]
+        ),
         system=_typed(System, settings, "system"),
-        training_identity=_training_identity(naming),
-        run_identity=without(_changed(naming, ""), Role.SELECTS, Role.LOCATES, Role.HARDWARE),
         settings=settings,
     )
 
@@ -129,21 +96,20 @@ def with_precision(plan: Plan, precision: str) -> Plan:
     return plan_of(settings | {"system.precision": precision if trains else "float32"})
 
 
+def with_published_score(plan: Plan) -> Plan:
+    """The same training, scored as the method's paper does: with its neighbours and its test views."""
+    published = recipe(dict(plan.settings), "published")
+    return plan_of({**plan.settings, "score.detector": "own"} | {key: published[key] for key in OF_OWN_SCORE})
+
+
 def stored_plan(stored: Mapping[str, Any]) -> Plan:
-    """For the settings in a record or a model file. No recipe applies, since it may have changed since."""
-    method = stored.get("method.name", DEFAULTS["method.name"])
-    return plan_of(merge(method, [Layer("stored", dict(stored))])[0])
-
-
-def warn_of_ignored(resolution: Resolution) -> None:
-    for key, why in resolution.ignored.items():
-        warn(f"{key}={resolution.as_chosen[key]} has no effect, and is left out: {why}.")
-    for key, origin in resolution.brought.items():
-        say(f"This run has {key}={resolution.settings[key]}, {origin}.")
+    """For the upgraded settings of a record or a model file. No recipe applies, since it may have changed since."""
+    return plan_of(merge([Layer("stored", dict(stored))])[0])
 
 
 def make_plan(*choices: Settings) -> Plan:
     """For settings that are chosen in Python, over the recipes that they call for."""
     resolution = resolve([Layer("argument", chosen) for chosen in choices])
-    warn_of_ignored(resolution)
+    for warning in resolution.ignored.values():
+        warn(warning)
     return plan_of(resolution.settings)

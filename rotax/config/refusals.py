@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from rotax.config.catalogue import METHODS
 from rotax.config.keys import ADDED_SCORES, LAYOUT_SCORES, Settings, parse_seeds, parse_viewpoints
 from rotax.config.usage import estimates, trains_method, trains_stage_one
 from rotax.errors import UserError
+from rotax.methods.pretraining import stage_one_of
+from rotax.methods.registry import METHODS
 from rotax.methods.settings import PROBE_BATCH_SIZE
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES
@@ -37,6 +38,8 @@ def _method_conflicts(settings: Settings) -> Iterator[str]:
             f"{name} has no loss that could use the rotation mask. Set method.rotation_aware=False, or choose one of "
             f"{methods_that('takes_mask')}."
         )
+    if settings["train.objective"] not in entry.objectives:
+        yield f"{name} has no train.objective={settings['train.objective']}. It has: {', '.join(entry.objectives)}."
     if network not in entry.networks:
         yield f"{name} cannot use the network {network}. Choose from: {', '.join(entry.networks)}."
     if settings["eval.trajectory"] and (on_patches or not entry.names_rotations):
@@ -58,15 +61,21 @@ def _score_conflicts(settings: Settings) -> Iterator[str]:
     if detector in LAYOUT_SCORES and not entry.needs_up:
         those_that_do = methods_that("needs_up")
         yield f"{name} does not learn to tell rotations apart. score.detector={detector} is for {those_that_do}."
-    has_negatives = entry.takes_any_set and not entry.plugin and settings["train.negative_weight"] > 0
-    if detector == "adaptive" and not has_negatives:
-        yield "score.detector=adaptive is for csi and unicon, with train.negative_weight above 0."
+    if detector == "adaptive" and not (entry.names_negatives and settings["train.objective"] == "crops"):
+        yield (
+            f"score.detector=adaptive is for {methods_that('names_negatives')}, under train.objective=crops. "
+            "Set score.detector=layout or own."
+        )
+    if detector in LAYOUT_SCORES and settings["patches.size"] and not settings["score.max_fit"]:
+        yield f"The {detector} score of every patch would take many gigabytes. Set score.detector=own or score.max_fit."
     if detector == "margin" and not entry.takes_margin:
         yield f"score.detector=margin is for {methods_that('takes_margin')}, and not {name}."
     if detector in ADDED_SCORES and 0 < settings["score.max_fit"] < MIN_IMAGES:
         yield f"This score holds some images out for its scales. Make score.max_fit at least {MIN_IMAGES}."
     if detector not in ("own", *ADDED_SCORES) and not entry.takes_detector:
         yield f"{name} has a score of its own. score.detector={detector} is for {methods_that('takes_detector')}."
+    if settings["eval.by_rai"] and "fixed" not in parse_viewpoints(settings["eval.viewpoints"]):
+        yield "eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints."
     if angles % 4:
         yield f"score.angles must be a multiple of 4, so that quarter turns are among them; not {angles}."
 
@@ -97,7 +106,10 @@ def _stage_one_conflicts(settings: Settings) -> Iterator[str]:
     is_pretrained = settings["stage1.method"] == "pretrained"
     if is_pretrained != (settings["stage1.network.name"] in PRETRAINED):
         encoders = ", ".join(PRETRAINED)
-        yield f"stage1.method=pretrained goes with, and only with, a stage1.network.name among {encoders}."
+        yield f"stage1.method=pretrained goes with, and only with, a stage1.network.name among {encoders}. Set both."
+    name, stage_one = stage_one_of(settings)
+    if settings["stage1.train.objective"] not in stage_one.objectives:
+        yield f"A stage I of {name} has these values of stage1.train.objective: {', '.join(stage_one.objectives)}."
     if settings["stage1.network.weights"] and not is_pretrained:
         yield "stage1.network.weights is for a pretrained stage I. Set stage1.method=pretrained."
     if settings["stage1.network.image_size"] and not is_pretrained and estimates(settings):
@@ -134,7 +146,7 @@ def _host_conflicts(settings: Settings) -> Iterator[str]:
         batches["stage1.train.batch_size"] = settings["stage1.train.batch_size"]
     if estimates(settings) and settings["method.mask_source"] == "estimator":
         batches["stage2.pools"] = 2 * settings["stage2.pools"]
-    if trains_method(settings):
+    if trains_method(settings, METHODS[settings["method.name"]]):
         batches["train.batch_size"] = settings["train.batch_size"]
     if settings["system.detect_cluster"] and settings["system.coordinator"]:
         yield "system.detect_cluster finds the hosts by itself. Leave out either it or system.coordinator."

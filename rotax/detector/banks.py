@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rotax.config.catalogue import METHODS
 from rotax.methods.neighbours import BANK_PATCHES
+from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.networks.layers import unit
 from rotax.scoring.cover import ABSENT, cover, needed_to_cover, quota

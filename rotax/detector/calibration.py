@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 import jax.numpy as jnp
 import numpy as np
 
-from rotax.config.catalogue import METHODS
 from rotax.detector import banks, poses
 from rotax.detector.banks import Banks
 from rotax.errors import UserError
+from rotax.methods.registry import METHODS
 from rotax.model import Model, Scores
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.conformal import images_needed

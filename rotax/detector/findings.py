@@ -6,9 +6,9 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist
 
-from rotax.config.catalogue import METHODS
 from rotax.detector.grouping import CHOOSING
 from rotax.images.reading import listing
+from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.scoring.groups import first_of_each, nearest_others
 from rotax.system.progress import say, warn

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rotax.config.catalogue import METHODS, entry
 from rotax.config.detector import detector_plan, takes_encoder, with_search
 from rotax.config.keys import INVARIANCES
 from rotax.config.refusals import methods_that
@@ -29,7 +28,7 @@ from rotax.images.regions import read_region
 from rotax.images.resizing import resize_all
 from rotax.images.sameness import small_copies
 from rotax.images.sources import ImageSource
-from rotax.methods.registry import build_method
+from rotax.methods.registry import METHODS, build_method, entry
 from rotax.model import Model
 from rotax.networks.encoders import ENCODERS, PRETRAINED
 from rotax.networks.weights import pretrained_variables

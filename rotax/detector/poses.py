@@ -15,9 +15,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
 from rotax.auditing.verdicts import SAFE_SHARE, upright_share
-from rotax.config.catalogue import METHODS
 from rotax.images.resizing import resize_all
 from rotax.methods.neighbours import middle_patches
+from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.networks.encoders import ENCODERS, build_encoder
 from rotax.networks.weights import pretrained_variables

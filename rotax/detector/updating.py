@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from rotax.config.catalogue import METHODS
 from rotax.config.refusals import methods_that
 from rotax.detector import banks, calibration, findings, grouping
 from rotax.detector.banks import Banks
@@ -13,6 +12,7 @@ from rotax.detector.training_set import LESS_MEMORY, TrainingSet, check_images_f
 from rotax.errors import UserError
 from rotax.images.reading import check_count, check_same_camera, listing
 from rotax.images.sources import ImageSource
+from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.scoring.extraction import Features, feature_bytes
 from rotax.scoring.training_record import Gallery

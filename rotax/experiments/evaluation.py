@@ -6,9 +6,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rotax.config.catalogue import check_plugin_loaded
 from rotax.config.keys import checked, parse_viewpoints
-from rotax.config.planning import stored_plan
+from rotax.config.planning import stored_plan, with_published_score
 from rotax.config.refusals import check_consistent
 from rotax.datasets.benchmarks import FOLDER
 from rotax.datasets.splits import Dataset
@@ -18,11 +17,12 @@ from rotax.experiments.one_class import model_at, own_score_metrics, ranking_met
 from rotax.experiments.problems import Problem, one_class_problem, read_dataset, without_trained_images
 from rotax.export.model_file import load_model
 from rotax.images.depth import PixelRule
-from rotax.methods.registry import build_method
+from rotax.methods.registry import build_method, check_plugin_loaded
 from rotax.plan import DataSettings, Plan
 from rotax.system.files import local_path
 from rotax.system.progress import say, warn
 from rotax.training import checkpoints
+from rotax.upgrade import stored_settings
 from rotax.workdir import provenance
 from rotax.workdir.mirror import readable_workdir
 from rotax.workdir.results import Run, read_started_runs, short_class_name
@@ -30,7 +30,8 @@ from rotax.workdir.results import Run, read_started_runs, short_class_name
 
 def _plan(run: Run, score: str | None = None) -> Plan:
     check_plugin_loaded(run["method"], run.get("plugin", ""), run["dir"])
-    return stored_plan(run["config"] | ({"score.detector": score} if score else {}))
+    plan = stored_plan(stored_settings(run) | ({"score.detector": score} if score else {}))
+    return with_published_score(plan) if score == "own" else plan
 
 
 def _scorable(runs: list[Run], score: str) -> list[Run]:

@@ -14,6 +14,7 @@ from rotax.networks.layers import run_on_views
 from rotax.scoring.extraction import Extractor, extract
 from rotax.training.phase import Examples
 from rotax.two_sides import stages
+from rotax.workdir.identity import Identity, of_probe
 
 
 def run_multi_class(run: ActiveRun) -> None:
@@ -32,7 +33,7 @@ def run_multi_class(run: ActiveRun) -> None:
 
     probe = linear_probe(len(problem.dataset.classes))
     examples = Examples.of(features(problem.train.images), labels=problem.train.labels)
-    variables = run.store.train([probe], examples, run.name)
+    variables = run.store.train([probe], examples, Identity(of_probe, run.plan.settings, [run.name]))
     with jax.default_matmul_precision("highest"):
         outputs, _ = run_on_views(probe.network, variables, jnp.asarray(features(problem.test.images)))
     predicted = np.argmax(outputs["logits"][:, 0], axis=1)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
+from rotax.config.planning import with_published_score
 from rotax.errors import RunError
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
@@ -82,20 +83,14 @@ def ranking_metrics(model: Model, problem: Problem, scores: dict[str, Scores]) -
     return metrics
 
 
-def under_own_score(model: Model, images: np.ndarray, cache: FeatureCache | None = None) -> Model:
-    """The same network under the score of the method's paper, fitted to the normal `images`."""
-    if model.plan.method.score.detector == "own":
-        return model
-    return model.with_own_score().fitted_to(images, cache)
-
-
 def own_score_metrics(
     model: Model, problem: Problem, viewpoints: Iterable[str], cache: FeatureCache | None = None
 ) -> dict[str, float]:
-    """The AUROC under the paper's own score, where another is configured."""
-    own = under_own_score(model, problem.train.images, cache)
-    if own is model:
+    """The AUROC of the same network under its paper's score, where another is configured."""
+    if model.plan.method.score.detector == "own" or not model.plan.evaluation.own_score:
         return {}
+    unfitted = dataclasses.replace(model, plan=with_published_score(model.plan), fitted={})
+    own = unfitted.fitted_to(problem.train.images, cache)
     metrics: dict[str, float] = {}
     for viewpoint in viewpoints:
         scores = score_viewpoint(own, problem, viewpoint, cache)
@@ -166,8 +161,6 @@ def _measure_rotations(run: ActiveRun, model: Model, fixed: Scores | None, test_
     accuracy = _rotation_accuracy(model, problem)
     if accuracy is not None:
         run.metrics["rotation_accuracy"] = float(accuracy.mean())
-    if evaluation.by_rai and fixed is None:
-        run.warnings.append("eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints.")
     if evaluation.by_rai and fixed and test_estimate:
         run.metrics |= metrics_apart(fixed.normality, accuracy, problem.is_normal, test_estimate.agnostic)
     if evaluation.trajectory and run.folder and run.store.workdir:

@@ -1,6 +1,7 @@
 """One class and seed of an experiment: carried out, resumed, or found finished."""
 
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,6 @@ from rotax.system.progress import say, warn
 from rotax.training import devices
 from rotax.two_sides.sources import estimate_transformations
 from rotax.workdir import provenance
-from rotax.workdir.mirror import Mirror
-from rotax.workdir.redo import SetAside
 from rotax.workdir.results import Run, read_record
 from rotax.workdir.stage_store import StageStore, exclusive
 
@@ -36,8 +35,8 @@ def _carry_out(run: records.ActiveRun, cache: FeatureCache | None) -> None:
         assert plan.estimation
         estimate = estimate_transformations(plan.estimation, problem.train.images, run.store, problem.given(plan))
         report_estimate(run, estimate)
-    if problem.contaminated is not None and not problem.contaminated.any():
-        run.warnings.append(f"data.contamination is too small to replace any of {len(problem.train)} images.")
+    if problem.left_out:
+        run.warnings.append(f"{problem.left_out} test images are training images too, and are left out of the test.")
     if run.store.stale:
         run.warnings.append(f"This run rests on a stage that other code trained. {_REMEDY}")
     for warning in run.warnings:
@@ -52,8 +51,6 @@ def _finished(title: str, folder: Path, code: provenance.Code) -> Run:
     stored = read_record(folder)
     assert stored
     say(f"{title}: already finished.")
-    if not provenance.recorded(folder):
-        say(provenance.UNRECORDED)
     record = {name: value for name, value in stored.items() if name != "changed_code"}
     if changes := provenance.changes(folder, code):
         record["changed_code"] = changes
@@ -65,42 +62,41 @@ def _finished(title: str, folder: Path, code: provenance.Code) -> Run:
     return record
 
 
+def _as_it_ran(run: records.ActiveRun, record: Run) -> Run:
+    """The fields that a record gains when its run ends."""
+    store = run.store
+    ended = {"stages": store.used, "metrics": run.metrics, "warnings": run.warnings} | records.environment()
+    ended["finished"] = datetime.now(UTC).isoformat(timespec="seconds")
+    if run.preserved:
+        ended["preserved"] = run.preserved
+    if store.stale:
+        ended["earlier_code"] = True
+    if store.lowered:
+        ended["asked"] = {key: record["config"][key] for key in store.lowered}
+        ended |= {name: record[name] | store.lowered for name in ("config", "overrides")}
+    return ended
+
+
 def run_once(
-    plan: Plan,
-    problem: Problem,
-    workdir: Path | None,
-    set_aside: SetAside | None,
-    mirror: Mirror | None,
-    cache: FeatureCache | None,
-    swept: str = "",
+    plan: Plan, problem: Problem, store: StageStore, cache: FeatureCache | None, swept: str = ""
 ) -> Run | None:
-    """The run's record. Messages name it with its `swept` values. Only the first host has a workdir."""
-    record, code = records.describe(plan, problem), provenance.code_of(plan.method.name)
+    """The run's record. Messages name it with its `swept` values. Only the first host's store has a workdir."""
+    record, code = store.run, provenance.code_of(plan.method.name)
     words = [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"]
     title = " ".join(filter(None, words)) + (f" ({swept})" if swept else "")
-    folder = workdir and workdir / record["dir"]
+    folder = store.workdir and store.workdir / record["dir"]
     with exclusive(folder):
-        if folder and set_aside:
-            if mirror:  # What another machine has stored since this command began is set aside too.
-                mirror.pull(lambda name: name.startswith(f"{record['dir']}/"))
-            set_aside.clear(folder)
         is_finished = folder is not None and (folder / "run.json").exists()
         if devices.as_on_first_host(np.array(is_finished)):
             return _finished(title, folder, code) if folder else None
 
         say(f"{title}: {len(problem.train)} training and {len(problem.test)} test images, {plan.budget} budget.")
         started = time.monotonic()
-        store = StageStore(plan.system, problem.seed, workdir, set_aside, mirror, code)
         if folder:
             store.announce = lambda: write_json(folder / "plan.json", record | {"stages": store.used})
         run = records.ActiveRun(record["dir"], plan, problem, store, folder)
         _carry_out(run, cache)
-        record |= {"stages": store.used, "metrics": run.metrics, "warnings": run.warnings} | records.environment()
-        record["seconds"] = round(time.monotonic() - started, 1)
-        if run.preserved:
-            record["preserved"] = run.preserved
-        if store.stale:
-            record["earlier_code"] = True
+        record = record | _as_it_ran(run, record) | {"seconds": round(time.monotonic() - started, 1)}
         if folder:
             provenance.record(folder, code)
             write_json(folder / "run.json", record)

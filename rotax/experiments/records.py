@@ -8,18 +8,19 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from rotax.config.catalogue import METHODS
 from rotax.config.keys import Role, without
 from rotax.config.resolution import overrides
 from rotax.datasets.selection import members
 from rotax.experiments.problems import Problem
-from rotax.methods.rotated_views import MASK_REVISION
+from rotax.methods.registry import METHODS
 from rotax.networks.encoders import PRETRAINED
 from rotax.networks.weights import pretrained_identity
 from rotax.plan import Plan
 from rotax.system.digests import digest, fingerprint
 from rotax.training.devices import describe_hardware
+from rotax.upgrade import SETTINGS_VERSION
 from rotax.version import __version__
+from rotax.workdir.identity import of_run
 from rotax.workdir.results import FORMAT, Run
 from rotax.workdir.stage_store import StageStore
 
@@ -46,21 +47,14 @@ def _weights(plan: Plan) -> list[object]:
     return pretrained_identity(plan.method.network) + in_stage_one
 
 
-def _mask_revision(plan: Plan) -> dict[str, int]:
-    return {"mask_revision": MASK_REVISION} if plan.use_mask else {}
-
-
 def _studied_transformations(plan: Plan) -> str:
     """Empty unless the run ends after stage II."""
     return plan.estimation.stage_two.transformations if plan.estimation and plan.task == "transformations" else ""
 
 
-def run_dir(plan: Plan, problem: Problem) -> str:
-    """Relative to the workdir. Any change of settings, images or weights gives another folder."""
-    settings = {**plan.run_identity, **_mask_revision(plan)}
-    labelled = problem.labelled(plan)
-    data = [problem.fingerprint, labelled and fingerprint(*labelled)]
-    identity = digest(settings, problem.name, problem.seed, data, _weights(plan))
+def _new_dir(plan: Plan, problem: Problem, record: Run) -> str:
+    """Relative to the workdir. Any change of settings, images, weights or a plug-in's code gives another folder."""
+    identity = digest(of_run(record), record["labelled_fingerprint"], record["code"])
     subject = _studied_transformations(plan) or plan.method.name
     if plan.use_mask:
         subject += "_mask"
@@ -107,7 +101,7 @@ def _protocol(problem: Problem) -> Run:
 
 def describe(plan: Plan, problem: Problem) -> Run:
     """What is known of a run before it starts."""
-    weights = _weights(plan)
+    weights, labelled, method = _weights(plan), problem.labelled(plan), METHODS[plan.method.name]
     record = {
         "format": FORMAT,
         "task": plan.task,
@@ -122,19 +116,25 @@ def describe(plan: Plan, problem: Problem) -> Run:
         "subset": problem.subset,
         "outside_data": _uses_outside_data(plan),
         "class_count": len(problem.dataset.classes),
-        "dir": run_dir(plan, problem),
         "data_fingerprint": problem.fingerprint,
+        "train_fingerprint": fingerprint(problem.train.images, problem.train.labels),
+        "test_fingerprint": fingerprint(problem.test.images, problem.is_normal),
+        "train_set": problem.train_set,
+        "test_set": problem.test_set,
+        "left_out": problem.left_out,
+        "labelled_fingerprint": fingerprint(labelled.inputs, labelled.labels) if labelled else "",
+        "settings_version": SETTINGS_VERSION,
         "config": without(plan.settings, Role.HARDWARE),
         "weights": digest(weights) if weights else "",
-        **_mask_revision(plan),
+        "code": method.code,
     }
     if plan.task != "multi_class":
         record |= _protocol(problem)
     if transformations := _studied_transformations(plan):
         record["transformations"] = transformations
-    if plugin := METHODS[plan.method.name].plugin:
-        record["plugin"] = plugin
-    return record
+    if method.plugin:
+        record |= {"plugin": method.plugin, "plugin_code": method.plugin_code}
+    return record | {"dir": _new_dir(plan, problem, record)}
 
 
 def environment() -> Run:

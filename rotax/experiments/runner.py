@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from rotax.config.catalogue import METHODS
 from rotax.config.planning import plan_of
 from rotax.config.refusals import check_consistent
 from rotax.config.sweeps import GridPoint, configure_grid
@@ -21,6 +19,7 @@ from rotax.experiments import records
 from rotax.experiments.one_run import run_once
 from rotax.experiments.problems import Problem, named_classes, problem_of, read_dataset
 from rotax.experiments.time_left import TimeLeft
+from rotax.methods.registry import METHODS
 from rotax.networks.encoders import ENCODERS
 from rotax.plan import DataSettings, Plan
 from rotax.plugin.trial import try_plugin
@@ -29,12 +28,16 @@ from rotax.scoring.extraction import FeatureCache
 from rotax.system.files import check_writable
 from rotax.system.progress import say
 from rotax.training import devices
+from rotax.two_sides.sources import ESTIMATE_ROLES
 from rotax.two_sides.stages import check_trainable
+from rotax.upgrade import upgrade_run
+from rotax.workdir import provenance
+from rotax.workdir.identity import of_run, same_code, same_inputs
 from rotax.workdir.mirror import Mirror, open_workdir
 from rotax.workdir.precision import as_begun
 from rotax.workdir.redo import SetAside
-from rotax.workdir.results import Run, read_record, write_results
-from rotax.workdir.stage_store import exclusive
+from rotax.workdir.results import Run, read_started_runs, write_results
+from rotax.workdir.stage_store import StageStore, exclusive
 
 Reader = Callable[[DataSettings], Dataset]
 
@@ -45,9 +48,8 @@ class Job(NamedTuple):
     plan: Plan
     swept: str  # Its swept values, in words.
     named: Classes
-    seed: int
-    dir: str
-    earlier_dir: str  # Where the first release kept this run under another name, if it is to be set aside.
+    record: Run  # Its `dir` is that of the stored run, if it has begun.
+    kin: list[Run]  # The stored runs with the same images and seed. Its own comes first.
 
 
 class Workdir(NamedTuple):
@@ -76,7 +78,7 @@ def run_experiment(
         overrides: settings by dotted key, which win over the file's: {"data.classes": "airplane"}.
         sweep: the values of some keys, of which every combination is run: {"data.contamination": [0, 0.05]}.
         scale: multiplies the length of every stage.
-        redo: do the runs and their stages again. What was stored of them moves to `set_aside/` in the workdir.
+        redo: train the runs again. What was stored of them moves to `set_aside/` in the workdir.
         report: whether to write `report.html`, and to say how much work is left.
 
     Returns:
@@ -99,20 +101,23 @@ def run_grid(
     """Checks every job before it trains any. The caller must then `close_workdir`."""
     place = _prepare(name, grid, workdir, redo)
     read = functools.lru_cache(maxsize=1)(read_dataset)
+    stored = read_started_runs(place.folder) if place.folder and place.folder.exists() else []
+    stored = [upgrade_run(run, place.folder) for run in stored]
     # Two swept values give one run if the key has no effect on it.
-    jobs = {job.dir: job for point in grid for job in _jobs(point, read, place.folder, redo)}
-    finished = {name for name in jobs if place.folder and (place.folder / name / "run.json").exists()}
-    to_do = set(jobs) if redo else set(jobs) - finished
+    jobs = list({job.record["dir"]: job for point in grid for job in _jobs(point, read, stored)}.values())
+    if place.folder and place.set_aside:
+        _set_aside(jobs, place.folder, place.mirror, place.set_aside)
+    to_do = [job for job in jobs if not (place.folder and (place.folder / job.record["dir"] / "run.json").exists())]
     time_left = TimeLeft(len(jobs), len(to_do))
     says_progress = says_progress and place.folder is not None
     if says_progress:
         time_left.say_size(len(grid))
 
     runs, cache_of = [], functools.lru_cache(maxsize=1)(_feature_cache)
-    for job in jobs.values():
+    for job in jobs:
         cache = cache_of(job.swept) if _shares_features(job.plan) else None
-        with time_left.timing() if says_progress and job.dir in to_do else contextlib.nullcontext():
-            problem = problem_of(job.plan, read(job.plan.data), job.named, job.seed)
+        with time_left.timing() if says_progress and job in to_do else contextlib.nullcontext():
+            problem = problem_of(job.plan, read(job.plan.data), job.named, job.record["seed"])
             run = _run_job(job, problem, place, cache)
             if run and place.folder:  # Only the first host reports.
                 runs.append(run)
@@ -157,10 +162,9 @@ def _prepare(name: str, grid: Sequence[GridPoint], workdir: str | os.PathLike[st
     return Workdir(folder, mirror, SetAside(folder / "set_aside" / now) if redo else None)
 
 
-def _jobs(point: GridPoint, read: Reader, workdir: Path | None, redo: bool) -> Iterator[Job]:
-    """Each class and seed of one setting, under the name that it was begun with. Refuses a bad one."""
+def _jobs(point: GridPoint, read: Reader, stored: Sequence[Run]) -> Iterator[Job]:
+    """Each class and seed of one setting. Refuses a bad one."""
     plan = plan_of(point.resolution.settings)
-    as_chosen = plan_of(point.resolution.as_chosen, naming=point.resolution.as_chosen)
     dataset = read(plan.data)
     selected = [(named, seed) for seed in plan.seeds for named in named_classes(plan, dataset)]
     for named, seed in selected:
@@ -168,24 +172,45 @@ def _jobs(point: GridPoint, read: Reader, workdir: Path | None, redo: bool) -> I
         check_trainable(plan, problem.train.images)
         if (named, seed) == selected[0]:
             try_plugin(plan, problem.train.images)
-        was_begun = _was_begun_by_first_release(as_chosen, problem, workdir)
-        its_plan = as_chosen if was_begun and not redo else _with_recorded_precision(plan, problem, workdir)
-        earlier_dir = records.run_dir(as_chosen, problem) if was_begun and redo else ""
-        yield Job(its_plan, point.label, named, seed, records.run_dir(its_plan, problem), earlier_dir)
+        yield _job(plan, problem, point.label, stored)
 
 
-def _was_begun_by_first_release(as_chosen: Plan, problem: Problem, workdir: Path | None) -> bool:
-    """Under a name that holds "auto" or a setting without effect. Such an "auto" goes on as float32."""
-    record = read_record(workdir / records.run_dir(as_chosen, problem)) if workdir else None
-    started = record is not None and record["config"]["system.precision"] == as_chosen.system.precision
-    return bool(devices.as_on_first_host(np.array(started)))
+def _job(plan: Plan, problem: Problem, swept: str, stored: Sequence[Run]) -> Job:
+    def begun(record: Run) -> list[Run]:
+        return [run for run in _twins(record, stored) if same_code(run, record)]
+
+    plan = as_begun(plan, lambda candidate: bool(begun(records.describe(candidate, problem))))
+    record = records.describe(plan, problem)
+    own = begun(record)[:1]
+    if own:
+        record["dir"] = own[0]["dir"]
+    return Job(plan, swept, problem.named, record, own + [run for run in stored if same_inputs(run, record)])
 
 
-def _with_recorded_precision(plan: Plan, problem: Problem, workdir: Path | None) -> Plan:
-    def has_begun(candidate: Plan) -> bool:
-        return workdir is not None and read_record(workdir / records.run_dir(candidate, problem)) is not None
+def _twins(record: Run, stored: Sequence[Run]) -> list[Run]:
+    """The stored runs that differ from it in their code at most."""
+    return [run for run in stored if same_inputs(run, record) and of_run(run) == of_run(record)]
 
-    return as_begun(plan, has_begun)
+
+def _set_aside(jobs: Sequence[Job], workdir: Path, mirror: Mirror | None, set_aside: SetAside) -> None:
+    """All before any training, and stages before runs, so that a redo that is stopped takes up no old work again."""
+    earlier = [run for job in jobs for run in _twins(job.record, job.kin)]
+    stages = [(run, stage) for run in earlier for stage in run["stages"]]
+    if mirror:
+        places = tuple(f"{work['dir']}/" for work in (*earlier, *(stage for _, stage in stages)))
+        mirror.pull(lambda name: name.startswith(places))
+    to_redo = [stage for run, stage in stages if _is_redone(run, stage, workdir)]
+    for work in (*to_redo, *earlier):
+        with exclusive(workdir / work["dir"]):
+            set_aside.clear(workdir / work["dir"])
+
+
+def _is_redone(run: Run, stage: dict[str, str], workdir: Path) -> bool:
+    """Stages I and II would come out as they did, unless their own code has changed."""
+    if run["task"] == "transformations" or stage["name"] not in ESTIMATE_ROLES:
+        return True
+    folder = workdir / stage["dir"]
+    return not provenance.recorded(folder) or bool(provenance.changes(folder, provenance.code_of_stages()))
 
 
 def _shares_features(plan: Plan) -> bool:
@@ -201,10 +226,8 @@ def _feature_cache(swept: str) -> FeatureCache:
 
 def _run_job(job: Job, problem: Problem, place: Workdir, cache: FeatureCache | None) -> Run | None:
     folder, mirror, set_aside = place
-    if folder and set_aside and job.earlier_dir:
-        with exclusive(folder / job.earlier_dir):
-            set_aside.clear(folder / job.earlier_dir)
-    run = run_once(job.plan, problem, folder, set_aside, mirror, cache, job.swept)
+    store = StageStore(job.plan.system, problem.seed, folder, mirror, job.record, job.kin, set_aside)
+    run = run_once(job.plan, problem, store, cache, job.swept)
     if folder:
         write_results(folder)
     if mirror:

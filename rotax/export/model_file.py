@@ -11,16 +11,17 @@ import safetensors.numpy
 from flax import traverse_util
 from safetensors import SafetensorError, safe_open
 
-from rotax.config.catalogue import METHODS, check_plugin_loaded
 from rotax.config.keys import Role, without
 from rotax.config.planning import stored_plan
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.images.framing import Region
+from rotax.methods.registry import METHODS, check_plugin_loaded
 from rotax.model import Model
 from rotax.scoring.conformal import Calibration
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.files import local_path, write_bytes
+from rotax.upgrade import SETTINGS_VERSION, stored_settings
 from rotax.version import __version__
 
 FORMAT = 3
@@ -49,6 +50,7 @@ def save_model(model: Model, path: Path) -> None:
     description = {
         "format": FORMAT,
         "rotax": __version__,
+        "settings_version": SETTINGS_VERSION,
         "config": without(model.plan.settings, Role.HARDWARE, Role.LOCATES),
         "seed": model.seed,
         "preprocessing": preprocessing,
@@ -126,7 +128,7 @@ def load_model(path: Path) -> Model:
     plugin = description.get("plugin", "")
     check_plugin_loaded(description["config"]["method.name"], plugin, path)
     try:
-        plan = stored_plan(description["config"])
+        plan = stored_plan(stored_settings(description))
     except UserError as error:
         if plugin:
             raise UserError(f"{path} was made with another version of the plug-in {plugin}. {error}") from error

@@ -6,7 +6,6 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 from onnx.helper import make_graph, make_node, make_tensor_value_info, set_model_props
 
-from rotax.config.catalogue import METHODS
 from rotax.errors import UserError
 from rotax.export.checks import largest_difference, sample_frames
 from rotax.export.jax_export import p_value_table
@@ -15,6 +14,7 @@ from rotax.export.onnx_frames import Frames
 from rotax.export.onnx_graph import Graph, Value, open_session
 from rotax.export.onnx_int8 import Int8Graph, TokenPruning
 from rotax.images.framing import Shape
+from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.networks.pretrained import PretrainedEncoder
 from rotax.networks.vit import ViT

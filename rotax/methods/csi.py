@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.methods import rotated_views, short_recipe
+from rotax.methods import rotated_views, short_recipe, simclr
 from rotax.methods.losses import contrastive_terms
 from rotax.methods.method import Method
+from rotax.methods.recipes import LAYOUT_SCORE, Recipes
+from rotax.methods.registry import always, only_with, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -60,7 +62,7 @@ def _published_phase(settings: MethodSettings) -> Phase:
 
 
 def build(settings: MethodSettings) -> Method:
-    if settings.loss.negative_weight:
+    if settings.loss.objective == "crops":
         weights = dataclasses.replace(settings.loss, rotation_weight=1.0)
         with_shift_loss = dataclasses.replace(settings, loss=weights)
         phase = short_recipe.phase("csi", with_shift_loss, rotated_views.instance_groups, masks_head=True)
@@ -69,3 +71,28 @@ def build(settings: MethodSettings) -> Method:
     extractor = rotated_views.ensemble_extractor(phase.network, ("projection", "rotation"), settings)
     scorer = rotated_views.on_ensemble_means(Scorer(score, fit), settings)
     return Method((phase,), extractor, scorer, lambda features: features["rotation"].sum(axis=1))
+
+
+RECIPES: Recipes = {
+    "paper": simclr.LARS | {"train.batch_size": 128},
+    **short_recipe.recipes({}),
+    "cpu/digits": {"train.objective": "own", "train.steps": 100, "train.batch_size": 16} | LAYOUT_SCORE,
+}
+READS = (
+    simclr.READS
+    | always("augment.before_rotation", "train.contrast_weight")
+    | only_with("train.objective", "train.crop_weight", "train.negative_weight", being=("crops",))
+)
+
+register(
+    "csi",
+    build,
+    RECIPES,
+    READS,
+    objectives=("own", "crops"),
+    takes_mask=True,
+    takes_any_set=True,
+    needs_up=True,
+    names_rotations=True,
+    names_negatives=True,
+)

@@ -6,6 +6,8 @@ from jax import Array
 
 from rotax.methods.losses import classification
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes
+from rotax.methods.registry import FITTED_SCORE, always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -50,3 +52,22 @@ def build(settings: MethodSettings) -> Method:
     network = with_heads(build_encoder(settings.network), logits=head)
     phase = Phase("cutpaste", network, views, loss, settings.train)
     return Method((phase,), Extractor(network), feature_scorer(settings.score, "gaussian"))
+
+
+RECIPES: Recipes = {
+    "paper": {
+        "network.stem": "imagenet",
+        "network.head_layers": 2,
+        "augment.jitter": 0.1,
+        "train.steps": 65_536,
+        "train.batch_size": 32,
+        "train.learning_rate": 0.03,
+        "train.weight_decay": 3e-5,
+    },
+    "fast": {"train.steps": 6500},
+    "cpu": {"train.steps": 300, "train.batch_size": 16},
+    "cpu/mvtec": {"data.image_size": 64},
+}
+READS = FITTED_SCORE | always("augment.jitter", "network.head_layers")
+
+register("cutpaste", build, RECIPES, READS, takes_detector=True)

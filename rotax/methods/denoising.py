@@ -6,6 +6,8 @@ from jax import Array
 
 from rotax.methods import droc
 from rotax.methods.method import Method
+from rotax.methods.recipes import extend
+from rotax.methods.registry import FITTED_SCORE, always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, Training, linear
@@ -43,3 +45,9 @@ def build(settings: MethodSettings) -> Method:
     decoder = Decoder(max(settings.network.width // 2, 1), settings.network.stages - 1, kernel_size=3)
     network = Autoencoder(build_encoder(settings.network), decoder)
     return droc.with_detector(Phase("denoising", network, views, loss, settings.train), settings)
+
+
+RECIPES = extend(droc.CONTRASTIVE, cpu={"train.steps": 1150, "train.batch_size": 64})
+READS = FITTED_SCORE | always("augment.jitter", "augment.grey", "network.width", "network.stages")
+
+register("denoising", build, RECIPES, READS, takes_detector=True)

@@ -11,6 +11,8 @@ from jax import Array
 
 from rotax.methods.losses import classification
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes, extend
+from rotax.methods.registry import CONTRAST, FITTED_SCORE, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -47,5 +49,28 @@ def build(settings: MethodSettings, rotations: int = 4) -> Method:
     )
 
 
-def build_contrastive(settings: MethodSettings) -> Method:
-    return build(settings, rotations=1)
+CONTRASTIVE: Recipes = {
+    "paper": {
+        "network.initialiser": "he_fan_out",
+        "network.head_layers": 8,
+        "augment.min_area": 0.25,
+        "train.epochs": 2048,
+        "train.batch_size": 32,
+        "train.learning_rate": 0.01,
+        "train.weight_decay": 3e-4,
+        "train.temperature": 0.2,
+    },
+    "fast": {"train.epochs": 200, "network.head_layers": 8},
+    "cpu": {"train.steps": 1200, "network.head_layers": 2},
+    "cpu/digits": {"train.steps": 150},
+    # Tables 1(c) and E set these methods beside CSI and UniCon-HA, so there they have about their operations.
+    "cpu/cats_vs_dogs": {"train.steps": 2000},
+    "cpu/mvtec": {"train.steps": 950},
+}
+# DROC's epoch holds all four rotations of every image, and so is four of ours.
+DROC = extend(CONTRASTIVE, paper={"train.epochs": 4 * 2048}, fast={"train.epochs": 800})
+
+register("droc", build, DROC, CONTRAST | FITTED_SCORE, takes_detector=True, needs_up=True)
+register(
+    "contrastive", functools.partial(build, rotations=1), CONTRASTIVE, CONTRAST | FITTED_SCORE, takes_detector=True
+)

@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import functools
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ import numpy as np
 from jax import Array
 
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes
+from rotax.methods.registry import always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, Training, Variables
@@ -82,5 +85,22 @@ def build(settings: MethodSettings, augmented: bool = False) -> Method:
     return Method(phases, extractor, Scorer(lambda _, features: -features["distance"]))
 
 
-def build_augmented(settings: MethodSettings) -> Method:
-    return build(settings, augmented=True)
+_SHORT = {"train.optimizer": "adam", "train.learning_rate": 1e-3, "train.weight_decay": 5e-7}
+RECIPES: Recipes = {
+    "paper": {
+        "network.name": "lenet",
+        "network.width": 32,
+        "network.stages": 3,
+        "train.epochs": 150,
+        "train.batch_size": 200,
+        "train.optimizer": "adam",
+        "train.learning_rate": 1e-4,
+        "train.schedule": "step",
+        "train.weight_decay": 5e-7,
+    },
+    "fast": _SHORT | {"train.epochs": 15},
+    "cpu": _SHORT | {"network.width": 32, "train.steps": 100, "train.batch_size": 64},
+}
+
+register("dsvdd", build, RECIPES, {}, networks=("lenet",))
+register("dsvdd_aug", functools.partial(build, augmented=True), RECIPES, always("augment.shifts"), networks=("lenet",))

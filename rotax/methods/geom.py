@@ -7,6 +7,8 @@ from jax import Array
 from rotax.methods import mgt
 from rotax.methods.losses import classification
 from rotax.methods.method import Method
+from rotax.methods.recipes import WIDE_RESNET_WITH_ADAM, Recipes, extend
+from rotax.methods.registry import FITTED_SCORE, always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -53,3 +55,23 @@ def build(settings: MethodSettings) -> Method:
 
 def build_gt(settings: MethodSettings) -> Method:
     return _build(settings, Scorer(probability_score))
+
+
+# At `cpu`, the steps give GEOM about the operations of CSI, and GT those of MGT.
+GEOM: Recipes = {
+    "paper": WIDE_RESNET_WITH_ADAM
+    | {"network.initialiser": "he_fan_in", "train.epochs": 216, "train.weight_decay": 5e-4},
+    "paper/cats_vs_dogs": {"network.width": 128, "network.depth": 2},
+    "fast": {"train.epochs": 22},
+    "cpu": {"train.steps": 1000, "train.batch_size": 128, "score.max_fit": 300},
+    "cpu/digits": {"train.steps": 150},
+}
+GT = extend(
+    mgt.PUBLISHED,
+    paper={"train.epochs": 720, "train.batch_size": 256},
+    fast={"train.epochs": 72},
+    cpu={"train.steps": 620, "train.batch_size": 128},
+) | {"cpu/digits": GEOM["cpu/digits"]}
+
+register("geom", build, GEOM, FITTED_SCORE | always("augment.shifts"), needs_up=True)
+register("gt", build_gt, GT, always("augment.shifts"), needs_up=True)

@@ -7,6 +7,8 @@ from jax import Array
 from rotax.methods import mgt
 from rotax.methods.losses import centre_triplet, classification, squared_distances
 from rotax.methods.method import Method
+from rotax.methods.recipes import WIDE_RESNET_WITH_ADAM, Recipes
+from rotax.methods.registry import FITTED_SCORE, always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -38,3 +40,13 @@ def build(settings: MethodSettings) -> Method:
     phase = Phase("goad", network, views, loss, settings.train)
     scorer = Scorer(score, lambda features: {"centres": features["features"].mean(axis=0)})
     return mgt.scored_under(transformations, phase, scorer, "features")
+
+
+RECIPES: Recipes = {
+    "paper": WIDE_RESNET_WITH_ADAM | {"train.epochs": 16, "train.batch_size": 4},
+    "fast": {"train.epochs": 1.6},
+    "cpu": {"train.steps": 450, "score.max_fit": 200},  # About the operations of CSI.
+    "cpu/digits": {"train.steps": 150},
+}
+
+register("goad", build, RECIPES, FITTED_SCORE | always("augment.shifts"), needs_up=True)

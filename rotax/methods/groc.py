@@ -11,6 +11,8 @@ from jax import Array
 from rotax.methods import mgt
 from rotax.methods.losses import squared_distances
 from rotax.methods.method import Method
+from rotax.methods.recipes import extend
+from rotax.methods.registry import always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Outputs, Training, linear
 from rotax.scoring import texture
@@ -110,3 +112,14 @@ def build_likelihood(settings: MethodSettings) -> Method:
         settings, transformations, "groc_cl", Gaussians(sum(transformations.sizes), settings.network.latent), loss
     )
     return _scored(settings, transformations, phase, lambda features: features["logits"][:, :, 0])
+
+
+_MARGIN_SCORE = {"score.detector": "margin", "score.max_fit": 2000}
+GROC_IP = extend(mgt.FOR_MOVED_IMAGES, fast=_MARGIN_SCORE, cpu=_MARGIN_SCORE)
+# A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
+_FEW_GAUSSIAN_FEATURES = {"network.latent": 10, "train.likelihood_weight": 0.003}
+GROC_CL = extend(GROC_IP, fast=_FEW_GAUSSIAN_FEATURES, cpu=_FEW_GAUSSIAN_FEATURES)
+_LIKELIHOOD_READS = mgt.READS | always("network.latent", "train.likelihood_weight")
+
+register("groc_ip", build_inner_product, GROC_IP, mgt.READS, takes_margin=True, needs_up=True)
+register("groc_cl", build_likelihood, GROC_CL, _LIKELIHOOD_READS, takes_margin=True, needs_up=True)

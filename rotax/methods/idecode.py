@@ -7,6 +7,8 @@ from jax import Array
 
 from rotax.methods.losses import centre_triplet, classification
 from rotax.methods.method import Method
+from rotax.methods.recipes import WIDE_RESNET_WITH_ADAM, Recipes
+from rotax.methods.registry import always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, Training, linear
@@ -67,3 +69,22 @@ def build(settings: MethodSettings) -> Method:
     network = PairClassifier(build_encoder(settings.network))
     extractor = Extractor(network, test_views, lambda outputs: {"logits": outputs["logits"]})
     return Method((Phase("idecode", network, views, loss, settings.train),), extractor, Scorer(score))
+
+
+RECIPES: Recipes = {
+    "paper": WIDE_RESNET_WITH_ADAM
+    | {
+        "network.width": 32,
+        "network.depth": 6,
+        "network.dropout": 0.3,
+        "train.epochs": 200,
+        "train.batch_size": 50,
+        "train.weight_decay": 5e-4,
+        "score.views": 5,
+    },
+    "fast": {"train.epochs": 20},
+    "cpu": {"train.steps": 1050, "train.batch_size": 24, "score.views": 2},  # About the operations of CSI.
+    "cpu/digits": {"train.steps": 150},
+}
+
+register("idecode", build, RECIPES, always("augment.flip", "score.views"), needs_up=True)

@@ -12,6 +12,8 @@ from jax import Array
 
 from rotax.methods.losses import cross_entropy
 from rotax.methods.method import Method
+from rotax.methods.recipes import LAYOUT_SCORE, WIDE_RESNET, Recipes, extend, short_rotation_recipes
+from rotax.methods.registry import CROPS_AND_COLOURS, always, only_with, register
 from rotax.methods.settings import Learning, MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -137,3 +139,34 @@ def build(settings: MethodSettings) -> Method:
 
 def build_rotations_only(settings: MethodSettings) -> Method:
     return _build(settings, ROTATIONS, "rot")
+
+
+# GROC gives no epochs, batch size or decay. The last two are those of Hendrycks et al.'s code.
+PUBLISHED: Recipes = {
+    "paper": WIDE_RESNET
+    | {
+        "network.dropout": 0.3,
+        "train.epochs": 180,
+        "train.batch_size": 64,
+        "train.optimizer": "nesterov",
+        "train.weight_decay": 5e-4,
+    },
+    "paper/svhn": {"augment.flip": False},
+}
+_PREDICTING = PUBLISHED | short_rotation_recipes({}) | {"cpu/digits": {"train.steps": 150}}
+# A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt
+# prepares the network for test images that lie between two anchors.
+_MOVED = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment.tilt": 45}
+FOR_MOVED_IMAGES = extend(_PREDICTING, fast=_MOVED, cpu=_MOVED)
+MGT = extend(FOR_MOVED_IMAGES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
+_RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
+ON_A_RESNET = extend(_PREDICTING, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
+ROT = extend(ON_A_RESNET, cpu={"train.steps": 3150})  # About the operations of CSI, beside which it is shown.
+
+VIEW_READS = always("augment.flip") | only_with("augment.before_rotation", *CROPS_AND_COLOURS)
+ROTATION_READS = VIEW_READS | always("augment.tilt", "network.head_grid")
+READS = ROTATION_READS | only_with("augment.shifts", "train.shift_weight")
+
+register("mgt", build, MGT, READS, needs_up=True, names_rotations=True)
+register("rot", build_rotations_only, ROT, ROTATION_READS, needs_up=True, names_rotations=True)
+register("rot_trans", build, ROT, READS, needs_up=True, names_rotations=True)

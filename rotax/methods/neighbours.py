@@ -5,8 +5,10 @@ import numpy as np
 from jax import Array
 
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes, extend
+from rotax.methods.registry import NEIGHBOURS, always, register
 from rotax.methods.settings import MethodSettings
-from rotax.networks.encoders import build_encoder
+from rotax.networks.encoders import PRETRAINED, build_encoder
 from rotax.networks.layers import Outputs, unit
 from rotax.networks.layouts import pool_to_grid
 from rotax.scoring.cover import one_cover
@@ -49,3 +51,22 @@ def build_patch(settings: MethodSettings) -> Method:
 
     features = middle_patches if settings.score.depth == "middle" else last_patches
     return Method((), Extractor(build_encoder(settings.network), features=features), Scorer(score, fit_patches))
+
+
+KNN: Recipes = {
+    "paper": {"network.name": "dinov2-small", "score.neighbours": 2, "score.angles": 8},
+    "cpu": {"data.max_train": 200, "data.max_test": 1000},
+    "smoke": {"network.image_size": 56},
+}
+PATCH = extend(
+    KNN,
+    paper={"score.neighbours": 1, "score.max_fit": 1000, "score.depth": "middle"},
+    cpu={"data.max_train": 0, "data.max_test": 300},
+) | {
+    "paper/mvtec": {"data.image_size": 448, "network.image_size": 448},
+    "smoke/mvtec": {"data.image_size": 56},
+}
+_ON_A_BANK = {"trains": False, "networks": PRETRAINED, "has_bank": True}
+
+register("knn", build, KNN, NEIGHBOURS, takes_detector=True, **_ON_A_BANK)
+register("patch", build_patch, PATCH, NEIGHBOURS | always("score.depth"), compares_patches=True, **_ON_A_BANK)

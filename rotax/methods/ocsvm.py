@@ -6,6 +6,8 @@ import numpy as np
 from jax import Array
 
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes
+from rotax.methods.registry import FITTED_SCORE, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Outputs, Training
 from rotax.scoring.detectors import fit_ocsvm, score_ocsvm
@@ -28,3 +30,8 @@ def build(settings: MethodSettings) -> Method:
         lambda features: fit_ocsvm(np.asarray(features["features"][:, 0]), sharpness=1),
     )
     return Method((), Extractor(Pixels()), scorer)
+
+
+RECIPES: Recipes = {"paper": {"score.max_fit": 5000}, "cpu": {"score.max_fit": 2000}}
+
+register("ocsvm", build, RECIPES, FITTED_SCORE, trains=False)

@@ -11,6 +11,8 @@ from jax import Array
 from rotax.methods import mgt, simclr
 from rotax.methods.losses import contrastive_terms, cross_entropy
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes, extend
+from rotax.methods.registry import Trainer, always, register
 from rotax.methods.settings import Learning, MethodSettings
 from rotax.networks.heads import Head
 from rotax.networks.layers import Outputs
@@ -78,3 +80,37 @@ def build(settings: MethodSettings) -> Method:
     plain = simclr.build(settings)
     loss = functools.partial(contrastive_loss, temperature=settings.loss.temperature)
     return plain._replace(phases=(Phase("simclr_pnda", plain.extractor.network, views, loss, settings.train),))
+
+
+_SAMPLER_RECIPES: Recipes = {
+    "paper": {
+        "train.epochs": 210,
+        "train.batch_size": 64,
+        "train.optimizer": "adam",
+        "train.learning_rate": 1e-3,
+        "train.weight_decay": 1e-6,
+        "train.separation_weight": 0.2,
+    },
+    "paper/tiny_imagenet": {
+        "network.stem": "imagenet",
+        "train.epochs": 160,
+        "train.optimizer": "sgd",
+        "train.learning_rate": 0.1,
+        "train.separation_weight": 0.1,
+    },
+    "fast": {"train.epochs": 21},
+    "cpu": {"train.steps": 400, "train.batch_size": 32},
+    # If the plain half ends with the entropy above rho, the second half drives every image to "agnostic".
+    "cpu/tiny_imagenet": {"train.steps": 1600},
+}
+SAMPLER = Trainer(_SAMPLER_RECIPES, mgt.ROTATION_READS | always("train.separation_weight"))
+
+RECIPES = extend(
+    simclr.RECIPES,
+    paper={"train.epochs": 300, "train.batch_size": 128, "train.learning_rate": 2.0, "train.warmup": 10 / 300},
+    fast={"train.epochs": 30},
+    cpu={"train.steps": 600, "train.batch_size": 32},
+    **{"paper/tiny_imagenet": {"train.batch_size": 256, "train.warmup": 10 / 200}},
+)
+
+register("simclr_pnda", build, RECIPES, simclr.READS, takes_mask=True, takes_detector=True, needs_up=True)

@@ -25,10 +25,6 @@ from rotax.transforms.sets import ROTATIONS, SETS, TransformationSet
 from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import csi_views, ensemble_views, flipped_copies
 
-# It enters the names of masked stages and runs. Raise it when training reads a mask differently, so that a
-# network of the old kind is never served as a new one. Revision 1 needed a rotation to preserve both copies.
-MASK_REVISION = 2
-
 
 class LossWeights(NamedTuple):
     contrast: float

@@ -7,6 +7,8 @@ from jax import Array
 from rotax.methods import droc
 from rotax.methods.losses import classification
 from rotax.methods.method import Method
+from rotax.methods.recipes import extend
+from rotax.methods.registry import FITTED_SCORE, RANDOM_VIEWS, always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -29,3 +31,14 @@ def build(settings: MethodSettings) -> Method:
     head = Head(4, settings.network.head_layers, normalised=True)
     network = with_heads(build_encoder(settings.network), logits=head)
     return droc.with_detector(Phase("rotnet", network, views, loss, settings.train), settings)
+
+
+RECIPES = extend(
+    droc.CONTRASTIVE,
+    paper={"train.batch_size": 64, "network.head_layers": 7},
+    fast={"network.head_layers": 7},
+    cpu={"train.steps": 600, "train.batch_size": 32},
+) | {"cpu/cats_vs_dogs": {"train.steps": 1000}, "cpu/mvtec": {"train.steps": 475}}
+READS = RANDOM_VIEWS | FITTED_SCORE | always("network.head_layers")
+
+register("rotnet", build, RECIPES, READS, takes_detector=True, needs_up=True)

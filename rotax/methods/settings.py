@@ -13,10 +13,11 @@ PROBE_BATCH_SIZE = 128  # Of the linear probe, which has no settings of its own.
 
 @dataclasses.dataclass(frozen=True)
 class LossSettings:
+    objective: str  # "own" is the loss of the method's paper.
     temperature: float
     contrast_weight: float
     rotation_weight: float
-    negative_weight: float  # Above 0, CSI and UniCon train as `short_recipe` says.
+    negative_weight: float
     crop_weight: float
     shift_weight: float  # Of MGT's shift heads, beside its rotation head.
     likelihood_weight: float  # GROC-CL's nu.

@@ -1,4 +1,4 @@
-"""What the short recipes train CSI and UniCon on, beside the method's own contrast. It is in neither paper.
+"""The objective "crops", on which the short recipes train CSI and UniCon. It is in neither paper.
 
 A short run learns which way is up and little else, and that says nothing about a class with no "up". So each
 image also gives small crops under an instance contrast, as in EMP-SSL, and a negative whose kind a head has
@@ -14,6 +14,7 @@ from jax import Array
 
 from rotax.methods import rotated_views
 from rotax.methods.losses import contrastive_terms, cross_entropy
+from rotax.methods.recipes import Recipes, Settings, extend, short_rotation_recipes
 from rotax.methods.settings import LossSettings, MethodSettings
 from rotax.networks.encoders import ENCODERS, build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -113,3 +114,16 @@ def phase(name: str, settings: MethodSettings, groups: Groups, masks_head: bool)
         in_fours=settings.augment.before_rotation and transformations is ROTATIONS,
         crops=functools.partial(crops, augment=settings.augment, transformations=transformations, enlarge=has_one_size),
     )
+
+
+def recipes(own: Settings) -> Recipes:
+    """`fast` and `cpu`. An image costs three passes: whole, in small crops, and as a negative."""
+    loss = {
+        "train.objective": "crops",
+        "train.negative_weight": 1.0,
+        "train.contrast_weight": 0.1,
+        "train.temperature": 0.2,
+    }
+    # The paper's own score has ten test views, which would take longer than this training.
+    score = {"score.detector": "adaptive", "eval.own_score": False}
+    return extend(short_rotation_recipes(loss | score | own), fast={"train.steps": 3000}, cpu={"train.steps": 1000})

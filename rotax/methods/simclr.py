@@ -7,6 +7,8 @@ from jax import Array
 
 from rotax.methods.losses import paired_contrast
 from rotax.methods.method import Method
+from rotax.methods.recipes import COARSE, Recipes
+from rotax.methods.registry import CONTRAST, FITTED_SCORE, TEST_VIEWS, register
 from rotax.methods.settings import Learning, MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -56,3 +58,24 @@ def build(settings: MethodSettings) -> Method:
     scorer = own if settings.score.detector == "own" else feature_scorer(settings.score, "knn")
     phase = contrastive_phase(settings)
     return Method((phase,), Extractor(phase.network, test_views, features), scorer)
+
+
+# CSI's optimiser.
+LARS = {
+    "train.epochs": 1000,
+    "train.optimizer": "lars",
+    "train.learning_rate": 1.0,
+    "train.warmup": 0.01,
+    "train.weight_decay": 1e-6,
+}
+RECIPES: Recipes = {
+    "paper": LARS | {"train.batch_size": 512},
+    "paper/tiny_imagenet": {"network.stem": "imagenet", "network.initialiser": "he_fan_out", "train.epochs": 200},
+    "fast": {"train.epochs": 100, "train.batch_size": 256},
+    "fast/tiny_imagenet": {"train.epochs": 20},
+    "cpu": COARSE | {"train.steps": 400, "train.batch_size": 64, "train.temperature": 0.2},
+    "cpu/digits": {"train.steps": 60, "train.batch_size": 32},
+}
+READS = CONTRAST | TEST_VIEWS | FITTED_SCORE
+
+register("simclr", build, RECIPES, READS, takes_detector=True)

@@ -3,9 +3,11 @@
 import jax
 from jax import Array
 
-from rotax.methods import mgt
+from rotax.methods import mgt, simclr
 from rotax.methods.losses import paired_contrast
 from rotax.methods.method import Method
+from rotax.methods.recipes import NARROW, extend
+from rotax.methods.registry import always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -35,3 +37,8 @@ def build(settings: MethodSettings) -> Method:
     network = with_heads(build_encoder(settings.network), projection=Head(128, settings.network.head_layers))
     phase = Phase("simclr_anchor", network, views, loss, settings.train)
     return mgt.scored_under(transformations, phase, Scorer(score), "projection")
+
+
+RECIPES = extend(simclr.RECIPES, cpu=NARROW | {"train.steps": 620, "train.temperature": 0.5})
+
+register("simclr_anchor", build, RECIPES, always("augment.shifts", "train.temperature", "network.head_layers"))

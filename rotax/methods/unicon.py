@@ -8,6 +8,8 @@ from jax import Array
 from rotax.methods import rotated_views, short_recipe
 from rotax.methods.losses import contrastive_terms
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes
+from rotax.methods.registry import CONTRAST, NEIGHBOURS, TEST_VIEWS, always, only_with, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, WithHeads
@@ -31,7 +33,7 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -
 def loss_with_rotation_head(
     outputs: Outputs, labels: Labels, moment: Moment, temperature: float, weights: rotated_views.LossWeights
 ) -> Metrics:
-    """Under `train.rotation_weight`. Contrast alone takes far longer to learn which way is up.
+    """The objective "rotation_head". Contrast alone takes far longer to learn which way is up.
 
     The mask acts in the contrast, as in the paper. The head predicts every rotation, since the images that a
     brief stage II calls agnostic include the hard ones, from which it has most to learn.
@@ -52,7 +54,7 @@ def _phase_on_pairs(settings: MethodSettings) -> Phase:
     temperature, transformations = settings.loss.temperature, SETS[settings.transformations]
     heads = {"projection": Head(128, settings.network.head_layers)}
     objective = functools.partial(loss, temperature=temperature)
-    if settings.loss.rotation_weight:
+    if settings.loss.objective == "rotation_head":
         heads["rotation"] = Head(len(transformations))
         weights = rotated_views.LossWeights(settings.loss.contrast_weight, settings.loss.rotation_weight)
         objective = functools.partial(loss_with_rotation_head, temperature=temperature, weights=weights)
@@ -61,6 +63,53 @@ def _phase_on_pairs(settings: MethodSettings) -> Phase:
 
 
 def build(settings: MethodSettings) -> Method:
-    if settings.loss.negative_weight:
+    if settings.loss.objective == "crops":
         return scored_by_encoder(short_recipe.phase("unicon", settings, groups, masks_head=False), settings)
     return scored_by_encoder(_phase_on_pairs(settings), settings)
+
+
+# There is no public code. The momentum and the decay are DROC's.
+PAPER = {"train.epochs": 2048, "train.batch_size": 32, "train.learning_rate": 0.01, "train.weight_decay": 3e-4}
+# Digits are easy, and most of a first run goes on compiling. UniCon's own objective and score on a small ResNet
+# compile soonest, and are no less accurate there.
+_FIRST_RUN = {
+    "network.name": "resnet",
+    "augment.before_rotation": False,
+    "augment.jitter": 0.4,
+    "augment.grey": 0.2,
+    "train.objective": "own",
+    "train.steps": 100,
+    "train.optimizer": "muon",
+    "train.learning_rate": 0.02,
+    "train.momentum": 0.9,
+    "train.weight_decay": 0.1,
+    "train.batch_size": 16,
+    "score.detector": "own",
+    "score.views": 2,
+}
+RECIPES: Recipes = {
+    "paper": PAPER,
+    **short_recipe.recipes({"train.rotation_weight": 1.0, "score.neighbours": 5}),
+    "cpu/digits": _FIRST_RUN,
+}
+READS = (
+    CONTRAST
+    | TEST_VIEWS
+    | NEIGHBOURS
+    | always("augment.before_rotation")
+    | only_with("train.objective", "train.contrast_weight", "train.rotation_weight", being=("rotation_head", "crops"))
+    | only_with("train.objective", "train.crop_weight", "train.negative_weight", being=("crops",))
+)
+
+register(
+    "unicon",
+    build,
+    RECIPES,
+    READS,
+    objectives=("own", "rotation_head", "crops"),
+    takes_mask=True,
+    takes_any_set=True,
+    takes_detector=True,
+    needs_up=True,
+    names_negatives=True,
+)

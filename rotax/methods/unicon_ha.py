@@ -11,6 +11,8 @@ from jax import Array
 from rotax.methods import rotated_views, unicon
 from rotax.methods.losses import contrastive_terms, log_contrast, same_group
 from rotax.methods.method import Method
+from rotax.methods.recipes import Recipes
+from rotax.methods.registry import NEIGHBOURS, RANDOM_VIEWS, TEST_VIEWS, always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head
@@ -89,3 +91,15 @@ def build(settings: MethodSettings) -> Method:
     objective = functools.partial(loss, temperature=settings.loss.temperature)
     phase = Phase("unicon_ha", Hierarchy(encoder), views, objective, settings.train)
     return unicon.scored_by_encoder(phase, settings)
+
+
+RECIPES: Recipes = {
+    "paper": unicon.PAPER,
+    "fast": {"train.epochs": 200, "train.batch_size": 64},
+    "cpu": {"train.steps": 200, "train.batch_size": 16, "train.temperature": 0.2, "score.neighbours": 5},
+    "cpu/digits": {"train.steps": 100},
+    "smoke": {"network.stages": 2},
+}
+READS = RANDOM_VIEWS | TEST_VIEWS | NEIGHBOURS | always("train.temperature", "augment.before_rotation")
+
+register("unicon_ha", build, RECIPES, READS, networks=("resnet",), takes_mask=True, takes_detector=True, needs_up=True)

@@ -10,6 +10,8 @@ from jax import Array
 
 from rotax.methods import mgt, rotated_views
 from rotax.methods.method import Method
+from rotax.methods.recipes import LAYOUT_SCORE, extend
+from rotax.methods.registry import register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -42,3 +44,9 @@ def build(settings: MethodSettings) -> Method:
     phase = Phase("upright", network, own_views, loss, settings.train, in_fours=True)
     method = mgt.scored_under(ROTATIONS, phase, Scorer(functools.partial(mgt.score, transformations=ROTATIONS)))
     return method._replace(rotation_logits=lambda features: features["logits"])
+
+
+# With no published recipe to follow, its `paper` budget is that of `rot`.
+RECIPES = extend(mgt.ON_A_RESNET, paper=LAYOUT_SCORE | {"augment.before_rotation": True})
+
+register("upright", build, RECIPES, mgt.VIEW_READS, takes_mask=True, needs_up=True, names_rotations=True)

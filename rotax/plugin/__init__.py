@@ -6,7 +6,7 @@ from rotax.methods.rotated_views import rotated_pairs
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
-from rotax.plugin.registration import register_method
+from rotax.plugin.registration import built_in, register_method
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.extraction import Extractor
 from rotax.scoring.scorer import Scorer
@@ -28,6 +28,7 @@ __all__ = [
     "Phase",
     "Scorer",
     "build_encoder",
+    "built_in",
     "classification",
     "contrastive_terms",
     "cross_entropy",

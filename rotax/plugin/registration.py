@@ -1,52 +1,52 @@
-"""Adding a method to the tables of built-in ones, from Python or from a file."""
+"""Checking a user's method and adding it to the built-in ones, from Python or from a file."""
 
 import dataclasses
 import importlib.machinery
 import importlib.util
 import inspect
-import linecache
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rotax.config.budgets import Recipes
-from rotax.config.catalogue import METHODS, Entry
-from rotax.config.keys import BUDGETS, KEYS, LEARNING_SECTIONS, Role, checked, flatten, role_of
-from rotax.config.methods.entry import always
+from rotax.config.keys import BUDGETS, KEYS, Role, checked, flatten, role_of
+from rotax.config.resolution import keys_with
+from rotax.config.usage import PLUGIN_READS
 from rotax.errors import UserError, unknown
 from rotax.methods.method import Method
-from rotax.methods.registry import BUILDERS, Builder, build_method
+from rotax.methods.recipes import Recipes, extend
+from rotax.methods.registry import METHODS, Builder, Entry, register
 from rotax.methods.settings import MethodSettings
-from rotax.networks.encoders import GENERAL, encoder_kind
-from rotax.system.source_digests import source_digest
+from rotax.networks.encoders import encoder_kind
+from rotax.system.source_digests import plugin_digests
 
-# Nothing is known of what a plug-in's code reads, so none of these is ever left out for having no effect.
-_MAY_READ = always(*(key for key in KEYS if key.startswith((*LEARNING_SECTIONS, "score."))))
-_PLAIN_RECIPES = {"paper": {"train.epochs": 100}, "cpu": {"train.steps": 500}}
+_ANY_OBJECTIVE = KEYS["train.objective"].choices
+_PLAIN_RECIPES: Recipes = {"paper": {"train.epochs": 100}, "cpu": {"train.steps": 500}}
 
 
 def register_method(
     name: str,
     build: Builder,
     *,
+    like: str | None = None,
     recipes: Mapping[str, Mapping[str, Any]] | None = None,
     options: type | None = None,
-    trains: bool = True,
-    networks: Sequence[str] = GENERAL,
-    takes_mask: bool = False,
-    takes_any_set: bool = False,
-    takes_detector: bool = False,
-    needs_up: bool = False,
+    trains: bool | None = None,
+    networks: Sequence[str] | None = None,
+    takes_mask: bool | None = None,
+    takes_any_set: bool | None = None,
+    takes_detector: bool | None = None,
+    needs_up: bool | None = None,
 ) -> None:
     """Makes a method known by name to experiments, `Detector` and `load`. Registering it again replaces it.
 
     Args:
         name: for `method.name` and `--method`.
         build: from `rotax.plugin.MethodSettings` to a `rotax.plugin.Method`.
-        recipes: settings by dotted key for each budget, such as {"paper": {"train.epochs": 100}}. The `paper`
-            one must give the length of training. By default that is 100 epochs, and 500 steps at `cpu`.
+        like: a built-in method, whose recipes and abilities it has wherever the arguments below leave them out.
+        recipes: settings by dotted key for each budget, such as {"paper": {"train.epochs": 100}}. They must give the
+            length of training. With neither these nor `like`, that is 100 epochs, and 500 steps at `cpu`.
         options: a frozen dataclass of its own hyperparameters, each a bool, int, float or str with a default. They
             become the config keys `method.<field>`, and reach `build` as `settings.options`.
         trains: False if it has no phase of training.
@@ -63,40 +63,44 @@ def register_method(
         raise UserError(f"{name} is a built-in method. Give yours another name.")
     if not callable(build):
         raise UserError(f"The build of {name} must be a function from settings to a Method, not {build!r}.")
-    if trains and any(encoder_kind(network).pretrained for network in networks):
-        raise UserError(f"{name} trains, and a pretrained encoder is frozen. Set trains=False, or name other networks.")
     _check_options(name, options)
     caller = inspect.stack(context=0)[1]
     plugin = Path(caller.frame.f_globals.get("__file__") or name).name
-    entry = Entry(
-        recipes={},
-        reads=_MAY_READ,
-        trains=trains,
-        networks=tuple(networks),
-        takes_mask=takes_mask,
-        takes_any_set=takes_any_set,
-        takes_detector=takes_detector,
-        needs_up=needs_up,
+    given: dict[str, Any] = {
+        "trains": trains,
+        "networks": networks and tuple(networks),
+        "takes_mask": takes_mask,
+        "takes_any_set": takes_any_set,
+        "takes_detector": takes_detector,
+        "needs_up": needs_up,
+    }
+    plain = Entry(_PLAIN_RECIPES if recipes is None else {}, {}, objectives=_ANY_OBJECTIVE, build=build)
+    entry = dataclasses.replace(
+        _built_in(like) if like else plain,
+        reads=PLUGIN_READS,
         options=options,
         plugin=plugin,
-        plugin_code=_code_of(plugin, caller.filename),
+        plugin_code=plugin_digests(plugin, caller.filename),
+        has_bank=False,  # Updates and ONNX would follow the built-in method's score.
+        **{ability: value for ability, value in given.items() if value is not None},
     )
-    METHODS[name] = dataclasses.replace(
-        entry, recipes=_checked_recipes(name, entry, _PLAIN_RECIPES if recipes is None else recipes)
-    )
-    BUILDERS[name] = _guarded(build, plugin, trains)
-    build_method.cache_clear()
+    if entry.trains and any(encoder_kind(network).pretrained for network in entry.networks):
+        raise UserError(f"{name} trains, and a pretrained encoder is frozen. Set trains=False, or name other networks.")
+    joined = extend(entry.recipes, **_checked_recipes(name, entry, {} if recipes is None else recipes))
+    entry = dataclasses.replace(entry, recipes=joined, build=_guarded(build, plugin, entry.trains))
+    register(name, **vars(entry))
 
 
-def _code_of(plugin: str, filename: str) -> dict[str, str]:
-    """Digests of the file or notebook cell that registers a method, and of the modules imported from beside it."""
-    folder = Path(filename).parent
-    module_files = [inspect.getattr_static(module, "__file__", None) for module in list(sys.modules.values())]
-    imported = [Path(file) for file in module_files if isinstance(file, str)]
-    beside = {file.name: str(file) for file in imported if file.parent == folder and file.suffix == ".py"}
-    linecache.checkcache()
-    sources = {name: "".join(linecache.getlines(file)) for name, file in (beside | {plugin: filename}).items()}
-    return {name: source_digest(source) for name, source in sources.items()}
+def _built_in(name: str) -> Entry:
+    built_in = {known: entry for known, entry in METHODS.items() if not entry.plugin}
+    if name not in built_in:
+        raise unknown("built-in method", name, built_in)
+    return built_in[name]
+
+
+def built_in(name: str, settings: MethodSettings) -> Method:
+    """That method as rotax builds it, for a plug-in that changes only a part of it."""
+    return _built_in(name).build(settings)
 
 
 def _check_options(name: str, options: Any) -> None:
@@ -119,12 +123,12 @@ def _checked_recipes(name: str, entry: Entry, recipes: Any) -> Recipes:
         raise UserError(
             f'The recipes of {name} must give settings by budget, as in {{"paper": {{"train.epochs": 9}}}}.'
         )
-    accepted = {}
+    accepted, keys = {}, keys_with(entry.option_defaults)
     for step, recipe in recipes.items():
         if (budget := str(step).partition("/")[0]) not in BUDGETS:
             raise UserError(f"In the recipes of {name}: {unknown('budget', budget, BUDGETS)}")
         try:
-            accepted[step] = {key: checked(key, value, entry.keys) for key, value in flatten(recipe).items()}
+            accepted[step] = {key: checked(key, value, keys) for key, value in flatten(recipe).items()}
         except UserError as error:
             raise UserError(f"In the {step} recipe of {name}: {error}") from error
         for key in accepted[step]:
@@ -159,8 +163,8 @@ def load_file(path: Path) -> None:
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
-    before = dict(BUILDERS)
+    before = dict(METHODS)
     # Cached bytecode is checked by the file's size and second, and would miss a quick edit of one digit.
     exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
-    if before == BUILDERS:
+    if before == METHODS:
         raise UserError(f"The plug-in {path.name} registers no method. End it with rotax.register_method(name, build).")

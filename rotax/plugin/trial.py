@@ -5,9 +5,8 @@ import functools
 import jax
 import numpy as np
 
-from rotax.config.catalogue import METHODS
 from rotax.errors import UserError
-from rotax.methods.registry import build_method
+from rotax.methods.registry import METHODS, build_method
 from rotax.model import Model
 from rotax.networks.weights import pretrained_variables
 from rotax.plan import MIN_IMAGES, Plan

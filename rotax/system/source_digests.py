@@ -1,6 +1,9 @@
 """A digest of Python source, to which comments, layout and docstrings make no difference."""
 
 import ast
+import linecache
+from collections.abc import Iterator
+from pathlib import Path
 
 from rotax.system.digests import digest
 
@@ -24,3 +27,35 @@ def source_digest(source: str | bytes) -> str:
         return digest(_outline(ast.parse(source)))
     except SyntaxError:  # A notebook's cell may hold shell commands.
         return digest(repr(source))
+
+
+def _imported_files(source: str, folder: Path, package: Path) -> Iterator[Path]:
+    """Those under `folder` that the import statements of a file in `package` can mean."""
+    try:
+        statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    except SyntaxError:  # A notebook's cell may hold shell commands.
+        return
+    for statement in statements:
+        level, module = getattr(statement, "level", 0), getattr(statement, "module", None)
+        for alias in statement.names:
+            path = (package / "module").parents[level - 1] if level else folder
+            for part in filter(None, f"{module or ''}.{alias.name}".split(".")):
+                path /= part
+                yield from filter(Path.is_file, (path.with_name(f"{part}.py"), path / "__init__.py"))
+
+
+def plugin_digests(plugin: str, filename: str) -> dict[str, str]:
+    """Digests of the file or notebook cell that registers a method, and of all that it imports from beside it."""
+    linecache.checkcache()
+    is_file = Path(filename).is_file()
+    folder = Path(filename).absolute().parent if is_file else Path.cwd()
+    sources = {plugin: "".join(linecache.getlines(filename))}
+    unread = [plugin]
+    while unread:
+        name = unread.pop()
+        for file in _imported_files(sources[name], folder, (folder / name).parent):
+            found = file.relative_to(folder).as_posix()
+            if found not in sources and not found.startswith("rotax/"):
+                sources[found] = "".join(linecache.getlines(str(file)))
+                unread.append(found)
+    return {name: source_digest(source) for name, source in sources.items()}

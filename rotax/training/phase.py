@@ -23,6 +23,7 @@ class Examples(NamedTuple):
     labels: np.ndarray  # int [N], for supervised phases.
     negatives: np.ndarray | None = None  # uint8 [N, M, S, S, 3]: changed copies of each image, made beforehand.
     counts_as_negative: np.ndarray | None = None  # bool [N, M]: which of those copies are anomalies.
+    probabilities: np.ndarray | None = None  # float [N, K]: stage II's p(T x), from which the mask follows.
 
     @classmethod
     def of(
@@ -54,6 +55,7 @@ class Example(NamedTuple):
     batch_key: Array  # For draws that the whole batch shares.
     negatives: Array | None = None  # Still uint8, so that a view converts only the one that it picks.
     counts_as_negative: Array | None = None
+    probabilities: Array | None = None
 
 
 class Moment(NamedTuple):

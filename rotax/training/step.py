@@ -51,9 +51,8 @@ def _for_each(function: Callable[[Example], Any], rows: Examples, keys: Array, b
 
     def of_row(row: Any, key: Array) -> Any:
         values = to_float(row.inputs) if row.inputs.dtype == jnp.uint8 else row.inputs.astype(jnp.float32)
-        return function(
-            Example(values, row.preserving, row.labels, key, batch_key, row.negatives, row.counts_as_negative)
-        )
+        optional = (row.negatives, row.counts_as_negative, row.probabilities)
+        return function(Example(values, row.preserving, row.labels, key, batch_key, *optional))
 
     return jax.vmap(of_row)(rows, keys)
 

@@ -35,7 +35,7 @@ class Encoder(abc.ABC):
 
     estimation: Estimation  # It says how stage II is to train on this encoder.
     image_size: int
-    identity: object  # The settings and images that decided its features.
+    identity: object  # Digests of the images or the weights that decided its features.
     # Where this one learnt from the first of a small set's `halves`, the one that learnt from the second.
     of_second_half: "Encoder | None" = dataclasses.field(default=None, kw_only=True)
 

@@ -19,7 +19,7 @@ def _mask(transformations: Transformations, count: int, estimate: Estimate | Non
 
 
 def check_takes_own_transformations(plan: Plan, own: Transformations) -> None:
-    if not plan.method.loss.negative_weight:
+    if plan.method.loss.objective != "crops":
         raise UserError("A list of transformations is for csi or unicon, at the cpu or fast budget.")
     if len(own.names) - 1 > (most := MOST_NEGATIVES - len(CHANGES)):
         raise UserError(f"Training takes at most {most} transformations of your own, besides the identity.")
@@ -32,9 +32,13 @@ def training_examples(
 
     A user's functions cannot run inside a step, nor be stored in a model. So their copies join the negatives.
     """
-    preserving = _mask(SETS[plan.method.transformations], len(inputs), None if own else estimate)
-    if not plan.method.loss.negative_weight:
-        return Examples.of(inputs, preserving)
+    of_own_set = None if own else estimate
+    preserving = _mask(SETS[plan.method.transformations], len(inputs), of_own_set)
+    # Without an estimate, all of an image's probability lies on the identity.
+    probabilities = of_own_set.probabilities if of_own_set else preserving
+    examples = Examples.of(inputs, preserving)._replace(probabilities=probabilities.astype(np.float32))
+    if plan.method.loss.objective != "crops":
+        return examples
 
     sets: list[tuple[Transformations, Estimate | None]] = [(NEGATIVES, estimate and estimate.of_negatives)]
     if own:
@@ -44,5 +48,4 @@ def training_examples(
         _unchanged, *changed = transformations.each(inputs)
         copies += changed
         counts.append(~_mask(transformations, len(inputs), its_estimate)[:, 1:])
-    negatives = np.stack(copies, axis=1)
-    return Examples.of(inputs, preserving, negatives=negatives, counts_as_negative=np.hstack(counts))
+    return examples._replace(negatives=np.stack(copies, axis=1), counts_as_negative=np.hstack(counts))

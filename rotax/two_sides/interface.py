@@ -66,7 +66,7 @@ def pretrain(
     side = image_size or plan.data.image_size or TRAINED_IMAGE_SIZE
     pixels = _decode(ImageSource.of(images), side, "Stage I").values
     stages.check_trainable(plan, pixels)
-    store = StageStore(plan.system, plan.seeds[0], folder, mirror=mirror)
+    store = StageStore(plan.system, plan.seeds[0], folder, mirror)
     plan = as_begun(plan, lambda candidate: stage_one.has_begun(candidate, pixels, store))
     assert plan.estimation
     encoder = stage_one.pretrain(plan.estimation, pixels, dataclasses.replace(store, system=plan.system))

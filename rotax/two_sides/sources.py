@@ -17,7 +17,10 @@ from rotax.transforms.negatives import NEGATIVES
 from rotax.transforms.sets import SETS, Transformations
 from rotax.two_sides import stage_one, stage_two
 from rotax.two_sides.mask import Estimate, every_rotation_or_none
+from rotax.workdir.identity import Identity, of_stage_one
 from rotax.workdir.stage_store import Arrays, StageStore
+
+ESTIMATE_ROLES = ("stage I", "stage II", "pnda sampler")  # As a record names the stages that come before a method's.
 
 
 class Given(NamedTuple):
@@ -53,7 +56,7 @@ def estimate_transformations(
 def _by_pnda(estimation: Estimation, inputs: np.ndarray, store: StageStore) -> Estimate:
     """An image is agnostic if a rotation classifier stays unsure of it."""
     sampler = pnda.sampler(estimation.stage_one)
-    identity = [estimation.stage_one_identity, fingerprint(inputs)]
+    identity = Identity(of_stage_one, estimation.settings, [fingerprint(inputs)])
     variables = store.train(sampler.phases, Examples.of(inputs), identity)
 
     def logits_of(images: np.ndarray) -> Arrays:

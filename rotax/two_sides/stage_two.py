@@ -37,6 +37,7 @@ from rotax.two_sides.encoders import Encoder, halves
 from rotax.two_sides.mask import Estimate
 from rotax.two_sides.mmd import median_squared_distance, mmd_squared
 from rotax.two_sides.sampling import gumbel_pick, xy_shuffle
+from rotax.workdir.identity import Identity, of_stage_two
 from rotax.workdir.stage_store import Arrays, StageStore
 
 # The whitening is fitted to a sample of the table, of about this size.
@@ -84,11 +85,12 @@ def views_that_fit(views: int, rows: int, width: int) -> int:
     return min(views, max(MOST_TABLE_BYTES // table_bytes(rows, 1, width), 1))
 
 
-def _with_views_that_fit(encoder: Encoder, rows: int, width: int) -> Encoder:
+def _with_views_that_fit(encoder: Encoder, rows: int, width: int, store: StageStore) -> Encoder:
     settings = encoder.estimation.stage_two
     views = views_that_fit(settings.views, rows, width)
     if views == settings.views:
         return encoder
+    store.lowered.setdefault("stage2.views", views)
     gigabytes = MOST_TABLE_BYTES / 1e9
     warn(f"Stage II takes {views} views and not {settings.views}, to keep its table to {gigabytes:g} GB.")
     estimation = dataclasses.replace(encoder.estimation, stage_two=dataclasses.replace(settings, views=views))
@@ -199,7 +201,7 @@ def _estimate_for(
 ) -> Estimate:
     """Fits the estimator to `images`, and gives its estimate for the `judged` ones, which may be the same."""
     count, width = len(transformations.names), encoder.width(images)
-    encoder = _with_views_that_fit(encoder, len(images) * count, width)
+    encoder = _with_views_that_fit(encoder, len(images) * count, width, store)
     settings = encoder.estimation.stage_two
     # A negative is drawn from its image's pixels, so it has to be made at the size at which it trains.
     side = images.shape[1] if transformations is NEGATIVES else encoder.image_size
@@ -221,11 +223,8 @@ def _estimate_for(
         found = fitted.probabilities(table) if judged is images else probabilities(fitted, judged)
         return {"weights": fitted.weights, "probabilities": found}
 
-    identity = [encoder.identity, encoder.estimation.stage_two_identity, fingerprint(images)]
-    if transformations is NEGATIVES:
-        identity.append(NEGATIVES.names)
-    if judged is not images:
-        identity.append(fingerprint(judged))
+    inputs = [encoder.identity, fingerprint(images), fingerprint(judged), transformations.names]
+    identity = Identity(of_stage_two, encoder.estimation.settings, inputs)
     like = {"weights": np.zeros(width, np.float32), "probabilities": np.zeros((len(judged), count), np.float32)}
     with store.stage("stage II", identity) as journal:
         arrays = store.remembered(functools.partial(fit, journal), like)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rotax.errors import UserError
-from rotax.methods.registry import build_method
-from rotax.methods.rotated_views import MASK_REVISION
+from rotax.methods.registry import METHODS, build_method
 from rotax.model import Model
 from rotax.networks.encoders import ENCODERS
 from rotax.networks.layers import Variables
-from rotax.networks.weights import pretrained_variables
+from rotax.networks.weights import pretrained_identity, pretrained_variables
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.extraction import FeatureCache
 from rotax.scoring.partition import is_held_out
@@ -21,6 +20,8 @@ from rotax.training.phase import Examples
 from rotax.two_sides.examples import training_examples
 from rotax.two_sides.mask import Estimate
 from rotax.two_sides.sources import NOTHING_GIVEN, Given, estimate_transformations
+from rotax.workdir.identity import Identity, of_training
+from rotax.workdir.programs import program_digest
 from rotax.workdir.stage_store import StageStore
 
 
@@ -41,10 +42,10 @@ def train(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTH
     # The short recipe's score needs normal images that the network has not learnt by heart.
     trained_on = ~is_held_out(inputs)
     scores_whole_images = plan.task == "one_class" and not plan.patches.size
-    if plan.method.loss.negative_weight and scores_whole_images and trained_on.sum() >= MIN_IMAGES:
+    if plan.method.loss.objective == "crops" and scores_whole_images and trained_on.sum() >= MIN_IMAGES:
         examples = take_rows(examples, trained_on)
 
-    variables = stage_three(plan, examples, store)
+    variables = stage_three(plan, examples, store, _mask_inputs(plan, inputs, given))
     return Fit(Model.unfitted(plan, variables, store.seed, images.shape[1]), estimate)
 
 
@@ -56,15 +57,22 @@ def fit(
     return Fit(model.fitted_to(images, cache), estimate)
 
 
-def stage_three(plan: Plan, examples: Examples, store: StageStore) -> Variables:
+def _mask_inputs(plan: Plan, images: np.ndarray, given: Given) -> list[object]:
+    """Digests of what the mask follows from. The mask itself may differ by rounding from machine to machine."""
+    if not (plan.use_mask and plan.estimation):
+        return []
+    labelled = [given.labelled.inputs, given.labelled.labels] if given.labelled else []
+    return [fingerprint(images, given.mask, *labelled), pretrained_identity(plan.estimation.stage_one.network)]
+
+
+def stage_three(plan: Plan, examples: Examples, store: StageStore, mask_inputs: list[object]) -> Variables:
     """The method's own training, whose loss reads each example's mask."""
     phases = build_method(plan.method).phases
     if not phases:
         return pretrained_variables(plan.method.network)
-    identity = [plan.training_identity, fingerprint(*examples)]
-    # An empty mask trains the baseline, and so shares its stored network.
-    if examples.preserving[:, 1:].any():
-        identity.append({"mask_revision": MASK_REVISION})
+    code = METHODS[plan.method.name].code
+    program = program_digest(phases, examples) if code and store.workdir else ""
+    identity = Identity(of_training, plan.settings, [fingerprint(examples.inputs), *mask_inputs], code, program)
     return store.train(phases, examples, identity)
 
 

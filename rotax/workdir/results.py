@@ -10,10 +10,9 @@ from typing import Any, NoReturn, TypeVar
 from rotax.config.keys import Role, flatten, role_of, without
 from rotax.errors import UserError
 from rotax.system.files import write_json
-from rotax.workdir.departures import method_departures
-from rotax.workdir.used_settings import used_config
+from rotax.workdir.identity import method_departures, used_config
 
-FORMAT = 1
+FORMAT = 2
 REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
 _STALE_MARKS = {"earlier_code", "changed_code"}
 ALL_CLASSES = -1  # The class index of a run that trains on all classes together.

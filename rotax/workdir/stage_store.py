@@ -1,11 +1,10 @@
-"""Stored training. A stage's folder is named by a digest of all that decides its result."""
+"""Stored training: each stage has a folder, which every run that would train the same shares."""
 
 import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -13,12 +12,13 @@ import safetensors.numpy
 from rotax.networks.layers import Variables
 from rotax.system.digests import digest
 from rotax.system.files import holding, write_bytes
-from rotax.system.progress import say, warn
+from rotax.system.progress import warn
 from rotax.training import devices, loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase
 from rotax.training.settings import System
 from rotax.workdir import provenance
+from rotax.workdir.identity import Identity, Run, as_asked, same_code
 from rotax.workdir.mirror import Mirror
 from rotax.workdir.redo import SetAside
 
@@ -56,53 +56,70 @@ def _pushing(mirror: Mirror, seconds: float) -> Iterator[None]:
 class StageStore:
     """Trains the phases of one run under `workdir/stages`, or, with no workdir, in memory.
 
-    It lists the stages in `used`, and calls `announce` as each begins. `stale` says that it found one stored
-    by code that has changed since.
+    `run` is the run's record, and `kin` are the stored records with the same images and seed. It lists the stages
+    in `used`, and calls `announce` as each begins.
     """
 
     system: System
     seed: int
     workdir: Path | None = None
-    set_aside: SetAside | None = None
     mirror: Mirror | None = None
-    code: provenance.Code = dataclasses.field(default_factory=provenance.own_code)
+    run: Run = dataclasses.field(default_factory=dict)
+    kin: Sequence[Run] = ()
+    set_aside: SetAside | None = None  # Takes the stages whose code has changed.
     announce: Callable[[], None] = lambda: None
     used: list[dict[str, str]] = dataclasses.field(default_factory=list)
-    stale: bool = False
+    stale: bool = False  # It has used a stage whose code has changed.
+    lowered: dict[str, int] = dataclasses.field(default_factory=dict)  # The settings that a stage could not afford.
 
-    def _place(self, name: str, identity: Any) -> str:
-        return f"stages/{name.replace(' ', '_')}-{digest(name, identity, self.seed)}"
+    def _has_same_code(self, stored: Run, stage: dict[str, str], identity: Identity) -> bool:
+        is_same_program = bool(identity.program) and stage.get("program") == identity.program
+        return identity.is_of_the_estimate or is_same_program or same_code(stored, self.run)
+
+    def place(self, phase: str, identity: Identity, role: str = "") -> str:
+        """The folder that a kindred run had for this stage, or else one that is named by its identity."""
+        prefix, role = f"stages/{phase.replace(' ', '_')}-", role or phase
+        wanted = identity.reads(dict(identity.settings))
+        turn = sum(stage["name"] == role for stage in self.used)  # A role such as stage II may come several times.
+        for stored in self.kin:
+            for stage in [stage for stage in stored["stages"] if stage["name"] == role][turn : turn + 1]:
+                is_alike = stage["dir"].startswith(prefix) and identity.reads(as_asked(stored)) == wanted
+                if is_alike and self._has_same_code(stored, stage, identity):
+                    return stage["dir"]
+        return prefix + digest(phase, wanted, identity.inputs, identity.code, self.seed)
 
     def _pull(self, place: str) -> None:
         if self.mirror:
             self.mirror.pull(lambda file: file.startswith(f"{place}/"))
 
-    def holds(self, name: str, identity: Any) -> bool:
+    def holds(self, place: str) -> bool:
         """Whether that stage has begun, here or in the mirror."""
-        place = self._place(name, identity)
         self._pull(place)
         return self.workdir is not None and (self.workdir / place).exists()
 
     @contextlib.contextmanager
-    def stage(self, name: str, identity: Any, role: str = "") -> Iterator[Journal]:
-        """Holds a stage's folder. `identity` is all that decides its result, besides the seed."""
-        place = self._place(name, identity)
-        self.used.append({"name": role or name, "dir": place})
+    def stage(self, phase: str, identity: Identity, role: str = "", place: str = "") -> Iterator[Journal]:
+        """Holds a stage's folder."""
+        place = place or self.place(phase, identity, role)
+        program = {"program": identity.program} if identity.program else {}
+        self.used.append({"name": role or phase, "dir": place} | program)
         self.announce()
         folder = self.workdir and self.workdir / place
+        notes = {"phase": phase, "seed": self.seed, "identity": identity.reads(dict(identity.settings))}
         with exclusive(folder):
             self._pull(place)
             if folder:
-                self._check_code(folder)
+                code = provenance.code_of_stages() if identity.is_of_the_estimate else provenance.own_code()
+                self._check_code(folder, code)
             seconds = max(CHECKPOINTS_PER_PUSH * self.system.checkpoint_seconds, 1)
             with _pushing(self.mirror, seconds) if self.mirror else contextlib.nullcontext():
-                yield Journal(folder, {"phase": name, "seed": self.seed, "identity": identity})
+                yield Journal(folder, notes | ({"run": self.run | {"stages": self.used}} if self.run else {}))
 
     def remembered(self, compute: Callable[[], Arrays], like: Arrays) -> Arrays:
         """Arrays that follow from the latest stage, shaped `like` those given. All hosts get the first one's.
 
-        They are computed once and kept. Computed again they could differ by a bit, and a mask that differs by one
-        entry names another training, which would start from nothing.
+        They are computed once and kept. Computed again they could differ by a bit, and a resumed training would
+        then go on under another mask.
         """
         file = self.workdir and self.workdir / self.used[-1]["dir"] / "estimate.safetensors"
         if devices.as_on_first_host(np.array(file is not None and file.exists())):
@@ -113,21 +130,21 @@ class StageStore:
             write_bytes(file, safetensors.numpy.save(contiguous))
         return arrays
 
-    def _check_code(self, folder: Path) -> None:
-        if self.set_aside:
+    def _check_code(self, folder: Path, code: provenance.Code) -> None:
+        if self.set_aside and provenance.changes(folder, code):
             self.set_aside.clear(folder)
         if not (folder / "checkpoints").exists():
-            provenance.record(folder, self.code)
-        elif not provenance.recorded(folder):
-            say(f"Found the stored stage {folder.name}. {provenance.UNRECORDED}")
-        elif changes := provenance.changes(folder, self.code):
+            provenance.record(folder, code)
+        elif changes := provenance.changes(folder, code):
             self.stale = True
             warn(f"The stored stage {folder.name} was trained by other code ({changes}). --redo trains it again.")
 
-    def train(self, phases: Sequence[Phase], examples: Examples, identity: Any, role: str = "") -> Variables:
+    def train(
+        self, phases: Sequence[Phase], examples: Examples, identity: Identity, role: str = "", place: str = ""
+    ) -> Variables:
         """Runs or resumes each phase in turn, and returns the last one's variables."""
         variables: Variables = {}
         for phase in phases:
-            with self.stage(phase.name, identity, role) as journal:
+            with self.stage(phase.name, identity, role, place) as journal:
                 variables = loop.train(phase, examples, self.seed, self.system, journal, variables)
         return variables

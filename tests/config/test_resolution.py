@@ -1,15 +1,16 @@
+import dataclasses
+
 import pytest
 
 from rotax.config import files
-from rotax.config.budgets import Layer
-from rotax.config.catalogue import METHODS
 from rotax.config.files import shipped_configs
 from rotax.config.keys import BUDGETS, KEYS
-from rotax.config.planning import make_plan, plan_of
-from rotax.config.resolution import overrides, resolve
+from rotax.config.planning import make_plan, plan_of, with_published_score
+from rotax.config.resolution import Layer, overrides, resolve
 from rotax.errors import UserError
 from rotax.main import parse_overrides
 from rotax.methods import unicon_ha
+from rotax.methods.registry import METHODS, build_method
 
 
 def configure(spec, flags):
@@ -46,32 +47,41 @@ def test_no_short_recipe_has_a_deeper_head_than_the_published_one(name):
     assert max(short) <= paper
 
 
-def test_a_setting_of_the_published_networks_brings_one_at_a_short_budget_and_says_so(capsys):
-    short = {"budget": "cpu", "method.name": "mgt"}
-    assert make_plan(short).method.network.name == "equivariant"
-    assert make_plan(short | {"network.dropout": 0.3}).method.network.name == "wide_resnet"
-    assert capsys.readouterr().err == "This run has network.name=wide_resnet, brought by network.dropout.\n"
-    assert (
-        make_plan(
-            {"budget": "cpu", "eval.by_rai": True, "stage1.network.stem": "cifar"}
-        ).estimation.stage_one.network.name
-        == "resnet"
-    )
+@pytest.mark.parametrize(
+    ("choice", "needed"),
+    [
+        ({"method.name": "mgt", "network.dropout": 0.3}, {"network.name": "wide_resnet"}),
+        ({"eval.by_rai": True, "stage1.network.stem": "cifar"}, {"stage1.network.name": "resnet"}),
+        ({"method.name": "unicon", "score.neighbours": 3}, {"score.detector": "own"}),
+        ({"score.views": 2}, {"score.detector": "own"}),
+        ({"patches.size": 16}, {"score.detector": "own"}),
+        ({"eval.by_rai": True, "stage1.network.name": "resnet18"}, {"stage1.method": "pretrained"}),
+    ],
+)
+def test_a_choice_that_needs_another_is_refused_with_its_name(choice, needed):
+    ((key, value),) = needed.items()
+    with pytest.raises(UserError, match=f"{key}={value}"):
+        make_plan({"budget": "cpu"}, choice)
+    assert (choice | needed).items() <= make_plan({"budget": "cpu"}, choice, needed).settings.items()
 
 
-@pytest.mark.parametrize("choice", [{"score.neighbours": 3}, {"score.views": 2}, {"patches.size": 16}])
-def test_a_setting_that_the_layout_score_would_ignore_or_not_fit_brings_the_method_s_own(choice):
-    short = {"budget": "cpu", "method.name": "unicon"}
-    assert (
-        make_plan(short).method.score.detector == "adaptive"
-        and make_plan(short | choice).method.score.detector == "own"
-    )
-    assert make_plan(short | choice | {"score.detector": "layout"}).method.score.detector == "layout"
+@pytest.mark.parametrize("weight", ["negative", "rotation", "contrast", "crop"])
+def test_a_weight_of_zero_changes_that_weight_alone(weight):
+    whole, ablated = (configure("cifar10_rai:cpu", flags) for flags in ({}, {f"train.{weight}_weight": 0}))
+    assert ablated.settings == whole.settings | {f"train.{weight}_weight": 0}
+    heads = [build_method(plan.method).phases[0].network.heads for plan in (whole, ablated)]
+    assert heads[0] == heads[1]
 
 
-def test_the_fast_budget_keeps_an_image_size_that_was_asked_for():
-    chosen = {"method.name": "csi", "data.image_size": 96}
-    assert [make_plan(chosen | {"budget": budget}).method.network.grid for budget in ("fast", "cpu")] == [48, 16]
+def test_a_weight_without_its_objective_names_that_objective(capsys):
+    assert make_plan({"train.negative_weight": 1}).method == make_plan({}).method
+    assert "needs train.objective=crops" in capsys.readouterr().err
+
+
+def test_the_paper_s_own_score_has_the_paper_s_neighbours_and_views():
+    short, published = configure("cifar10_rai:cpu", {}), configure("cifar10_rai", {})
+    own = with_published_score(short)
+    assert own.method == dataclasses.replace(short.method, score=published.method.score)
 
 
 def test_stage_one_s_recipe_has_the_last_word_on_stage_two():
@@ -85,7 +95,7 @@ def test_stage_one_s_recipe_has_the_last_word_on_stage_two():
 def test_only_a_short_stage_one_that_studies_rotation_gets_a_rotation_head_and_layouts():
     def departs(settings):
         estimation = make_plan({"task": "transformations"} | settings).estimation
-        assert (estimation.stage_two.features == "layout") == bool(estimation.stage_one.loss.rotation_weight)
+        assert (estimation.stage_two.features == "layout") == (estimation.stage_one.loss.objective != "own")
         return estimation.stage_two.features == "layout"
 
     assert departs({"budget": "cpu"}) and departs({"budget": "fast"}) and not departs({"budget": "paper"})
@@ -136,7 +146,8 @@ def test_a_key_set_to_the_value_that_it_has_changes_nothing(name, budget):
         ({"method.name": "knn", "network.name": "resnet"}, "cannot use the network"),
         ({"stage2.transformations": "vflip", "method.name": "upright"}, "only the four rotations"),
         ({"stage2.transformations": "vflip", "method.mask_source": "pnda"}, "about rotations"),
-        ({"score.detector": "adaptive"}, "negative_weight above 0"),
+        ({"score.detector": "adaptive"}, "train.objective=crops"),
+        ({"method.name": "mgt", "train.objective": "crops"}, "has no train.objective"),
         ({"stage1.network.weights": "some.safetensors"}, "for a pretrained stage I"),
         ({"data.no_up_class": "dog", "patches.size": 16}, "whole images"),
         ({"task": "multi_class", "method.name": "idecode"}, "pairs of images"),

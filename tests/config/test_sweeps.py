@@ -60,8 +60,3 @@ def test_the_last_flag_for_a_key_wins_with_a_warning_if_they_differ(capsys):
 def test_a_sweep_needs_a_key_and_values(words):
     with pytest.raises(UserError, match="--sweep takes a key"):
         parse_overrides(words)
-
-
-def test_what_a_swept_key_brings_holds_at_the_recipe_s_own_value_too():
-    _, points = configure_grid("cifar10_rai:cpu", {}, {"score.neighbours": "1,5"}, 1)
-    assert [point.resolution.settings["score.detector"] for point in points] == ["own", "own"]

@@ -1,5 +1,6 @@
 """A setting that a run never reads is left out of it. Leaving out one that it does read would change a result."""
 
+import os
 import subprocess
 import sys
 
@@ -7,16 +8,14 @@ import jax
 import numpy as np
 import pytest
 
-from rotax.config.catalogue import METHODS
 from rotax.config.files import configure
 from rotax.config.keys import KEYS, Role
-from rotax.config.planning import make_plan, plan_of, with_precision
+from rotax.config.planning import make_plan, plan_of
 from rotax.config.usage import unused
-from rotax.methods import pnda, supervised
-from rotax.methods.registry import build_method
+from rotax.methods import pnda, pretraining, supervised
+from rotax.methods.registry import METHODS, build_method
 from rotax.networks.encoders import build_encoder
 from rotax.training.phase import Example, Moment
-from rotax.two_sides import stage_one
 from rotax.two_sides.encoders import view_extractor
 
 KEY, IMAGE = jax.random.key(0), np.zeros((8, 8, 3), np.float32)
@@ -91,7 +90,7 @@ def test_no_unused_setting_changes_stages_one_and_two(chosen):
         if estimation.source == "pnda":
             return describe_phase(pnda.sampler(learning).phases[0])
         is_supervised = estimation.pretraining == "supervised"
-        phase = supervised.classifier(learning, 2) if is_supervised else stage_one.self_supervised_phase(learning)
+        phase = supervised.classifier(learning, 2) if is_supervised else pretraining.self_supervised_phase(learning)
         extractor = view_extractor(build_encoder(learning.network), estimation.stage_two, learning.augment)
         return describe_phase(phase), program(extractor.views, KEY, IMAGE)
 
@@ -125,28 +124,16 @@ def test_a_setting_without_effect_is_named_and_changes_nothing(spec, flags, key,
     assert list(with_it.ignored) == [key] and with_it.settings == plain.settings
 
 
-def test_the_precision_that_was_used_names_the_work():
-    auto, named = (
-        make_plan({"method.rotation_aware": True}),
-        make_plan({"method.rotation_aware": True, "system.precision": "float32"}),
-    )
-    on_cpu, on_gpu = with_precision(auto, "float32"), with_precision(auto, "bfloat16")
-    assert on_cpu == with_precision(named, "float32") and on_cpu.settings["system.precision"] == "float32"
-    assert on_gpu.run_identity != on_cpu.run_identity and on_gpu.training_identity != on_cpu.training_identity
-    assert on_gpu.estimation.stage_one_identity != on_cpu.estimation.stage_one_identity
-
-
-def test_print_config_gives_each_key_s_value_and_layer_without_jax_or_data(tmp_path):
+def test_print_config_gives_each_key_s_value_and_layer_without_a_backend_or_data(tmp_path):
     flags = ["--config=cifar10_rai:cpu", "--print-config", "--config.train.steps=7", "--config.data.dir=nowhere"]
-    command = [sys.executable, "-X", "importtime", "-m", "rotax.main", *flags]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    no_backend = os.environ | {"JAX_PLATFORMS": "absent"}
+    command = [sys.executable, "-m", "rotax.main", *flags]
+    result = subprocess.run(command, cwd=tmp_path, env=no_backend, capture_output=True, text=True)
     lines = {line.split()[0]: line.split(maxsplit=2)[1:] for line in result.stdout.splitlines()}
     assert list(lines) == list(KEYS) and not any(tmp_path.iterdir())
     assert lines["train.steps"] == ["7", "flag"] and lines["method.name"] == ["unicon", "config file"]
     assert lines["network.name"] == ["equivariant", "unicon cpu"] and lines["augment.flip"] == ["True", "default"]
     assert lines["augment.tilt"] == ["0.0", "default (unused)"]
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "ml_collections" in imported and not imported & {"jax", "sklearn", "matplotlib"}
 
 
 def test_the_command_sweeps_and_scales(tmp_path):

@@ -52,7 +52,7 @@ def finished(tmp_path_factory):
 
 def test_a_run_leaves_what_the_contract_says(finished):
     workdir, run = finished
-    assert json.loads((workdir / "results.json").read_text()) == {"format": 1, "runs": [run]}
+    assert json.loads((workdir / "results.json").read_text()) == {"format": 2, "runs": [run]}
     assert (run["task"], run["method"], run["normal_class"], run["rotation_aware"]) == (
         "one_class",
         "unicon",

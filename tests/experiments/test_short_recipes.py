@@ -12,7 +12,6 @@ import rotax
 from rotax.cli import main
 from rotax.config.planning import make_plan, plan_of
 from rotax.datasets import benchmarks
-from rotax.experiments import records
 from rotax.export import jax_export
 from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.render import render
@@ -20,7 +19,6 @@ from rotax.training.phase import Examples
 from rotax.two_sides import stages
 from rotax.two_sides.sources import Given
 from rotax.workdir.stage_store import StageStore
-from tests.experiments.made_up_runs import made_up_run
 from tests.pictures import landscapes, stripes, write_folder
 
 TINY = {"network.width": 8, "network.grid": 4, "train.steps": 30, "train.batch_size": 8}
@@ -47,7 +45,7 @@ def short(tmp_path_factory):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, short):
     workdir = tmp_path_factory.mktemp("short")
-    (run,) = rotax.run_experiment("digits_rai", workdir, short | {"eval.by_rai": True})
+    (run,) = rotax.run_experiment("digits_rai", workdir, short | {"eval.by_rai": True, "eval.own_score": True})
     return workdir, run
 
 
@@ -71,7 +69,8 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
     names = ("auroc_fixed", "aupr_fixed", "fpr95_fixed", "auroc_own_fixed")
     assert evaluated["metrics"] == {name: metrics[name] for name in names}
 
-    (own,) = rotax.run_experiment("digits_rai", workdir, short | {"score.detector": "own"})
+    published = {"score.detector": "own", "score.neighbours": 1, "score.views": 10, "score.crop_area": 0.54}
+    (own,) = rotax.run_experiment("digits_rai", workdir, short | published)
     assert own["stages"] == run["stages"]
     assert own["metrics"]["auroc_fixed"] == metrics["auroc_own_fixed"] != metrics["auroc_fixed"]
 
@@ -83,32 +82,16 @@ def test_every_metric_of_a_run_has_a_title(finished):
 
 def test_tables_and_the_report_name_each_departure(finished):
     workdir, run = finished
-    departures = [
-        "equivariant network",
-        "cropped before rotating",
-        "rotation head;",
-        "contrast x 0.1",
-        "adaptive score",
-    ]
-    for text in (render([run]), (workdir / "report.html").read_text()):
-        for words in [*departures, "rotation head in stage I", "stage II on layouts", "further negatives", "whitening"]:
-            assert words in " ".join(text.split())
+    page = (workdir / "report.html").read_text()
+    for departure in ("network.name=equivariant", "train.objective=crops", "stage2.whiten=True"):
+        assert departure in page
     unmasked = run["config"] | {"eval.by_rai": False, "method.rotation_aware": False}
     baseline = run | {"rotation_aware": False, "config": unmasked, "metrics": {"auroc_fixed": 1}}
-    assert "stage I" not in render([baseline])
-
-
-def test_a_masked_run_of_an_earlier_revision_is_neither_served_nor_tabulated_as_a_new_one(finished, short, monkeypatch):
-    workdir, run = finished
-    monkeypatch.setattr(records, "MASK_REVISION", 1)
-    (other,) = rotax.run_experiment("digits_rai", workdir, short | {"eval.by_rai": True})
-    assert other["dir"] != run["dir"]
-    table = render([made_up_run(mask=True, auroc=0.611), made_up_run(mask=True, auroc=0.622, mask_revision=2)])
-    assert "61.1" in table and "62.2" in table and "mask_revision=1" in table
+    assert "stage1." not in render([baseline])
 
 
 @pytest.mark.parametrize("name", ["upright", pytest.param("csi", marks=pytest.mark.slow)])
-def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_path, monkeypatch):
+def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_path):
     images = landscapes(16, side=8)
 
     def trained(preserving, rotation_aware=True):
@@ -121,8 +104,7 @@ def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_pa
     empty, only_90 = Examples.of(images).preserving, np.tile([True, True, False, False], (16, 1))
     baseline, masked = trained(None, rotation_aware=False), trained(only_90)
     assert np.abs(masked[1] - baseline[1]).max() > 1e-3
-    monkeypatch.setattr(stages, "MASK_REVISION", 3)
-    assert trained(only_90)[0] != masked[0] and trained(empty)[0] == baseline[0]
+    assert masked[0] != baseline[0] and np.array_equal(trained(empty)[1], baseline[1])
 
 
 @pytest.mark.slow

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rotax.config.catalogue import METHODS
 from rotax.config.keys import BUDGETS
 from rotax.config.planning import make_plan
 from rotax.datasets.benchmarks import NAMES
 from rotax.export.model_file import load_model, save_model
-from rotax.methods.registry import BUILDERS, build_method
+from rotax.methods.registry import METHODS, build_method
 from rotax.networks.encoders import PRETRAINED
 from rotax.training import loop
 from rotax.training.phase import Examples
@@ -88,7 +87,6 @@ def test_the_published_networks_have_consistent_shapes(name):
 
 
 def test_the_catalogue_says_what_each_method_builds():
-    assert METHODS.keys() == BUILDERS.keys()
     for name, entry in METHODS.items():
         method = build_method(make_plan({"method.name": name}).method.with_own_score())
         assert (entry.trains, entry.names_rotations) == (bool(method.phases), bool(method.rotation_logits))
@@ -97,7 +95,7 @@ def test_the_catalogue_says_what_each_method_builds():
 def test_no_method_starts_jax_before_the_hosts_and_the_platform_are_set_up():
     program = """
 import jax
-from rotax.config.catalogue import METHODS
+from rotax.methods.registry import METHODS
 from rotax.config.planning import make_plan
 from rotax.experiments import runner
 from rotax.methods.registry import build_method

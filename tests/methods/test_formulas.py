@@ -23,6 +23,7 @@ from rotax.methods import (
     idecode,
     mgt,
     pnda,
+    pretraining,
     rotated_views,
     rotnet,
     simclr,
@@ -35,7 +36,6 @@ from rotax.methods.losses import paired_contrast
 from rotax.methods.registry import build_method
 from rotax.training.phase import Example, Moment
 from rotax.transforms.sets import anchors
-from rotax.two_sides import stage_one
 
 TAU, ANCHORS = 0.5, anchors(True)
 HEADS = (slice(0, 3), slice(3, 6), slice(6, 10))
@@ -138,7 +138,7 @@ def test_the_short_recipes_losses(normal):
     expected = 0.1 * inliers_together + 2 * ce(logits, rotations)
     close(loss_of(unicon.loss_with_rotation_head, outputs, labels, **settings), expected)
     upright_pairs = contrast(z[:, [0, 4]], lambda a, b: a[0] == b[0])
-    close(loss_of(stage_one.loss, outputs, labels, **settings), 0.1 * upright_pairs + 2 * ce(logits, rotations))
+    close(loss_of(pretraining.loss, outputs, labels, **settings), 0.1 * upright_pairs + 2 * ce(logits, rotations))
 
 
 @pytest.mark.parametrize("before_rotation", [False, True])

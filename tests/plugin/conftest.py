@@ -2,8 +2,7 @@ import sys
 
 import pytest
 
-from rotax.config.catalogue import METHODS
-from rotax.methods.registry import BUILDERS
+from rotax.methods.registry import METHODS
 from tests.manual import examples
 
 
@@ -13,15 +12,15 @@ def only_built_in_methods_afterwards(monkeypatch):
     built_in = set(METHODS)
     yield
     for name in set(METHODS) - built_in:
-        del METHODS[name], BUILDERS[name]
+        del METHODS[name]
 
 
 @pytest.fixture
 def write_plugin(tmp_path):
     """The manual's plug-in, with some of its text replaced."""
 
-    def write(*edits):
-        source = examples("adding-a-method.md")[0]
+    def write(*edits, example=0):
+        source = examples("adding-a-method.md")[example]
         for old, new in edits:
             assert old in source
             source = source.replace(old, new)

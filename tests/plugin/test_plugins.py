@@ -1,23 +1,31 @@
 import csv
+import importlib
 import json
 import os
 import shlex
 import subprocess
 import sys
 import zipfile
+from unittest.mock import Mock
 
+import jax
 import numpy as np
 import pytest
 
 import rotax
-from rotax.config.catalogue import METHODS
 from rotax.config.planning import make_plan
 from rotax.errors import UserError
+from rotax.methods.registry import METHODS, build_method
 from rotax.plugin.registration import load_file
 from rotax.plugin.trial import try_plugin
-from rotax.report.tables.render import render
 from rotax.training.journal import Journal
-from rotax.workdir.results import read_runs
+from rotax.training.phase import Examples
+from rotax.training.step import batch_metrics, initial_state
+from rotax.two_sides import Estimate
+from rotax.two_sides.examples import training_examples
+from rotax.workdir.identity import of_training
+from rotax.workdir.programs import program_digest
+from rotax.workdir.results import into_series, read_runs
 from tests.manual import ROOT, examples
 from tests.pictures import landscapes, textures, write_folder
 
@@ -95,35 +103,80 @@ def test_a_plug_in_learns_and_resumes_and_its_options_name_its_training(tmp_path
     assert other_default["stages"] != unbroken["stages"] and other_default["dir"] != unbroken["dir"]
 
 
+def trained_at(workdir):
+    return {path: path.stat().st_mtime_ns for path in workdir.glob("stages/*/checkpoints/*/_CHECKPOINT_METADATA")}
+
+
 @pytest.mark.slow
-def test_an_edited_method_never_serves_its_old_figure_in_silence(tmp_path, write_plugin, capsys):
+def test_an_edit_trains_what_it_changes_and_keeps_the_earlier_run(tmp_path, write_plugin, capsys):
+    def edited(*edits, **options):
+        load_file(write_plugin(*edits, example=1))
+        return run(workdir, {"method.name": "soft_unicon"}, **options)
+
     workdir = tmp_path / "work"
-    load_file(write_plugin())
-    first = run(workdir)
-    old_scores = normality(workdir, first)
+    first = edited()
+    old_scores, stored = normality(workdir, first), trained_at(workdir)
+    assert edited(("def build", "# A remark.\ndef build")) == first
 
-    load_file(
-        write_plugin(("The probability of the right answer", "Reworded"), ("def views", "# A remark.\ndef views"))
+    rescored = edited(
+        ("method._replace(", "method._replace(scorer=Scorer(lambda _, x: x['features'].sum((1, 2, 3))), "),
+        ("import built_in", "import Scorer, built_in"),
     )
-    assert run(workdir) == first and "Warning" not in capsys.readouterr().err
+    assert rescored["stages"] == first["stages"] and trained_at(workdir) == stored
+    assert normality(workdir, rescored) != old_scores
 
-    load_file(write_plugin(("trace(axis1=1, axis2=2)", "trace(axis1=1, axis2=2) ** 2")))
-    assert run(workdir)["changed_code"] == "upside_down.py" and "upside_down.py" in capsys.readouterr().err
-    assert "made by earlier code" in render(read_runs(workdir))
+    new_loss = ("chance.clip(max=1)", "chance.clip(max=1) ** 0")
+    retrained = edited(new_loss)
+    assert retrained["stages"][:2] == first["stages"][:2] and retrained["stages"][2] != first["stages"][2]
+    assert stored.items() <= trained_at(workdir).items() and normality(workdir, retrained) != old_scores
+    assert edited() == first and "Warning" not in capsys.readouterr().err
+    assert len(into_series(read_runs(workdir))) == 3
 
-    load_file(write_plugin())
-    assert run(workdir) == first
-
-    load_file(write_plugin(("targets).mean()", "targets).max()")))
-    assert run(workdir)["changed_code"] == "upside_down.py"
-    reusing = run(workdir, {"score.search": "quarter-turns"})
-    assert reusing["earlier_code"] and "--redo" in reusing["warnings"][0]
-
-    redone = run(workdir, redo=True)
-    assert redone["dir"] == first["dir"] and "changed_code" not in redone
-    assert normality(workdir, redone) != old_scores and run(workdir) == redone
+    with pytest.MonkeyPatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr("rotax.experiments.runner.run_once", Mock(side_effect=KeyboardInterrupt))
+        edited(new_loss, redo=True)
+    carried_on = edited(new_loss)
+    assert read_runs(workdir) == [carried_on] and carried_on["metrics"] == retrained["metrics"]
     (aside,) = (workdir / "set_aside").iterdir()
-    assert normality(aside, first) == old_scores and (aside / first["stages"][0]["dir"] / "checkpoints").is_dir()
+    assert normality(aside, first) == old_scores
+    assert [stage.name.partition("-")[0] for stage in (aside / "stages").iterdir()] == ["unicon"] * 2
+
+
+@pytest.mark.parametrize("budget", ["paper", "cpu"])
+def test_a_soft_mask_of_zeros_and_ones_gives_the_loss_of_the_method_that_it_is_like(write_plugin, budget):
+    load_file(write_plugin(example=1))
+    small = {"budget": budget, "network.width": 4, "network.stages": 1, "network.depth": 1}
+    soft, hard = (make_plan(small, {"method.name": name}) for name in ("soft_unicon", "unicon"))
+    assert soft.settings == hard.settings | {"method.name": "soft_unicon"}
+    assert len(examples("adding-a-method.md")[1].splitlines()) <= 40
+
+    mask = np.array([[1, 0, 1, 0], [1, 1, 0, 0], [1, 0, 0, 0], [1, 1, 1, 1]], bool)
+    batch = training_examples(hard, landscapes(4, side=8), Estimate.of_mask(mask))
+
+    def loss(plan):
+        (phase,) = build_method(plan.method).phases
+        variables, keys = initial_state(phase, batch, 0).variables, jax.random.split(jax.random.key(0), 4)
+        return batch_metrics(phase, variables, batch, keys, 0.0)[0]["loss"]
+
+    assert jax.jit(lambda: loss(soft) - loss(hard))() == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("edit", "trains_alike"),
+    [
+        (("axis2=2)", "axis2=2) ** 2"), True),
+        (('outputs["logits"], targets', 'jax.lax.stop_gradient(outputs["logits"]), targets'), False),
+        (("apply(example.input)", "apply(example.input * (np.arange(192) != 99).reshape(8, 8, 3))"), False),
+    ],
+)
+def test_a_program_is_known_by_what_it_trains(write_plugin, edit, trains_alike):
+    def program(*edits):
+        load_file(write_plugin(("import optax", "import numpy as np\nimport optax"), *edits))
+        plan = make_plan({"method.name": "upside_down", "budget": "smoke"})
+        return program_digest(build_method(plan.method).phases, Examples.of(landscapes(8, side=8)))
+
+    before = [(edit[0], edit[1].replace("99", "98"))] if "99" in edit[1] else []
+    assert (program(*before) == program(edit)) == trains_alike
 
 
 def test_a_loss_may_need_its_whole_batch_and_the_registering_file_is_the_plug_in(write_plugin):
@@ -139,7 +192,9 @@ def test_a_plug_in_never_gets_the_network_of_a_built_in_phase_of_the_same_name(w
     load_file(write_plugin())
     shared = {"budget": "smoke", "train.epochs": 1}
     mine, built_in = (make_plan(shared, {"method.name": name}) for name in ("upside_down", "simclr"))
-    assert mine.training_identity["method.name"] == "upside_down" and "method.name" not in built_in.training_identity
+    assert of_training(mine.settings)["method.name"] == "upside_down" and "method.name" not in of_training(
+        built_in.settings
+    )
 
 
 @pytest.mark.parametrize(
@@ -199,13 +254,17 @@ def test_a_plug_in_s_own_error_keeps_its_traceback_and_comes_before_any_training
     assert not (tmp_path / "work" / "stages").exists()
 
 
-def test_an_edit_to_a_module_beside_the_plug_in_is_noticed(write_plugin, monkeypatch):
-    plugin = write_plugin(("import optax", "import optax\nimport my_helper"))
+def test_a_plug_in_s_code_is_its_file_and_all_that_it_imports_from_beside_it(write_plugin, monkeypatch):
+    plugin = write_plugin(("import optax", "import optax\nfrom my_helpers import first"))
+    (helpers := plugin.with_name("my_helpers")).mkdir()
+    (helpers / "first.py").write_text("from . import second")
+    plugin.with_name("my_script.py").write_text("")
+    monkeypatch.syspath_prepend(plugin.parent)
+    importlib.import_module("my_script")
     digests = []
     for power in (1, 22):
-        plugin.with_name("my_helper.py").write_text(f"POWER = {power}")
-        monkeypatch.syspath_prepend(plugin.parent)
+        (helpers / "second.py").write_text(f"POWER = {power}")
         load_file(plugin)
-        del sys.modules["my_helper"]
         digests.append(METHODS["upside_down"].plugin_code)
-    assert [name for name in digests[0] if digests[0][name] != digests[1][name]] == ["my_helper.py"]
+    assert sorted(digests[0]) == ["my_helpers/first.py", "my_helpers/second.py", "upside_down.py"]
+    assert [name for name in digests[0] if digests[0][name] != digests[1][name]] == ["my_helpers/second.py"]

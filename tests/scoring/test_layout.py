@@ -4,9 +4,8 @@ import pytest
 from sklearn.covariance import ledoit_wolf
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from rotax.config.catalogue import METHODS
 from rotax.config.planning import make_plan
-from rotax.methods.registry import build_method
+from rotax.methods.registry import METHODS, build_method
 from rotax.scoring import layout, texture
 from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Examples

@@ -8,6 +8,7 @@ from jax._src.clusters import ClusterEnv, SlurmCluster
 from rotax.config.planning import make_plan, stored_plan
 from rotax.errors import UserError
 from rotax.training import devices
+from rotax.workdir.identity import Identity
 from rotax.workdir.stage_store import StageStore
 
 
@@ -49,7 +50,7 @@ def test_a_cluster_is_joined_only_on_request_and_host_0_listens_only_at_its_addr
 def test_an_estimate_is_computed_once_and_reaches_a_host_without_a_workdir(tmp_path, monkeypatch):
     def remembered(workdir, compute):
         store = StageStore(stored_plan({}).system, 0, workdir)
-        with store.stage("stage II", (), None):
+        with store.stage("stage II", Identity(dict, {}, [])):
             return store.remembered(compute, {"p": np.zeros(2)})["p"].tolist()
 
     remembered(tmp_path, lambda: {"p": np.array([0.25, 0.75])})

@@ -10,6 +10,7 @@ from rotax.scoring.partition import is_held_out
 from rotax.training import loop
 from rotax.two_sides import Estimate, stage_two, stages
 from rotax.two_sides.sources import Given, estimate_transformations
+from rotax.workdir.identity import of_training
 from rotax.workdir.stage_store import StageStore
 from tests.pictures import landscapes
 
@@ -25,7 +26,7 @@ class Trained(Exception):
 def examples_of(monkeypatch):
     """What a call would have trained stage III on."""
 
-    def stop(plan, examples, store):
+    def stop(plan, examples, *_):
         raise Trained(examples)
 
     def run(call, *arguments, **keywords):
@@ -54,17 +55,20 @@ def test_a_mask_of_another_set_changes_what_is_trained(name):
     baseline, masked = trained(False), trained(True)
     kernels = [model.variables["params"]["encoder"]["stem"]["kernel"] for model in (baseline, masked)]
     assert np.abs(kernels[0] - kernels[1]).max() > 1e-3 and np.isfinite(masked.score(IMAGES).normality).all()
-    assert plan.training_identity != make_plan(settings).training_identity and not plan.method.augment.flip
+    assert of_training(plan.settings) != of_training(make_plan(settings).settings) and not plan.method.augment.flip
 
 
 def test_stage_two_decides_which_negatives_count_and_the_held_out_images_stay_unseen(examples_of):
     grey = IMAGES[..., 2:].repeat(3, axis=3)
-    settings = {"method.name": "unicon", "method.rotation_aware": True, "budget": "smoke", "train.negative_weight": 1}
+    settings = {"method.name": "unicon", "method.rotation_aware": True, "budget": "smoke", "train.objective": "crops"}
     plan = make_plan(settings, SHORT_STAGE_TWO)
     masked = examples_of(stages.train, plan, grey, StageStore(plan.system, 0))
     recoloured, inverted, *_ = masked.counts_as_negative.mean(axis=0)
     assert recoloured == 0 and inverted > 0.9
     assert is_held_out(grey).any() and (masked.inputs == grey[~is_held_out(grey)]).all()
+
+    assert np.allclose(masked.probabilities.sum(axis=1), 1) and len(np.unique(masked.probabilities)) > 2
+    assert (Estimate.by_the_rule(masked.probabilities).preserving == masked.preserving).all()
 
     plan = make_plan(settings, SHORT_STAGE_TWO, {"method.mask_negatives": False})
     assert examples_of(stages.train, plan, grey, StageStore(plan.system, 0)).counts_as_negative.all()

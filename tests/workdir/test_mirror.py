@@ -21,6 +21,7 @@ from rotax.errors import RunError, UserError
 from rotax.system.files import as_url, is_url
 from rotax.training.journal import Journal
 from rotax.workdir import mirror, precision
+from rotax.workdir.identity import Identity
 from rotax.workdir.redo import SetAside
 from rotax.workdir.stage_store import StageStore
 from tests.pictures import landscapes
@@ -112,9 +113,7 @@ def test_a_store_that_fails_later_is_not_reported_as_keeping_the_work(url, monke
 
 
 @pytest.mark.parametrize("url", ["memory"], indirect=True)
-def test_redo_reaches_the_store_from_a_bare_machine(url, machine, monkeypatch):
-    """It pulls no records at its start, as if another machine had stored the run only after that."""
-    monkeypatch.setattr(mirror.Mirror, "pull_records", lambda _: None)
+def test_redo_reaches_the_store_from_a_bare_machine(url, machine):
     (first,) = rotax.run_experiment("digits_rai:smoke", url, RUN)
     before = {name: content for name, content in stored(url).items() if "/" in name}
     machine()
@@ -250,7 +249,9 @@ def test_training_does_not_wait_for_the_store(tmp_path, monkeypatch):
 
     monkeypatch.setattr(mirror.Mirror, "push", push)
     system = SimpleNamespace(checkpoint_seconds=0)
-    with StageStore(system, 0, tmp_path, mirror=mirror.Mirror(tmp_path, "memory://empty")).stage("a", ()):
+    with StageStore(system, 0, tmp_path, mirror=mirror.Mirror(tmp_path, "memory://empty")).stage(
+        "a", Identity(dict, {}, [])
+    ):
         assert pushing.wait(60)
         trained.set()
     assert pushers[0] != pushers[-1] == threading.current_thread()

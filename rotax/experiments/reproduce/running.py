@@ -18,7 +18,7 @@ from rotax.experiments.runner import run_experiment
 from rotax.system.files import holding
 from rotax.system.progress import say
 from rotax.version import __version__
-from rotax.workdir.departures import method_departures
+from rotax.workdir.identity import method_departures
 from rotax.workdir.results import Run, grouped
 
 _CLONE = Path(__file__).resolve().parents[3]

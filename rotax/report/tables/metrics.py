@@ -33,6 +33,7 @@ class Metric:
 BY_VIEWPOINT = {
     "auroc": Metric("AUROC", is_score=True),
     "auroc_own": Metric("AUROC under the paper's own score", is_score=True),
+    "auroc_plain": Metric("AUROC under the paper's score without its test views", is_score=True),
     "aupr": Metric(
         "AUPR",
         is_score=True,

@@ -1,1 +1,0 @@
-"""Each method's row of the catalogue: its recipes, the keys that it reads, and what it can do."""

@@ -1,0 +1,93 @@
+"""What stage I can be: SimCLR as in the paper, SimCLR with a rotation head, a classifier, or a pretrained encoder.
+
+Its recipes are written as a method's are, and may also say how stage II is to read the encoder.
+"""
+
+import functools
+
+import jax.numpy as jnp
+
+from rotax.methods import pnda, rotated_views, simclr
+from rotax.methods.losses import paired_contrast
+from rotax.methods.recipes import SHORT_ROTATION_TRAINING, Recipes, Settings, extend
+from rotax.methods.registry import CONTRAST, Trainer, always, only_with
+from rotax.methods.settings import Learning
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head, with_heads
+from rotax.networks.layers import Outputs
+from rotax.training.phase import Labels, Metrics, Moment, Phase
+
+
+def loss(
+    outputs: Outputs, labels: Labels, moment: Moment, temperature: float, weights: rotated_views.LossWeights
+) -> Metrics:
+    """SimCLR's loss on the two upright views of each image, and the cross-entropy of the rotation on all eight."""
+    contrast = paired_contrast(outputs["projection"][:, ::4], temperature)
+    nothing_preserves = jnp.zeros_like(labels["preserving"])
+    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], nothing_preserves, weights)
+
+
+@functools.lru_cache(maxsize=8)
+def self_supervised_phase(settings: Learning) -> Phase:
+    """Cached, so that classes and seeds share a compilation."""
+    if settings.loss.objective == "own":
+        return simclr.contrastive_phase(settings)
+    projection = Head(128, settings.network.head_layers)
+    network = with_heads(build_encoder(settings.network), projection=projection, rotation=Head(4))
+    weights = rotated_views.LossWeights(settings.loss.contrast_weight, settings.loss.rotation_weight)
+    objective = functools.partial(loss, temperature=settings.loss.temperature, weights=weights)
+    return rotated_views.on_rotated_pairs("simclr_rotation", network, objective, settings)
+
+
+# The paper takes the features as they are. At its rate of 0.1, the layer then stays under-trained.
+_PUBLISHED: Recipes = {"published": {"stage2.whiten": False}}
+_SHORT_STAGE_TWO = {"stage2.features": "layout", "stage2.views": 0, "stage2.epochs": 15, "stage2.min_steps": 300}
+# The head sees each image of a CIFAR-10 class only a few times. It thus learns what "up" looks like, and not
+# which way each image lies. A far smaller set is learnt by heart, and so is cross-fitted.
+_WITH_ROTATION_HEAD = {
+    **SHORT_ROTATION_TRAINING,
+    **_SHORT_STAGE_TWO,
+    "train.objective": "rotation_head",
+    "train.rotation_weight": 1.0,
+    "train.contrast_weight": 0.3,
+    "train.temperature": 0.2,
+    "train.batch_size": 32,
+    "stage2.cross_fit_below": 2000,
+}
+_FOR_ROTATIONS: Recipes = simclr.RECIPES | {
+    "fast": _WITH_ROTATION_HEAD | {"network.width": 64, "train.steps": 940},
+    "fast/tiny_imagenet": {"train.epochs": 6},
+    "cpu": _WITH_ROTATION_HEAD | {"network.width": 32, "train.steps": 470},
+}
+# A digit has only about 120 images. Whitening so few fully amplifies noise, which then tells the turns apart.
+_PLAIN = extend(simclr.RECIPES, **{"cpu/digits": _SHORT_STAGE_TWO | {"stage2.shrinkage": 0.9}})
+_SUPERVISED: Recipes = {
+    "paper": {"train.epochs": 100, "train.optimizer": "nesterov", "train.weight_decay": 5e-4},
+    "paper/svhn": {"augment.flip": False},
+    "fast": {"train.epochs": 10},
+    "cpu": {"train.steps": 400},
+}
+_PRETRAINED: Recipes = {
+    # Most directions of such features are about the subject, and whitening them fully amplifies noise.
+    "paper": {"network.name": "resnet18", "stage2.shrinkage": 0.8},
+    "cpu": {"network.image_size": 128},
+    "smoke": {"network.image_size": 56},
+}
+_OF_THE_HEAD = ("train.rotation_weight", "train.contrast_weight", "augment.before_rotation")
+_SIMCLR_READS = CONTRAST | only_with("train.objective", *_OF_THE_HEAD, being=("rotation_head",))
+
+
+def stage_one_of(settings: Settings) -> tuple[str, Trainer]:
+    """The name and the recipes of what a run has for its stage I."""
+    if settings["method.mask_source"] == "pnda":
+        return "PNDA's sampler", pnda.SAMPLER
+    if settings["stage1.method"] == "supervised":
+        return "supervised", Trainer(_SUPERVISED | _PUBLISHED, always("augment.flip"))
+    if settings["stage1.method"] == "pretrained":
+        return "pretrained", Trainer(_PRETRAINED | _PUBLISHED, {}, trains=False)
+    # A rotation head teaches nothing about flips or shifts. The patches of MVTec have no "up" to learn, and
+    # it would learn the hundred images of a digit by heart.
+    studies_rotation = settings["stage2.transformations"] == "rotation"
+    learns_up = studies_rotation and settings["data.name"] not in ("mvtec", "digits")
+    recipes = _FOR_ROTATIONS if learns_up else _PLAIN
+    return "simclr", Trainer(recipes | _PUBLISHED, _SIMCLR_READS, objectives=("own", "rotation_head"))
