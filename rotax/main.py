@@ -20,6 +20,7 @@ from rotax.config.listing import listing
 from rotax.config.sweeps import GridPoint, configure_grid
 from rotax.errors import UserError, exit_on_error
 from rotax.system.arguments import split_list
+from rotax.system.process import collect_garbage_seldom, tune_process
 from rotax.system.progress import warn
 
 Choice = str | list[str]  # A key's value, or the values of its sweep.
@@ -95,7 +96,6 @@ def run(arguments: argparse.Namespace, name: str, grid: Sequence[GridPoint]) -> 
     # These import JAX, which takes seconds that --help and --print-config should not.
     from rotax.experiments.runner import close_workdir, run_grid
     from rotax.report.tables.render import summary
-    from rotax.system.process import tune_process
 
     tune_process(training=True)
     runs, workdir = run_grid(name, grid, arguments.workdir, redo=arguments.redo)
@@ -111,6 +111,7 @@ def main(parsed: tuple[argparse.Namespace, list[str]]) -> None:
     arguments, rest = parsed
     logging.getLogger().setLevel(logging.WARNING)  # absl would show every step of every Orbax save.
     logging.getLogger("absl").setLevel(logging.ERROR)
+    collect_garbage_seldom()
     with exit_on_error():
         choices = parse_overrides(rest)
         overrides = {key: value for key, value in choices.items() if isinstance(value, str)}

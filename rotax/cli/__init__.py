@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from rotax.cli import audit, evaluate, export, fit, reproduce, score, straighten, table, test, update
 from rotax.cli.options import load_plugins
 from rotax.errors import exit_on_error
+from rotax.system.process import collect_garbage_seldom
 from rotax.version import __version__
 
 COMMANDS = {
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be valid text.
+    collect_garbage_seldom()
     with exit_on_error():
         load_plugins(getattr(arguments, "plugin", []))
         COMMANDS[arguments.command].run(arguments)

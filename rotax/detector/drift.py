@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from rotax.scoring.conformal import Calibration, p_values
 
@@ -40,7 +40,7 @@ class Drift(NamedTuple):
 
 def _lies_lower(calibration: np.ndarray, normality: np.ndarray) -> bool:
     """The test of Mann and Whitney, which notices a small shift of every score."""
-    test = stats.mannwhitneyu(normality, calibration, alternative="less", method="asymptotic")
+    test = scipy.stats.mannwhitneyu(normality, calibration, alternative="less", method="asymptotic")
     return bool(
         test.pvalue <= SHIFT_LEVEL and test.statistic < HIGHEST_MEAN_P_VALUE * len(normality) * len(calibration)
     )
@@ -50,7 +50,7 @@ def _too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: floa
     """The count of new scores below the k-th lowest of n is beta-binomial with (k, n + 1 - k)."""
     flagged = int((p_values(calibration, normality) <= rate).sum())
     rank = max(int(rate * (len(calibration) + 1) + 1e-9), 1)
-    chance = stats.betabinom.sf(flagged - 1, len(normality), rank, len(calibration) + 1 - rank)
+    chance = scipy.stats.betabinom.sf(flagged - 1, len(normality), rank, len(calibration) + 1 - rank)
     return bool(chance <= FLAGGED_LEVEL and flagged >= LEAST_RATE_FACTOR * rate * len(normality))
 
 
@@ -65,7 +65,7 @@ def _lowest_stretch(normality: np.ndarray) -> range | None:
     Page's cumulative sums propose a stretch for each pivot, and its sum of ranks tests it.
     """
     count = len(normality)
-    ranks = (stats.rankdata(normality) - 0.5) / count
+    ranks = (scipy.stats.rankdata(normality) - 0.5) / count
     chances = {}
     for pivot in PIVOTS:
         sums = np.append(0, np.cumsum(pivot - ranks))
@@ -73,7 +73,7 @@ def _lowest_stretch(normality: np.ndarray) -> range | None:
         rows = range(int(sums[: stop + 1].argmin()), stop)
         if FEWEST_IMAGES <= len(rows) < count:
             deviation = np.sqrt(len(rows) * (1 - len(rows) / count) / 12)
-            chances[rows] = stats.norm.cdf((ranks[rows] - 0.5).sum() / deviation)
+            chances[rows] = scipy.stats.norm.cdf((ranks[rows] - 0.5).sum() / deviation)
     stretches_in_all = count**2 / 2
     significant = [rows for rows, chance in chances.items() if chance * stretches_in_all <= STRETCH_LEVEL]
     return min(significant, key=chances.__getitem__, default=None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from rotax.detector.results import Result, score_each
 from rotax.images.sources import ImageSource
@@ -63,9 +63,9 @@ def predicted_mask(anomaly: np.ndarray, verdict: str, pixel_threshold: float, re
 
 def boxes_round(mask: np.ndarray, anomaly: np.ndarray) -> list[Box]:
     """One for each connected part of the mask, in falling order of the map's peak in it."""
-    labels, _ = ndimage.label(mask, np.ones((3, 3)))
+    labels, _ = scipy.ndimage.label(mask, np.ones((3, 3)))
     peaks = {}
-    for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
+    for label, (rows, columns) in enumerate(scipy.ndimage.find_objects(labels), 1):
         box = Box(left=columns.start, top=rows.start, right=columns.stop, bottom=rows.stop)
         peaks[box] = anomaly[rows, columns][labels[rows, columns] == label].max()
     return sorted(peaks, key=lambda box: -peaks[box])

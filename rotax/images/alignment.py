@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+import scipy
 
 BLUR = 1.0  # In pixels. A shift of under a pixel is then nearly linear in the picture's slopes.
 MOST_SHIFT = 1 / 6  # Of the side.
@@ -24,7 +24,7 @@ class Comparison(NamedTuple):
 
 
 def _blurred(picture: np.ndarray) -> np.ndarray:
-    return ndimage.gaussian_filter(picture, BLUR, axes=(0, 1), truncate=3)
+    return scipy.ndimage.gaussian_filter(picture, BLUR, axes=(0, 1), truncate=3)
 
 
 @functools.cache
@@ -36,7 +36,7 @@ def _window(side: int) -> np.ndarray:
 def edge_spectrum(picture: np.ndarray) -> np.ndarray:
     """Of a picture [S, S, 3], faded towards its border. Its magnitude hardly changes with a shift."""
     grey = _blurred(picture @ LUMA)
-    return fft.fft2(ndimage.laplace(grey) * _window(len(picture)))
+    return scipy.fft.fft2(scipy.ndimage.laplace(grey) * _window(len(picture)))
 
 
 def _best_shift(first: np.ndarray, second: np.ndarray) -> tuple[int, int, float]:
@@ -45,7 +45,7 @@ def _best_shift(first: np.ndarray, second: np.ndarray) -> tuple[int, int, float]
     reach = int(MOST_SHIFT * side)
     shifts = np.arange(-reach, reach + 1)
     spectra = edge_spectrum(first), edge_spectrum(second)
-    products = fft.ifft2(spectra[0] * spectra[1].conj()).real[np.ix_(shifts, shifts)]
+    products = scipy.fft.ifft2(spectra[0] * spectra[1].conj()).real[np.ix_(shifts, shifts)]
     down, right = shifts[list(np.unravel_index(products.argmax(), products.shape))]
     lengths = np.linalg.norm(spectra, axis=(1, 2)) / side
     if (is_blank := lengths < 1e-3).any():  # A change of exposure would explain a blank frame as any scene.

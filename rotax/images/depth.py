@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from rotax.images.framing import Region
 
@@ -65,7 +65,7 @@ def _is_outlier(values: np.ndarray) -> np.ndarray:
     is_far = ~_within_fences(values, values, 0.01)
     if not is_far.any():
         return is_far
-    is_in_a_spot = ndimage.binary_opening(is_far, np.ones((3, 3, 1)))
+    is_in_a_spot = scipy.ndimage.binary_opening(is_far, np.ones((3, 3, 1)))
     is_stuck = (values <= 0) | np.isin(values + 1, np.exp2(SENSOR_BITS))
     return is_far & (is_stuck | ~is_in_a_spot)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy import ndimage
 
 from rotax.errors import UserError
 from rotax.images.decoding import Unreadable, dimensions, shape_of, upright_samples
@@ -52,7 +52,7 @@ def _is_a_drawing(colours: np.ndarray, drawn: np.ndarray) -> bool:
     paint = np.median(colours[drawn], axis=0)
     strays = np.abs(colours - drawn[..., None] * paint).max(axis=2) > FLATNESS * paint.max()
     width = 2 * max(SOFT_EDGE, min(drawn.shape) // 50) + 1
-    is_near_an_edge = ndimage.maximum_filter(drawn, width) != ndimage.minimum_filter(drawn, width)
+    is_near_an_edge = scipy.ndimage.maximum_filter(drawn, width) != scipy.ndimage.minimum_filter(drawn, width)
     return not (strays & ~is_near_an_edge).any()
 
 

@@ -6,7 +6,7 @@ and the parts on one belt for copies.
 """
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 
 from rotax.images.alignment import compare, edge_spectrum
 from rotax.images.resizing import resize_all
@@ -77,7 +77,7 @@ def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
     if count < 2:
         return np.arange(count)
     signatures, tolerance = _signatures(pictures, poses), _tolerance(pictures)
-    scenes, tried = DisjointSet(range(count)), set()
+    scenes, tried = scipy.cluster.hierarchy.DisjointSet(range(count)), set()
 
     def are_one_scene(first: int, second: int) -> bool:
         forms = (_in_pose(pictures[first, None], pose)[0] for pose in range(poses))

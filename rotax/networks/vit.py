@@ -1,13 +1,16 @@
 """The Vision Transformer (Dosovitskiy et al., 2021), with DINOv2's layer scale as an option."""
 
 import functools
+from collections.abc import Callable
+from typing import cast
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rotax.networks.layers import Outputs, Training, unit
+from rotax.networks.layers import Outputs, Training, Variables, unit
 from rotax.networks.products import product
 
 
@@ -55,6 +58,19 @@ class Block(nn.Module):
         return tokens + scaled(dense(hidden, width, "output"), "scale2")
 
 
+# Under `jit`, like blocks are traced once between them. Tracing each would take longer than scoring an image.
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _fresh_params(block: Block, key: Array, tokens: Array) -> Variables:
+    return block.init(key, tokens, 1)["params"]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _apply(block: Block, params: Variables, tokens: Array, kept: int) -> Array:
+    return cast(Array, block.apply({"params": params}, tokens, kept))
+
+
 class ViT(nn.Module):
     """The defaults are ViT-B/16. `depth` counts blocks."""
 
@@ -85,10 +101,14 @@ class ViT(nn.Module):
         tokens = jnp.concatenate([class_token, nn.Dense(self.width, name="embedding")(patches)], axis=1)
         tokens = (tokens + self.param("positions", start, (1, 1 + grid * grid, self.width))).astype(dtype)
         heads = max(self.width // 64, 1)
-        block_named = functools.partial(
-            Block, heads, self.eps, self.layer_scale, dtype if training else jnp.dtype(self.precision)
-        )
-        *blocks, last = (block_named(name=f"block{i}") for i in range(self.depth))
+        factors = dtype if training else jnp.dtype(self.precision)
+        shape = Block(heads, self.eps, self.layer_scale, factors, parent=None)
+
+        def block_named(name: str) -> Callable[[Array, int], Array]:
+            params = self.variable("params", name, lambda: _fresh_params(shape, self.make_rng(), tokens[:1, :1]))
+            return functools.partial(_apply, shape, params.value)
+
+        *blocks, last = (block_named(f"block{i}") for i in range(self.depth))
         middle = []
         for number, block in enumerate(blocks, 1):
             tokens = block(tokens, tokens.shape[1])

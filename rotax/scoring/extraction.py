@@ -65,7 +65,8 @@ def _of_rows(extractor: Extractor) -> Callable[[tuple[Variables, Array], Array],
 
 @functools.lru_cache(maxsize=64)
 def _views_of_one(extractor: Extractor, side: int) -> jax.ShapeDtypeStruct:
-    return jax.eval_shape(extractor.views, jax.random.key(0), jax.ShapeDtypeStruct((side, side, 3), np.float32))
+    image = jax.ShapeDtypeStruct((side, side, 3), np.float32)
+    return jax.eval_shape(lambda image: extractor.views(jax.random.key(0), image), image)
 
 
 @functools.lru_cache(maxsize=64)
@@ -107,7 +108,8 @@ def extract(
 
     def encode(images: np.ndarray) -> Features:
         constants = (variables, np.uint32(seed))
-        return map_over_devices(_of_rows(extractor), constants, images, size, mesh, description)
+        at_once = size if len(images) > 1 else 1  # A camera's single frame should not wait for padding.
+        return map_over_devices(_of_rows(extractor), constants, images, at_once, mesh, description)
 
     if cache is None:
         return encode(images)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 ISOLATION = 0.35  # How much nearer to each other than to anything else the members of a tight cluster are.
 LARGEST_CLUSTER = 64
@@ -47,8 +46,8 @@ def tight_clusters(forms: np.ndarray, largest: int) -> np.ndarray:
     is_gap = distances[:, :-1] < ISOLATION * distances[:, 1:]
     is_inside = np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]  # Up to the last gap.
     rows, places = np.nonzero(is_inside)
-    claims = coo_array((np.ones(len(rows)), (rows, nearest[rows, places])), (count, count)).tocsr()
-    return connected_components(claims.multiply(claims.T), directed=False)[1]
+    claims = scipy.sparse.coo_array((np.ones(len(rows)), (rows, nearest[rows, places])), (count, count)).tocsr()
+    return scipy.sparse.csgraph.connected_components(claims.multiply(claims.T), directed=False)[1]
 
 
 def renumbered(labels: np.ndarray) -> np.ndarray:

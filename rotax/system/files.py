@@ -13,8 +13,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from filelock import FileLock, Timeout
-
 from rotax.errors import RunError, UserError
 from rotax.system.progress import say, warn
 
@@ -160,6 +158,8 @@ def growing(path: Path) -> Iterator[TextIO]:
 @contextlib.contextmanager
 def holding(lock_file: Path, work: str) -> Iterator[None]:
     """Waits for any other holder. The system frees the lock of one that is killed."""
+    from filelock import FileLock, Timeout  # It imports asyncio, which would double the time of `rotax --help`.
+
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     # The marker file of a soft lock outlives a killed task, whose successor would then wait for ever.
     lock = FileLock(lock_file, fallback_to_soft=False)

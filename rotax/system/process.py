@@ -1,19 +1,25 @@
 """Settings of the whole process. The commands make them; a library call leaves its host as it found it."""
 
+import atexit
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import platform
 import signal
 import threading
 from collections.abc import Iterator
 
-import jax
 import platformdirs
 
 from rotax.errors import RunError
-from rotax.system.machine import processor_name
+
+
+def collect_garbage_seldom() -> None:
+    """For a command, before it imports JAX. Searching the libraries' objects takes a fifth of a short run."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 @functools.cache
@@ -24,13 +30,17 @@ def tune_process(training: bool = False) -> None:
     been given another. On Linux it also tells the allocator to keep freed memory, the host program's too.
     `training` favours steps over encoding.
     """
+    import jax
+
+    from rotax.system.machine import processor_name
+
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined, unused-ignore]
         # Code compiled for one processor may not run on another, and clusters share home folders.
         folder = platformdirs.user_cache_path("rotax") / "compiled" / processor_name().replace(" ", "-")
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if platform.libc_ver()[0] == "glibc":
         # XLA allocates its scratch space afresh for every call. Fresh pages fault, which can cost a third of
         # the time.

@@ -1,0 +1,26 @@
+"""A command imports only what it needs: each of these libraries takes longer to import than an image to score."""
+
+import re
+import subprocess
+import sys
+
+from rotax.cli import main
+from tests.pictures import landscapes, write_folder
+
+SLOW = {"sklearn", "matplotlib", "orbax", "onnx", "scipy.stats", "scipy.linalg", "scipy.sparse", "huggingface_hub"}
+
+
+def imported_by(*words):
+    command = [sys.executable, "-v", "-m", "rotax.cli", *map(str, words)]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return set(re.findall(r"^import '([\w.]+)'", log, re.MULTILINE))
+
+
+def test_help_imports_no_numerical_library():
+    assert imported_by("--help") & {"argparse", "numpy", "jax"} == {"argparse"}
+
+
+def test_scoring_an_image_imports_nothing_that_only_fits_or_draws(tmp_path, resnet_weights):
+    good, model = write_folder(tmp_path / "good", landscapes(20)), tmp_path / "model"
+    main(["fit", str(good), f"--out={model}", "--encoder=resnet18", f"--weights={resnet_weights}", "--image-size=32"])
+    assert imported_by("score", model, good / "000.png") & (SLOW | {"jax"}) == {"jax"}
