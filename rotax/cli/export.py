@@ -1,11 +1,11 @@
 """Write a model as an ONNX or jax.export file, which runs without rotax.
 
-  rotax export parts.rotax --out parts.onnx                                # knn and patch
+  rotax export parts.rotax --out parts.onnx                                # a pretrained encoder
   rotax export parts.rotax --out fast.onnx --int8 --calibrate-on new_good/ # quicker, with its own threshold
   rotax export parts.rotax --out fixed.onnx --fixed-size                   # for runtimes that refuse loops
   rotax export parts.rotax --out parts.jaxexport                           # any method
 
-The file maps uint8 images to normality and p-values. It is checked against the model first.
+The file takes a camera's frames, and gives scores and verdicts. It is checked against the model first.
 """
 
 import argparse
@@ -64,55 +64,27 @@ def _check_flags(arguments: argparse.Namespace, is_onnx: bool) -> None:
         raise UserError('ONNX needs an extra. Run pip install ".[onnx]" in the clone, or pip install "rotax[onnx]".')
 
 
-def _camera_shape(model: "Model") -> tuple[int, int]:
-    rule = model.pixel_rule
-    shape = rule.region.mask.shape if rule.region else rule.shape
-    if not shape:
-        raise UserError("The model does not know the size of your frames. Give it: --fixed-size 1280x1024.")
-    return shape[0], shape[1]
-
-
-def _as_onnx(model: "Model", arguments: argparse.Namespace) -> tuple[bytes, str, float]:
-    """The file, its signature, and its largest difference from the model."""
+def _as_onnx(model: "Model", arguments: argparse.Namespace) -> tuple[bytes, float]:
+    """The file, and its largest difference from the model."""
     from rotax.detector.estimator import DEFAULT_RATE
     from rotax.detector.recalibration import calibrated_int8_file
     from rotax.export import onnx_export
+    from rotax.export.checks import frame_shape
     from rotax.images.sources import ImageSource
 
     onnx_export.check_exportable(model, arguments.int8)
-    fixed_size = _camera_shape(model) if arguments.fixed_size is True else arguments.fixed_size
-    if arguments.int8:
-        rate = arguments.false_alarm_rate
-        if rate is None:
-            rate = model.calibration.rate or DEFAULT_RATE
-        content, difference = calibrated_int8_file(model, ImageSource.of(arguments.calibrate_on), rate, fixed_size)
-    else:
+    fixed_size = arguments.fixed_size
+    if fixed_size is True and not (fixed_size := frame_shape(model.pixel_rule)):
+        raise UserError("The model does not know the size of your frames. Give it: --fixed-size 1280x1024.")
+    if not arguments.int8:
         content = onnx_export.serialise(model, fixed_size=fixed_size)
-        difference = onnx_export.check(content, model)
-    return content, onnx_export.signature(content), difference
-
-
-def _as_jax(model: "Model") -> tuple[bytes, str, float]:
-    from rotax.export import jax_export
-
-    content = jax_export.serialise(model)
-    height, width = jax_export.frame_shape(model)
-    signature = f"uint8 [batch, {height}, {width}, 3] -> (normality, p_value)"
-    return content, signature, jax_export.check(content, model)
-
-
-def _say_what_the_caller_must_do(model: "Model", is_onnx: bool, is_int8: bool) -> None:
-    if model.pixel_rule.value_range:
-        low, high = model.pixel_rule.value_range
-        warn(f"The model was fitted on images of more than 8 bits. Map {low:g} to 0 and {high:g} to 255 beforehand.")
-    if model.pixel_rule.pads and not model.pixel_rule.region and not is_onnx:
-        warn("This model keeps proportions. Repeat an image's borders until it is square, then resize it.")
-    if model.calibration.own_threshold is None:
-        return
-    if is_int8:
-        warn("The threshold that you set does not fit int8 scores. The file has the false-alarm rate's.")
-    else:
-        warn(f"You set this model's threshold. Compare normality with {model.calibration.threshold!r}.")
+        return content, onnx_export.check(content, model, fixed_size)
+    if model.calibration.own_threshold is not None:
+        warn("The threshold that you set does not fit int8 scores. The file gets the false-alarm rate's.")
+    rate = arguments.false_alarm_rate
+    if rate is None:
+        rate = model.calibration.rate or DEFAULT_RATE
+    return calibrated_int8_file(model, ImageSource.of(arguments.calibrate_on), rate, fixed_size)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -120,16 +92,21 @@ def run(arguments: argparse.Namespace) -> None:
     _check_flags(arguments, is_onnx)
     check_outputs([arguments.out], [arguments.model, *arguments.plugin])
 
+    from rotax.export import jax_export
     from rotax.export.model_file import load_model
     from rotax.system.process import tune_process
 
     tune_process()
     model = load_model(arguments.model)
-    # The rates that an int8 file can keep depend on its own calibration images, and not on the model's.
-    if arguments.false_alarm_rate is not None and not arguments.int8:
-        model = model.replace(calibration=model.calibration.at_rate(arguments.false_alarm_rate))
+    # An int8 file has a calibration of its own, which decides the rates that it can keep.
+    if not arguments.int8:
+        if arguments.false_alarm_rate is not None:
+            model = model.replace(calibration=model.calibration.at_rate(arguments.false_alarm_rate))
+        if model.calibration.threshold is None:
+            warn(model.calibration.why_no_threshold)
+        elif model.calibration.caveat:
+            warn(f"The file's verdicts may be wrong: {model.calibration.caveat}.")
     say("Exporting, and checking the export against the model.")
-    content, signature, difference = _as_onnx(model, arguments) if is_onnx else _as_jax(model)
+    content, difference = _as_onnx(model, arguments) if is_onnx else jax_export.checked_file(model)
     write_bytes(arguments.out, content)
-    _say_what_the_caller_must_do(model, is_onnx, arguments.int8)
-    print(f"{arguments.out}: {signature}, off by {difference:.1g}")
+    print(f"{arguments.out}: its scores are within {difference:.1g} of the model's")

@@ -55,6 +55,7 @@ def _method(settings: Settings) -> MethodSettings:
         score=score,
         options=options,
         transformations=transformations,
+        code=METHODS[name].code,
     )
 
 

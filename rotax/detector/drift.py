@@ -46,7 +46,7 @@ def _lies_lower(calibration: np.ndarray, normality: np.ndarray) -> bool:
     )
 
 
-def _too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
+def too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
     """The count of new scores below the k-th lowest of n is beta-binomial with (k, n + 1 - k)."""
     flagged = int((p_values(calibration, normality) <= rate).sum())
     rank = max(int(rate * (len(calibration) + 1) + 1e-9), 1)
@@ -56,7 +56,7 @@ def _too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: floa
 
 def _is_low(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
     rest = np.sort(normality)[max(DEFECTS, int(DEFECT_SHARE * len(normality))) :]
-    return _lies_lower(calibration, rest) or _too_many_flagged(calibration, rest, rate)
+    return _lies_lower(calibration, rest) or too_many_flagged(calibration, rest, rate)
 
 
 def _lowest_stretch(normality: np.ndarray) -> range | None:
@@ -88,7 +88,7 @@ def _lower(calibration: np.ndarray, normality: np.ndarray, rate: float, names: l
     if not _is_low(calibration, normality[rows], rate):
         return Drift(False, "No drift: these images score much as the training images did.")
     rest = np.delete(normality, rows)
-    if len(rest) >= FEWEST_IMAGES and _too_many_flagged(calibration, np.sort(rest)[DEFECTS:], rate):
+    if len(rest) >= FEWEST_IMAGES and too_many_flagged(calibration, np.sort(rest)[DEFECTS:], rate):
         rows = whole
     stretch = Stretch("lower", names[rows[0]], names[rows[-1]], len(rows))
     flagged = (p_values(calibration, normality[rows]) <= rate).mean()

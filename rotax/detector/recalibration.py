@@ -1,28 +1,27 @@
 """A threshold for an int8 ONNX file, whose scores are not the model's, from unseen normal images."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rotax.detector import grouping
-from rotax.detector.training_set import check_images_fit, read_images, without_defects
+from rotax.detector.drift import too_many_flagged
+from rotax.detector.training_set import TrainingSet, check_images_fit, read_images, without_defects
 from rotax.errors import RunError, UserError
 from rotax.export import onnx_export
-from rotax.export.checks import live_scores
-from rotax.export.onnx_graph import open_session
-from rotax.images.decoding import Unreadable, dimensions
+from rotax.export.checks import as_taken, frame_shape
+from rotax.export.onnx_graph import open_session, outputs_of
+from rotax.images.decoding import Unreadable
+from rotax.images.folders import listing
 from rotax.images.framing import Shape
-from rotax.images.reading import listing
+from rotax.images.reading import check_same_camera
 from rotax.images.sameness import small_copies
 from rotax.images.sources import ImageSource
 from rotax.model import Model
-from rotax.scoring.conformal import images_needed
+from rotax.scoring.conformal import Calibration, images_needed
 from rotax.scoring.training_record import TrainingRecord
 from rotax.system.arguments import check_rate
-from rotax.system.progress import Progress, say, warn
+from rotax.system.progress import Progress, say
 
-CHECKED_FRAMES = 4
-MOST_DISTANCE_GROWTH = 1.5  # The most that pruning tokens may multiply good parts' distances from the bank by.
+LEAST_CORRELATION = 0.5  # Of the file's scores with the model's. Rounding alone leaves it far higher.
 
 
 def _check_enough(count: int, rate: float, what: str) -> None:
@@ -33,65 +32,49 @@ def _check_enough(count: int, rate: float, what: str) -> None:
         )
 
 
-def _calibration_set(
-    model: Model, source: ImageSource, rate: float, fixed_size: Shape | None
-) -> tuple[ImageSource, np.ndarray]:
-    """The readable images and their groups. A set that could not keep the rate is refused."""
-    _check_enough(len(source), rate, "in all")
+def _unseen_images(model: Model, source: ImageSource, shape: Shape | None) -> tuple[TrainingSet, np.ndarray]:
+    """Those that can be read, and their groups."""
     check_images_fit(len(source), model.image_size, feature_bytes=0)
-    readable, rows = read_images(source, model.image_size, model.pixel_rule)
-    _check_enough(len(readable.names), rate, "that can be read")
-    for name, shape in zip(readable.names, rows.shapes, strict=True):
-        if fixed_size and shape != fixed_size:
-            raise UserError(
-                f"{name} is {dimensions(shape)} pixels, and the file would take only {dimensions(fixed_size)}. "
-                "Calibrate on frames of that size, or give --fixed-size theirs."
-            )
+    unseen, rows = read_images(source, model.image_size, model.pixel_rule._replace(shape=shape))
+    check_same_camera(source, rows)
     if model.history.defects:
-        readable = without_defects(readable, model.history.defects.images)
-        _check_enough(len(readable.names), rate, "that are not known defects")
-    if seen := readable.take(grouping.is_seen(model, readable.images)).names:
+        unseen = without_defects(unseen, model.history.defects.images)
+    if not unseen.names:
+        raise UserError("No image of --calibrate-on can be used. Give it good images.")
+    if seen := unseen.take(grouping.is_seen(model, unseen.images)).names:
         heading = (
             f"The model was trained on {len(seen)} of the calibration images, or on copies of them. They would "
             "score too well, and the file would flag too many good parts. Calibrate on new images, without these:"
         )
         raise UserError(listing(heading, seen))
     own_side = int(np.median(np.min(rows.shapes, axis=1)))
-    groups = grouping.by_pixels(small_copies(readable.images, own_side))
-    _check_enough(groups.max() + 1, rate, "once duplicates and the frames of a burst count as one")
-    return source.take(readable.rows), groups
+    return unseen, grouping.by_pixels(small_copies(unseen.images, own_side))
 
 
-def _whole_frames(model: Model, source: ImageSource) -> Iterator[np.ndarray]:
-    """uint8 [H, W, 3] at their own size, as an ONNX file gets them from a camera."""
-    for name, decoded in zip(source.names, source.stream(0, model.pixel_rule), strict=True):
-        if isinstance(decoded, Unreadable):
-            raise RunError(f"{name} cannot be read at its full size: {decoded}.")
-        yield decoded.pixels
+def _check_fair(calibration: Calibration, by_model: TrainingRecord) -> None:
+    """Images that the model flags would lower the threshold, until the file passed such defects."""
+    if calibration.rate is None or calibration.rate_threshold is None or calibration.caveat:
+        return
+    if too_many_flagged(calibration.scores, by_model.one_for_each_group(by_model.normality), calibration.rate):
+        flagged = [by_model.names[row] for row in np.flatnonzero(by_model.normality < calibration.rate_threshold)]
+        heading = (
+            f"The model flags {len(flagged)} of the {len(by_model.names)} calibration images, so the file would "
+            "pass defects. Take out those that are defective. If all are good, fit again on images like these:"
+        )
+        raise UserError(listing(heading, flagged))
 
 
-def _bears_pruning(model: Model, frames: list[np.ndarray]) -> bool:
-    """Pruning adds noise to the features. Where good parts hardly vary, that noise would hide faint defects."""
-    if not onnx_export.can_prune(model):
-        return False
-    session = open_session(onnx_export.serialise(model, int8=True, prunes=True))
-    pruned = np.concatenate([session.run(["normality"], {"images": frame[None]})[0] for frame in frames])
-    distance = np.median(1 - live_scores(model, frames).normality)
-    if np.median(1 - pruned) <= MOST_DISTANCE_GROWTH * distance:
-        return True
-    say("These parts are so alike that skipping patches could hide defects. The file skips none, and is slower.")
-    return False
-
-
-def _scored(content: bytes, model: Model, source: ImageSource, groups: np.ndarray) -> TrainingRecord:
-    session = open_session(content)
-    record = TrainingRecord.unscored(source.names, groups)
+def _scored_by(content: bytes, model: Model, source: ImageSource, groups: np.ndarray) -> TrainingRecord:
+    """The file gets whole frames, as it will from the camera."""
+    session, record = open_session(content), TrainingRecord.unscored(source.names, groups)
     with Progress("Calibrating", len(source)) as progress:
-        for row, frame in enumerate(_whole_frames(model, source)):
-            normality, _, *maps = session.run(None, {"images": frame[None]})
-            record.normality[row] = normality[0]
-            if maps:
-                record.peaks[row] = 1 - maps[0].max()
+        for row, frame in enumerate(source.stream(0, model.pixel_rule)):
+            if isinstance(frame, Unreadable):
+                raise RunError(f"{source.names[row]} cannot be read at its full size: {frame}.")
+            outputs = outputs_of(session, as_taken(model.pixel_rule, frame.pixels))
+            record.normality[row] = outputs["normality"][0]
+            if "map" in outputs:
+                record.peaks[row] = 1 - outputs["map"].max()
             progress.advance()
     return record
 
@@ -99,21 +82,26 @@ def _scored(content: bytes, model: Model, source: ImageSource, groups: np.ndarra
 def calibrated_int8_file(
     model: Model, source: ImageSource, rate: float, fixed_size: Shape | None = None
 ) -> tuple[bytes, float]:
-    """The file, and its largest difference from the model's normality on a few of the images."""
+    """The file, and its largest difference from the model's normality on the images."""
     check_rate(rate)
-    fixed_size = fixed_size and onnx_export.frame_shape(model, fixed_size)
-    source, groups = _calibration_set(model, source.without_repeats(), rate, fixed_size)
-    frames = list(_whole_frames(model, source.take(range(len(source))[:CHECKED_FRAMES])))
-    prunes = _bears_pruning(model, frames)
-    uncalibrated = onnx_export.serialise(model, int8=True, prunes=prunes, fixed_size=fixed_size)
-    record = _scored(uncalibrated, model, source, groups)
-    calibration = record.calibration(rate)
-    calibrated = model.replace(calibration=calibration)
-    content = onnx_export.serialise(calibrated, int8=True, prunes=prunes, fixed_size=fixed_size)
-    difference = onnx_export.check_int8(content, calibrated, frames)
+    source = source.without_repeats()
+    _check_enough(len(source), rate, "in all")
+    unseen, groups = _unseen_images(model, source, frame_shape(model.pixel_rule, fixed_size))
+    _check_enough(groups.max() + 1, rate, "once duplicates and the frames of a burst count as one")
+    by_model = TrainingRecord.unscored(unseen.names, groups)
+    by_model.normality[:] = model.score(unseen.images, "Scoring").normality
+    _check_fair(model.calibration, by_model)
 
-    say(f"Calibrated on {groups.max() + 1} distinct images. The file's threshold is {calibration.threshold:.6g}.")
-    if suspects := [record.names[row] for row in record.suspects()]:
-        heading = "These calibration images score far below the rest. Remove any defects, and export again:"
-        warn(listing(heading, suspects))
-    return content, difference
+    uncalibrated = onnx_export.serialise(model, int8=True, fixed_size=fixed_size)
+    by_file = _scored_by(uncalibrated, model, source.take(unseen.rows), groups)
+    difference = float(np.abs(by_file.normality - by_model.normality).max())
+    if not np.corrcoef(by_file.normality, by_model.normality)[0, 1] >= LEAST_CORRELATION:
+        raise RunError("The int8 file disagrees with the model on these images. Export without --int8.")
+    if len(suspects := by_model.suspects()):
+        by_file.left_out[suspects] = True
+        names = [unseen.names[row] for row in suspects]
+        say(listing(f"Left out {len(names)} calibration image(s) that score far below the rest:", names))
+    calibration = by_file.calibration(rate)
+    _check_enough(len(calibration.scores), rate, "that are no suspects")
+    say(f"Calibrated on {len(calibration.scores)} distinct images. The file's threshold: {calibration.threshold:.6g}.")
+    return onnx_export.serialise(model.replace(calibration=calibration), int8=True, fixed_size=fixed_size), difference

@@ -1,6 +1,5 @@
 """A model as a `jax.export` file, which runs without rotax."""
 
-import dataclasses
 import functools
 
 import jax
@@ -9,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.export.checks import largest_difference, sample_frames
+from rotax.export.checks import frame_shape, frame_type, largest_difference, sample_frames
 from rotax.images import framing
-from rotax.images.resizing import filter_bands
+from rotax.images.depth import PixelRule
 from rotax.model import Model
 from rotax.networks.convolution import traced_for
 
@@ -30,65 +29,72 @@ def look_up_p_values(calibration: np.ndarray, normality: Array) -> Array:
     return jnp.asarray(p_value_table(len(calibration)))[jnp.searchsorted(calibration, normality, side="right")]
 
 
-def frame_shape(model: Model) -> framing.Shape:
-    """What the file takes: whole frames if the model has a region, and else the model's square."""
-    region = model.pixel_rule.region
-    return (region.mask.shape[0], region.mask.shape[1]) if region else (model.image_size, model.image_size)
+def _resizing_matrix(length: int, other_length: int, side: int, pads: bool) -> Array:
+    """[side, length]: the padding of `rotax.images.framing`, and then the filter of `rotax.images.resizing`.
+
+    The lengths may be symbolic. So it weighs the widest padding, and gives no weight to what this frame has not.
+    """
+    widest = framing.MOST_PADDING * length if pads else 0
+    margin = jnp.clip((jnp.array(other_length) - length) // 2, 0, widest)
+    padded = length + 2 * margin
+    sources = jnp.arange(length + 2 * widest)[None] - widest + margin
+    offsets = (2 * sources + 1) * side - (2 * jnp.arange(side)[:, None] + 1) * padded
+    x = jnp.abs(offsets) / (2 * jnp.maximum(padded, side))
+    cubic = jnp.select([x < 1, x < 2], [(1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2])
+    weights = jnp.where((sources >= 0) & (sources < padded), cubic, 0)
+    before, own, after = weights[:, :widest], weights[:, widest : widest + length], weights[:, widest + length :]
+    return own.at[:, 0].add(before.sum(axis=1)).at[:, -1].add(after.sum(axis=1)) / weights.sum(axis=1, keepdims=True)
 
 
-def _resizing_matrix(length: int, side: int) -> np.ndarray:
-    """[side, length]: the filter of `rotax.images.resizing`."""
-    bands = [
-        np.pad(weights, ((0, 0), (span.start, length - span.stop))) for span, weights in filter_bands(length, side)
-    ]
-    matrix = np.concatenate(bands)
-    return (matrix / matrix.sum(axis=1, keepdims=True)).astype(np.float32)
-
-
-def _prepared(model: Model, frame: Array) -> Array:
-    """A frame of `frame_shape` as the model's input, following `rotax.images.framing`."""
-    region = model.pixel_rule.region
-    if region is None:
-        return frame
-    left, top, right, bottom = region.box
-    pixels = jnp.where(region.inside[..., None], frame[top:bottom, left:right], framing.GREY)
-    if model.pixel_rule.pads:
-        above, beside = framing.margins((bottom - top, right - left))
-        pixels = jnp.pad(pixels, ((above, above), (beside, beside), (0, 0)), "edge")
-    rows, columns = (_resizing_matrix(length, model.image_size) for length in pixels.shape[:2])
-    resized = jnp.einsum("yh,hwc,xw->yxc", rows, pixels.astype(jnp.float32), columns)
+def _prepared(rule: PixelRule, side: int, frame: Array) -> Array:
+    """A frame [H, W, 3] as the model's input, following `rotax.images.decoding`."""
+    pixels = frame.astype(jnp.float32)
+    if rule.value_range:
+        low, high = rule.value_range
+        shares = (pixels - low) / (high - low or 1)
+        pixels = jnp.where(pixels % 1 == 0, jnp.floor(256 * shares), jnp.rint(255 * shares)).clip(0, 255)
+    if rule.region:
+        left, top, right, bottom = rule.region.box
+        pixels = jnp.where(rule.region.inside[..., None], pixels[top:bottom, left:right], framing.GREY)
+    height, width, _ = pixels.shape
+    rows, columns = _resizing_matrix(height, width, side, rule.pads), _resizing_matrix(width, height, side, rule.pads)
+    resized = jnp.tensordot(jnp.tensordot(rows, pixels, 1), columns, (1, 1)).swapaxes(1, 2)
     return jnp.rint(resized).clip(0, 255).astype(jnp.uint8)
 
 
-def serialise(model: Model) -> bytes:
-    """uint8 [b, H, W, 3] -> (normality [b], p_value [b]), for any b. With no threshold, p-values are NaN."""
-
+def _serialise(model: Model) -> bytes:
+    """Frames [N, H, W, 3] -> `normality`, `p_value`, and `anomalous` if there is a threshold, each [N]."""
     # Both branches below close over these very arrays, and so the file holds them once.
     variables, fitted = jax.device_put((model.variables, model.fitted))
-    model = dataclasses.replace(model, variables=variables, fitted=fitted)
+    model = model.replace(variables=variables, fitted=fitted)
+    rule, calibration = model.pixel_rule, model.calibration
 
     def normality_on(platform: str, images: Array) -> Array:
         with traced_for(platform):
             # One image at a time keeps memory flat, and keeps the symbolic size out of every method.
-            return jax.lax.map(lambda image: model.pure_normality(_prepared(model, image)[None])[0], images)
+            return jax.lax.map(lambda image: model.pure_normality(image[None])[0], images)
 
-    def score(images: Array) -> tuple[Array, Array]:
+    def score(frames: Array) -> dict[str, Array]:
+        images = jax.lax.map(functools.partial(_prepared, rule, model.image_size), frames)
         # The CPU's way to convolve would be slow on an accelerator, and the accelerator's on a CPU.
         on_cpu, elsewhere = (functools.partial(normality_on, platform) for platform in ("cpu", "cuda"))
         normality = jax.lax.platform_dependent(images, cpu=on_cpu, default=elsewhere)
-        if not len(model.calibration.scores):
-            return normality, normality * jnp.nan
-        return normality, look_up_p_values(model.calibration.scores, normality)
+        p_value = look_up_p_values(calibration.scores, normality) if len(calibration.scores) else normality * jnp.nan
+        outputs = {"normality": normality, "p_value": p_value}
+        if calibration.threshold is not None:
+            outputs["anomalous"] = ~(normality >= calibration.threshold)  # A score of NaN must not pass.
+        return outputs
 
-    height, width = frame_shape(model)
-    frames = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"b, {height}, {width}, 3"), jnp.uint8)
+    height, width = frame_shape(rule) or ("H", "W")
+    frames = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"N, {height}, {width}, 3"), frame_type(rule))
     with jax.default_matmul_precision("highest"):
         exported = jax.export.export(jax.jit(score), platforms=PLATFORMS)(frames)
     return bytes(exported.serialize())
 
 
-def check(content: bytes, model: Model) -> float:
-    """Runs the serialised model beside the live one, and returns their largest difference in normality."""
-    exported = jax.export.deserialize(bytearray(content))
-    frames = sample_frames(model, frame_shape(model), 3)
-    return largest_difference(model, exported.call, [frames], relative=TOLERANCE)
+def checked_file(model: Model) -> tuple[bytes, float]:
+    """The file, and its largest difference from the live model's normality."""
+    content = _serialise(model)
+    run = jax.export.deserialize(bytearray(content)).call
+    frames = sample_frames(model, frame_shape(model.pixel_rule))[1:]  # Each size would be compiled anew.
+    return content, largest_difference(model, run, frames, relative=TOLERANCE)

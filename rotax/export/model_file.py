@@ -41,6 +41,13 @@ def _arrays_and_rest(fields: dict[str, Any]) -> tuple[dict[str, np.ndarray], dic
     return arrays, {name: value for name, value in fields.items() if name not in arrays}
 
 
+def _sample_scores(model: Model) -> np.ndarray:
+    """Of a few training images and their negatives. By these, an edit that changes a plug-in's scores is noticed."""
+    assert model.history.gallery
+    images = model.history.gallery.thumbnails[:4]
+    return model.score(np.concatenate([images, 255 - images])).normality
+
+
 def save_model(model: Model, path: Path) -> None:
     tree: dict[str, Any] = {"variables": model.variables, "fitted": model.fitted}
     tree["fold_banks"] = model.history.fold_banks or {}
@@ -68,6 +75,8 @@ def save_model(model: Model, path: Path) -> None:
             tree[name], description[name] = _arrays_and_rest(part._asdict())
     if plugin := METHODS[model.plan.method.name].plugin:
         description["plugin"] = plugin
+        if model.history.gallery:
+            description["plugin_code"], tree["plugin_scores"] = model.plan.method.code, _sample_scores(model)
     # safetensors would write the wrong values for an array that is not contiguous.
     leaves = traverse_util.flatten_dict(tree, sep="/")
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in leaves.items()}
@@ -147,7 +156,7 @@ def load_model(path: Path) -> Model:
         calibration = calibration._replace(scores=tree["calibration"])
     if record:
         calibration = calibration._replace(peaks=record.one_for_each_group(record.peaks))
-    return Model(
+    model = Model(
         plan=plan,
         seed=description["seed"],
         image_size=description["preprocessing"]["image_size"],
@@ -157,3 +166,10 @@ def load_model(path: Path) -> Model:
         calibration=calibration,
         history=History(record, part(Gallery, "gallery"), part(KnownDefects, "defects"), tree.get("fold_banks")),
     )
+    is_edited = description.get("plugin_code", plan.method.code) != plan.method.code
+    if is_edited and not np.allclose(_sample_scores(model), tree["plugin_scores"], rtol=1e-5):
+        raise UserError(
+            f"The plug-in {plugin} was edited after {path} was fitted, and its scores no longer fit the model's "
+            "threshold. Undo the edit, or fit again."
+        )
+    return model

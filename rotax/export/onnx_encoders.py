@@ -1,7 +1,5 @@
 """The pretrained encoders as ONNX operators. Each follows its Flax module in `rotax/networks`."""
 
-from collections.abc import Callable
-
 import jax
 import numpy as np
 
@@ -18,17 +16,13 @@ def encode(
     images: Value,
     side: int,
     output: str,
-    prune: Callable[[Value], Value] | None = None,
 ) -> Value:
-    """Images [N, 3, S, S] in 0..255 -> one of the encoder's outputs: `features` [N, 1, D], or patches [N, P, D].
-
-    `prune` chooses the tokens that go on after a transformer's first block. The class token must stay the first.
-    """
+    """Images [N, 3, S, S] in 0..255 -> one of the encoder's outputs: `features` [N, 1, D], or patches [N, P, D]."""
     mean, std = (255 * np.reshape(values, (3, 1, 1)) for values in (encoder.mean, encoder.std))
     pixels = graph.Div(graph.Sub(images, mean), std)
     own = {name: tree["backbone"] for name, tree in variables.items()}
     if isinstance(encoder.backbone, ViT):
-        return _transformer(graph, encoder.backbone, own["params"], pixels, output, prune)
+        return _transformer(graph, encoder.backbone, own["params"], pixels, output)
     return _resnet18(graph, own, pixels, side, output)
 
 
@@ -49,9 +43,7 @@ def _block(graph: Graph, vit: ViT, tokens: Value, layers: Variables) -> Value:
     return graph.Add(tokens, dense(hidden, "output", "scale2"))
 
 
-def _transformer(
-    graph: Graph, vit: ViT, params: Variables, pixels: Value, output: str, prune: Callable[[Value], Value] | None
-) -> Value:
+def _transformer(graph: Graph, vit: ViT, params: Variables, pixels: Value, output: str) -> Value:
     kernel = params["embedding"]["kernel"].reshape(vit.patch, vit.patch, 3, -1).transpose(3, 2, 0, 1)
     patches = graph.Conv(pixels, kernel, params["embedding"]["bias"], strides=[vit.patch] * 2)
     patches = graph.Transpose(graph.Reshape(patches, [0, 0, -1]), perm=[0, 2, 1])
@@ -64,8 +56,6 @@ def _transformer(
     middle = []
     for number in range(1, 1 + max(summed_blocks, default=vit.depth)):
         tokens = _block(graph, vit, tokens, params[f"block{number - 1}"])
-        if number == 1 and prune:
-            tokens = prune(tokens)
         if number in summed_blocks:
             middle.append(graph.centred_unit(tokens))
     tokens = graph.Sum(*middle) if middle else _norm(graph, vit, tokens, params["norm"])

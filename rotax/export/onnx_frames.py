@@ -1,7 +1,10 @@
 """From a camera frame to the model's square input, and from the patch map back to the frame, in ONNX.
 
-It follows `rotax.images.framing` and `rotax.images.resizing`.
+It follows `rotax.images.decoding`. Resizing multiplies only the bands of the filter matrix that are not zero.
+ONNX's own Resize is not used, since runtimes differ in whether they antialias.
 """
+
+import functools
 
 import numpy as np
 from onnx import TensorProto
@@ -54,96 +57,83 @@ def _banded_filter(graph: Graph, length: Length, margin: Length, side: int, dtyp
 
 
 class Frames:
-    """Builds everything that depends on the frames' size alone, so that a loop over the frames need not.
+    """The steps that depend on a frame's size.
 
     Args:
-        shape: that of every frame, which makes all of it constant. With None it is read from the `images`.
+        shape: that of every frame, which makes all their weights constant. With None they are computed.
         exact: resize in float64, which gives rotax's very pixels. In float32 a few round the other way.
     """
 
-    def __init__(
-        self, graph: Graph, images: Value, rule: PixelRule, side: int, shape: Shape | None, exact: bool
-    ) -> None:
+    def __init__(self, graph: Graph, rule: PixelRule, side: int, shape: Shape | None, exact: bool) -> None:
         self.graph, self.rule, self.side, self.shape = graph, rule, side, shape
         self.dtype = TensorProto.DOUBLE if exact else TensorProto.FLOAT
-        self.axes = self._known_axes(shape) if shape else self._measured_axes(images)
-        self.filters = [self._filter(length, margin) for length, margin in self.axes]
 
-    def _known_axes(self, shape: Shape) -> list[tuple[Length, Length]]:
-        height, width = self.rule.region.inside.shape if self.rule.region else shape
-        above, beside = framing.margins((height, width)) if self.rule.pads else (0, 0)
-        return [(height, above), (width, beside)]
-
-    def _measured_axes(self, images: Value) -> list[tuple[Length, Length]]:
-        graph = self.graph
-        height, width = (graph.Gather(graph.Shape(images), axis) for axis in (1, 2))
+    def _axes(self, frames: Value) -> list[tuple[Length, Length]]:
+        """For the rows and then the columns of what is inspected in [..., H, W, 3]: how many, and their margin."""
+        graph, rule = self.graph, self.rule
+        if self.shape:
+            shape = rule.region.inside.shape if rule.region else self.shape
+            return list(zip(shape, framing.margins((shape[0], shape[1])) if rule.pads else (0, 0), strict=True))
+        height, width = (graph.Gather(graph.Shape(frames), axis) for axis in (-3, -2))
 
         def margin(length: Value, other: Value) -> Length:
-            if not self.rule.pads:
+            if not rule.pads:
                 return 0
             return graph.Clip(graph.Div(graph.Sub(other, length), 2), 0, graph.Mul(length, framing.MOST_PADDING))
 
         return [(height, margin(height, width)), (width, margin(width, height))]
 
-    def _filter(self, length: Length, margin: Length) -> list[Value]:
-        def build(graph: Graph) -> list[Value]:
-            sources, weights = _banded_filter(graph, length, margin, self.side, self.dtype)
-            return [sources, weights, graph.Reshape(graph.ReduceSum(weights, [-1]), [self.side])]
+    def _filtered(self, pixels: Value, length: Length, margin: Length) -> tuple[Value, Value]:
+        """[length, M] -> the weighted sums [M, side], and their total weights [side].
 
-        return list(map(self.graph.constant, evaluate(build))) if self.shape else build(self.graph)
-
-    def pass_filters_into_loop(self) -> list[tuple[Value, Value, int, int]]:
-        """Renames the filters that are not constant.
-
-        For each: its name outside and inside, its type and its rank. OpenVINO refuses a loop that reads
-        computed values from outside, so they enter as its state.
+        Two passes thus leave the image the right way round.
         """
-        if self.shape:
-            return []
-        kinds = [(TensorProto.INT64, 2), (self.dtype, 3), (self.dtype, 1)]
-        outside = self.filters
-        self.filters = [[f"{name}_in_loop" for name in names] for names in outside]
-        return [
-            (name, f"{name}_in_loop", dtype, rank)
-            for names in outside
-            for name, (dtype, rank) in zip(names, kinds, strict=True)
-        ]
-
-    def _filtered(self, pixels: Value, axis: int) -> Value:
-        """[L, M] -> the weighted sums [M, side]. Two passes thus leave the image the right way round."""
-        graph, (sources, weights, _) = self.graph, self.filters[axis]
+        graph = self.graph
+        build = functools.partial(_banded_filter, length=length, margin=margin, side=self.side, dtype=self.dtype)
+        sources, weights = map(graph.constant, evaluate(build)) if self.shape else build(graph)
         bands = graph.Cast(graph.Gather(pixels, sources), to=self.dtype)
-        return graph.Transpose(graph.Reshape(graph.MatMul(weights, bands), [self.side, -1]), perm=[1, 0])
+        sums = graph.Transpose(graph.Reshape(graph.MatMul(weights, bands), [self.side, -1]), perm=[1, 0])
+        return sums, graph.Reshape(graph.ReduceSum(weights, [-1]), [self.side])
+
+    def _in_8_bits(self, samples: Value, low: float, high: float) -> Value:
+        """As in `rotax.images.depth`, whole numbers fall into equal bins, and others are rounded."""
+        graph = self.graph
+        shares = graph.Div(graph.Sub(samples, float(low)), float(high - low or 1))
+        binned, rounded = graph.Floor(graph.Mul(shares, 256.0)), graph.Round(graph.Mul(shares, 255.0))
+        return graph.Clip(graph.Where(graph.Equal(graph.Floor(samples), samples), binned, rounded), 0.0, 255.0)
 
     def prepared(self, frame: Value) -> Value:
-        """uint8 [H, W, 3] -> float32 [3, side, side]."""
+        """[H, W, 3] -> float32 [3, side, side], in 0..255."""
         graph, region = self.graph, self.rule.region
         pixels = graph.Cast(frame, to=TensorProto.FLOAT)
+        if self.rule.value_range:
+            pixels = self._in_8_bits(pixels, *self.rule.value_range)
         if region:
             left, top, right, bottom = region.box
             pixels = graph.Slice(pixels, [top, left], [bottom, right])
             pixels = graph.Where(graph.constant(region.inside[..., None]), pixels, float(framing.GREY))
-        by_column = graph.Reshape(self._filtered(graph.Reshape(pixels, [0, -1]), axis=0), [-1, 3 * self.side])
-        sums = graph.Reshape(self._filtered(by_column, axis=1), [3, self.side, self.side])
-        row_totals, column_totals = (totals for _, _, totals in self.filters)
-        means = graph.Div(sums, graph.Mul(graph.Unsqueeze(row_totals, [1]), column_totals))
+        rows, columns = self._axes(frame)
+        by_column, row_totals = self._filtered(graph.Reshape(pixels, [0, -1]), *rows)
+        sums, column_totals = self._filtered(graph.Reshape(by_column, [-1, 3 * self.side]), *columns)
+        totals = graph.Mul(graph.Unsqueeze(row_totals, [1]), column_totals)
+        means = graph.Div(graph.Reshape(sums, [3, self.side, self.side]), totals)
         return graph.Clip(graph.Cast(graph.Round(means), to=TensorProto.FLOAT), 0.0, 255.0)
 
-    def _spreading_weights(self, axis: int, grid: int) -> Value | np.ndarray:
+    def _spreading_weights(self, frames: Value, axis: int, grid: int) -> Value | np.ndarray:
         """[length, grid], as `patch_maps.spreading_weights` gives them."""
         if self.shape:
             return spreading_weights(framing.positions(self.shape, self.rule.region, self.rule.pads)[axis], grid)
         graph = self.graph
-        length, margin = (graph.Cast(each, to=TensorProto.FLOAT) for each in self.axes[axis])
+        length, margin = (graph.Cast(each, to=TensorProto.FLOAT) for each in self._axes(frames)[axis])
         padded = graph.Add(length, graph.Mul(margin, 2.0))
         positions = graph.Div(graph.Add(graph.Range(0.5, length, 1.0), margin), padded)
         centres, deviation = patch_windows(grid)
         distances = graph.Div(graph.Sub(graph.Unsqueeze(positions, [1]), centres), deviation)
         return graph.Softmax(graph.Mul(graph.Mul(distances, distances), -0.5))
 
-    def anomaly_maps(self, maps: Value, grid: int) -> Value:
-        """Normality by patch [N, grid, grid] -> [N, H, W], as `Model.anomaly_map` gives it."""
+    def anomaly_maps(self, frames: Value, maps: Value, grid: int) -> Value:
+        """Normality by patch [N, grid, grid] -> [N, H, W], as `Canvas.anomaly_map` gives it."""
         graph, region = self.graph, self.rule.region
-        down, across = (self._spreading_weights(axis, grid) for axis in (0, 1))
+        down, across = (self._spreading_weights(frames, axis, grid) for axis in (0, 1))
         anomaly = graph.Sub(1.0, graph.MatMul(graph.MatMul(down, maps), graph.Transpose(across, perm=[1, 0])))
         return graph.Where(graph.constant(region.mask), anomaly, 0.0) if region else anomaly

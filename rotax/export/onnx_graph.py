@@ -20,7 +20,7 @@ BANK_BLOCK = 512  # Rows whose cosines with an image's patches still fit in a co
 
 
 class Graph:
-    """Its `dense`, `attention` and `nearest` take nearly all of a model's time. `Int8Graph` has quicker ones."""
+    """Its `dense` and `attention` take nearly all of a model's time. `Int8Graph` has quicker ones."""
 
     opsets: ClassVar[dict[str, int]] = {"": OPSET}
 
@@ -77,10 +77,13 @@ class Graph:
         def largest(products: Value, count: int) -> Value:
             return self.ReduceMax(products, [-1]) if count == 1 else self.TopK(products, [count], outputs=2)[0]
 
-        blocks = np.array_split(bank, -(-len(bank) // BANK_BLOCK))
-        by_block = [largest(self.MatMul(queries, block.T), min(neighbours, len(block))) for block in blocks]
+        # About their mean the vectors are shorter, and so lose less to rounding.
+        mean = bank.mean(axis=0, dtype=np.float32)
+        centred, by_block = self.Sub(queries, mean), []
+        for block in np.array_split(bank - mean, -(-len(bank) // BANK_BLOCK)):
+            by_block.append(largest(self.dense(centred, block.T, block @ mean), min(neighbours, len(block))))
         overall = largest(self.Concat(*by_block, axis=-1), min(neighbours, len(bank)))
-        return self.ReduceMean(overall, [-1], keepdims=0)
+        return self.Add(self.ReduceMean(overall, [-1], keepdims=0), self.MatMul(queries, mean))
 
     def take_nodes(self) -> list[onnx.NodeProto]:
         """Those so far, for a subgraph. The constants stay, since a subgraph sees those of the graph round it."""
@@ -108,3 +111,8 @@ def evaluate(build: Callable[[Graph], Sequence[Value]]) -> list[np.ndarray]:
     graph = Graph()
     outputs = [helper.make_empty_tensor_value_info(value) for value in build(graph)]
     return open_session(graph.to_model([], outputs).SerializeToString()).run(None, {})
+
+
+def outputs_of(session: onnxruntime.InferenceSession, frames: np.ndarray) -> dict[str, np.ndarray]:
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, {"images": frames}), strict=True))

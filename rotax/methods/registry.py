@@ -91,6 +91,8 @@ METHODS: dict[str, Entry] = {}
 @functools.lru_cache(maxsize=16)
 def build_method(settings: MethodSettings) -> Method:
     """Cached, since compiled code is looked up by the method's functions: classes and seeds then share it."""
+    if settings.code not in ("", METHODS[settings.name].code):
+        raise UserError(f"{settings.name} was edited after this model was fitted. Undo the edit, or fit again.")
     if settings.score.detector == "layout":
         return with_layout_score(build_method(settings.with_own_score()), settings)
     if settings.score.detector == "adaptive":

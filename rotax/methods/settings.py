@@ -40,6 +40,7 @@ class MethodSettings(Learning):
     score: ScoreSettings
     options: Any  # An instance of a plug-in's own dataclass of hyperparameters, or None.
     transformations: str = "rotation"  # The name of the set whose columns an example's mask has.
+    code: str = ""  # The digest of a plug-in's files when these settings were made.
 
     def with_own_score(self) -> "MethodSettings":
         """The same training, scored as the method's paper does."""

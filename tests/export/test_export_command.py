@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import jax.export
@@ -15,8 +16,10 @@ from PIL import Image
 import rotax
 from rotax.cli import main
 from rotax.export import onnx_export
+from rotax.export.checks import sample_frames
 from rotax.export.jax_export import look_up_p_values
 from rotax.export.model_file import load_model, save_model
+from rotax.export.onnx_graph import outputs_of
 from rotax.model import Model
 from rotax.scoring.training_record import History
 from tests.manual import ROOT, examples
@@ -41,7 +44,9 @@ def flawed(images, top=20, left=30):
 
 
 def outputs(file, images):
-    return onnxruntime.InferenceSession(file).run(None, {"images": images})
+    if Path(file).suffix == ".onnx":
+        return outputs_of(onnxruntime.InferenceSession(file), images)
+    return jax.device_get(jax.export.deserialize(bytearray(Path(file).read_bytes())).call(images))
 
 
 def metadata(file):
@@ -73,10 +78,10 @@ def test_onnx_agrees_with_the_model_and_runs_as_the_manual_says_without_rotax_or
     run("export", home / "whole.rotax", "--out", "parts.onnx")
     detector = rotax.load(home / "whole.rotax")
     images = np.concatenate([flawed(frames(2, seed=2)), frames(4, seed=3)])
-    normality, p_value, maps = outputs("parts.onnx", images)
-    np.testing.assert_allclose(normality, detector.score_samples(images), atol=2e-4)
-    np.testing.assert_array_equal(p_value <= 0.05, detector.predict(images) < 0)
-    np.testing.assert_allclose(maps, detector.anomaly_maps(images), atol=2e-4)
+    found = outputs("parts.onnx", images)
+    np.testing.assert_allclose(found["normality"], detector.score_samples(images), atol=2e-4)
+    np.testing.assert_array_equal([found["anomalous"], found["p_value"] <= 0.05], [detector.predict(images) < 0] * 2)
+    np.testing.assert_allclose(found["map"], detector.anomaly_maps(images), atol=2e-4)
     Image.fromarray(images[0]).save("photo.jpg")
     (example,) = (code for code in examples("deployment.md") if "onnxruntime" in code)
     program = example + "import sys\nassert not {'rotax', 'jax', 'onnx'} & set(sys.modules)"
@@ -85,15 +90,15 @@ def test_onnx_agrees_with_the_model_and_runs_as_the_manual_says_without_rotax_or
 
 def test_the_jax_file_agrees_with_the_model_and_runs_as_the_manual_says(home):
     run("export", home / "whole.rotax", "--out", "parts.jaxexport")
-    exported = jax.export.deserialize(bytearray(Path("parts.jaxexport").read_bytes()))
-    detector, images = rotax.load(home / "whole.rotax"), landscapes(3, seed=1, side=48)
-    normality, p_values = exported.call(images)
-    np.testing.assert_allclose(normality, detector.score_samples(images), atol=1e-5)
-    np.testing.assert_allclose(p_values, detector.p_values(images), atol=1e-6)
-    Image.fromarray(stripes(1)[0]).save("photo.jpg")
+    detector, images = rotax.load(home / "whole.rotax"), np.concatenate([flawed(frames(1, seed=2)), frames(2, seed=3)])
+    found = outputs("parts.jaxexport", images)
+    np.testing.assert_allclose(found["normality"], detector.score_samples(images), atol=1e-5)
+    np.testing.assert_allclose(found["p_value"], detector.p_values(images), atol=1e-6)
+    np.testing.assert_array_equal(found["anomalous"], detector.predict(images) < 0)
+    Image.fromarray(images[0]).save("photo.jpg")
     (example,) = (code for code in examples("deployment.md") if "deserialize" in code)
     exec(example, namespace := {})
-    assert "import rotax" not in example and namespace["p_value"][0] <= 0.05
+    assert "import rotax" not in example and namespace["found"]["anomalous"][0]
 
 
 @pytest.mark.parametrize("count", [19, 59, 119, 1019])
@@ -108,20 +113,15 @@ def test_nothing_outside_the_region_reaches_an_exported_score_or_map(kind, home,
     flags = {"fixed": ["--fixed-size"], "int8": ["--int8", "--calibrate-on", home / "new"]}.get(kind, [])
     file = Path("m.jaxexport" if kind == "jax" else "m.onnx")
     run("export", home / "region.rotax", "--out", file, *flags)
-    score = jax.export.deserialize(bytearray(file.read_bytes())).call if kind == "jax" else lambda it: outputs(file, it)
     detector, image = rotax.load(home / "region.rotax"), flawed(frames(1, seed=2))
-    inside = detector.model_.canvas.region_mask(SHAPE)
-    normality, p_value, *maps = score(image)
-    np.testing.assert_equal(
-        list(map(np.asarray, score(np.where(inside[..., None], image, noise(*image.shape))))),
-        list(map(np.asarray, [normality, p_value, *maps])),
-    )
+    inside, found = detector.model_.canvas.region_mask(SHAPE), outputs(file, image)
+    np.testing.assert_equal(outputs(file, np.where(inside[..., None], image, noise(*image.shape))), found)
     tolerance = 0.01 if kind == "int8" else 2e-4
-    np.testing.assert_allclose(normality, detector.score_samples(image), atol=tolerance)
-    assert p_value[0] <= 0.05
-    if maps:
-        np.testing.assert_allclose(maps[0], detector.anomaly_maps(image), atol=tolerance)
-        assert not maps[0][0, ~inside].any()
+    np.testing.assert_allclose(found["normality"], detector.score_samples(image), atol=tolerance)
+    assert found["anomalous"][0]
+    if kind != "jax":
+        np.testing.assert_allclose(found["map"], detector.anomaly_maps(image), atol=tolerance)
+        assert not found["map"][0, ~inside].any()
 
 
 def test_a_file_of_fixed_size_has_no_loop_no_float64_and_no_unknown_shape(home):
@@ -147,10 +147,39 @@ def test_an_int8_file_takes_its_thresholds_from_its_own_scores_of_the_given_imag
     run("export", "own.rotax", "--out", "m.onnx", "--int8", "--calibrate-on", "new", "--false-alarm-rate", 0.025)
     messages = capsys.readouterr().err
     assert "broken.png" in messages and "39 distinct" in messages and "threshold that you set" in messages
-    normality, p_value, maps = outputs("m.onnx", frames(39, seed=1))
+    normality, p_value, maps, _ = outputs("m.onnx", frames(39, seed=1)).values()
     np.testing.assert_allclose(np.sort(p_value), np.arange(2, 41) / 40, atol=1e-6)
     expected = {"threshold": normality.min(), "pixel_threshold": maps.max(), "false_alarm_rate": 0.025}
     assert metadata("m.onnx") == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_few_defects_among_the_calibration_images_do_not_set_the_threshold(home, capsys):
+    write_folder(Path("flawed"), flawed(frames(3, seed=5)))
+    run("export", home / "whole.rotax", "--out", "m.onnx", "--int8", "--calibrate-on", home / "new", "flawed")
+    assert "flawed/002.png" in capsys.readouterr().err
+    assert outputs("m.onnx", flawed(frames(10, seed=6)))["anomalous"].all()
+
+
+def test_a_threshold_set_by_hand_is_in_the_file_and_without_any_there_is_no_verdict(home):
+    model, images = load_model(home / "whole.rotax"), frames(4, seed=3)
+    normality = rotax.load(home / "whole.rotax").score_samples(images)
+
+    def exported(**changes):
+        changed = model.replace(calibration=model.calibration._replace(**changes))
+        return outputs_of(onnxruntime.InferenceSession(onnx_export.serialise(changed)), images)
+
+    median = float(np.median(normality))
+    np.testing.assert_array_equal(exported(own_threshold=median)["anomalous"], normality < median)
+    assert list(exported(scores=model.calibration.scores[:3])) == ["normality", "p_value", "map"]
+
+
+def test_the_frames_that_check_a_file_take_memory_by_their_pixels(home):
+    model = load_model(home / "whole.rotax")
+    tracemalloc.start()
+    assert [frame.shape for frame in sample_frames(model, (32, 8192))] == [(32, 8192, 3)] * 2
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 200 * 32 * 8192
 
 
 @pytest.mark.parametrize(
@@ -165,7 +194,9 @@ def test_an_int8_file_takes_its_thresholds_from_its_own_scores_of_the_given_imag
         ("--int8 --calibrate-on new --false-alarm-rate 0.01", "at least 99"),
         ("--int8 --calibrate-on new --false-alarm-rate 0", "rate"),
         ("--int8 --calibrate-on new seen", "trained on 2 of the calibration images"),
-        ("--int8 --calibrate-on new --fixed-size 64x64", "is 80 x 48 pixels, and the file would take only 64 x 64"),
+        ("--int8 --calibrate-on new --fixed-size 64x64", "for frames of 80 x 48"),
+        ("--int8 --calibrate-on new small", "1 image(s) are from another camera"),
+        ("--int8 --calibrate-on new flawed", "of the 54 calibration images, so the file would pass defects"),
         ("--fixed-size 64", "WIDTHxHEIGHT"),
         ("--fixed-size 0x64", "WIDTHxHEIGHT"),
     ],
@@ -176,6 +207,8 @@ def test_a_refusal_names_its_cause_and_keeps_the_earlier_file(flags, message, ho
         write_folder(Path(name), frames(10, seed=1))
     write_folder(Path("seen"), frames(24, seed=0)[:1])
     write_folder(Path("seen"), frames(24, seed=0)[1:2], ".jpg", quality=100, subsampling=0)
+    write_folder(Path("small"), landscapes(1, seed=4))
+    write_folder(Path("flawed"), flawed(frames(15, seed=5)))
     Path("m.onnx").write_text("earlier")
     with pytest.raises(SystemExit, match="2"):
         run("export", home / "whole.rotax", "--out", "m.onnx", *flags.split())
@@ -202,7 +235,7 @@ def test_a_bank_without_a_record_or_a_frame_size_as_in_format_1_exports_in_int8_
             run(*words, *flags)
         assert message in capsys.readouterr().err
     run(*words, home / "new", "--fixed-size", "80x48")
-    assert outputs("m.onnx", flawed(frames(1, seed=2)))[0][0] < metadata("m.onnx")["threshold"]
+    assert outputs("m.onnx", flawed(frames(1, seed=2)))["anomalous"].all()
 
 
 @pytest.mark.parametrize("version", ["format1", pytest.param("format2", marks=pytest.mark.slow)])
@@ -210,7 +243,7 @@ def test_a_released_model_exports_to_jax(version):
     run("export", FROZEN / version / "detector.rotax", "--out", "m.jaxexport")
     detector = rotax.load(FROZEN / version / "detector.rotax")
     images = landscapes(3, side=detector.model_.image_size)
-    normality, _ = jax.export.deserialize(bytearray(Path("m.jaxexport").read_bytes())).call(images)
+    normality = outputs("m.jaxexport", images)["normality"]
     np.testing.assert_allclose(normality, detector.score_samples(images), rtol=1e-4, atol=1e-5)
 
 

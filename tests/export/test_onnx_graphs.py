@@ -9,12 +9,11 @@ import pytest
 from onnx.helper import make_empty_tensor_value_info, make_tensor_value_info
 
 from rotax.config.planning import make_plan
-from rotax.detector import recalibration
 from rotax.errors import RunError
-from rotax.export import onnx_export
+from rotax.export import jax_export, onnx_export
 from rotax.export.onnx_frames import Frames
-from rotax.export.onnx_graph import BANK_BLOCK, Graph, open_session
-from rotax.export.onnx_int8 import Int8Graph, TokenPruning
+from rotax.export.onnx_graph import BANK_BLOCK, Graph, open_session, outputs_of
+from rotax.export.onnx_int8 import Int8Graph
 from rotax.images.decoding import read
 from rotax.images.depth import PixelRule
 from rotax.images.framing import Region
@@ -37,7 +36,7 @@ def unit(vectors):
 
 def prepared(frame, rule, side, shape=None, exact=True):
     graph = Graph()
-    planes = Frames(graph, "given", rule, side, shape, exact).prepared(graph.Squeeze("given", [0]))
+    planes = Frames(graph, rule, side, shape, exact).prepared(graph.Squeeze("given", [0]))
     return computed(graph, [planes], frame[None])[0].transpose(1, 2, 0)
 
 
@@ -62,6 +61,15 @@ def test_a_region_is_cut_blanked_and_padded_as_the_model_does_it(pads, noise):
     assert np.abs(in_float32 - expected).max() <= 1 and (in_float32 != expected).mean() < 1e-3
 
 
+@pytest.mark.parametrize("value_range", [(0.0, 4095.0), (0.0, 65535.0), (7012.5, 7840.25), (0.0, 1.0)])
+def test_deep_frames_get_the_model_s_range_and_padding_within_both_kinds_of_file(value_range, rng):
+    rule, frame = PixelRule(value_range, pads=True), rng.uniform(*value_range, (20, 33, 3))
+    frame = frame.astype(np.float32 if value_range == (0, 1) else np.uint16)
+    expected = read(frame, 28, rule).pixels.astype(int)
+    for pixels in (prepared(frame.astype(np.float32), rule, 28), jax_export._prepared(rule, 28, frame)):
+        assert np.abs(pixels - expected).max() <= 1 and (pixels != expected).mean() < 0.01
+
+
 @pytest.mark.parametrize(("rows", "neighbours"), [(3, 5), (2 * BANK_BLOCK + 1, 1), (2 * BANK_BLOCK + 1, 3)])
 def test_searching_in_blocks_finds_the_nearest_rows(rows, neighbours, rng):
     queries, bank = unit(rng.normal(size=(2, 7, 16))), unit(rng.normal(size=(rows, 16)))
@@ -77,31 +85,18 @@ def test_int8_products_do_not_saturate_on_the_largest_inputs_and_weights():
     np.testing.assert_allclose(outputs, inputs @ kernel + 0.5, rtol=1e-5)
 
 
-def test_the_two_step_search_is_a_lower_bound_and_right_for_the_worst_queries(rng):
-    spread = 0.97 ** np.arange(96)
-    bank, queries = unit(rng.normal(size=(700, 96)) * spread + 0.2), unit(rng.normal(size=(2, 80, 96)) * spread + 0.2)
+def test_int8_products_are_those_of_whole_numbers_that_the_graph_itself_rounds(rng):
+    """So they are the same on every processor, and one huge token costs the others no precision."""
+    kernel, inputs = rng.normal(size=(64, 16)).astype(np.float32), rng.normal(size=(1, 8, 64)).astype(np.float32)
+    inputs[0, 0] *= 1000
+
+    def rounded(values, largest, axis):
+        step = np.abs(values).max(axis, keepdims=True) / largest
+        return step * np.rint(values / step)
+
     graph = Int8Graph()
-    (found,) = computed(graph, [graph.nearest_in_two_steps("given", bank, searched=40)], queries)
-    true = (queries @ bank.T).max(axis=-1)
-    rounding = 0.01
-    assert (found < true + rounding).all() and (found < true - rounding).any()
-    np.testing.assert_allclose(np.sort(found)[:, :5], np.sort(true)[:, :5], atol=rounding)
-
-
-@pytest.mark.parametrize("grid", [4, 5])
-def test_pruning_keeps_the_varied_cells_whole_and_puts_values_back_in_place(grid, rng):
-    by_cell = rng.normal(size=(2, 3, 3, 8))
-    patches = by_cell.repeat(2, axis=1).repeat(2, axis=2)[:, :grid, :grid].astype(np.float32)
-    patches[0, 1, 1], patches[0, 2, 3], patches[1, 0, 2], patches[1, 3, 0] = rng.normal(size=(4, 8))
-    patches[:, 4:], patches[:, :, 4:] = 7, 9
-    tokens = np.concatenate([np.full((2, 1, 8), 5, np.float32), patches.reshape(2, -1, 8)], axis=1)
-    graph = Graph()
-    pruning = TokenPruning(graph, images=2, grid=grid)
-    pruned = pruning.prune("given")
-    first_channel = graph.Slice(graph.Gather(pruned, 0, axis=2), [1], [grid**2], [1])
-    kept, restored = computed(graph, [pruned, pruning.restore(first_channel)], tokens)
-    assert kept.shape == (2, 1 + grid**2 - 6, 8) and (kept[:, 0] == 5).all()
-    np.testing.assert_array_equal(restored, tokens[:, 1:, 0])
+    (outputs,) = computed(graph, [graph.dense("given", kernel, np.zeros(16))], inputs)
+    np.testing.assert_allclose(outputs, rounded(inputs, 127, -1) @ rounded(kernel, 63, 0), rtol=1e-3, atol=1e-4)
 
 
 @pytest.fixture
@@ -138,17 +133,9 @@ def test_a_transformer_agrees_with_the_model_in_every_kind_of_file(method, setti
     model = dataclasses.replace(model, pixel_rule=PixelRule(pads="score.search" in settings))
     content = onnx_export.serialise(model)
     assert onnx_export.check(content, model) < 2e-4
-    assert onnx_export.check(onnx_export.serialise(model, fixed_size=(50, 77)), model) < 2e-4
-    frames = [*landscapes(2, seed=1, side=60), *stripes(1)]
-    assert onnx_export.check_int8(onnx_export.serialise(model, int8=True), model, frames) < 0.01
+    assert onnx_export.check(onnx_export.serialise(model, fixed_size=(50, 77)), model, (50, 77)) < 2e-4
+    frames = np.concatenate([landscapes(2, seed=1, side=42), stripes(1, side=42)])
+    in_int8 = outputs_of(open_session(onnx_export.serialise(model, int8=True)), frames)
+    np.testing.assert_allclose(in_int8["normality"], model.score(frames).normality, atol=0.01)
     with pytest.raises(RunError, match="disagrees"):
         onnx_export.check(content, model.fitted_to(stripes(8)))
-
-
-def test_pruning_is_left_out_where_its_noise_would_outweigh_the_parts_own_differences(transformer_model):
-    model = transformer_model("patch", {"score.search": "quarter-turns"}, side=84, scale=1.0)
-    # The bank holds every patch of its own images, so their distances are mere rounding until tokens are pruned.
-    assert not recalibration._bears_pruning(model, list(landscapes(3)))
-    assert recalibration._bears_pruning(model, list(stripes(3)))
-    content = onnx_export.serialise(model, int8=True, prunes=True, fixed_size=(32, 32))
-    assert onnx_export.check_int8(content, model, list(landscapes(3, seed=1))) < 0.1

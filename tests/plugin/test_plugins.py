@@ -81,6 +81,20 @@ def test_the_manual_s_commands_run_from_a_wheel_outside_the_checkout(tmp_path, w
     assert rotax.load(tmp_path / "mine.rotax").options == {"smoothing": 0.2}
 
 
+def test_a_threshold_never_meets_the_scores_of_an_edited_plug_in(tmp_path, write_plugin):
+    load_file(write_plugin())
+    detector = rotax.Detector(method="upside_down", budget="smoke", image_size=16).fit(landscapes(40))
+    detector.save(tmp_path / "mine.rotax")
+    images = landscapes(3, seed=1)
+    scores = detector.score_samples(images)
+    load_file(write_plugin(('"train.steps": 200', '"train.steps": 300')))
+    np.testing.assert_array_equal(rotax.load(tmp_path / "mine.rotax").score_samples(images), scores)
+    load_file(write_plugin(("return jax.nn.softmax(", "return jax.nn.log_softmax(")))
+    for refused in (lambda: rotax.load(tmp_path / "mine.rotax"), lambda: detector.predict(images)):
+        with pytest.raises(UserError, match="was edited after"):
+            refused()
+
+
 def test_a_plug_in_learns_and_resumes_and_its_options_name_its_training(tmp_path, write_plugin, monkeypatch, capsys):
     load_file(write_plugin())
     longer = {"train.steps": 200, "data.max_train": 0, "data.max_test": 200}
