@@ -35,6 +35,7 @@ class Resolution:
     settings: Settings
     origins: dict[str, str]  # The name of the layer that gave each setting.
     ignored: dict[str, str]  # The choices that were left out because they have no effect, each with its warning.
+    chosen: set[str]  # The keys of the other choices.
 
 
 def keys_with(option_defaults: Settings) -> dict[str, Key]:
@@ -139,4 +140,4 @@ def resolve(choices: Sequence[Layer]) -> Resolution:
         if as_chosen[key] != settings[key]:
             _check_needs_nothing_else(key, as_chosen)
             ignored[key] = f"{key}={as_chosen[key]} has no effect, and is left out: {why}."
-    return Resolution(settings, origins, ignored)
+    return Resolution(settings, origins, ignored, chosen_keys - left_out.keys())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from rotax.config.planning import plan_of
+from rotax.config.planning import plan_of, stored_plan
 from rotax.config.refusals import check_consistent
 from rotax.config.sweeps import GridPoint, configure_grid
 from rotax.datasets.selection import Classes
@@ -37,6 +37,7 @@ from rotax.workdir.mirror import Mirror, open_workdir
 from rotax.workdir.precision import as_begun
 from rotax.workdir.redo import SetAside
 from rotax.workdir.results import Run, read_started_runs, write_results
+from rotax.workdir.resuming import left_unfinished, settings_to_finish
 from rotax.workdir.stage_store import StageStore, exclusive
 
 Reader = Callable[[DataSettings], Dataset]
@@ -104,7 +105,7 @@ def run_grid(
     stored = read_started_runs(place.folder) if place.folder and place.folder.exists() else []
     stored = [upgrade_run(run, place.folder) for run in stored]
     # Two swept values give one run if the key has no effect on it.
-    jobs = list({job.record["dir"]: job for point in grid for job in _jobs(point, read, stored)}.values())
+    jobs = list({job.record["dir"]: job for point in grid for job in _jobs(point, read, stored, redo)}.values())
     if place.folder and place.set_aside:
         _set_aside(jobs, place.folder, place.mirror, place.set_aside)
     to_do = [job for job in jobs if not (place.folder and (place.folder / job.record["dir"] / "run.json").exists())]
@@ -162,7 +163,7 @@ def _prepare(name: str, grid: Sequence[GridPoint], workdir: str | os.PathLike[st
     return Workdir(folder, mirror, SetAside(folder / "set_aside" / now) if redo else None)
 
 
-def _jobs(point: GridPoint, read: Reader, stored: Sequence[Run]) -> Iterator[Job]:
+def _jobs(point: GridPoint, read: Reader, stored: Sequence[Run], redo: bool) -> Iterator[Job]:
     """Each class and seed of one setting. Refuses a bad one."""
     plan = plan_of(point.resolution.settings)
     dataset = read(plan.data)
@@ -172,7 +173,13 @@ def _jobs(point: GridPoint, read: Reader, stored: Sequence[Run]) -> Iterator[Job
         check_trainable(plan, problem.train.images)
         if (named, seed) == selected[0]:
             try_plugin(plan, problem.train.images)
-        yield _job(plan, problem, point.label, stored)
+        job = _job(plan, problem, point.label, stored)
+        is_new = all(run["dir"] != job.record["dir"] for run in stored)
+        if is_new and not redo and (earlier := left_unfinished(point.resolution, job.record, stored)):
+            say(f"{problem.name} was begun under an earlier recipe, and keeps to it. Run again for today's.")
+            job = _job(stored_plan(settings_to_finish(earlier, point.resolution)), problem, point.label, stored)
+            job.record["overrides"] = earlier["overrides"]
+        yield job
 
 
 def _job(plan: Plan, problem: Problem, swept: str, stored: Sequence[Run]) -> Job:

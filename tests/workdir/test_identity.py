@@ -6,7 +6,9 @@ import pytest
 import rotax
 from rotax.config import keys
 from rotax.config.planning import make_plan, with_precision
+from rotax.methods import recipes
 from rotax.training import loop
+from rotax.training.journal import Journal
 from rotax.transforms import negatives
 from rotax.two_sides import stage_two
 from rotax.workdir import identity
@@ -107,3 +109,27 @@ def test_a_record_holds_the_views_that_stage_two_could_afford(tmp_path, monkeypa
     (run,) = rotax.run_experiment("digits_rai:smoke", tmp_path, settings, report=False)
     assert (run["config"]["stage2.views"], run["asked"]) == (1, {"stage2.views": 3})
     assert rotax.run_experiment("digits_rai:smoke", tmp_path, settings, report=False) == [run]
+
+
+def test_the_command_that_began_a_run_finishes_it_after_its_recipe_has_changed(tmp_path, monkeypatch, capsys):
+    def run(**chosen):
+        settings = {"data.classes": "4", "system.devices": 1, "method.name": "rot"} | chosen
+        return rotax.run_experiment("digits_rai:smoke", tmp_path, settings, report=False)[0]
+
+    def save_and_stop(*arguments, save=Journal.save):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    def stopped():
+        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+            patched.setattr(Journal, "save", save_and_stop)
+            run()
+
+    stopped()
+    monkeypatch.setitem(recipes.SHARED["smoke"], "train.snapshots", 1)
+    assert run(**{"train.snapshots": 4})["config"]["train.snapshots"] == 4
+    stopped()
+    finished = run()
+    assert (finished["config"]["train.snapshots"], finished["overrides"]) == (2, {})
+    assert "Resuming" in capsys.readouterr().err
+    assert run()["config"]["train.snapshots"] == 1
