@@ -27,7 +27,7 @@ class Origin(NamedTuple):
 
 
 def write_origin(out: Path, audited_folder: str) -> None:
-    """The working folder is relative to the audit's own, so that a project can be moved as a whole."""
+    """Format 1. The working folder is relative to the audit's own, so that a project can be moved as a whole."""
     here, out = Path.cwd(), out.resolve()
     working_folder = os.path.relpath(here, out) if here.anchor == out.anchor else str(here)
     origin = {"format": 1, "working_folder": working_folder, "audited_folder": audited_folder}

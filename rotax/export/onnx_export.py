@@ -1,4 +1,8 @@
-"""`knn` or `patch` as an ONNX model, which takes camera frames and runs with onnxruntime alone."""
+"""A detector on a pretrained encoder as an ONNX model, which goes from a camera's frames to verdicts.
+
+The graph is written by hand, because jax2onnx cannot be installed beside our Orbax. So a change to an encoder, to
+resizing or to a score must be made here too. The float file has only standard operators, for other runtimes' sake.
+"""
 
 import functools
 
