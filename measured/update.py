@@ -1,14 +1,9 @@
-"""Adds finished runs to this folder's CSV files, and rewrites the manual's tables from them.
+"""Adds finished runs to this folder's CSV files, and rewrites its tables from them.
 
-    python measured/update.py [WORKDIR_OR_CSV ...]
-
-A page asks for tables with `<!-- measured: ITEM ... -->`, and for the list of items with the name `items`.
-Everything from there to `<!-- end -->` is replaced.
+python measured/update.py [WORKDIR_OR_CSV ...]
 """
 
 import argparse
-import dataclasses
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,62 +11,39 @@ from pathlib import Path
 from rotax.config.keys import BUDGETS
 from rotax.errors import exit_on_error
 from rotax.experiments.reproduce import measurements
-from rotax.experiments.reproduce.items import ITEMS, Item, chosen_items
+from rotax.experiments.reproduce.items import ITEMS, Item
 from rotax.experiments.reproduce.measurements import Measurement
 from rotax.experiments.reproduce.tables import lines_of, tables_of
-from rotax.report.blocks import Number, Row, Table
 from rotax.report.text import as_markdown
 from rotax.system.files import write_text
 
 FOLDER = Path(__file__).resolve().parent
-PAGES = [FOLDER.parent / "README.md", *sorted(FOLDER.parent.glob("docs/*.md"))]
-GENERATED = re.compile(r"<!-- measured: ([\w -]+) -->\n.*?<!-- end -->", re.DOTALL)
+GENERATED = "<!-- Written by measured/update.py. -->\n\n"
 
 
 def progress(item: Item, measured: Sequence[Measurement]) -> str:
-    """How many of the item's runs exist with its present recipes, at each budget that has any."""
-    runs = [run for line in lines_of(item, measured) if line.is_current for run in line.runs]
-    finished = {(run.budget, run.item, run.row, run.normal_class) for run in runs}
-    counts = Counter(budget for budget, *_ in finished)
-    return ", ".join(f"{counts[budget]} at {budget}" for budget in BUDGETS if counts[budget]) or "none"
+    """How many of the item's runs exist at each budget, with its present recipes or with earlier ones."""
+    finished = {
+        (run.budget, line.is_current, run.item, run.row, run.normal_class)
+        for line in lines_of(item, measured)
+        for run in line.runs
+    }
+    counts = Counter((budget, is_current) for budget, is_current, *_ in finished)
+    ages = {True: "", False: " (earlier recipe)"}
+    return ", ".join(f"{counts[it, age]} at {it}{ages[age]}" for age in ages for it in BUDGETS if counts[it, age])
 
 
-def item_list(measured: Sequence[Measurement]) -> Table:
-    rows = []
+def pages(measured: Sequence[Measurement]) -> dict[str, str]:
+    """The text of each, by its file's name."""
+    meaningful = [run for run in measured if run.budget != "smoke"]  # A smoke run only shows that an item works.
+    found, index = {}, ["| Item | Shows | Runs for a seed | Measured |", "|---|---|--:|---|"]
     for item in ITEMS.values():
-        cost = [Number(item.core_hours), Number(item.petaflop, decimals=0)]
-        rows.append(Row([item.name, item.title, *cost, Number(item.runs, decimals=0), progress(item, measured)]))
-    header = ["Item", "Shows", "Core-hours at cpu", "PFLOP at paper", "Runs", "Measured"]
-    return Table("Cost and progress", header, rows)
-
-
-def our_tables(item: Item, measured: Sequence[Measurement]) -> list[Table]:
-    """Those that hold a figure of rotax's, with each note under the first table that has it."""
-    # A smoke run shows that an item works. Its figures mean nothing.
-    meaningful = [run for run in measured if run.budget != "smoke"]
-    tables, shown = [], set()
-    for table in tables_of(item, meaningful):
-        if not all(row.quoted for row in table.rows):
-            tables.append(dataclasses.replace(table, notes=[note for note in table.notes if note not in shown]))
-            shown.update(table.notes)
-    return tables
-
-
-def generated(names: list[str], measured: Sequence[Measurement]) -> str:
-    if names == ["items"]:
-        return as_markdown([item_list(measured)])
-    by_item = {item.name: our_tables(item, measured) for item in chosen_items(names)}
-    parts = [as_markdown(tables) for tables in by_item.values() if tables]
-    if missing := [f"`{name}`" for name, tables in by_item.items() if not tables]:
-        parts.append(f"Not measured yet: {', '.join(missing)}.\n")
-    return "\n".join(parts)
-
-
-def rewritten(page: str, measured: Sequence[Measurement]) -> str:
-    def block(match: re.Match[str]) -> str:
-        return f"<!-- measured: {match[1]} -->\n\n{generated(match[1].split(), measured)}\n<!-- end -->"
-
-    return GENERATED.sub(block, page)
+        name = item.name
+        if tables := tables_of(item, meaningful):
+            found[f"{item.name}.md"] = GENERATED + as_markdown(tables)
+            name = f"[{item.name}]({item.name}.md)"
+        index.append(f"| {name} | {item.title} | {item.runs} | {progress(item, measured) or 'none'} |")
+    return found | {"index.md": GENERATED + "\n".join(index) + "\n"}
 
 
 def main() -> None:
@@ -80,12 +52,8 @@ def main() -> None:
     sources = parser.parse_args().sources
     with exit_on_error():
         measurements.add(FOLDER, [run for source in sources for run in measurements.read_source(source)])
-        measured = measurements.read_folder(FOLDER)
-        for page in PAGES:
-            before = page.read_text(encoding="utf-8")
-            if (after := rewritten(before, measured)) != before:
-                write_text(page, after)
-                print(f"Rewrote {page}")
+        for name, text in pages(measurements.read_folder(FOLDER)).items():
+            write_text(FOLDER / name, text)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,10 @@ from rotax.datasets import benchmarks
 from rotax.detector.updating import check_can_learn
 from rotax.errors import UserError
 from rotax.networks.weights import pretrained_variables
+from rotax.report.tables.series import into_series
 from rotax.scoring.training_record import History
 from rotax.upgrade import upgrade_run
-from rotax.workdir.results import into_series, read_runs, read_started_runs
+from rotax.workdir.results import read_runs, read_started_runs
 from tests.pictures import scenes
 
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
@@ -102,9 +103,8 @@ def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(capsys):
 
 
 def test_a_run_from_before_a_key_existed_shares_its_row_with_a_later_one():
-    (old,) = read_runs(FORMAT_1 / "workdir")
-    settings = {name: value for name, value in DEFAULTS.items() if not name.startswith("system.")}
-    assert settings.keys() - old["config"].keys()
+    old = json.loads(min(FORMAT_1.glob("workdir/runs/*/run.json")).read_text())
+    assert DEFAULTS.keys() - old["config"].keys()
     later = upgrade_run(old) | {"normal_class": "7", "class_index": 7}
     (series,) = into_series([old, later])
     assert series.caveats == into_series([old])[0].caveats

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.datasets.benchmarks import default_directory
     from rotax.experiments.reproduce import measurements, running
     from rotax.experiments.reproduce.report import write_outputs
-    from rotax.experiments.reproduce.tables import lines_of, tables_of
+    from rotax.experiments.reproduce.tables import tables_of
     from rotax.report.text import as_markdown
     from rotax.system.arguments import check_choice, split_list
     from rotax.system.files import check_writable, local_path
@@ -69,22 +69,23 @@ def run(arguments: argparse.Namespace) -> None:
     _, mirror = open_workdir(workdir, changes.get("system.mirror", ""))
     measurements.read_folder(workdir / "measured")  # A damaged file is refused now, and not after a training.
     if arguments.join:
-        found = [it for source in arguments.join for it in measurements.read_source(local_path(source))]
-        if mirror:  # The lines that it keeps would otherwise be replaced by these alone.
+        new = [it for source in arguments.join for it in measurements.read_source(local_path(source))]
+        if mirror:
             mirror.check_writable()
-            mirror.pull_records()
-        running.record(workdir, found)
+        running.record(workdir, new)
     else:
         jobs = running.jobs_of(items, split_list(arguments.rows), arguments.classes, parse_seeds(arguments.seeds))
         data_dir = local_path(arguments.data_dir) if arguments.data_dir else default_directory()
         tune_process(training=True)
-        running.measure(jobs, arguments.budget, workdir, data_dir, changes)
+        new = running.measure(jobs, arguments.budget, workdir, data_dir, changes)
+    if mirror and new:
+        with mirror.fetched(lambda name: name.startswith("measured/")) as store:
+            running.record(workdir, measurements.joined(measurements.read_folder(store / "measured"), new))
 
     if measured := measurements.read_folder(workdir / "measured"):  # Of several hosts, only the first has any.
         page = write_outputs(workdir, measured)
-        shown = [item for item in items if lines_of(item, measured)]
-        print(as_markdown([table for item in shown for table in tables_of(item, measured)]), end="")
+        print(as_markdown([table for item in items for table in tables_of(item, measured)]), end="")
         say(f"Tables: {workdir / 'tables'}\nReport: {page}")
-        if mirror:  # Each run has pushed itself, but the last one's line and the tables came after that.
-            mirror.push()
+        if mirror and new:
+            mirror.push(measured=True)
             say(f"The tables are kept at {mirror.url}")

@@ -2,6 +2,7 @@
 
   rotax table runs/cifar10_rai-cpu runs/cifar10_groc-cpu --format latex
   rotax table runs/my_sweep --metric auroc,fpr95 --ours
+  rotax table runs/mine --against unicon
 
 Each setting in which the rows differ has a column.
 """
@@ -23,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as auroc_fixed, or aupr for every viewpoint (default: all)",
     )
     parser.add_argument("--ours", action="store_true", help="leave out the published rows")
+    parser.add_argument(
+        "--against", default="", metavar="METHOD", help="give each row's paired difference from this one: csi+mask"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -34,4 +38,4 @@ def run(arguments: argparse.Namespace) -> None:
     for workdir in arguments.workdirs:
         with readable_workdir(workdir, lambda name: name.endswith(("run.json", "results.json"))) as folder:
             runs += read_runs(folder)
-    print(render(runs, arguments.format, arguments.metric, arguments.ours).rstrip("\n"))
+    print(render(runs, arguments.format, arguments.metric, arguments.ours, arguments.against).rstrip("\n"))

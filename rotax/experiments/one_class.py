@@ -16,7 +16,7 @@ from rotax.export.model_file import save_model
 from rotax.images.resizing import resize_all
 from rotax.model import Model, Scores
 from rotax.plan import Plan
-from rotax.report.tables.render import pearson
+from rotax.report.tables.summaries import pearson
 from rotax.scoring.extraction import FeatureCache
 from rotax.system.files import write_csv
 from rotax.training import checkpoints

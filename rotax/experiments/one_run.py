@@ -14,6 +14,7 @@ from rotax.experiments.problems import Problem
 from rotax.plan import Plan
 from rotax.report.tables.metrics import metric_named
 from rotax.scoring.extraction import FeatureCache
+from rotax.system.digests import digest
 from rotax.system.files import replacing, write_json
 from rotax.system.progress import say, warn
 from rotax.training import devices
@@ -67,6 +68,7 @@ def _as_it_ran(run: records.ActiveRun, record: Run) -> Run:
     store = run.store
     ended = {"stages": store.used, "metrics": run.metrics, "warnings": run.warnings} | records.environment()
     ended["finished"] = datetime.now(UTC).isoformat(timespec="seconds")
+    ended["rotax_code"] = digest(provenance.own_code())
     if run.preserved:
         ended["preserved"] = run.preserved
     if store.stale:

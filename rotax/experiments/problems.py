@@ -17,7 +17,7 @@ from rotax.images.depth import PixelRule
 from rotax.images.sameness import are_copies
 from rotax.plan import DataSettings, Plan
 from rotax.system.arguments import split_list
-from rotax.system.digests import fingerprint
+from rotax.system.digests import digest, fingerprint
 from rotax.training.loop import snapshot_steps, total_steps_for
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
@@ -38,6 +38,7 @@ class Problem:
     subset: bool
     train_set: str = ""  # Digests of the images that `train` and `test` are drawn from, whatever the seed.
     test_set: str = ""
+    label_set: str = ""  # Of the table in `data.rai_labels`.
     left_out: int = 0  # Test images that are not tested, since they are trained on.
     all_but: bool = False  # The named class is the anomaly, and the others are normal.
     contaminated: np.ndarray | None = None  # bool [N_train]: the anomalies among the training images.
@@ -320,4 +321,4 @@ def _with_labels(plan: Plan, problem: Problem) -> Problem:
             f"{plan.data.rai_labels} has no label for {(truth < 0).sum()} of the {len(truth)} training images of "
             f"{problem.name}. Its ids are positions in the training split."
         )
-    return dataclasses.replace(problem, agnostic_train=truth)
+    return dataclasses.replace(problem, agnostic_train=truth, label_set=digest(sorted(labels.items())))

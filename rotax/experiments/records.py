@@ -4,7 +4,6 @@ import dataclasses
 import importlib.metadata
 import platform
 import re
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +86,7 @@ def _protocol(problem: Problem) -> Run:
     if len(named) == 1:
         fields["class_index"] = named[0]
     elif named:
-        # Tables tell classes apart by index, so joined ones get one that no single class has.
-        fields["class_index"] = len(classes) + zlib.crc32(str(named).encode())
+        fields["class_index"] = len(classes)  # Past those of the single classes.
         fields["joined_classes"] = [classes[label] for label in named]
     if problem.all_but:
         fields["anomalous_class"] = problem.dataset.name_of(named)
@@ -121,6 +119,7 @@ def describe(plan: Plan, problem: Problem) -> Run:
         "test_fingerprint": fingerprint(problem.test.images, problem.is_normal),
         "train_set": problem.train_set,
         "test_set": problem.test_set,
+        "label_set": problem.label_set,
         "left_out": problem.left_out,
         "labelled_fingerprint": fingerprint(labelled.inputs, labelled.labels) if labelled else "",
         "settings_version": SETTINGS_VERSION,

@@ -1,13 +1,15 @@
 """Tables as Markdown, CSV or LaTeX."""
 
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from rotax.report.blocks import Cell, Number, Table, printable
+from rotax.report.blocks import Cell, Number, Row, Table, printable
 from rotax.system.files import write_rows
 
+FEWEST_FIGURES = 3  # In a part of a table.
 # An underscore inside a word, as in groc_ip, starts no emphasis and reads better unescaped.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX_ESCAPES = str.maketrans(
@@ -18,8 +20,9 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def as_markdown(tables: Sequence[Table]) -> str:
-    return "\n".join(map(_markdown_table, tables))
+def as_markdown(tables: Sequence[Table], width: float = math.inf) -> str:
+    """The figures that do not fit a terminal's `width` continue in further tables."""
+    return "\n".join(_markdown_table(part) for table in tables for part in _parts(table, width))
 
 
 def as_latex(tables: Sequence[Table]) -> str:
@@ -53,6 +56,20 @@ def _markdown_table(table: Table) -> str:
     body = "".join(f"| {' | '.join(map(format, cells, formats))} |\n" for cells in grid)
     notes = "".join(f"- {_markdown(note)}\n" for note in table.notes)
     return "\n".join(filter(None, [f"### {_markdown(table.title)}\n", body, notes]))
+
+
+def _parts(table: Table, width: float) -> list[Table]:
+    """Halves the figures until they fit. Each part has all the labels, and the last one has the notes."""
+    labels = table.numeric.index(True) if any(table.numeric) else len(table.header)
+    middle = (labels + len(table.header) + 1) // 2
+    if len(_markdown_table(table).splitlines()[2]) <= width or len(table.header) - labels < 2 * FEWEST_FIGURES:
+        return [table]
+
+    def half(figures: slice, notes: Sequence[str]) -> list[Table]:
+        rows = [Row([*row.cells[:labels], *row.cells[figures]]) for row in table.rows]
+        return _parts(Table(table.title, [*table.header[:labels], *table.header[figures]], rows, notes), width)
+
+    return half(slice(labels, middle), []) + half(slice(middle, None), table.notes)
 
 
 def _latex(cell: Cell) -> str:

@@ -14,6 +14,8 @@ from rotax.upgrade.settings import LEARNING_SECTIONS, SETTINGS_VERSION, VERSION_
 Run = dict[str, Any]
 
 _UNKNOWN_IN_FORMAT_1 = ("train_fingerprint", "test_fingerprint", "train_set", "test_set", "labelled_fingerprint")
+# Release 0.2.0 named a recipe of `rotax reproduce` by how it left the defaults. These have other digests now.
+_RECIPES: dict[str, str] = json.loads(Path(__file__).with_name("recipes_of_0_2_0.json").read_text())
 
 
 def _plugin_code(run: Run, workdir: Path | None) -> dict[str, str]:
@@ -48,6 +50,15 @@ def upgrade_run(run: Run, workdir: Path | None = None) -> Run:
     if run.get("format", 1) == 1:
         run = _from_format_1(run, workdir)
     return run | {"config": stored_settings(run), "settings_version": SETTINGS_VERSION}
+
+
+def upgrade_measurement(cells: dict[str, str]) -> dict[str, str]:
+    """A line of a CSV file of `rotax reproduce`."""
+    if "release" in cells:
+        return cells
+    if cells["row"].removesuffix("+mask") in ("csi", "unicon") and cells["budget"] != "paper":
+        cells = {re.sub("^auroc_own_", "auroc_plain_", name): cell for name, cell in cells.items()}
+    return cells | {"release": "0.2.0", "recipe": _RECIPES.get(cells["recipe"], cells["recipe"])}
 
 
 def earlier_stage_one(phase: str, settings: Mapping[str, Any], images: np.ndarray, halved: bool, seed: int) -> str:

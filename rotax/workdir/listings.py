@@ -1,4 +1,8 @@
-"""Telling by their files' names which copy of a run or a stage is newer, and what the other lacks."""
+"""Telling by their files' names which copy of a run or a stage is newer, and what the other lacks.
+
+No clock or version of a store is read, since stores disagree on those. The newer copy is the one that was redone
+later, or else is finished, or else has the later whole checkpoint.
+"""
 
 import collections
 import re
@@ -10,7 +14,9 @@ Files = dict[str, int]  # The size of each file of one run or stage, by its name
 # A store cannot rename a folder at once. A checkpoint counts only while it has this file, which is copied last.
 _SEAL = "_CHECKPOINT_METADATA"
 _FINISHED = {"run.json", "estimate.safetensors"}
-_SUMMARIES = ("results.json", "report.html", "reproduction.html", "measured/", "tables/")
+# What `rotax reproduce` keeps. A machine's copy may lack another's figures, so it is sent only once they are joined.
+MEASURED = ("reproduction.html", "measured/", "tables/")
+_SUMMARIES = ("results.json", "report.html", *MEASURED)
 # Hidden files, names that lead out of the workdir, a bucket's folder markers, and half-written checkpoints.
 _NOT_WORK = re.compile(r"(^|/)(\.|/|$)|\.orbax-checkpoint-tmp")
 

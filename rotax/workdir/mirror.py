@@ -1,7 +1,9 @@
 """A workdir's copy in any store that fsspec knows, such as `gs://`, which outlives the machine.
 
 Work is always done in a local folder, since Orbax and the locks need a real file system. Each run or stage is
-copied from the side on which it has got further, and never the other way: see docs/internals/mirror.md.
+copied from the side on which it has got further, and never the other way. `listings` says
+which side that is. Files pass through `.staging`, so that training may drop a checkpoint during its upload, and
+Orbax never sees a step's folder before its files have come.
 """
 
 import contextlib
@@ -132,8 +134,11 @@ class Mirror:
         """Everything but the stages, which are large and wait until a run needs them."""
         self.pull(lambda name: not name.startswith(("stages/", "set_aside/")) or name.endswith("/history.json"))
 
-    def push(self) -> None:
-        """Brings the store up to date, except where another machine has got further."""
+    def push(self, *, measured: bool = False) -> None:
+        """Brings the store up to date, except where another machine has got further.
+
+        The `measured` figures and their tables replace the store's, so the caller must have joined those to them.
+        """
         with self._session("write to") as (local, remote, staging):
             remote.try_writing()
             here, there = local.listing(), remote.listing()
@@ -146,6 +151,7 @@ class Mirror:
                     remote.remove(folder, sorted(theirs, key=listings.order_of_copying, reverse=True))
                     theirs = {}
                 copies, removals = listings.changes(mine, theirs, source_wins_ties=True)
+                copies = [name for name in copies if measured or not name.startswith(listings.MEASURED)]
                 # The upload reads from a copy, since training may drop a checkpoint before it has ended.
                 try:
                     local.get(folder, copies, staging)
@@ -153,6 +159,14 @@ class Mirror:
                     continue
                 remote.put(folder, copies, staging)
                 remote.remove(folder, removals)
+
+    @contextlib.contextmanager
+    def fetched(self, wanted: Callable[[str], bool]) -> Iterator[Path]:
+        """A scratch folder with the `wanted` files as the store has them now."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".") as scratch:
+            Mirror(Path(scratch), self.url).pull(wanted)
+            yield Path(scratch)
 
     def push_or_warn(self) -> None:
         """In the middle of the work, where the next push can make up for this one."""
@@ -191,9 +205,7 @@ def readable_workdir(workdir: str | os.PathLike[str], wanted: Callable[[str], bo
     if not mirror:
         yield folder
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as fetched:
-        Mirror(Path(fetched), mirror.url).pull(wanted)
-        if not any(Path(fetched).glob("[!.]*")):
+    with mirror.fetched(wanted) as fetched:
+        if not any(fetched.glob("[!.]*")):
             raise UserError(f"There is no workdir at {mirror.url}. Check the URL.")
-        yield Path(fetched)
+        yield fetched

@@ -1,13 +1,26 @@
 """Runs and workdirs as an experiment would leave them, without the training."""
 
+import functools
+
+from rotax.config.keys import DEFAULTS
+from rotax.config.resolution import recipe
+from rotax.methods.registry import METHODS
 from rotax.system.files import write_json
+from rotax.upgrade import SETTINGS_VERSION
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
-def made_up_run(method="csi", index=0, seed=0, *, mask=False, metrics=None, auroc=0.8, **fields):
+@functools.cache
+def published(method, mask):
+    chosen = {"method.name": method if method in METHODS else "csi", "method.rotation_aware": mask}
+    return recipe(DEFAULTS | chosen, "published") | {"method.name": method}
+
+
+def made_up_run(method="csi", index=0, seed=0, *, mask=False, metrics=None, auroc=0.8, config=(), **fields):
     run = {
-        "format": 1,
+        "format": 2,
+        "settings_version": SETTINGS_VERSION,
         "task": "one_class",
         "dataset": "cifar10",
         "seed": seed,
@@ -24,7 +37,7 @@ def made_up_run(method="csi", index=0, seed=0, *, mask=False, metrics=None, auro
         "versions": {"jax": "0.10.2"},
         "hardware": "2 x cpu",
         "dir": f"runs/{method}-{mask}-{index}-{seed}",
-        "config": {"method": {"name": method, "rotation_aware": mask}, "stage2": {"whiten": False}, "seeds": str(seed)},
+        "config": published(method, mask) | {"seeds": str(seed)} | fields.get("overrides", {}) | dict(config),
         "stages": [],
         "rotation_aware": mask,
         "class_count": 10,

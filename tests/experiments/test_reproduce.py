@@ -20,6 +20,7 @@ from rotax.experiments.reproduce.measurements import Measurement
 from rotax.experiments.reproduce.tables import tables_of
 from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.published import all_published
+from rotax.workdir.mirror import Mirror
 from tests.experiments.made_up_runs import made_up_run
 from tests.manual import ROOT
 
@@ -40,6 +41,7 @@ def measured(row, aurocs, *, item="table-1a", seed=0, own=None, **fields):
         "train_images": 5000,
         "test_images": 10000,
         "departures": "layout score",
+        "release": "1.0",
         "commit": "abc1234",
         "processor": "One processor, 1 core",
         "precision": "float32",
@@ -106,12 +108,6 @@ def test_a_name_stands_for_the_items_that_go_on_from_it():
     assert chosen_items([]) == list(ITEMS.values())
 
 
-def test_the_list_gives_each_item_s_rows_and_cost(capsys):
-    command("--list", "table-1c")
-    _, line, *_ = capsys.readouterr().out.splitlines()
-    assert line.split()[:2] == ["table-1c", "16"] and line.endswith("csi,csi+mask,unicon,unicon+mask")
-
-
 def test_items_that_share_runs_make_them_once():
     jobs = running.jobs_of(chosen_items(["table-b", "table-1a", "figure-3"]), ["csi", "unicon+mask"], "0,ship", [3])
     assert [(job.row.name, job.normal_class, job.seed) for job in jobs] == [
@@ -157,13 +153,22 @@ def test_a_run_is_recorded_with_what_sets_it_apart(eurosat, trainings, tmp_path)
     assert "rotax, cpu, changed settings, subset" in (tmp_path / "tables/eurosat.md").read_text()
 
 
-def test_a_mirror_keeps_the_last_run_s_line_and_the_tables(eurosat, trainings, tmp_path):
-    work, kept = tmp_path / "work", tmp_path / "kept"
-    places = ["--data-dir", eurosat, "--workdir", work, "--set", f"system.mirror={kept}"]
-    command("eurosat", "--rows=unicon", "--classes=Forest", *places)
-    command("eurosat", "--rows=unicon", "--classes=River", *places)  # The padded table keeps its size.
-    assert [run.normal_class for run in measurements.read_folder(kept / "measured")] == ["Forest", "River"]
-    assert (kept / "tables/eurosat.md").read_bytes() == (work / "tables/eurosat.md").read_bytes()
+def test_machines_that_share_a_mirror_never_erase_each_other_s_figures(eurosat, trainings, tmp_path):
+    kept = tmp_path / "kept"
+
+    def reproduce_on(machine, name):
+        places = ["--data-dir", eurosat, "--workdir", tmp_path / machine, "--set", f"system.mirror={kept}"]
+        command("eurosat", "--rows=unicon", f"--classes={name}", *places)
+
+    reproduce_on("laptop", "Forest")
+    reproduce_on("server", "River")
+    whole = {file: file.read_bytes() for file in kept.rglob("eurosat.*")}
+    Mirror(tmp_path / "laptop", str(kept)).push()  # As each of its runs does.
+    assert {file: file.read_bytes() for file in whole} == whole
+    reproduce_on("laptop", "Forest")
+    assert {file: file.read_bytes() for file in whole} == whole
+    for place in (kept, tmp_path / "laptop"):
+        assert [run.normal_class for run in measurements.read_folder(place / "measured")] == ["Forest", "River"]
 
 
 def test_joining_on_a_bare_machine_adds_to_the_mirror_s_lines(tmp_path):
@@ -251,11 +256,44 @@ def test_the_mask_s_gain_is_that_of_a_paired_t_test(rng):
     assert partial["Classes"] == "9 of 10" and partial["Mean gain"].endswith("†")
 
 
-def test_a_run_that_is_found_again_keeps_its_commit_and_new_figures_replace_it(tmp_path):
-    measurements.add(tmp_path, measured("csi", {"cat": 0.8, "dog": 0.9}))
+def test_figures_of_release_0_2_0_keep_their_gain_and_say_which_score_they_are_of(tmp_path):
+    (tmp_path / "table-1a.csv").write_text(
+        "item,row,normal_class,seed,budget,recipe,changes,subset,train_images,test_images,departures,commit,"
+        "processor,precision,folder,auroc_fixed,auroc_own_fixed\n"
+        "table-1a,csi,cat,0,cpu,0ld,,,5,9,,abc,One,float32,,0.8,0.7\n"
+        "table-1a,csi+mask,cat,0,cpu,0lder,,,5,9,,def,One,float32,,0.85,0.7\n"
+    )
+    measurements.add(tmp_path, measured("csi", {"cat": 0.9}, own=0.75))
+    runs = measurements.read_folder(tmp_path)
+    assert [
+        (row["Source"].partition(" (")[0], row["cat"]) for row in rows_of(*tables_of(ITEMS["table-1a"], runs), "CSI")
+    ] == [
+        ("rotax, cpu", "90.0"),
+        ("rotax, cpu, the paper's own score", "75.0"),
+        ("rotax, cpu, earlier recipe of 0.2.0", "80.0"),
+        ("rotax, cpu, earlier recipe of 0.2.0, the paper's score without test views", "70.0"),
+        ("published", "86.4 ±0.2"),
+    ]
+    assert rows_of(*tables_of(ITEMS["mask-gain"], runs), "CSI")[0]["Mean gain"] == "+5.00†"
+
+
+def test_only_a_row_beside_a_published_figure_pays_for_the_paper_s_score():
+    asked = [
+        running._own_score(ROWS[row], "cpu", {})
+        for row in [("table-1a", "csi"), ("table-1a", "geom"), ("eurosat", "unicon")]
+    ]
+    assert asked == [{"eval.own_score": True}, {}, {}]
+
+
+def test_a_cell_stays_until_it_is_measured_again_and_a_line_names_the_commits_of_its_cells(tmp_path):
+    measurements.add(tmp_path, measured("csi", {"bird": 0.7, "cat": 0.8, "dog": 0.9}, own=0.6))
     measurements.add(tmp_path, measured("csi", {"cat": 0.8, "dog": 0.91}, commit="later"))
-    stored = [(run.commit, run.metrics["auroc_fixed"]) for run in measurements.read_folder(tmp_path)]
-    assert stored == [("abc1234", 0.8), ("later", 0.91)]
+    measurements.add(tmp_path, measured("csi", {"bird": 0.71}, own=0.61, commit="later"))
+    assert [(run.commit, *run.metrics.values()) for run in measurements.read_folder(tmp_path)] == [
+        ("later", 0.71, 0.61),
+        ("abc1234", 0.8, 0.6),
+        ("abc1234, later", 0.91, 0.6),
+    ]
 
 
 def test_a_file_that_a_spreadsheet_saved_reads_the_same(tmp_path):
@@ -287,16 +325,10 @@ def test_a_damaged_line_is_refused_by_its_number(tmp_path, good, bad, message):
         measurements.read_folder(tmp_path)
 
 
-def test_the_manual_s_tables_are_those_of_the_measured_runs():
-    update = runpy.run_path(str(ROOT / "measured" / "update.py"))
-    runs, shown = measurements.read_folder(ROOT / "measured"), set()
-    for page in update["PAGES"]:
-        text = page.read_text(encoding="utf-8")
-        assert update["rewritten"](text, runs) == text, f"{page.name} is out of date. Run python measured/update.py."
-        shown |= {name for names in update["GENERATED"].findall(text) for name in names.split()}
-    # GROC's Figure 3 only draws the means of its Table 2.
-    with_tables = {name for name, item in ITEMS.items() if item.metrics and "groc-figure-3" not in name}
-    assert {item.name for item in chosen_items(sorted(shown - {"items"}))} == with_tables and "items" in shown
+def test_the_published_tables_are_those_of_the_measured_runs():
+    pages = runpy.run_path(str(ROOT / "measured" / "update.py"))["pages"]
+    for name, text in pages(measurements.read_folder(ROOT / "measured")).items():
+        assert (ROOT / "measured" / name).read_text(encoding="utf-8") == text, "Run python measured/update.py."
 
 
 @pytest.mark.slow

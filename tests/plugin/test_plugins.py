@@ -18,6 +18,7 @@ from rotax.errors import UserError
 from rotax.methods.registry import METHODS, build_method
 from rotax.plugin.registration import load_file
 from rotax.plugin.trial import try_plugin
+from rotax.report.tables.series import into_series
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples
 from rotax.training.step import batch_metrics, initial_state
@@ -25,7 +26,7 @@ from rotax.two_sides import Estimate
 from rotax.two_sides.examples import training_examples
 from rotax.workdir.identity import of_training
 from rotax.workdir.programs import program_digest
-from rotax.workdir.results import into_series, read_runs
+from rotax.workdir.results import read_runs
 from tests.manual import ROOT, examples
 from tests.pictures import landscapes, textures, write_folder
 

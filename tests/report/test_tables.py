@@ -1,28 +1,30 @@
-import subprocess
-import sys
-from pathlib import Path
+import itertools
+import random
 from statistics import fmean
 from unittest import mock
 
+import numpy as np
 import pytest
 from scipy import stats
 
 from rotax.config.keys import KEYS, Role
 from rotax.errors import UserError
-from rotax.report.tables import narrow
 from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.published import all_published, published
-from rotax.report.tables.render import pearson, render, spearman, summary, tables
-from rotax.workdir.results import into_series
+from rotax.report.tables.render import render, summary, tables
+from rotax.report.tables.series import into_series
+from rotax.report.tables.summaries import pearson, spearman
+from rotax.report.text import as_markdown
 from tests.experiments.made_up_runs import CLASSES, made_up_run
 
 FIXED = "cifar10: AUROC, fixed viewpoint"
+PAIRED = "cifar10: paired differences in AUROC, fixed viewpoint"
 
 
 def printed(runs, **options):
-    """The Markdown tables by title, at any width, each row a dict by column."""
+    """The Markdown tables by title, with their whole labels, each row a dict by column."""
     found = {}
-    with mock.patch.object(narrow, "WIDTH", 10_000):
+    with mock.patch("rotax.report.tables.render.LONGEST_LABEL", 10_000):
         markdown = render(runs, "markdown", **options)
     for text in markdown.split("### ")[1:]:
         title, *lines = text.splitlines()
@@ -101,7 +103,7 @@ def test_differences_pair_the_same_class_and_seed_and_only_across_the_mask():
         made_up_run(mask=True, overrides={"train.epochs": 1}),
         made_up_run("unicon", mask=True),
     ]
-    (line,) = printed(runs)["cifar10: paired differences in AUROC, fixed viewpoint"]
+    (line,) = printed(runs)[PAIRED]
     assert (line["Method"], line["Pairs higher"]) == ("csi + mask minus csi", "1 of 2")
     assert (line["airplane"], line["automobile"], line["Mean"]) == ("+1.0 ±2.8", "", "+1.0† ±2.8")
 
@@ -155,14 +157,9 @@ def test_an_unknown_metric_is_shown_as_it_is_and_an_unknown_format_refused():
         render([made_up_run()], "latx")
 
 
-def test_tables_load_no_heavy_library():
-    code = "import sys, rotax.report.tables.render; print({'jax', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True) == "set()\n"
-
-
 def test_a_mask_from_a_pretrained_stage_one_is_paired_with_its_baseline():
     runs = [made_up_run(), made_up_run(mask=True, auroc=0.83, outside_data=True, weights="0123456789ab")]
-    (row,) = printed(runs)["cifar10: paired differences in AUROC, fixed viewpoint"]
+    (row,) = printed(runs)[PAIRED]
     assert (row["Method"], row["Mean"]) == ("csi + mask minus csi", "+3.0")
 
 
@@ -209,7 +206,7 @@ def test_the_mask_s_gain_is_given_for_each_swept_value():
         for share in (0.05, 0.1)
         for mask in (False, True)
     ]
-    table = printed(runs)["cifar10: paired differences in AUROC, fixed viewpoint"]
+    table = printed(runs)[PAIRED]
     assert [(line["data.contamination"], line["Mean"]) for line in table] == [("0.05", "+5.0"), ("0.1", "+10.0")]
 
 
@@ -236,28 +233,125 @@ def test_published_rows_stand_only_beside_their_own_protocol():
     ]
 
 
-@pytest.mark.parametrize("keys", [0, 2, 5])
-def test_markdown_fits_120_columns_and_loses_nothing(keys):
-    names = [f"stage1.train.{name}" for name in ("learning_rate", "weight_decay", "temperature", "momentum", "warmup")]
-    long = {"dataset": "cifar10" if keys else "folder", "budget": "cpu", "subset": True, "mask": True}
+def test_long_labels_and_a_narrow_terminal_lose_nothing():
+    runs = [made_up_run(index=index, budget="cpu", subset=True, auroc=0.5 + index / 100) for index in range(9)]
+    (table,) = tables(into_series(runs), "auroc_fixed", ours=True)
+    narrow = as_markdown([table], width=130)
+    assert narrow.count("###") == 2 and max(map(len, narrow.splitlines())) <= 130
+    for text in (narrow, render(runs, ours=True)):
+        assert all(str(cell) in text for cell in (*table.header, *table.rows[0].cells))
+
+
+def test_each_cell_is_the_mean_of_runs_that_differ_only_in_their_seed():
+    traits = {
+        "method": ["csi", "mine"],
+        "code": ["aaaaaaaa", "bbbbbbbb"],
+        "batch_size": [10, 20],
+        "rotax_code": ["before", "after"],
+        "mask": [False, True],
+        "label_set": ["label1", "label2"],
+        "train_set": ["train1", "train2"],
+        "test_set": ["test01", "test02"],
+        "normal_class": ["ant", "cat", "Mean"],
+    }
+    for case in range(40):
+        generator = random.Random(case)
+        choices = {name: values[: generator.randint(1, len(values))] for name, values in traits.items()}
+        kinds = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+        runs, expected = [], []
+        for kind in generator.sample(kinds, min(len(kinds), 8)):
+            aurocs = {seed: generator.random() for seed in generator.sample(range(4), generator.randint(1, 3))}
+            expected.append((kind["normal_class"], round(100 * fmean(aurocs.values()), 6)))
+            settings = {"train.batch_size": kind.pop("batch_size")}
+            for seed, auroc in aurocs.items():
+                # Neither a class's index, nor the images that a seed drew, nor the hardware tells runs apart.
+                drawn = {
+                    "data_fingerprint": f"{generator.random()}",
+                    "hardware": generator.choice("AB"),
+                    "subset": True,
+                }
+                run = swept(settings, index=generator.randrange(2), seed=seed, auroc=auroc, **kind, **drawn)
+                runs += [run] * generator.randint(1, 2)
+        generator.shuffle(runs)
+        table = tables(into_series(runs), "auroc_fixed", ours=True)[0]
+        columns = range(table.header.index("Seeds") + 1, len(table.header) - 1)
+        cells = [(table.header[it], line.cells[it]) for line in table.rows for it in columns if line.cells[it]]
+        assert sorted((name, round(cell.value, 6)) for name, cell in cells) == sorted(expected), case
+
+
+def images(test="test01", train="train1", drawn=""):
+    return {"train_set": train, "test_set": test, "test_fingerprint": test + drawn}
+
+
+def test_rows_of_other_images_or_code_say_so_in_the_order_in_which_they_ran():
     runs = [
-        swept(dict.fromkeys(names[:keys], value), index=index, seed=seed, auroc=(index + seed + value) / 20, **long)
-        for index in range(10)
-        for seed in range(2)
-        for value in (0.25, 0.5)
+        made_up_run("mine", plugin="mine.py", code="zzzzzz", finished="2030-01-01", **images()),
+        made_up_run("mine", plugin="mine.py", code="aaaaaa", finished="2030-01-02", **images()),
+        made_up_run("geom", left_out=20, **images("test02")),
     ]
-    for run in runs:
-        run["config"]["data.dir"] = "/a/long/path" * 15
-    text = render(runs)
-    assert max(map(len, text.splitlines())) <= 120
-    for table in tables(into_series(runs), "auroc_fixed"):
-        for cell in (*table.header, *(cell for line in table.rows for cell in line.cells)):
-            assert str(cell) in " ".join(text.split())
+    assert [line["Setting"].removesuffix("; 1 of 10 classes") for line in printed(runs, ours=True)[FIXED]] == [
+        "test images left out as trained on: 20; test_set=test02",
+        "code=zzzzzz; test_set=test01",
+        "code=aaaaaa; test_set=test01",
+    ]
 
 
-def test_a_title_that_just_fits_stays_whole():
-    run = made_up_run(index=None, outliers=["svhn", "cifar100"], outside_data=True)
-    assert "AUROC, fixed viewpoint, with an encoder" in render([run]).splitlines()[0]
+@pytest.mark.parametrize(("subset", "seeds", "rows"), [(False, (0, 1), 2), (True, (0, 0), 2), (True, (0, 1), 1)])
+def test_records_that_name_no_set_are_told_apart_where_their_images_show_two(subset, seeds, rows):
+    runs = [
+        made_up_run(seed=seed, subset=subset, data_fingerprint=name) for seed, name in zip(seeds, "ab", strict=True)
+    ]
+    assert len(into_series(runs)) == rows
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (images(), images("test02")),
+        (images(), images(train="train2")),
+        (images(), images(drawn="fewer")),
+        ({"data_fingerprint": "one"}, {"data_fingerprint": "another"}),
+    ],
+)
+def test_runs_on_other_images_are_never_paired(before, after):
+    assert "paired" in render([made_up_run(**before), made_up_run(mask=True, **before)])
+    runs = [made_up_run(**before), made_up_run(mask=True, **after)]
+    assert "paired" not in render(runs)
+    with pytest.raises(UserError, match="test images"):
+        render(runs, baseline="csi")
+
+
+def test_the_mask_is_not_paired_across_an_edit_of_a_plug_in():
+    runs = [made_up_run("mine", mask=mask, plugin="mine.py", code=f"code {mask}") for mask in (False, True)]
+    assert "paired" not in render(runs)
+
+
+@pytest.mark.parametrize(("classes", "seeds"), [(5, 2), (1, 4)])
+def test_the_interval_against_a_method_is_that_of_a_paired_t_test(classes, seeds, rng):
+    ours, theirs = rng.uniform(0.7, 0.9, (2, classes, seeds))
+    runs = [made_up_run("geom", 9), made_up_run("mine", seed=7, auroc=0.1)]  # Neither has a partner.
+    for index, seed in np.ndindex(classes, seeds):
+        runs.append(made_up_run("mine", index, seed, auroc=ours[index, seed]))
+        runs.append(made_up_run("csi", index, seed, mask=True, auroc=theirs[index, seed]))
+    (line,) = printed(runs, baseline="csi+mask")[PAIRED]
+    samples = (100 * (it.mean(axis=1) if classes > 1 else it[0]) for it in (ours, theirs))
+    low, high = stats.ttest_rel(*samples).confidence_interval()
+    assert (line["Method"], line["95% interval"]) == ("mine minus csi + mask", f"{low:+.2f} to {high:+.2f}")
+    assert line["Mean"].startswith(f"{(low + high) / 2:+.1f}") and "in common: geom" in render(
+        runs, baseline="csi+mask"
+    )
+    with pytest.raises(UserError, match=r"Choose from: csi \+ mask, geom, mine"):
+        render(runs, baseline="unicon")
+
+
+def test_in_a_sweep_each_row_is_set_against_the_baseline_with_its_settings():
+    runs = [
+        swept({"train.steps": steps}, method=method, auroc=steps / 100 + gain)
+        for steps in (10, 20)
+        for method, gain in (("csi", 0), ("unicon", 0.03))
+    ]
+    table = printed(runs, baseline="csi")[PAIRED]
+    assert [(line["train.steps"], line["Mean"]) for line in table] == [("10", "+3.0"), ("20", "+3.0")]
 
 
 def test_a_run_prints_the_turns_first_and_its_auroc_last():

@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from rotax.errors import UserError
-from rotax.workdir.results import derive, into_series, read_runs, write_results
+from rotax.report.tables.series import into_series
+from rotax.workdir.results import derive, read_runs, write_results
 from tests.experiments.made_up_runs import made_up_run, store
 
 
@@ -14,7 +15,7 @@ def test_results_json_is_derived_in_a_stable_order_and_is_enough_alone(tmp_path)
         store(tmp_path, run)
     (tmp_path / "runs/unfinished").mkdir()
     write_results(tmp_path)
-    assert json.loads((tmp_path / "results.json").read_text()) == {"format": 1, "runs": runs}
+    assert json.loads((tmp_path / "results.json").read_text()) == {"format": 2, "runs": runs}
     shutil.rmtree(tmp_path / "runs")
     assert read_runs(tmp_path) == runs
 
@@ -46,7 +47,7 @@ def test_a_missing_or_empty_workdir_is_refused(tmp_path):
         (b"[]", "is damaged: it states no format"),
         (b'{"format": 1}', "is damaged: a run has no valid 'task'"),
         (b'{"format": 1, "seconds": NaN}', "is damaged: it holds NaN"),
-        (b'{"format": 2}', "has format 2.*Upgrade rotax"),
+        (b'{"format": 3}', "has format 3.*Upgrade rotax"),
     ],
 )
 def test_a_bad_record_is_named(tmp_path, content, message):
@@ -62,7 +63,8 @@ def test_a_bad_record_is_named(tmp_path, content, message):
         ({"subset": True}, "subset of the data"),
         ({"outside_data": True}, "outside data"),
         ({"overrides": {"train.epochs": 3}}, "train.epochs=3"),
-        ({"config": made_up_run()["config"] | {"train": {"rate": 0.1}}}, "train.rate=0.1"),
+        ({"config": {"train.momentum": 0.1}}, "train.momentum=0.1"),
+        ({"rotax_code": "edited"}, "rotax_code=edited"),
         ({"counts": {"train": 5000, "test": 99}}, "counts.test=99"),
     ],
 )
@@ -73,7 +75,7 @@ def test_different_settings_are_never_seeds_of_each_other(difference, caveat):
 
 def test_a_benchmark_is_the_same_wherever_it_lies_but_a_folder_is_not():
     def datasets(name):
-        runs = [made_up_run(dataset=name, seed=seed, config={"data": {"dir": f"/{seed}"}}) for seed in (0, 1)]
+        runs = [made_up_run(dataset=name, seed=seed, config={"data.dir": f"/{seed}"}) for seed in (0, 1)]
         return [one.dataset for one in into_series(runs)]
 
     assert datasets("cifar10") == ["cifar10"]

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from rotax.config.files import configure
-from rotax.config.keys import DEFAULTS, Role, Settings, without
+from rotax.config.keys import Role, Settings, without
 from rotax.config.usage import unused
 from rotax.datasets import mvtec
 from rotax.errors import unknown
 from rotax.system.digests import digest
+from rotax.upgrade import SETTINGS_VERSION, stored_settings
 
 MASKED = "+mask"  # Ends the name of a row that trains with the rotation mask.
 
@@ -40,14 +41,17 @@ class Item:
     name: str
     title: str
     rows: Sequence[Row]
-    petaflop: int  # An estimate for all rows and one seed at the paper budget.
-    minutes: int  # An estimate for one run on one core at the cpu budget.
     published: tuple[str, str] = ("", "")  # The paper and the table in published.csv.
     metrics: Sequence[str] = ("auroc_fixed",)
     layouts: Sequence[Literal["means", "classes", "gains"]] = ("classes",)
     classes: tuple[str, ...] = ()  # Where the item is about some classes only.
     shows_untuned_mean: bool = False
     note: str = ""
+
+    @property
+    def benchmark(self) -> Benchmark:
+        """Only a table of gains has rows on another."""
+        return self.rows[0].benchmark
 
     def classes_of(self, benchmark: Benchmark) -> tuple[str, ...]:
         return self.classes or benchmark.classes
@@ -56,10 +60,6 @@ class Item:
     def runs(self) -> int:
         """For one seed."""
         return sum(len(self.classes_of(row.benchmark)) for row in self.rows)
-
-    @property
-    def core_hours(self) -> float:
-        return self.runs * self.minutes / 60
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -167,8 +167,6 @@ _TWO_SIDES = [
         "table-1a",
         "Two Sides, Table 1(a)",
         _ROWS_1A,
-        petaflop=4700,
-        minutes=7,
         published=("Two Sides", "1a"),
         shows_untuned_mean=True,
     ),
@@ -176,8 +174,6 @@ _TWO_SIDES = [
         "table-1b",
         "Two Sides, Table 1(b)",
         _ROWS_1B,
-        petaflop=4700,
-        minutes=7,
         published=("Two Sides", "1b"),
         layouts=("means", "classes"),
         shows_untuned_mean=True,
@@ -186,8 +182,6 @@ _TWO_SIDES = [
         "table-1c",
         "Two Sides, Table 1(c)",
         _methods("table-1c", CATS_VS_DOGS, "cats_vs_dogs_rai", f"rotnet denoising contrastive droc {_PAIRS}"),
-        petaflop=16_000,
-        minutes=7,
         published=("Two Sides", "1c"),
     ),
     Item(
@@ -197,8 +191,6 @@ _TWO_SIDES = [
             *_among(_ROWS_1A, "unicon+mask"),
             Row("table-a", "imagenet", "ImageNet ResNet-18", CIFAR10, "cifar10_transformations", _PRETRAINED),
         ],
-        petaflop=3100,
-        minutes=6,
         published=("Two Sides", "A"),
         metrics=("rai_fraction_train", "rai_recall", "rai_precision"),
     ),
@@ -206,8 +198,6 @@ _TWO_SIDES = [
         "table-b",
         "Two Sides, Table B",
         _among(_ROWS_1A, _PAIRS),
-        petaflop=2700,
-        minutes=10,
         published=("Two Sides", "B"),
         metrics=("rai_fraction_test", "auroc_rai", "auroc_non_rai"),
         classes=_names("airplane bird cat deer dog frog"),
@@ -219,8 +209,6 @@ _TWO_SIDES = [
             Row("table-c", name, label, CIFAR10, "cifar10_planted", _ESTIMATE_ALONE | settings)
             for name, (label, settings) in _ESTIMATES.items()
         ],
-        petaflop=100,
-        minutes=20,
         published=("Two Sides", "C"),
         metrics=("rai_recall", "rai_precision"),
         layouts=("means",),
@@ -238,8 +226,6 @@ _TWO_SIDES = [
             Row("table-d", "pnda", "PNDA", TINY_IMAGENET, "tiny_imagenet_probe", _PNDA),
             *_methods("table-d", TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask"),
         ],
-        petaflop=300,
-        minutes=10,
         published=("Two Sides", "D"),
         metrics=("rai_fraction_train", "probe_accuracy"),
         layouts=("means",),
@@ -252,8 +238,6 @@ _TWO_SIDES = [
             *_methods("table-e", MVTEC, "mvtec_rai", "rotnet droc unicon_ha unicon_ha+mask"),
             *_methods("table-e", MVTEC, "mvtec_cutpaste", "cutpaste"),
         ],
-        petaflop=150_000,
-        minutes=5,
         published=("Two Sides", "E"),
         metrics=("auroc_fixed", "pixel_auroc"),
         layouts=("means", "classes"),
@@ -262,25 +246,19 @@ _TWO_SIDES = [
         "figure-1",
         "Two Sides, Figure 1",
         _methods("figure-1", CIFAR10, "cifar10_correlation", "rot"),
-        petaflop=120,
-        minutes=10,
         metrics=("trajectory_r", "rotation_accuracy"),
     ),
     Item(
         "figure-3",
         "Two Sides, Figure 3",
         _among(_ROWS_1A, "unicon+mask"),
-        petaflop=3100,
-        minutes=10,
         metrics=("rai_fraction_test",),
     ),
-    Item("figure-4", "Two Sides, Figure 4", _among(_ROWS_1A, "unicon+mask"), petaflop=3100, minutes=10, metrics=()),
+    Item("figure-4", "Two Sides, Figure 4", _among(_ROWS_1A, "unicon+mask"), metrics=()),
     Item(
         "figure-5",
         "Two Sides, Figure 5",
         [*_methods("figure-5", CIFAR10, "cifar10_by_rai", "rot"), *_among(_ROWS_1A, "csi")],
-        petaflop=1800,
-        minutes=7,
         metrics=("rotation_accuracy_rai", "rotation_accuracy_non_rai", "auroc_rai", "auroc_non_rai"),
     ),
     Item(
@@ -290,8 +268,6 @@ _TWO_SIDES = [
             Row("figure-6", name, name, SVHN, "svhn_transformations", {"stage2.transformations": name})
             for name in ("vflip", "hflip", "shift", "rotation_vflip")
         ],
-        petaflop=40,
-        minutes=1,
         metrics=_SHARES,
     ),
 ]
@@ -302,8 +278,8 @@ _VIEWPOINTS = ("auroc_fixed", "auroc_anchor", "auroc_random")
 _PHOTOMETRIC = ("auroc_brightness", "auroc_contrast", "auroc_sharpness", "auroc_temperature")
 
 
-def _groc_items(benchmark: Benchmark, petaflop: int) -> list[Item]:
-    """Tables 1 and 2 and Figure 3, on one benchmark. `petaflop` is the cost of MGT's row."""
+def _groc_items(benchmark: Benchmark) -> list[Item]:
+    """Tables 1 and 2 and Figure 3, on one benchmark."""
     config = f"{benchmark.name}_groc"
     first, second = f"groc-table-1-{benchmark.name}", f"groc-table-2-{benchmark.name}"
     self_supervised = _methods(first, benchmark, config, "simclr_anchor gt mgt groc_ip groc_cl")
@@ -312,8 +288,6 @@ def _groc_items(benchmark: Benchmark, petaflop: int) -> list[Item]:
         first,
         f"GROC, Table 1, {benchmark.title}",
         self_supervised,
-        petaflop=7 * petaflop,
-        minutes=4,
         published=("GROC", "1"),
         metrics=_VIEWPOINTS,
     )
@@ -322,7 +296,6 @@ def _groc_items(benchmark: Benchmark, petaflop: int) -> list[Item]:
         name=second,
         title=f"GROC, Table 2, {benchmark.title}",
         rows=others + _among(self_supervised, "groc_ip groc_cl"),
-        petaflop=2 * petaflop,
         published=("GROC", "2"),
     )
     figure = dataclasses.replace(
@@ -334,17 +307,15 @@ def _groc_items(benchmark: Benchmark, petaflop: int) -> list[Item]:
     return [table_one, table_two, figure]
 
 
-_GROC_ON_SVHN = _groc_items(SVHN, petaflop=130)
+_GROC_ON_SVHN = _groc_items(SVHN)
 _GROC = [
-    *_groc_items(CIFAR10, petaflop=85),
-    *_groc_items(CIFAR100, petaflop=85),
+    *_groc_items(CIFAR10),
+    *_groc_items(CIFAR100),
     *_GROC_ON_SVHN,
     Item(
         "groc-figure-2",
         "GROC, Figure 2",
         _methods("groc-figure-2", CIFAR10, "cifar10_conditions", "mgt"),
-        petaflop=9,
-        minutes=6,
         metrics=_VIEWPOINTS + _PHOTOMETRIC,
         layouts=("means",),
         classes=("horse",),
@@ -353,8 +324,6 @@ _GROC = [
         "groc-figure-4",
         "GROC, Figure 4",
         _among(_GROC_ON_SVHN[0].rows, "mgt groc_ip"),
-        petaflop=9,
-        minutes=4,
         layouts=("means",),
         classes=("0",),
     ),
@@ -368,16 +337,12 @@ _OURS = [
         "mask-gain",
         "The mask's gain over Tables 1(a) and 1(b)",
         _among(_ROWS_1A + _ROWS_1B, _PAIRS),
-        petaflop=8800,
-        minutes=10,
         layouts=("gains",),
     ),
     Item(
         "eurosat",
         "EuroSAT at 32 pixels",
         _methods("eurosat", EUROSAT, "cifar10_rai", "unicon unicon+mask", _EUROSAT_AT_32),
-        petaflop=2500,
-        minutes=10,
         metrics=("auroc_fixed", *_SHARES),
         layouts=("classes", "gains"),
         shows_untuned_mean=True,
@@ -386,8 +351,6 @@ _OURS = [
         "other-methods",
         "Other methods on CIFAR-10",
         _methods("other-methods", CIFAR10, "cifar10_rai", "upright+mask rotnet denoising contrastive droc"),
-        petaflop=6000,
-        minutes=3,
     ),
 ]
 
@@ -411,18 +374,19 @@ def settings_of(row: Row, budget: str, overrides: Mapping[str, Any]) -> Settings
     return configure(f"{row.config}:{budget}", {**row.settings, **overrides})[1].settings
 
 
-def recipe_of(row: Row, budget: str) -> str:
-    """A digest of the settings that decide the row's figures in this release. A new key leaves it as it is."""
-    settings = settings_of(row, budget, {})
+def recipe_digest(settings: Settings) -> str:
+    """Of the settings that decide a figure. Neither a new key nor a new default changes it."""
+    unstated, unread = stored_settings({"settings_version": SETTINGS_VERSION}), unused(settings)
     deciding = without(settings, Role.SELECTS, Role.MEASURES, Role.LOCATES, Role.HARDWARE)
-    unread = unused(settings)
-    return digest({key: value for key, value in deciding.items() if key not in unread and value != DEFAULTS[key]})
+    return digest({key: value for key, value in deciding.items() if key not in unread and value != unstated[key]})
+
+
+def recipe_of(row: Row, budget: str) -> str:
+    return recipe_digest(settings_of(row, budget, {}))
 
 
 def listing(items: Sequence[Item]) -> str:
-    lines = [f"{'Item':<24}{'Runs':>5}{'Core-hours at cpu':>19}{'PFLOP at paper':>16}  Rows"]
+    lines = [f"{'Item':<24}{'Runs':>5}  Rows"]
     for item in items:
-        cost = f"{item.runs:>5}{item.core_hours:>19.1f}{item.petaflop:>16,}"
-        lines.append(f"{item.name:<24}{cost}  {','.join(dict.fromkeys(row.name for row in item.rows))}")
-    lines.append("\nCosts are rough estimates for one seed. Items that share runs cost less together.")
+        lines.append(f"{item.name:<24}{item.runs:>5}  {','.join(dict.fromkeys(row.name for row in item.rows))}")
     return "\n".join(lines)

@@ -1,4 +1,8 @@
-"""Measured figures as CSV files: one file for each item, and in it one line for each run."""
+"""Measured figures as CSV files: one file for each item, and in it one line for each run.
+
+`recipe` covers settings, and not code: after an edit that moves a figure, measure its lines again. A reduced copy of a
+data set is known by its number of images, so one with every image at a lower quality needs its `subset` set by hand.
+"""
 
 import dataclasses
 import math
@@ -13,6 +17,7 @@ from rotax.system.arguments import check_choice
 from rotax.system.files import write_csv
 from rotax.system.progress import warn
 from rotax.system.spreadsheets import read_table
+from rotax.upgrade import upgrade_measurement
 from rotax.workdir.results import grouped
 
 DECIMALS = 5
@@ -30,7 +35,8 @@ class Measurement:
     subset: str  # Empty if the run had all of the publisher's images.
     train_images: int
     test_images: int
-    departures: str  # From the paper's method, in words, separated by semicolons.
+    departures: str  # From the paper's method, separated by semicolons.
+    release: str
     commit: str
     processor: str
     precision: str
@@ -67,9 +73,9 @@ def read_source(source: Path) -> list[Measurement]:
 
 def read_file(file: Path) -> list[Measurement]:
     measurements = []
-    for line, cells in read_table(file, COLUMNS):
+    for line, cells in read_table(file, [name for name in COLUMNS if name != "release"]):
         try:
-            measurements.append(_parse(cells))
+            measurements.append(_parse(upgrade_measurement(cells)))
         except UserError as error:
             raise UserError(f"{file}, line {line}: {error}") from error
     return measurements
@@ -99,16 +105,19 @@ def _metric(name: str, text: str) -> float:
 
 
 def joined(earlier: Iterable[Measurement], later: Iterable[Measurement]) -> list[Measurement]:
-    """Each run once. One that is found again keeps the commit that made it, unless its figures are new."""
+    """Each run once, with every figure that was ever measured of it. Only a later value replaces one."""
     by_identity = {it.identity: it for it in earlier}
     for new in later:
-        old = by_identity.get(new.identity)
-        if old and old.metrics == new.metrics:
+        old = by_identity.setdefault(new.identity, new)
+        if new.metrics.items() <= old.metrics.items():
             continue
-        if old:
+        if replaced := [name for name, value in new.metrics.items() if old.metrics.get(name, value) != value]:
             run = f"{new.item}, {new.row}, {new.normal_class}, seed {new.seed}"
-            warn(f"{run}: the figures of commit {new.commit} replace those of commit {old.commit}.")
-        by_identity[new.identity] = new
+            warn(f"{run}: {', '.join(replaced)} of commit {new.commit} replace those of commit {old.commit}.")
+        keeps_some = old.metrics.keys() - new.metrics.keys()
+        commits = dict.fromkeys([*old.commit.split(", "), new.commit] if keeps_some else [new.commit])
+        metrics = {**old.metrics, **new.metrics}
+        by_identity[new.identity] = dataclasses.replace(new, commit=", ".join(commits), metrics=metrics)
     return [by_identity[identity] for identity in sorted(by_identity)]
 
 

@@ -10,9 +10,10 @@ from rotax.report.blocks import Block, Note, Section, counted
 from rotax.report.experiment import detection, rotation
 from rotax.report.experiment.files import RunFiles
 from rotax.report.page import write_page
+from rotax.report.tables.series import into_series
 from rotax.report.text import FORMATS
 from rotax.system.files import write_text
-from rotax.workdir.results import into_series, read_record
+from rotax.workdir.results import read_record
 
 SUFFIXES = {"markdown": "md", "csv": "csv", "latex": "tex"}
 # By how an item's name begins.

@@ -8,11 +8,12 @@ from typing import Any
 
 from rotax.config.keys import Role, without
 from rotax.config.planning import plan_of
+from rotax.config.usage import unused
 from rotax.datasets import benchmarks
 from rotax.datasets.selection import class_indices
 from rotax.errors import UserError, unknown
 from rotax.experiments.reproduce import measurements
-from rotax.experiments.reproduce.items import Benchmark, Item, Row, recipe_of, settings_of
+from rotax.experiments.reproduce.items import ITEMS, Benchmark, Item, Row, recipe_of, settings_of
 from rotax.experiments.reproduce.measurements import Measurement
 from rotax.experiments.runner import run_experiment
 from rotax.system.files import holding
@@ -69,7 +70,9 @@ def _chosen_classes(item: Item, benchmark: Benchmark, classes: str) -> list[str]
     return [name for name in names if name in item.classes_of(benchmark)]
 
 
-def measure(jobs: Sequence[Job], budget: str, workdir: Path, data_dir: Path, changes: Mapping[str, Any]) -> None:
+def measure(
+    jobs: Sequence[Job], budget: str, workdir: Path, data_dir: Path, changes: Mapping[str, Any]
+) -> list[Measurement]:
     """Runs, resumes or finds each job. Wrong settings and missing images are refused before the first."""
     for key in changes.keys() & _FLAG_INSTEAD.keys():
         raise UserError(f"--set cannot change {key}. Use {_FLAG_INSTEAD[key]}.")
@@ -79,7 +82,7 @@ def measure(jobs: Sequence[Job], budget: str, workdir: Path, data_dir: Path, cha
         benchmark: _check_images(members, budget, data_dir)
         for benchmark, members in grouped(jobs, lambda job: job.row.benchmark).items()
     }
-    commit = _commit()
+    commit, measured = _commit(), []
     for number, job in enumerate(jobs, 1):
         row = job.row
         say(f"Run {number} of {len(jobs)}: {row.item}, {row.name}, {job.normal_class}, seed {job.seed}.")
@@ -88,10 +91,18 @@ def measure(jobs: Sequence[Job], budget: str, workdir: Path, data_dir: Path, cha
             "data.classes": job.normal_class,
             "seeds": job.seed,
         }
-        overrides = {**row.settings, **changes, **selection}
+        overrides = {**row.settings, **_own_score(row, budget, changes), **changes, **selection}
         for run in run_experiment(f"{row.config}:{budget}", workdir, overrides, report=False):
             its_changes = changes_in_words[row.item, row.name]
-            record(workdir, [_measurement(job, run, commit, its_changes, reductions[row.benchmark])])
+            measured.append(_measurement(job, run, commit, its_changes, reductions[row.benchmark]))
+            record(workdir, measured[-1:])
+    return measured
+
+
+def _own_score(row: Row, budget: str, changes: Mapping[str, Any]) -> dict[str, bool]:
+    """A row that is set beside a published AUROC is measured under its paper's score too."""
+    has_other_score = "eval.own_score" not in unused(settings_of(row, budget, changes))
+    return {"eval.own_score": True} if has_other_score and ITEMS[row.item].published[0] else {}
 
 
 def record(workdir: Path, new: Sequence[Measurement]) -> None:
@@ -163,6 +174,7 @@ def _measurement(job: Job, run: Run, commit: str, changes: str, reduction: str) 
         train_images=run["counts"]["train"],
         test_images=run["counts"]["test"],
         departures="; ".join(departures),
+        release=__version__,
         commit=f"before {commit}" if by_other_code else commit,
         processor=run["hardware"],
         precision=run["config"]["system.precision"],

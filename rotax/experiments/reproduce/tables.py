@@ -1,26 +1,27 @@
 """An item's measurements as the tables of its paper, with each published row under ours."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
-from scipy import stats
-
 from rotax.config.keys import BUDGETS
-from rotax.experiments.reproduce.items import MASKED, Benchmark, Item, Row, recipe_of
+from rotax.experiments.reproduce.items import MASKED, Item, Row, recipe_of
 from rotax.experiments.reproduce.measurements import Measurement
 from rotax.report import blocks
 from rotax.report.blocks import Cell, Number, Table
 from rotax.report.tables.metrics import METRICS
 from rotax.report.tables.published import Published, all_published
-from rotax.report.tables.render import pearson
+from rotax.report.tables.summaries import Values, class_means, interval, pearson
 from rotax.workdir.results import grouped
 
-OWN_SCORE = "the paper's own score"
 UNTUNED = "Untuned mean"
 MOST_NAMED_CLASSES = 15  # Beyond this the columns are numbered, as in GROC's tables.
+# The same network's AUROC under further scores, by how their metrics' names begin.
+SCORES = {"auroc": "", "auroc_own": "the paper's own score", "auroc_plain": "the paper's score without test views"}
 
-Values = dict[str, dict[int, float]]  # By class, then by seed.
+Columns = dict[str, tuple[str, Sequence[str]]]  # By heading, a metric and the classes over which it is averaged.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,48 +31,40 @@ class Line:
     row: Row
     runs: Sequence[Measurement]
     is_current: bool  # Whether the row's recipe is still the one that they ran with.
-    own_score: bool = False
-    note_number: int = 0  # The same in all of an item's tables, and shared by lines that were made alike.
+    score: str = "auroc"
+    mark: str = ""  # Of its note. It is the same in all of an item's tables.
 
     @property
     def source(self) -> str:
-        words = ["rotax", self.runs[0].budget]
-        if not self.is_current:
-            words.append(f"earlier recipe: {self.runs[0].recipe}")
-        if self.runs[0].changes:
-            words.append("changed settings")
-        if self.runs[0].subset:
-            words.append("subset")
-        if self.own_score:
-            words.append(OWN_SCORE)
-        return ", ".join(words)
+        remarks = {
+            f"earlier recipe of {self.runs[0].release}": not self.is_current,
+            "changed settings": self.runs[0].changes,
+            "subset": self.runs[0].subset,
+            SCORES[self.score]: SCORES[self.score],
+        }
+        return ", ".join(["rotax", self.runs[0].budget, *filter(remarks.get, remarks)])
 
     def values(self, metric: str) -> Values:
-        if self.own_score:
-            metric = f"auroc_own_{metric.removeprefix('auroc_')}"
-        values: Values = {}
-        for run in self.runs:
-            if metric in run.metrics:
-                values.setdefault(run.normal_class, {})[run.seed] = run.metrics[metric]
-        return values
+        if SCORES[self.score]:
+            metric = f"{self.score}_{metric.removeprefix('auroc_')}"
+        by_class = grouped((run for run in self.runs if metric in run.metrics), lambda run: run.normal_class)
+        return {name: {run.seed: run.metrics[metric] for run in runs} for name, runs in by_class.items()}
 
-    @property
-    def note(self) -> str:
+    @functools.cached_property
+    def facts(self) -> list[str]:
         """How the figures were made."""
         first, runs = self.runs[0], self.runs
-        departures = dict.fromkeys(part for run in runs for part in run.departures.split("; "))
-        facts = {
-            "Departures": ", ".join(filter(None, departures)),
-            "Settings": first.changes,
-            "Subset": first.subset,
-            "Training images": _span(run.train_images for run in runs),
-            "Test images": _span(run.test_images for run in runs),
-            "Seeds": ", ".join(map(str, sorted({run.seed for run in runs}))),
-            "Precision": first.precision,
-            "Processor": "; ".join(sorted({run.processor for run in runs})),
-            "Commit": ", ".join(sorted({run.commit for run in runs})),
-        }
-        return " ".join(f"{name}: {fact}." for name, fact in facts.items() if fact)
+        facts = [
+            *(departure for run in runs for departure in run.departures.split("; ")),
+            "" if self.is_current else f"recipe {first.recipe}",
+            first.changes,
+            first.subset,
+            f"{_span(run.train_images for run in runs)} training images",
+            f"{_span(run.test_images for run in runs)} test images",
+            f"seed {', '.join(map(str, sorted({run.seed for run in runs})))}",
+            first.precision,
+        ]
+        return list(dict.fromkeys(filter(None, facts)))
 
 
 def lines_of(item: Item, measurements: Sequence[Measurement]) -> list[Line]:
@@ -79,8 +72,7 @@ def lines_of(item: Item, measurements: Sequence[Measurement]) -> list[Line]:
     lines = []
     for row in item.rows:
         classes = item.classes_of(row.benchmark)
-        stored = [run for run in measurements if (run.item, run.row) == (row.item, row.name)]
-        runs = [run for run in stored if run.normal_class in classes]
+        runs = [it for it in measurements if (it.item, it.row) == (row.item, row.name) and it.normal_class in classes]
         of_row = [
             Line(row, alike, is_current=alike[0].recipe == recipe_of(row, alike[0].budget))
             for _, alike in sorted(grouped(runs, lambda run: run.setting).items())
@@ -90,21 +82,42 @@ def lines_of(item: Item, measurements: Sequence[Measurement]) -> list[Line]:
 
 
 def tables_of(item: Item, measurements: Sequence[Measurement]) -> list[Table]:
+    """Those that hold a measured figure. The last one says how the figures of all were made."""
     measured = lines_of(item, measurements)
-    notes = list(dict.fromkeys(line.note for line in measured))
-    lines = [
-        dataclasses.replace(line, own_score=own_score, note_number=notes.index(line.note) + 1)
-        for line in measured
-        for own_score in (False, True)
-    ]
-    tables = []
-    if "means" in item.layouts:
-        tables.append(_means_table(item, lines))
+    common = [fact for line in measured[:1] for fact in line.facts if all(fact in other.facts for other in measured)]
+    lines, marks = [], {"": ""}  # By the facts that set a line apart.
+    for line in measured:
+        mark = marks.setdefault("; ".join(fact for fact in line.facts if fact not in common), f"({len(marks)})")
+        lines += [dataclasses.replace(line, score=score, mark=mark) for score in SCORES]
+    tables = [_means_table(item, lines)] if "means" in item.layouts else []
     if "classes" in item.layouts:
         tables += [_class_table(item, lines, metric) for metric in item.metrics]
     if "gains" in item.layouts:
         tables.append(_gain_table(item, lines))
-    return [table for table in tables if table.rows]
+    tables = [table for table in tables if not all(row.quoted for row in table.rows)]
+    if tables and item.layouts != ("gains",):  # Its runs are described where their own figures stand.
+        ways = [
+            f"{mark or 'All our rows:'} {facts or '; '.join(common)}."
+            for facts, mark in marks.items()
+            if facts or common
+        ]
+        tables[-1] = dataclasses.replace(tables[-1], notes=[*tables[-1].notes, *ways, *_notes(item, measured)])
+    return tables
+
+
+def _notes(item: Item, lines: Sequence[Line]) -> Iterator[str]:
+    runs = [run for line in lines for run in line.runs]
+    yield f"Processors: {'; '.join(sorted({run.processor for run in runs}))}."
+    for release, alike in sorted(grouped(runs, lambda run: run.release).items()):
+        yield f"Release {release}, at commits {', '.join(sorted({run.commit for run in alike}))}."
+    if item.shows_untuned_mean:
+        tuned = ", ".join(item.benchmark.tuning_classes)
+        yield f"The untuned mean leaves out the classes that our UniCon, CSI and Rot were tuned on: {tuned}."
+    for note, rows in grouped(_published(item), lambda row: row.note).items():
+        if note:
+            yield f"Published {', '.join(dict.fromkeys(row.row for row in rows))}: {note}"
+    if item.note:
+        yield item.note
 
 
 def _span(counts: Iterable[int]) -> str:
@@ -112,92 +125,67 @@ def _span(counts: Iterable[int]) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
-def _mean(values: Values, classes: Sequence[str], metric: str) -> Cell:
-    """Empty unless every class was measured. It has a deviation only if all of them have the same seeds."""
-    if not all(name in values for name in classes):
-        return ""
-    by_class = [values[name] for name in classes]
-    same_seeds = all(by_seed.keys() == by_class[0].keys() for by_seed in by_class)
-    seed_means = [fmean(by_seed[seed] for by_seed in by_class) for seed in by_class[0]] if same_seeds else []
-    return METRICS[metric].number(fmean(fmean(by_seed.values()) for by_seed in by_class), seed_means)
+def _published(item: Item) -> list[Published]:
+    place = (*item.published, item.benchmark.name)
+    return [it for it in all_published() if (it.paper, it.table, it.dataset) == place and it.metric in item.metrics]
 
 
-def _published_mean(row: Published, benchmark: Benchmark, classes: Sequence[str]) -> Cell:
-    figures = [row.by_class.get(benchmark.classes.index(name)) for name in classes]
-    known = [figure for figure in figures if figure]
-    if len(known) < len(classes):
-        return ""
-    return known[0] if len(known) == 1 else Number(fmean(figure.value for figure in known))
-
-
-def _published(item: Item, metrics: Sequence[str]) -> list[Published]:
-    dataset = item.rows[0].benchmark.name
-    return [
-        row
-        for row in all_published()
-        if (row.paper, row.table) == item.published and row.dataset == dataset and row.metric in metrics
-    ]
-
-
-def _untuned(item: Item) -> list[str]:
-    benchmark = item.rows[0].benchmark
-    return [name for name in benchmark.classes if name not in benchmark.tuning_classes]
+def _untuned_column(item: Item, metric: str) -> Columns:
+    untuned = [name for name in item.benchmark.classes if name not in item.benchmark.tuning_classes]
+    return {UNTUNED: (metric, untuned)} if item.shows_untuned_mean else {}
 
 
 def _class_table(item: Item, lines: Sequence[Line], metric: str) -> Table:
-    benchmark = item.rows[0].benchmark
-    classes = item.classes_of(benchmark)
-    published = _published(item, [metric])
-    ours, theirs = [], {}
-    for line in lines:
-        if values := line.values(metric):
-            cells = {name: _mean(values, [name], metric) for name in classes}
-            cells["Mean"] = _mean(values, classes, metric)
-            if item.shows_untuned_mean:
-                cells[UNTUNED] = _mean(values, _untuned(item), metric)
-            if METRICS[metric].against_auroc and (r := _correlation(values, line.values("auroc_fixed"), classes)):
-                cells["r with AUROC"] = r
-            ours.append((line, cells))
-    for row in published:
-        theirs[row.row] = {name: _published_mean(row, benchmark, [name]) for name in classes} | {"Mean": row.mean}
-        if item.shows_untuned_mean:
-            theirs[row.row][UNTUNED] = _published_mean(row, benchmark, _untuned(item))
-    if "means" in item.layouts:
-        theirs = {}  # Where the paper gives means alone, they stand in the table of means.
-    table = _table(item, f"{item.title}: {METRICS[metric].title}", ours, theirs, published)
-    if len(classes) <= MOST_NAMED_CLASSES:
-        return table
-    header = [str(classes.index(name)) if name in classes else name for name in table.header]
+    classes = item.classes_of(item.benchmark)
+    are_numbered = len(classes) > MOST_NAMED_CLASSES
+    columns: Columns = {str(index) if are_numbered else name: (metric, [name]) for index, name in enumerate(classes)}
+    columns |= {"Mean": (metric, classes)} | _untuned_column(item, metric)
+    ours = [(line, _our_cells(line, columns)) for line in lines if line.values(metric)]
+    for line, cells in ours:
+        figures, aurocs = class_means(line.values(metric)), class_means(line.values("auroc_fixed"))
+        if METRICS[metric].against_auroc and set(classes) <= figures.keys() & aurocs.keys():
+            r = pearson([figures[name] for name in classes], [aurocs[name] for name in classes])
+            cells["r with AUROC"] = "" if r is None else Number(r, decimals=2)
+    # Where the paper gives means alone, they stand in the table of means.
+    theirs = {} if "means" in item.layouts else _published_cells(item, columns)
     key = "Classes: " + ", ".join(f"{index} {name}" for index, name in enumerate(classes)) + "."
-    return dataclasses.replace(table, header=header, notes=[key, *table.notes])
-
-
-def _correlation(values: Values, aurocs: Values, classes: Sequence[str]) -> Cell:
-    if not all(name in values and name in aurocs for name in classes):
-        return ""
-    class_means = [fmean(values[name].values()) for name in classes]
-    class_aurocs = [fmean(aurocs[name].values()) for name in classes]
-    r = pearson(class_means, class_aurocs)
-    return "" if r is None else Number(r, decimals=2)
+    return _table(item, f"{item.title}: {METRICS[metric].title}", ours, theirs, [key] if are_numbered else [])
 
 
 def _means_table(item: Item, lines: Sequence[Line]) -> Table:
-    classes = item.classes_of(item.rows[0].benchmark)
-    published = _published(item, item.metrics)
+    classes = item.classes_of(item.benchmark)
+    columns: Columns = {METRICS[metric].title: (metric, classes) for metric in item.metrics}
+    columns |= _untuned_column(item, "auroc_fixed")
     ours = []
     for line in lines:
-        by_metric = {metric: line.values(metric) for metric in item.metrics}
-        if measured := {name for values in by_metric.values() for name in values}:
-            cells: dict[str, Cell] = {"Classes": f"{len(measured)} of {len(classes)}"} if len(classes) > 1 else {}
-            for metric, values in by_metric.items():
-                cells[METRICS[metric].title] = _mean(values, classes, metric)
-            if item.shows_untuned_mean:
-                cells[UNTUNED] = _mean(by_metric["auroc_fixed"], _untuned(item), "auroc_fixed")
-            ours.append((line, cells))
-    theirs: dict[str, dict[str, Cell]] = {}
-    for row in published:
-        theirs.setdefault(row.row, {})[METRICS[row.metric].title] = row.mean
-    return _table(item, item.title, ours, theirs, published)
+        if measured := {name for metric in item.metrics for name in line.values(metric)}:
+            coverage: dict[str, Cell] = {"Classes": f"{len(measured)} of {len(classes)}"} if len(classes) > 1 else {}
+            ours.append((line, coverage | _our_cells(line, columns)))
+    return _table(item, item.title, ours, _published_cells(item, columns), [])
+
+
+def _our_cells(line: Line, columns: Columns) -> dict[str, Cell]:
+    """A cell is empty unless all of its classes were measured."""
+    cells: dict[str, Cell] = {}
+    for heading, (metric, classes) in columns.items():
+        values = line.values(metric)
+        is_measured = set(classes) <= values.keys()
+        cells[heading] = METRICS[metric].mean({name: values[name] for name in classes}) if is_measured else ""
+    return cells
+
+
+def _published_cells(item: Item, columns: Columns) -> dict[str, dict[str, Cell]]:
+    """By the row's label, then by heading."""
+    found: dict[str, dict[str, Cell]] = {}
+    for row in _published(item):
+        by_name = {item.benchmark.classes[index]: figure for index, figure in row.by_class.items()}
+        for heading, (metric, classes) in columns.items():
+            if metric == row.metric and classes == item.classes_of(item.benchmark):
+                found.setdefault(row.row, {})[heading] = row.mean
+            elif metric == row.metric and set(classes) <= by_name.keys():
+                mean = Number(fmean(by_name[name].value for name in classes))
+                found.setdefault(row.row, {})[heading] = mean if len(classes) > 1 else by_name[classes[0]]
+    return found
 
 
 def _table(
@@ -205,31 +193,17 @@ def _table(
     title: str,
     ours: Sequence[tuple[Line, dict[str, Cell]]],
     theirs: dict[str, dict[str, Cell]],
-    published: Sequence[Published],
+    notes: Sequence[str],
 ) -> Table:
-    """From each line's and each published row's cells by column."""
-    every_row = [*(cells for _, cells in ours), *theirs.values()]
-    columns = list(dict.fromkeys(column for cells in every_row for column in cells))
+    """From each line's and each published row's cells by heading."""
+    headings = list(dict.fromkeys(heading for _, cells in ours for heading in cells))
     rows = []
     for label in dict.fromkeys([*(row.label for row in item.rows), *theirs]):
-        for line, cells in ours:
-            if line.row.label == label:
-                source = f"{line.source} ({line.note_number})"
-                rows.append(blocks.Row([label, source, *(cells.get(column, "") for column in columns)]))
-        if label in theirs:
-            figures = [theirs[label].get(column, "") for column in columns]
-            rows.append(blocks.Row([label, "published", *figures], quoted=True))
-
-    notes = list(dict.fromkeys(f"({line.note_number}) {line.note}" for line, _ in ours))
-    if UNTUNED in columns:
-        tuned = ", ".join(item.rows[0].benchmark.tuning_classes)
-        notes.append(f"The untuned mean leaves out the classes that our UniCon, CSI and Rot were tuned on: {tuned}.")
-    for note, alike in grouped(published, lambda row: row.note).items():
-        if note:
-            notes.append(f"Published {', '.join(dict.fromkeys(row.row for row in alike))}: {note}")
-    if item.note:
-        notes.append(item.note)
-    return Table(title, ["Method", "Source", *columns], rows, notes)
+        sources = [(f"{line.source} {line.mark}".strip(), cells) for line, cells in ours if line.row.label == label]
+        for source, cells in sources + ([("published", theirs[label])] if label in theirs else []):
+            figures = [cells.get(heading, "") for heading in headings]
+            rows.append(blocks.Row([label, source, *figures], quoted=source == "published"))
+    return Table(title, ["Method", "Source", *headings], rows, notes)
 
 
 def _gains(masked: Line, plain: Line) -> list[float]:
@@ -241,58 +215,43 @@ def _gains(masked: Line, plain: Line) -> list[float]:
     return gains
 
 
-def _pairs(lines: Sequence[Line]) -> Iterator[tuple[Line, Line]]:
-    """The lines of current recipes that differ in the mask alone."""
-
-    def conditions(line: Line) -> tuple[object, ...]:
-        run = line.runs[0]
-        return run.item, run.budget, run.changes, run.subset, run.precision, line.own_score
-
-    current = [line for line in lines if line.is_current]
-    for masked in current:
-        for plain in current:
-            if masked.row.name == plain.row.name + MASKED and conditions(masked) == conditions(plain):
-                yield masked, plain
-
-
 def _gain_cells(gains: Sequence[float], class_count: int) -> list[Cell]:
     mean = Number(fmean(gains), signed=True, decimals=2, mark="†" if len(gains) < class_count else "")
-    interval = ""
-    if len(gains) > 1:
-        reach = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
-        interval = f"{mean.value - reach:+z.2f} to {mean.value + reach:+z.2f}"
-    return [f"{len(gains)} of {class_count}", str(sum(gain > 0 for gain in gains)), mean, interval]
+    return [f"{len(gains)} of {class_count}", str(sum(gain > 0 for gain in gains)), mean, interval(gains)]
 
 
 def _published_gain(masked: Row, plain: Row) -> Cell:
-    means = {
-        row.row: row.mean.value
-        for row in all_published()
-        if (row.paper, row.dataset, row.metric) == ("Two Sides", masked.benchmark.name, "auroc_fixed")
-    }
+    place = ("Two Sides", masked.benchmark.name, "auroc_fixed")
+    means = {row.row: row.mean.value for row in all_published() if (row.paper, row.dataset, row.metric) == place}
     return Number(means[masked.label] - means[plain.label], signed=True) if masked.label in means else ""
 
 
 def _gain_table(item: Item, lines: Sequence[Line]) -> Table:
-    def description(pair: tuple[Line, Line]) -> tuple[str, str]:
-        plain, run = pair[1], pair[1].runs[0]
-        return plain.row.label, ", ".join(filter(None, [plain.source, run.precision, run.changes]))
+    def conditions(line: Line) -> tuple[str, ...]:
+        run = line.runs[0]
+        return ", ".join(filter(None, [line.source, run.precision, run.changes])), run.item, run.subset
 
+    # Of several earlier recipes in one release, nothing tells which belong together.
+    alone = [it[0] for it in grouped(lines, lambda line: (line.row.name, conditions(line))).values() if len(it) == 1]
+    pairs = [
+        (masked, plain)
+        for masked, plain in itertools.product(alone, alone)
+        if masked.row.name == plain.row.name + MASKED and conditions(masked) == conditions(plain)
+        if _gains(masked, plain)
+    ]
     class_count = sum(len(benchmark.classes) for benchmark in {row.benchmark for row in item.rows})
-    with_common_runs = [pair for pair in _pairs(lines) if _gains(*pair)]
     rows = []
-    for (label, source), pairs in grouped(with_common_runs, description).items():
-        for masked, plain in pairs:
+    for (label, source), alike in grouped(pairs, lambda pair: (pair[1].row.label, conditions(pair[1])[0])).items():
+        for masked, plain in alike:
             benchmark = plain.row.benchmark
             cells = _gain_cells(_gains(masked, plain), len(benchmark.classes))
-            published = _published_gain(masked.row, plain.row)
-            rows.append(blocks.Row([label, source, benchmark.title, *cells, published]))
-        if len({plain.row.benchmark for _, plain in pairs}) == len(pairs) > 1:
-            gains = [gain for pair in pairs for gain in _gains(*pair)]
+            rows.append(blocks.Row([label, source, benchmark.title, *cells, _published_gain(masked.row, plain.row)]))
+        if len({plain.row.benchmark for _, plain in alike}) == len(alike) > 1:
+            gains = [gain for pair in alike for gain in _gains(*pair)]
             rows.append(blocks.Row([label, source, "Both", *_gain_cells(gains, class_count), ""]))
     header = ["Method", "Source", "Data", "Classes", "Classes that gain", "Mean gain", "95% interval", "Published"]
-    notes = [
+    note = (
         "A class's gain is its AUROC with the mask less that without it, at the same seeds, in points."
         " The interval is Student's t over the classes. † marks a mean over only some of them."
-    ]
-    return Table(f"{item.title}: paired differences", header, rows, notes)
+    )
+    return Table(f"{item.title}: paired differences", header, rows, [note])

@@ -12,8 +12,10 @@ from rotax.report.charts import Frame, Trace
 from rotax.report.experiment.files import RunFiles
 from rotax.report.pictures import HeatScale, picture
 from rotax.report.tables.metrics import CONDITIONS
-from rotax.report.tables.render import class_means, coverage
-from rotax.workdir.results import Run, Series, class_index, class_name, grouped, short_class_name
+from rotax.report.tables.render import coverage
+from rotax.report.tables.series import Series, class_of
+from rotax.report.tables.summaries import class_means
+from rotax.workdir.results import Run, class_name, grouped, short_class_name
 
 GEOMETRIC_VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned")
 HISTOGRAM_BUDGET = 18  # Charts; every method still shows its first class.
@@ -28,9 +30,9 @@ def frame(series: Series, *topics: str, x: str = "", y: str = "") -> Frame:
 
 
 def colour(series: Series, run: Run) -> int:
-    """A class has one colour in every chart. The indices of joined classes are arbitrary, and could share one."""
-    index = class_index(run)
-    return list(series.class_names).index(index) if "joined_classes" in run else max(index, 0)
+    """A class has one colour in every chart, unless its index is arbitrary or that of another class too."""
+    has_own_index = "joined_classes" not in run and len(set(series.classes.values())) == len(series.classes)
+    return run.get("class_index", 0) if has_own_index else list(series.classes).index(class_of(run))
 
 
 def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]:
@@ -44,7 +46,7 @@ def auroc_by_condition(series: Sequence[Series], files: RunFiles) -> list[Block]
                 # One method's bars are comparable only over the classes that all its conditions have.
                 classes = set.intersection(*measured)
                 label = one.described(*coverage(len(classes), one.class_count))
-                shared = [[by_class[index] for index in classes if by_class] for by_class in means]
+                shared = [[by_class[name] for name in classes if by_class] for by_class in means]
                 heights[label] = [100 * fmean(aurocs) if aurocs else np.nan for aurocs in shared]
         if len(conditions) > 1:
             title = "With an encoder pretrained on outside data" if outside_data else ""
@@ -132,7 +134,7 @@ def score_histograms(series: Sequence[Series], files: RunFiles) -> list[Block]:
                 normal, anomalous = scores[viewpoint]
                 drawn.append(charts.histograms(words, {"normal": normal, "anomalous": anomalous}))
     caption = "Test images, from the first seed. After GROC's Figures 2 and 4."
-    if any(len(one.class_names) > class_count for one in series):
+    if any(len(one.classes) > class_count for one in series):
         caption += " Only the first classes are drawn; each run's test_scores.csv has its scores."
     return [Figure("Score distributions", caption, drawn)]
 

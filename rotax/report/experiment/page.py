@@ -10,9 +10,11 @@ from rotax.report.experiment import detection, rotation
 from rotax.report.experiment.files import RunFiles
 from rotax.report.page import write_page
 from rotax.report.tables.metrics import METRICS
-from rotax.report.tables.render import class_means, coverage, metric_names, tables, tolerated_turns
+from rotax.report.tables.render import coverage, metric_names, tables, tolerated_turns
+from rotax.report.tables.series import Series, into_series
+from rotax.report.tables.summaries import class_means
 from rotax.system.progress import duration
-from rotax.workdir.results import Run, Series, class_name, derive, grouped, into_series
+from rotax.workdir.results import Run, class_name, derive, grouped
 
 Drawing = Callable[[Sequence[Series], RunFiles], list[Block]]
 

@@ -11,8 +11,10 @@ from rotax.report.charts import Trace
 from rotax.report.experiment.detection import colour, frame
 from rotax.report.experiment.files import RunFiles
 from rotax.report.pictures import picture
-from rotax.report.tables.render import FEWEST_CORRELATED_CLASSES, class_means, pearson
-from rotax.workdir.results import Series, class_index, class_name, grouped
+from rotax.report.tables.render import FEWEST_CORRELATED_CLASSES
+from rotax.report.tables.series import Series, class_of
+from rotax.report.tables.summaries import class_means, pearson
+from rotax.workdir.results import class_name, grouped
 
 AUROC_AXIS = "AUROC, fixed viewpoint (%)"
 SPLITS = {"train": "training", "test": "test"}
@@ -84,10 +86,9 @@ def rai_and_others(series: Sequence[Series], files: RunFiles) -> list[Block]:
         for metric, axis in (("rotation_accuracy", "rotation accuracy (%)"), ("auroc", AUROC_AXIS)):
             kinds = {"RAIs": "rai", "non-RAIs": "non_rai"}
             means = {label: class_means(one.values(f"{metric}_{suffix}")) for label, suffix in kinds.items()}
-            if classes := sorted({index for by_class in means.values() for index in by_class}):
+            if classes := [name for name in one.classes if any(name in by for by in means.values())]:
                 heights = {kind: [100 * by.get(it, np.nan) for it in classes] for kind, by in means.items()}
-                names = [one.class_names[index] for index in classes]
-                drawn.append(charts.bars(frame(one, y=axis), names, heights))
+                drawn.append(charts.bars(frame(one, y=axis), classes, heights))
     return [Figure("RAIs and other images apart", "Mean over seeds. After Two Sides' Figure 5.", drawn)]
 
 
@@ -95,7 +96,7 @@ def _with_own_estimates(series: Sequence[Series], files: RunFiles) -> list[Serie
     """Methods share stage II, whose findings are shown once."""
 
     def findings(one: Series) -> str:
-        return repr([(class_index(run), files.likeliest(run)) for run in one.first_seeds])
+        return repr([(class_of(run), files.likeliest(run)) for run in one.first_seeds])
 
     found = grouped(series, findings)
     return [alike[0] for alike in found.values()]
@@ -130,15 +131,15 @@ def _in_training(series: Series, files: RunFiles, x: str) -> Chart | None:
 
 def _by_class(series: Series, metric: str, x: str) -> Chart | None:
     means, auroc = class_means(series.values(metric)), class_means(series.values("auroc_fixed"))
-    classes = [index for index in means if index in auroc]
+    classes = [name for name in means if name in auroc]
     if len(classes) < 2:
         return None
-    r = pearson([means[index] for index in classes], [auroc[index] for index in classes])
+    r = pearson([means[name] for name in classes], [auroc[name] for name in classes])
     topic = "across classes"
     if r is not None and len(classes) >= FEWEST_CORRELATED_CLASSES:
         topic += f", r = {r:.2f}"
     traces = []
     for run in series.first_seeds:
-        if (index := class_index(run)) in classes:
-            traces.append(Trace(class_name(run), colour(series, run), [100 * means[index]], [100 * auroc[index]]))
+        if (name := class_of(run)) in classes:
+            traces.append(Trace(class_name(run), colour(series, run), [100 * means[name]], [100 * auroc[name]]))
     return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import stdev
+from statistics import fmean, stdev
 
 from rotax.report.blocks import Number
+from rotax.report.tables.summaries import Values, class_means, seed_means
 from rotax.workdir.results import AGAINST
 
 CONDITIONS = {
@@ -24,7 +25,11 @@ class Metric:
     on_request: bool = False  # A run does not print it; `rotax table` and the report do.
     note: str = ""
 
-    def number(self, value: float, sample: Sequence[float] = ()) -> Number:
+    def mean(self, values: Values) -> Number:
+        """Over the classes, with the standard deviation over seeds if all classes have the same ones."""
+        return self.number(fmean(class_means(values).values()), seed_means(values))
+
+    def number(self, value: float, sample: Sequence[float]) -> Number:
         scale, decimals = (100, 1) if self.is_fraction else (1, 3)
         return Number(scale * value, scale * stdev(sample) if len(sample) > 1 else None, decimals)
 

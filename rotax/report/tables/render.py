@@ -1,30 +1,29 @@
 """Result tables: a row for each setting and a column for each class, beside the published figures."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from statistics import correlation, fmean
-
-from scipy.stats import spearmanr
+from statistics import fmean
 
 from rotax.config.keys import ESTIMATION_SECTIONS
-from rotax.errors import unknown
+from rotax.errors import UserError, unknown
 from rotax.report.blocks import Cell, Number, Row, Table
 from rotax.report.tables.metrics import BY_VIEWPOINT, CONDITIONS, METRICS, Metric, metric_named
-from rotax.report.tables.narrow import abridged, as_narrow_markdown
 from rotax.report.tables.published import Published, published
-from rotax.report.text import as_csv, as_latex
-from rotax.workdir.results import AGAINST, ALL_CLASSES, Run, Series, against, class_index, grouped, into_series
+from rotax.report.tables.series import IMAGE_MARKS, WHOLE_SET, Series, class_of, into_series
+from rotax.report.tables.summaries import Values, class_means, interval, pearson, spearman
+from rotax.report.text import FORMATS, as_markdown
+from rotax.workdir.results import AGAINST, Run, against, grouped
 
-Values = Mapping[int, Mapping[int, float]]  # By column, which is mostly a class's index, then by seed.
+Columns = dict[str, int]  # The classes or outlier sets in their order, each with its place in a published row.
 
-FORMATS: dict[str, Callable[[Sequence[Table]], str]] = {
-    "markdown": as_narrow_markdown,
-    "csv": as_csv,
-    "latex": lambda tables: as_latex([abridged(table) for table in tables]),
-}
-# What may differ between a masked run and the baseline that it is paired with.
-MASK_KEYS = ("method.rotation_aware", *ESTIMATION_SECTIONS, "eval.", "mask_revision", "weights", "labels")
+# What may differ between a masked run and the baseline that it is paired with. Images are compared run by run.
+MASK_KEYS = ("method.rotation_aware", *ESTIMATION_SECTIONS, "eval.", "rotax_code", "weights", "labels", *IMAGE_MARKS)
+LONGEST_LABEL = 32
 FULL_RECIPE = "full recipe"
 FEWER_CLASSES = "†"
 FEWEST_CORRELATED_CLASSES = 5  # Across fewer, a correlation near 1 or -1 comes by chance.
@@ -36,13 +35,31 @@ OPTIONAL_COLUMNS = {
 }
 
 
-def render(runs: Iterable[Run], format: str = "markdown", metrics: Sequence[str] = (), ours: bool = False) -> str:
-    """The tables of some `metrics`, by default of all. `ours` leaves out the published rows."""
+def render(
+    runs: Iterable[Run], format: str = "markdown", metrics: Sequence[str] = (), ours: bool = False, baseline: str = ""
+) -> str:
+    """The tables of some `metrics`, by default of all.
+
+    `ours` leaves out the published rows. `baseline` names the method from which the other rows' differences are taken.
+    """
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     series = into_series(runs)
     names = _chosen_metrics(series, metrics) if metrics else metric_names(series)
-    return FORMATS[format]([table for name in names for table in tables(series, name, ours)])
+    if not baseline:
+        return _as_text([table for name in names for table in tables(series, name, ours)], format)
+    baselines = [one for one in series if one.name.replace(" ", "") == baseline.replace(" ", "")]
+    if not baselines:
+        raise unknown("method of these runs", baseline, dict.fromkeys(one.name for one in series))
+    differences = {name: list(_tables_against(series, name, baselines)) for name in names}
+    if not any(differences.values()):
+        raise UserError(
+            f"No other row has a score on a class, a seed and test images that {baseline} has too. Run both methods "
+            "with the same data.classes, seeds and data.max_test, on the same files."
+        )
+    return _as_text(
+        [table for name in names for table in (*metric_tables(series, name, ours), *differences[name])], format
+    )
 
 
 def summary(runs: Iterable[Run], ours: bool = False) -> str:
@@ -54,8 +71,28 @@ def summary(runs: Iterable[Run], ours: bool = False) -> str:
     earlier = [name for name in names if name not in last and not (last and name.startswith("rai_fraction"))]
     shown = tolerated_turns(series)
     for name in [*earlier, *last]:
-        shown += [*difference_tables(series, name), *metric_tables(series, name, ours)]
-    return as_narrow_markdown(shown)
+        shown += [*mask_tables(series, name), *metric_tables(series, name, ours)]
+    return _as_text(shown, "markdown")
+
+
+def _as_text(shown: Sequence[Table], format: str) -> str:
+    if format != "csv":
+        shown = [_with_long_labels_in_notes(table) for table in shown]
+    if format == "markdown":
+        return as_markdown(shown, shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf)
+    return FORMATS[format](shown)
+
+
+def _with_long_labels_in_notes(table: Table) -> Table:
+    marks: dict[str, str] = {}
+
+    def shortened(cell: Cell) -> Cell:
+        if isinstance(cell, Number) or len(cell) <= LONGEST_LABEL or "; " not in cell:
+            return cell
+        return f"{cell.partition('; ')[0]} {marks.setdefault(cell, f'({len(marks) + 1})')}"
+
+    rows = [replace(row, cells=[shortened(cell) for cell in row.cells]) for row in table.rows]
+    return replace(table, rows=rows, notes=[*(f"{mark} {text}" for text, mark in marks.items()), *table.notes])
 
 
 def metric_names(series: Sequence[Series]) -> list[str]:
@@ -71,7 +108,7 @@ def metric_names(series: Sequence[Series]) -> list[str]:
 
 
 def tables(series: Sequence[Series], name: str, ours: bool = False) -> list[Table]:
-    return [*metric_tables(series, name, ours), *difference_tables(series, name)]
+    return [*metric_tables(series, name, ours), *mask_tables(series, name)]
 
 
 def metric_tables(series: Sequence[Series], name: str, ours: bool = False) -> Iterator[Table]:
@@ -81,11 +118,33 @@ def metric_tables(series: Sequence[Series], name: str, ours: bool = False) -> It
             yield _metric_table(peers, name, [] if ours else _published_rows(peers[0], name))
 
 
-def difference_tables(series: Sequence[Series], name: str) -> Iterator[Table]:
+def mask_tables(series: Sequence[Series], name: str) -> Iterator[Table]:
     """What the mask changes, where runs with and without it can be paired."""
     for alike in _by_benchmark(series, name):
-        if metric_named(name).is_score and (differences := _difference_table(alike, name)).rows:
-            yield differences
+        pairs = [
+            (after, before)
+            for twins in grouped(_by_value(alike, _varied_keys(alike)), _all_but_the_mask).values()
+            for before, after in itertools.combinations(sorted(twins, key=lambda one: one.masked), 2)
+            if after.masked and after.minus(before, name)
+        ]
+        if pairs and metric_named(name).is_score:
+            yield _difference_table(alike, name, pairs, with_interval=False)
+
+
+def _tables_against(series: Sequence[Series], name: str, baselines: Sequence[Series]) -> Iterator[Table]:
+    """Of several rows of the baseline, a row is set against those that share most of its varied settings."""
+    for alike in _by_benchmark(series, name):
+        keys, pairs, unpaired = _varied_keys(alike), [], []
+        for one in _by_value((one for one in alike if one not in baselines), keys):
+            partners = [other for other in alike if other in baselines and one.minus(other, name)]
+            by_likeness = grouped(partners, functools.partial(_shared_settings, one, keys))
+            if partners:
+                pairs += [(one, partner) for partner in by_likeness[max(by_likeness)]]
+            else:
+                unpaired.append(f"Not paired, for lack of a class, seed and test images in common: {one.described()}.")
+        if pairs and metric_named(name).is_score:
+            table = _difference_table(alike, name, pairs, with_interval=True)
+            yield replace(table, notes=[*table.notes, *unpaired])
 
 
 def tolerated_turns(series: Sequence[Series]) -> list[Table]:
@@ -100,25 +159,12 @@ def tolerated_turns(series: Sequence[Series]) -> list[Table]:
         for one in distinct:
             labels = [one.name, *_cells(one, keys)] if names_method else _cells(one, keys)
             for degrees, means in _preserved(one).items():
-                shares = [Number(100 * means[index], decimals=0) if index in means else "" for index in classes]
+                shares = [Number(100 * means[name], decimals=0) if name in means else "" for name in classes]
                 rows.append(Row([*labels, f"{degrees}°", *shares]))
-        header = [*(["Method"] if names_method else []), *keys, "Turn", *classes.values()]
+        header = [*(["Method"] if names_method else []), *keys, "Turn", *(name or "all" for name in classes)]
         note = "The share of the training images that still count as normal after the turn, in per cent."
         found.append(Table(f"{alike[0].benchmark}: which turns each class tolerates", header, rows, [note]))
     return found
-
-
-def class_means(values: Values) -> dict[int, float]:
-    return {index: fmean(by_seed.values()) for index, by_seed in values.items()}
-
-
-def pearson(x: Sequence[float], y: Sequence[float]) -> float | None:
-    """None where r says nothing: fewer than three points, or a constant."""
-    return correlation(x, y) if len(x) >= 3 and len(set(x)) > 1 and len(set(y)) > 1 else None
-
-
-def spearman(x: Sequence[float], y: Sequence[float]) -> float | None:
-    return None if pearson(x, y) is None else float(spearmanr(x, y).statistic)
 
 
 def coverage(measured: int, class_count: int) -> list[str]:
@@ -155,31 +201,32 @@ def _chosen_metrics(series: Sequence[Series], asked: Sequence[str]) -> list[str]
 
 def _by_benchmark(series: Sequence[Series], name: str) -> Iterable[list[Series]]:
     measured = [one for one in series if one.values(name)]
-    return grouped(measured, lambda one: (one.benchmark, ALL_CLASSES in one.class_names)).values()
+    return grouped(measured, lambda one: (one.benchmark, WHOLE_SET in one.classes)).values()
 
 
-def _outlier_columns(series: Series, name: str) -> dict[int, str]:
+def _outlier_columns(series: Series, name: str) -> Columns:
     """Where the whole set is normal there are no classes, and each outlier set has a column."""
-    outlier_sets = series.first.get("outliers", []) if ALL_CLASSES in series.class_names else []
-    return {place: each for place, each in enumerate(outlier_sets) if series.values(against(name, each))}
+    outlier_sets = series.first.get("outliers", []) if WHOLE_SET in series.classes else []
+    return {each: place for place, each in enumerate(outlier_sets) if series.values(against(name, each))}
 
 
-def _class_columns(series: Sequence[Series]) -> dict[int, str]:
-    names = {index: name for one in series for index, name in one.class_names.items()}
+def _class_columns(series: Sequence[Series]) -> Columns:
+    indices = {name: index for one in series for name, index in one.classes.items()}
     are_joined = "joined_classes" in series[0].first
-    return dict(sorted(names.items(), key=lambda column: column[1] if are_joined else column[0]))
+    return dict(sorted(indices.items(), key=lambda column: (0 if are_joined else column[1], column[0])))
 
 
-def _columns(series: Sequence[Series], name: str) -> dict[int, str]:
-    measured = {index for one in series for index in one.values(name)} - {ALL_CLASSES}
-    classes = {index: heading for index, heading in _class_columns(series).items() if index in measured}
+def _columns(series: Sequence[Series], name: str) -> Columns:
+    measured = {each for one in series for each in one.values(name)} - {WHOLE_SET}
+    classes = {each: index for each, index in _class_columns(series).items() if each in measured}
     return classes or _outlier_columns(series[0], name)
 
 
-def _by_column(series: Series, name: str) -> Values:
+def _by_column(series: Series, name: str, values_of: Callable[[str], Values]) -> Values:
+    """From a function that gives the series' values of a metric."""
     if outlier_sets := _outlier_columns(series, name):
-        return {place: series.values(against(name, each))[ALL_CLASSES] for place, each in outlier_sets.items()}
-    return series.values(name)
+        return {each: by_seed for each in outlier_sets for by_seed in values_of(against(name, each)).values()}
+    return values_of(name)
 
 
 def _last_heading(series: Series, name: str) -> str:
@@ -199,7 +246,7 @@ def _varied_keys(peers: Sequence[Series]) -> list[str]:
 
 def _varied_paths(peers: Sequence[Series]) -> list[str]:
     """A file counts by its content, so its path gets a column only where the contents differ too."""
-    contents = {(one.settings.get("weights"), one.settings.get("images")) for one in peers}
+    contents = {tuple(map(one.settings.get, ("weights", *IMAGE_MARKS))) for one in peers}
     if len(contents) == 1:
         return []
     keys = {key for one in peers for key in one.paths}
@@ -209,6 +256,10 @@ def _varied_paths(peers: Sequence[Series]) -> list[str]:
 def _cells(series: Series, keys: Sequence[str]) -> list[str]:
     values = {**series.paths, **series.settings}
     return [values.get(key, "") for key in keys]
+
+
+def _shared_settings(one: Series, keys: Sequence[str], other: Series) -> int:
+    return sum(one.settings.get(key) == other.settings.get(key) for key in (*keys, "budget"))
 
 
 def _by_value(peers: Iterable[Series], keys: Sequence[str]) -> list[Series]:
@@ -226,10 +277,10 @@ def _published_rows(series: Series, name: str) -> list[Published]:
     if series.transformations != "rotation" or (metric_named(name).is_score and series.outside_data):
         return []
     name_in_papers = name.replace("auroc_own_", "auroc_")
-    is_whole_set = ALL_CLASSES in series.class_names
+    is_whole_set = WHOLE_SET in series.classes
     if outlier_sets := _outlier_columns(series, name):
         rows: dict[str, Published] = {}
-        for place, each in outlier_sets.items():
+        for each, place in outlier_sets.items():
             for row in published(series.dataset, against(name_in_papers, each)):
                 earlier = rows.get(row.row, row).by_class
                 rows[row.row] = replace(row, by_class={**earlier, place: row.mean})
@@ -255,7 +306,7 @@ def _metric_table(peers: Sequence[Series], name: str, quoted: Sequence[Published
         for one in _by_value(own, keys):
             values = one.values(name)
             setting = _setting(one, keys, coverage(len(values), class_count))
-            figures = _figures(_by_column(one, name), values, columns, metric)
+            figures = _figures(_by_column(one, name, one.values), values, columns, metric)
             row = Row([one.name, setting, *_cells(one, keys), _seed_count(values), *figures])
             lines.append((row, _correlations(one, name, quoted)))
         lines += [_quoted_line(row, keys, columns) for row in unplaced.pop(method, [])]
@@ -263,7 +314,7 @@ def _metric_table(peers: Sequence[Series], name: str, quoted: Sequence[Published
 
     optional = [column for column in OPTIONAL_COLUMNS if any(column in extra for _, extra in lines)]
     rows = [replace(row, cells=[*row.cells, *(extra.get(it, "") for it in optional)]) for row, extra in lines]
-    header = ["Method", "Setting", *keys, "Seeds", *columns.values(), _last_heading(first, name), *optional]
+    header = ["Method", "Setting", *keys, "Seeds", *columns, _last_heading(first, name), *optional]
     notes = [*_notes(metric, header, rows), *(f"{it}: {OPTIONAL_COLUMNS[it]}" for it in optional)]
     return Table(_title(first, metric), header, rows, notes + _published_notes(quoted))
 
@@ -297,38 +348,43 @@ def _notes(metric: Metric, header: Sequence[str], rows: Sequence[Row]) -> list[s
     return notes
 
 
-def _difference_table(alike: Sequence[Series], name: str) -> Table:
-    metric, columns = metric_named(name), _columns(alike, name)
-    keys, rows = _varied_keys(alike), []
-    for twins in grouped(_by_value(alike, keys), _all_but_the_mask).values():
-        for before, after in itertools.combinations(sorted(twins, key=lambda one: one.masked), 2):
-            if not after.masked or not (differences := _paired(after.values(name), before.values(name))):
-                continue
-            pairs = [difference for by_seed in differences.values() for difference in by_seed.values()]
-            by_column = _paired(_by_column(after, name), _by_column(before, name))
-            *cells, mean = _figures(by_column, differences, columns, metric)
-            if isinstance(mean, Number):
-                mean = replace(mean, deviation=metric.number(0, pairs).deviation)
-            figures = [replace(it, signed=True) if isinstance(it, Number) else it for it in (*cells, mean)]
-            only_before = [f"against {caveat}" for caveat in before.caveats if caveat not in after.caveats]
-            setting = _setting(after, keys, only_before + coverage(len(differences), after.class_count))
-            higher = f"{sum(difference > 0 for difference in pairs)} of {len(pairs)}"
-            labels = [f"{after.name} minus {before.name}", setting, *_cells(after, keys)]
-            rows.append(Row([*labels, higher, *figures]))
-    note = (
-        "In points, between runs with the same class and seed. ± is the standard deviation of the differences:"
-        " over seeds for a class, and over all pairs for the mean."
-    )
+def _difference_table(
+    alike: Sequence[Series], name: str, pairs: Sequence[tuple[Series, Series]], with_interval: bool
+) -> Table:
+    """A row for each pair: its first less its second."""
+    metric, columns, keys, rows = metric_named(name), _columns(alike, name), _varied_keys(alike), []
+    for after, before in pairs:
+        differences = after.minus(before, name)
+        every = [difference for by_seed in differences.values() for difference in by_seed.values()]
+        by_column = _by_column(after, name, functools.partial(after.minus, before))
+        *cells, mean = _figures(by_column, differences, columns, metric)
+        assert isinstance(mean, Number)
+        cells.append(replace(mean, deviation=metric.number(0, every).deviation))
+        figures = [replace(cell, signed=True) if isinstance(cell, Number) else cell for cell in cells]
+        if with_interval:  # The seeds of one class are not independent evidence about other classes.
+            sample = class_means(differences).values() if len(differences) > 1 else every
+            figures.append(interval([100 * difference for difference in sample]))
+        only_before = [f"against {caveat}" for caveat in before.caveats if caveat not in after.caveats]
+        setting = _setting(after, keys, only_before + coverage(len(differences), after.class_count))
+        higher = f"{sum(difference > 0 for difference in every)} of {len(every)}"
+        rows.append(Row([f"{after.name} minus {before.name}", setting, *_cells(after, keys), higher, *figures]))
+    header = ["Method", "Setting", *keys, "Pairs higher", *columns, _last_heading(alike[0], name)]
+    notes = [
+        "In points, between runs with the same class, seed and test images. ± is the standard deviation of the"
+        " differences: over seeds for a class, and over all pairs for the mean."
+    ]
+    if with_interval:
+        header.append("95% interval")
+        notes.append("The interval is Student's t over the classes, or over the seeds of a single class.")
     title = f"{alike[0].benchmark}: paired differences in {metric.title}"
-    header = ["Method", "Setting", *keys, "Pairs higher", *columns.values(), _last_heading(alike[0], name)]
-    return Table(title, header, rows, [note, *_mark_notes(rows)])
+    return Table(title, header, rows, notes + _mark_notes(rows))
 
 
-def _preserved(series: Series) -> dict[str, dict[int, float]]:
+def _preserved(series: Series) -> dict[str, dict[str, float]]:
     """By turn and class, the mean share of the training images that the turn preserves."""
-    by_class = grouped((run for run in series.runs if "preserved" in run), class_index)
+    by_class = grouped((run for run in series.runs if "preserved" in run), class_of)
     return {
-        degrees: {index: fmean(run["preserved"][degrees] for run in runs) for index, runs in by_class.items()}
+        degrees: {name: fmean(run["preserved"][degrees] for run in runs) for name, runs in by_class.items()}
         for degrees in series.first["preserved"]
     }
 
@@ -338,43 +394,37 @@ def _seed_count(values: Values) -> str:
     return str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
 
 
-def _figures(by_column: Values, by_class: Values, columns: Mapping[int, str], metric: Metric) -> list[Cell]:
-    """A cell for each column, then the mean over classes.
-
-    That has a deviation only if all have the same seeds.
-    """
-    means = class_means(by_column)
-    cells = [metric.number(means[it], list(by_column[it].values())) if it in means else "" for it in columns]
-    seeds, *other_seeds = {frozenset(by_seed) for by_seed in by_class.values()}
-    seed_means = [] if other_seeds else [fmean(row[seed] for row in by_class.values()) for seed in seeds]
-    mean = metric.number(fmean(class_means(by_class).values()), seed_means)
-    return [*cells, replace(mean, mark=FEWER_CLASSES) if "" in cells else mean]
+def _figures(by_column: Values, by_class: Values, columns: Columns, metric: Metric) -> list[Cell]:
+    """A cell for each column, then the mean over classes."""
+    cells = [metric.mean({name: by_column[name]}) if name in by_column else "" for name in columns]
+    return [*cells, replace(metric.mean(by_class), mark=FEWER_CLASSES if "" in cells else "")]
 
 
-def _quoted_line(row: Published, keys: Sequence[str], columns: Mapping[int, str]) -> tuple[Row, dict[str, Number]]:
+def _quoted_line(row: Published, keys: Sequence[str], columns: Columns) -> tuple[Row, dict[str, Number]]:
     labels = [row.row, f"published: {row.source}", *("" for _ in keys), ""]
-    cells = [*labels, *(row.by_class.get(index, "") for index in columns)]
-    covered = columns.keys() <= row.by_class.keys()
+    cells = [*labels, *(row.by_class.get(index, "") for index in columns.values())]
+    covered = set(columns.values()) <= row.by_class.keys()
     if columns and not row.class_count:  # The columns are outlier sets, which no paper pools.
         return Row([*cells, ""], quoted=True), {}
     if len(columns) == row.class_count and (covered or not row.by_class):
         return Row([*cells, row.mean], quoted=True), {}
-    mean: Cell = Number(fmean(row.by_class[index].value for index in columns)) if covered else ""
+    mean: Cell = Number(fmean(row.by_class[index].value for index in columns.values())) if covered else ""
     return Row([*cells, mean], quoted=True), {PAPERS_MEAN: row.mean}
 
 
 def _correlations(series: Series, name: str, quoted: Sequence[Published]) -> dict[str, Number]:
     means = class_means(series.values(name))
 
-    def shared(others: Mapping[int, float]) -> tuple[list[float], list[float]]:
-        indices = means.keys() & others.keys()
-        if len(indices) < FEWEST_CORRELATED_CLASSES:
+    def shared(others: dict[str, float]) -> tuple[list[float], list[float]]:
+        classes = means.keys() & others.keys()
+        if len(classes) < FEWEST_CORRELATED_CLASSES:
             return [], []
-        return [means[index] for index in indices], [others[index] for index in indices]
+        return [means[each] for each in classes], [others[each] for each in classes]
 
     found = {}
     if name.startswith("rai_fraction") and quoted:
-        published_shares = {index: cell.value for index, cell in quoted[0].by_class.items()}
+        theirs = quoted[0].by_class
+        published_shares = {each: theirs[index].value for each, index in series.classes.items() if index in theirs}
         found[RANK_CORRELATION] = spearman(*shared(published_shares))
     if metric_named(name).against_auroc:
         found[R_WITH_AUROC] = pearson(*shared(class_means(series.values("auroc_fixed"))))
@@ -382,16 +432,10 @@ def _correlations(series: Series, name: str, quoted: Sequence[Published]) -> dic
 
 
 def _all_but_the_mask(series: Series) -> tuple[object, ...]:
-    settings = tuple(item for item in series.settings.items() if not item[0].startswith(MASK_KEYS))
+    # Of a built-in method's code, a record names only the rule of its mask.
+    may_differ = MASK_KEYS if "plugin" in series.first else (*MASK_KEYS, "code")
+    settings = tuple(item for item in series.settings.items() if not item[0].startswith(may_differ))
     return (*(series.first.get(name) for name in ("task", "method", "budget", "subset")), settings)
-
-
-def _paired(after: Values, before: Values) -> Values:
-    differences = {}
-    for index, by_seed in after.items():
-        if seeds := by_seed.keys() & before.get(index, {}).keys():
-            differences[index] = {seed: by_seed[seed] - before[index][seed] for seed in sorted(seeds)}
-    return differences
 
 
 def _mark_notes(rows: Sequence[Row]) -> list[str]:
