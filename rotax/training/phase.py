@@ -46,7 +46,7 @@ class Examples(NamedTuple):
 
 
 class Example(NamedTuple):
-    """One row of `Examples` inside a step. An image is float, in [0, 1]."""
+    """One row of `Examples` inside a step. `input` is float [S, S, 3], in [0, 1], and the others have no N."""
 
     input: Array
     preserving: Array

@@ -310,6 +310,7 @@ def test_a_pretrained_stage_one_is_held_against_labels_in_a_row_of_its_own(tmp_p
     (tmp_path / "labels.csv").write_text("id,rai\n" + "".join(f"{image_id},{image_id % 2}\n" for image_id in labelled))
     network = {"name": "resnet18", "weights": resnet_weights, "image_size": 16}
     settings = {"data.name": "digits", "data.classes": "0,4", "system.devices": 1, "stage1.network": network}
+    settings["stage1.method"] = "pretrained"
     for labels in ("", tmp_path / "labels.csv"):
         runs = rotax.run_experiment("cifar10_transformations:smoke", tmp_path, settings | {"data.rai_labels": labels})
     found = rows(tmp_path / runs[0]["dir"] / "transformations.csv")

@@ -2,6 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+from rotax.config.planning import make_plan
+from rotax.methods.registry import METHODS
+from rotax.networks.encoders import build_encoder
 from rotax.networks.resnet import ResNet, WideResNet
 
 
@@ -31,3 +34,18 @@ def test_a_strided_stem_brings_any_image_down_to_its_grid(stem, side):
     network, images = ResNet(8, 1, 1, stem, 8), np.zeros((2, 40, 40, 3), np.float32)
     maps, _ = jax.eval_shape(lambda: network.init_with_output(jax.random.key(0), images, None, 1, method="stage_maps"))
     assert maps[0].shape == (side, side, 2, 8)
+
+
+@pytest.mark.parametrize("budget", ["cpu", "fast"])
+def test_no_short_recipe_shrinks_images_of_the_size_that_was_asked_for(budget):
+    chosen = {"budget": budget, "data.name": "folder", "data.image_size": 64, "method.rotation_aware": True}
+    masked = make_plan(chosen, {"method.name": "unicon"})
+    trained = [name for name, entry in METHODS.items() if entry.trains]
+    plans = [make_plan(chosen, {"method.name": name, "method.rotation_aware": False}) for name in trained]
+    assert {plan.method.network.grid for plan in plans} | {masked.estimation.stage_one.network.grid} == {0}
+
+    def side_of_last_map(side):
+        encoder, images = build_encoder(masked.method.network), np.zeros((1, side, side, 3), np.float32)
+        return jax.eval_shape(encoder.init_with_output, jax.random.key(0), images)[0]["last_map"].shape[1]
+
+    assert side_of_last_map(64) == 2 * side_of_last_map(32)
