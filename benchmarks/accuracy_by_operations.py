@@ -12,11 +12,11 @@ from typing import NamedTuple
 import matplotlib.figure
 import matplotlib.style
 import matplotlib.ticker
-import operations
 
 import rotax
 from rotax.config.files import configure
 from rotax.config.planning import make_plan, plan_of
+from rotax.experiments.cost import of_training
 from rotax.report.charts import PALETTE, SOFT, STYLE
 from rotax.report.tables.published import published
 from rotax.system.arguments import split_list
@@ -48,7 +48,7 @@ def measured(size: str, normal_class: str, workdir: Path) -> tuple[Point, int]:
     (run,) = rotax.run_experiment(spec, workdir, overrides)
     plan = plan_of(configure(spec, overrides)[1].settings)
     label = f"Width {plan.method.network.width}, {plan.method.train.steps:,} steps"
-    spent = operations.of_training(plan, run["counts"]["train"])
+    spent = of_training(plan, run["counts"]["train"])
     return Point(label, spent, 100 * run["metrics"]["auroc_fixed"], "" if changes else budget), run["class_index"]
 
 
@@ -57,7 +57,7 @@ def from_the_paper(class_index: int) -> list[Point]:
     points = []
     for row in published("cifar10", "auroc_fixed"):
         if row.paper == "Two Sides" and not row.masked:
-            spent = operations.of_training(make_plan({"method.name": row.method}), IMAGES_IN_A_CLASS)
+            spent = of_training(make_plan({"method.name": row.method}), IMAGES_IN_A_CLASS)
             points.append(Point(row.row, spent, row.by_class[class_index].value))
     return points
 

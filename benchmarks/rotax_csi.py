@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-import operations
 from timing import Workload, positive
 
 from rotax.config.keys import Settings
 from rotax.config.planning import make_plan, with_precision
+from rotax.experiments.cost import per_image
 from rotax.methods.registry import build_method
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import ENCODERS
@@ -89,4 +89,4 @@ def workload(plan: Plan, precision: str) -> Workload:
 
 
 def operations_per_view(settings: MethodSettings) -> float:
-    return operations.per_image(build_method(settings).phases[0], SIDE) / VIEWS
+    return per_image(build_method(settings).phases[0], SIDE) / VIEWS

@@ -1,7 +1,7 @@
 """Score an experiment's runs afresh from their Orbax checkpoints, and print them as JSON.
 
   rotax evaluate runs/cifar10_rai-cpu --viewpoints fixed,anchor,random
-  rotax evaluate runs/cifar10_rai-cpu --score knn
+  rotax evaluate runs/cifar10_rai-cpu/stages/STAGE/checkpoints/STEP --score knn
 
 Each run is evaluated with the settings that it was trained with. Nothing in the workdir changes.
 """
@@ -13,7 +13,7 @@ from rotax.cli.options import add_plugin_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("workdir", metavar="WORKDIR", help="a folder or a URL")
+    parser.add_argument("workdir", metavar="FOLDER", help="a workdir or its URL, or one run's or checkpoint's folder")
     parser.add_argument("--step", type=int, metavar="N", help="the checkpoint's step (default: the newest)")
     parser.add_argument("--viewpoints", metavar="LIST", help="such as fixed,anchor (default: the run's own)")
     parser.add_argument("--score", metavar="NAME", help="a score.detector, such as knn (default: the run's own)")

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="change a config key in every row"
     )
     instead = parser.add_mutually_exclusive_group()
-    instead.add_argument("--list", action="store_true", help="print the items with their rows and cost, and stop")
+    instead.add_argument("--list", action="store_true", help="print the items with their rows, and stop")
     instead.add_argument(
         "--join",
         nargs="+",

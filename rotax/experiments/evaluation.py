@@ -1,10 +1,11 @@
-"""Scoring a workdir's runs afresh from their Orbax checkpoints. Nothing is written."""
+"""Scoring stored runs afresh from their Orbax checkpoints. Nothing is written."""
 
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rotax.config.keys import checked, parse_viewpoints
 from rotax.config.planning import stored_plan, with_published_score
@@ -13,7 +14,7 @@ from rotax.datasets.benchmarks import FOLDER
 from rotax.datasets.splits import Dataset
 from rotax.errors import UserError
 from rotax.experiments import records
-from rotax.experiments.one_class import model_at, own_score_metrics, ranking_metrics, score_viewpoint
+from rotax.experiments.one_class import model_of, own_score_metrics, ranking_metrics, score_viewpoint
 from rotax.experiments.problems import Problem, one_class_problem, read_dataset, without_trained_images
 from rotax.export.model_file import load_model
 from rotax.images.depth import PixelRule
@@ -27,6 +28,14 @@ from rotax.workdir import provenance
 from rotax.workdir.mirror import readable_workdir
 from rotax.workdir.results import Run, read_started_runs, short_class_name
 
+Reader = Callable[[DataSettings, PixelRule | None], Dataset]
+
+
+class Stored(NamedTuple):
+    run: Run
+    folder: Path  # Of the run's own files.
+    checkpoints: Mapping[int, Path | None]  # By step. A finished method that trains nothing has None at step 0.
+
 
 def _plan(run: Run, score: str | None = None) -> Plan:
     check_plugin_loaded(run["method"], run.get("plugin", ""), run["dir"])
@@ -34,45 +43,55 @@ def _plan(run: Run, score: str | None = None) -> Plan:
     return with_published_score(plan) if score == "own" else plan
 
 
-def _scorable(runs: list[Run], score: str) -> list[Run]:
-    """Those whose method can take the score. If there is none, the first one's reason is the error."""
-    kept, refusals = [], {}
-    for run in runs:
-        plan = _plan(run, score)
-        try:
-            check_consistent(dict(plan.settings))
-            kept.append(run)
-        except UserError as refusal:
-            refusals[run["dir"]] = refusal
-    if refusals and not kept:
-        raise next(iter(refusals.values()))
-    for folder, reason in refusals.items():
-        say(f"Passing over {folder}: {reason}")
-    return kept
-
-
-def _last_stage(workdir: Path, run: Run) -> Path | None:
-    """That of the method's last phase, which follows those of stages I and II and of its other phases."""
+def _last_phase(run: Run) -> str:
+    """Its network is the one that scores. Empty for a method that trains nothing."""
     phases = build_method(_plan(run).method).phases
-    stages = [workdir / stage["dir"] for stage in run["stages"] if phases and stage["name"] == phases[-1].name]
-    if phases and not stages and "metrics" in run:
-        raise UserError(f"{run['dir']} has no stage {phases[-1].name}, so its method has changed. Use --redo.")
-    return stages[-1] if stages else None
+    return phases[-1].name if phases else ""
 
 
-def _steps(workdir: Path, run: Run) -> list[int]:
-    """A finished method that trains nothing counts as being at step 0."""
-    if stage := _last_stage(workdir, run):
-        return checkpoints.saved_steps(stage)
-    return [0] if "metrics" in run else []
+def _in_workdir(workdir: Path, run: Run) -> Stored:
+    phase, folder = _last_phase(run), workdir / run["dir"]
+    if not phase:
+        return Stored(run, folder, {0: None} if "metrics" in run else {})
+    stages = [workdir / stage["dir"] for stage in run["stages"] if stage["name"] == phase]
+    if not stages and "metrics" in run:
+        raise UserError(f"{run['dir']} has no stage {phase}, so its method has changed. Use --redo.")
+    steps = checkpoints.saved_steps(stages[-1]) if stages else []
+    return Stored(run, folder, {step: stages[-1] / "checkpoints" / str(step) for step in steps})
 
 
-def _problem(
-    workdir: Path, run: Run, data_dir: str, load: Callable[[DataSettings, PixelRule | None], Dataset]
-) -> Problem:
+def _alone(checkpoint: Path) -> Stored:
+    """One that no workdir lists. Its notes hold the record of the run that trained it."""
+    _, notes = checkpoints.read(checkpoint)
+    if "run" not in notes:
+        raise UserError(f"{checkpoint} does not say which run it is of. Give the workdir that it belongs to.")
+    run = notes["run"]
+    if run["task"] != "one_class" or run["stages"][-1]["name"] != _last_phase(run):
+        stage = run["stages"][-1]["name"]
+        raise UserError(
+            f"{checkpoint} is of {stage}, which scores no image. Give that of a one-class method's last stage."
+        )
+    return Stored(run, checkpoint, {notes["step"]: checkpoint})
+
+
+def _stored_at(place: Path) -> list[Stored]:
+    """The one-class runs of a workdir, or of a run's, a stage's or a checkpoint's folder."""
+    workdir = next((it for it in (place, *place.parents[:4]) if read_started_runs(it)), place)
+    found = []
+    for run in read_started_runs(workdir):
+        is_chosen = (workdir / run["dir"]).is_relative_to(place)
+        has_stage_there = any(place.is_relative_to(workdir / stage["dir"]) for stage in run["stages"])
+        if run["task"] == "one_class" and (is_chosen or has_stage_there):
+            stored = _in_workdir(workdir, run)
+            within = {step: it for step, it in stored.checkpoints.items() if it and it.is_relative_to(place)}
+            if is_chosen or within:
+                found.append(stored if is_chosen else stored._replace(checkpoints=within))
+    return found or ([_alone(place)] if (place / "notes").is_dir() else [])
+
+
+def _problem(stored: Stored, data_dir: str, load: Reader) -> Problem:
     """Refuses if the images are gone, or no longer those that the run used."""
-    plan = _plan(run)
-    model_file = workdir / run["dir"] / "model.safetensors"
+    run, plan, model_file = stored.run, _plan(stored.run), stored.folder / "model.safetensors"
     rule = load_model(model_file).pixel_rule if plan.data.name == FOLDER and model_file.exists() else None
     dataset = load(dataclasses.replace(plan.data, dir=data_dir or plan.data.dir), rule)
     names = run.get("joined_classes", [short_class_name(run)]) if "class_index" in run else []
@@ -84,16 +103,14 @@ def _problem(
     raise UserError("The images are not those that the run used. Point --data-dir at the same files.")
 
 
-def _evaluate(
-    workdir: Path, run: Run, problem: Problem, step: int, viewpoints: Sequence[str], score: str | None
-) -> Run:
-    plan = _plan(run, score)
-    if changes := provenance.changes(workdir / run["dir"], provenance.code_of(plan.method.name)):
+def _evaluate(stored: Stored, problem: Problem, step: int, viewpoints: Sequence[str], score: str | None) -> Run:
+    run, plan = stored.run, _plan(stored.run, score)
+    if changes := provenance.changes(stored.folder, provenance.code_of(plan.method.name)):
         warn(f"The code has changed since {run['dir']} was trained ({changes}). The present code scores it.")
-    if stage := _last_stage(workdir, run):
-        model = model_at(plan, problem, stage, step)
+    if checkpoint := stored.checkpoints[step]:
+        model = model_of(plan, problem, checkpoints.read(checkpoint)[0]["variables"])
     else:
-        model = load_model(workdir / run["dir"] / "model.safetensors")
+        model = load_model(stored.folder / "model.safetensors")
         if score:
             model = dataclasses.replace(model, plan=plan, fitted={}).fitted_to(problem.train.images)
     scores = {name: score_viewpoint(model, problem, name) for name in viewpoints or plan.evaluation.viewpoints}
@@ -111,10 +128,10 @@ def evaluate(
     data_dir: str | os.PathLike[str] | None = None,
     score: str | None = None,
 ) -> list[Run]:
-    """Scores a workdir's one-class runs afresh from their checkpoints, and returns what `rotax evaluate` prints.
+    """Scores one-class runs afresh from their checkpoints, and returns what `rotax evaluate` prints.
 
     Args:
-        workdir: of an experiment. Nothing in it changes.
+        workdir: of an experiment, or the folder of one run or one Orbax checkpoint. Nothing in it changes.
         step: of the checkpoint, by default each run's newest.
         viewpoints: such as ["fixed", "random"] or "fixed,random"; by default each run's own.
         data_dir: where the data set lies now, if it has moved.
@@ -122,33 +139,38 @@ def evaluate(
     """
     asked = [] if viewpoints is None else parse_viewpoints(checked("eval.viewpoints", viewpoints))
     moved_to = str(local_path(data_dir)) if data_dir else ""
+    score = None if score is None else checked("score.detector", score)
     with readable_workdir(workdir, lambda name: not name.startswith("set_aside/")) as folder:
-        return _evaluate_all(folder, step, asked, moved_to, score)
+        return _evaluate_all(folder.resolve(), step, asked, moved_to, score)
 
 
-def _evaluate_all(workdir: Path, step: int | None, asked: Sequence[str], data_dir: str, score: str | None) -> list[Run]:
-    runs = [run for run in read_started_runs(workdir) if run["task"] == "one_class"]
-    if score is not None:
-        runs = _scorable(runs, checked("score.detector", score))
-    found = [(run, _steps(workdir, run)) for run in runs]
-    kept = sorted({saved for _, steps in found for saved in steps})
+def _evaluate_all(place: Path, step: int | None, asked: Sequence[str], data_dir: str, score: str | None) -> list[Run]:
+    """A run that cannot be evaluated is passed over. If none can, the first one's reason is the error."""
+    found = _stored_at(place)
+    kept = sorted({saved for stored in found for saved in stored.checkpoints})
     if not kept:
-        raise UserError(f"{workdir} holds no checkpoint of a one-class method. Run an experiment into it first.")
+        raise UserError(
+            f"{place} holds no checkpoint of a one-class method. Give an experiment's workdir, a run's folder in it, "
+            "or a folder such as stages/unicon-*/checkpoints/1800."
+        )
     if step is not None and step not in kept:
         raise UserError(f"No run has a checkpoint at step {step}. Choose from: {', '.join(map(str, kept))}.")
     evaluated, refusals = [], []
     load = functools.lru_cache(maxsize=1)(read_dataset)
-    for run, steps in found:
-        if not steps or step not in (None, *steps):
-            say(f"Passing over {run['dir']}, which has no such checkpoint.")
+    for stored in found:
+        its_step = max(stored.checkpoints, default=0) if step is None else step
+        if its_step not in stored.checkpoints:
+            say(f"Passing over {stored.run['dir']}, which has no such checkpoint.")
             continue
         try:
-            problem = _problem(workdir, run, data_dir, load)
+            if score:
+                check_consistent(dict(_plan(stored.run, score).settings))
+            problem = _problem(stored, data_dir, load)
         except UserError as refusal:
-            say(f"Passing over {run['dir']}: {refusal}")
+            say(f"Passing over {stored.run['dir']}: {refusal}")
             refusals.append(refusal)
             continue
-        evaluated.append(_evaluate(workdir, run, problem, steps[-1] if step is None else step, asked, score))
+        evaluated.append(_evaluate(stored, problem, its_step, asked, score))
     if not evaluated:
         raise refusals[0]
     return evaluated

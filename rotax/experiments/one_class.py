@@ -15,6 +15,7 @@ from rotax.experiments.records import ActiveRun
 from rotax.export.model_file import save_model
 from rotax.images.resizing import resize_all
 from rotax.model import Model, Scores
+from rotax.networks.layers import Variables
 from rotax.plan import Plan
 from rotax.report.tables.summaries import pearson
 from rotax.scoring.extraction import FeatureCache
@@ -98,9 +99,9 @@ def own_score_metrics(
     return metrics
 
 
-def model_at(plan: Plan, problem: Problem, stage: Path, step: int) -> Model:
-    """The model that a checkpoint of the last phase gives, with its scorer fitted afresh."""
-    images, variables = problem.train.images, checkpoints.read_variables(stage, step)
+def model_of(plan: Plan, problem: Problem, variables: Variables) -> Model:
+    """With its scorer fitted afresh."""
+    images = problem.train.images
     return Model.unfitted(plan, variables, problem.seed, images.shape[1]).fitted_to(images)
 
 
@@ -132,7 +133,7 @@ def _trajectory(run: ActiveRun, folder: Path, workdir: Path) -> None:
     """Figure 1(a). It only watches: the run's result is the last checkpoint's, whatever the others score."""
     stage, problem, rows = workdir / run.store.used[-1]["dir"], run.problem, []
     for step in sorted(snapshot_steps(run.plan.method.train, checkpoints.saved_steps(stage)[-1])):
-        model = model_at(run.plan, problem, stage, step)
+        model = model_of(run.plan, problem, checkpoints.read_variables(stage, step))
         accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
         normality = score_viewpoint(model, problem, "fixed").normality
         rows.append((step, accuracy, auroc(problem.is_normal, normality)))

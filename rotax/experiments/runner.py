@@ -1,6 +1,5 @@
 """Running an experiment: every setting, class and seed of a config, into one workdir."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,17 +15,18 @@ from rotax.config.sweeps import GridPoint, configure_grid
 from rotax.datasets.selection import Classes
 from rotax.datasets.splits import Dataset
 from rotax.experiments import records
+from rotax.experiments.cost import warn_if_too_long_for_a_cpu
 from rotax.experiments.one_run import run_once
 from rotax.experiments.problems import Problem, named_classes, problem_of, read_dataset
-from rotax.experiments.time_left import TimeLeft
 from rotax.methods.registry import METHODS
 from rotax.networks.encoders import ENCODERS
 from rotax.plan import DataSettings, Plan
 from rotax.plugin.trial import try_plugin
+from rotax.report.blocks import counted
 from rotax.report.experiment import write_report
 from rotax.scoring.extraction import FeatureCache
 from rotax.system.files import check_writable
-from rotax.system.progress import say
+from rotax.system.progress import Progress, say
 from rotax.training import devices
 from rotax.two_sides.sources import ESTIMATE_ROLES
 from rotax.two_sides.stages import check_trainable
@@ -109,19 +109,19 @@ def run_grid(
     if place.folder and place.set_aside:
         _set_aside(jobs, place.folder, place.mirror, place.set_aside)
     to_do = [job for job in jobs if not (place.folder and (place.folder / job.record["dir"] / "run.json").exists())]
-    time_left = TimeLeft(len(jobs), len(to_do))
     says_progress = says_progress and place.folder is not None
     if says_progress:
-        time_left.say_size(len(grid))
+        say(f"This experiment holds {counted(len(jobs), 'training')}, with {len(to_do)} still to do.")
 
     runs, cache_of = [], functools.lru_cache(maxsize=1)(_feature_cache)
-    for job in jobs:
-        cache = cache_of(job.swept) if _shares_features(job.plan) else None
-        with time_left.timing() if says_progress and job in to_do else contextlib.nullcontext():
+    with Progress("Experiment" if says_progress and to_do[1:] else "", len(to_do), "trainings") as progress:
+        for job in jobs:
+            cache = cache_of(job.swept) if _shares_features(job.plan) else None
             problem = problem_of(job.plan, read(job.plan.data), job.named, job.record["seed"])
             run = _run_job(job, problem, place, cache)
             if run and place.folder:  # Only the first host reports.
                 runs.append(run)
+            progress.advance(job in to_do)
     return runs, place
 
 
@@ -156,6 +156,7 @@ def _prepare(name: str, grid: Sequence[GridPoint], workdir: str | os.PathLike[st
             check_consistent(point.resolution.settings | {"system.hosts": jax.process_count()})
     if not devices.is_first_host():
         return Workdir()
+    warn_if_too_long_for_a_cpu(plan)
     if mirror:
         mirror.check_writable()
         mirror.pull_records()

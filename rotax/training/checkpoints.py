@@ -49,7 +49,8 @@ def save(stage: Path, state: State, notes: dict[str, Any], kept_steps: set[int])
         create=False,
         multiprocessing_options=_this_host_only(),
     )
-    items = {"state": ocp.args.PyTreeSave(arrays), "notes": ocp.args.JsonSave({"format": FORMAT} | notes)}
+    notes = {"format": FORMAT, "step": int(state.step)} | notes
+    items = {"state": ocp.args.PyTreeSave(arrays), "notes": ocp.args.JsonSave(notes)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with ocp.CheckpointManager(folder, options=options) as manager:
@@ -63,9 +64,9 @@ def save(stage: Path, state: State, notes: dict[str, Any], kept_steps: set[int])
         ) from error
 
 
-def _read(stage: Path, step: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arrays and the notes. It writes nothing."""
-    folder = (stage / "checkpoints" / str(step)).absolute()
+def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays and the notes of the checkpoint in that folder. It writes nothing."""
+    folder = folder.absolute()
 
     def item(name: str, handler: ocp.CheckpointHandler) -> Any:
         return ocp.Checkpointer(handler, multiprocessing_options=_this_host_only()).restore(folder / name)
@@ -83,12 +84,12 @@ def _read(stage: Path, step: int) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def read_variables(stage: Path, step: int) -> Variables:
-    return _read(stage, step)[0]["variables"]
+    return read(stage / "checkpoints" / str(step))[0]["variables"]
 
 
 def restore(stage: Path, step: int, like: State) -> tuple[State, dict[str, Any]]:
     """The saved state, which must be shaped as `like` is, and its notes."""
-    arrays, notes = _read(stage, step)
+    arrays, notes = read(stage / "checkpoints" / str(step))
     wanted, saved = _by_path(like.optimizer), arrays.get("optimizer", {})
     if notes["format"] == 1:
         saved = dict(zip(wanted, (saved[number] for number in sorted(saved)), strict=False))

@@ -1,8 +1,10 @@
 import csv
 import html
 import json
+import re
 import shutil
 import statistics
+import sys
 
 import numpy as np
 import pytest
@@ -94,6 +96,28 @@ def test_evaluate_needs_no_settings_and_changes_nothing(finished, capsys):
     assert f"{100 * run['metrics']['auroc_anchor']:.1f}" in capsys.readouterr().out
 
 
+def test_evaluate_takes_a_run_a_stage_or_a_checkpoint_even_one_that_was_copied_away(finished, tmp_path):
+    workdir, run = finished
+    first_stage, _, stage = (workdir / it["dir"] for it in run["stages"])
+    copy = shutil.copytree(stage / "checkpoints/4", tmp_path / "best")
+    for place in (workdir / run["dir"], stage, stage / "checkpoints/4", copy):
+        (scored,) = rotax.evaluate(place, viewpoints="fixed")
+        assert (scored["step"], scored["metrics"]["auroc_fixed"]) == (4, run["metrics"]["auroc_fixed"])
+    assert [it["step"] for it in rotax.evaluate(stage / "checkpoints/2", viewpoints="fixed")] == [2]
+    with pytest.raises(UserError, match="is of stage I, which scores no image"):
+        rotax.evaluate(first_stage / "checkpoints/4")
+    with pytest.raises(UserError, match="holds no checkpoint"):
+        rotax.evaluate(tmp_path)
+
+
+def test_the_published_recipe_on_a_cpu_says_its_cost_before_any_image_is_read(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(benchmarks, "load", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        rotax.run_experiment("cifar10_rai", tmp_path, {"method.name": "csi", "method.rotation_aware": False})
+    # CSI trains for 1,000 epochs on 5,000 images in 8 views, and a view takes ResNet-18 3.33 GFLOP.
+    assert re.search(r"133\.\d PFLOP for each class.* days.*add :cpu", capsys.readouterr().err, re.DOTALL)
+
+
 def test_finished_work_is_skipped_stages_are_shared_and_nothing_is_overwritten(finished, tmp_path):
     workdir, run = shutil.copytree(finished[0], tmp_path / "copy"), finished[1]
     before = snapshot(workdir / "stages") | snapshot(workdir / "runs")
@@ -110,9 +134,9 @@ def test_a_sweep_shares_stages_says_what_is_left_and_resumes(finished, tmp_path,
     runs = rotax.run_experiment("digits_rai:smoke", workdir, RAI, sweep=sweep)
     assert len(runs) == 3 and runs[0] == run and all(each["stages"] == run["stages"] for each in runs)
     log = capsys.readouterr().err
-    assert log.index("holds 3 trainings") < log.index("already finished") < log.index("1 training left: about")
+    assert log.index("holds 3 trainings, with 2 still to do") < log.index("already finished")
     assert rotax.run_experiment("digits_rai:smoke", workdir, RAI, sweep=sweep) == runs
-    assert "Finished already: 3." in capsys.readouterr().err
+    assert "with 0 still to do" in capsys.readouterr().err
     main(["table", str(workdir), "--metric", "fpr95_anchor", "--ours", "--format", "csv"])
     table = csv.DictReader(capsys.readouterr().out.splitlines())
     shown = {int(row["score.neighbours"]): float(row["4"]) / 100 for row in table}
@@ -229,6 +253,28 @@ def test_changed_images_start_a_new_run_that_is_shown_and_evaluated_apart(tmp_pa
     assert capsys.readouterr().out.count("| ocsvm") == 2
     main(["evaluate", str(tmp_path / "work")])
     assert [run["dir"] for run in json.loads(capsys.readouterr().out)["runs"]] == [latest["dir"]]
+
+
+def test_a_table_follows_a_class_by_name_and_averages_no_seeds_across_replaced_images(tmp_path, capsys):
+    def run(name, seed):
+        settings = {"data.name": "folder", "data.dir": tmp_path, "data.image_size": 8, "method.name": "ocsvm"}
+        (record,) = rotax.run_experiment(
+            "cifar10_rai", tmp_path / "work", settings | {"data.classes": name, "seeds": seed}
+        )
+        return name, round(100 * record["metrics"]["auroc_fixed"], 3)
+
+    write_folder(tmp_path / "test/ant", stripes(4, seed=9))
+    write_folder(tmp_path / "test/cat", landscapes(4, seed=9))
+    write_folder(tmp_path / "train/cat", landscapes(8))
+    cat = run("cat", 0)
+    write_folder(tmp_path / "train/ant", landscapes(8, seed=2))  # It takes the index of "cat".
+    ant = run("ant", 1)
+    write_folder(tmp_path / "train/cat", stripes(8))
+    other_cat = run("cat", 1)
+    main(["table", str(tmp_path / "work"), "--metric", "auroc", "--format", "csv"])
+    table = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    cells = [(name, float(row[name])) for row in table for name in ("ant", "cat") if row[name]]
+    assert sorted(cells) == sorted({cat, ant, other_cat})
 
 
 def test_a_bad_class_is_refused_before_any_training(tmp_path):
