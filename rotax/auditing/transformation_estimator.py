@@ -19,7 +19,7 @@ from rotax.training.loop import train
 from rotax.transforms.sets import Transformations
 from rotax.two_sides.encoders import Encoder
 from rotax.two_sides.interface import as_encoder, as_transformations, outside_plan
-from rotax.two_sides.stage_two import Estimator, feature_table, fit_estimator
+from rotax.two_sides.stage_two import Estimator, fit_estimator
 
 
 class TransformationEstimator(BaseEstimator):
@@ -88,7 +88,7 @@ class StageTwo(NamedTuple):
     transformations: Transformations
 
     def _tables(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> Rows:
-        table_of = functools.partial(feature_table, self.encoder, self.transformations, cache=cache)
+        table_of = functools.partial(self.encoder.table, self.transformations, cache=cache)
         description = f"Encoding under {len(self.transformations.names)} transformations"
         rows = map_images(table_of, source, self.encoder.image_size, rule, description)
         say_failures(source, rows)

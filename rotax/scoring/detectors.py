@@ -28,14 +28,22 @@ def score_kde(fitted: Fitted, vectors: Array) -> Array:
     return log_sum_exp(2 * gamma * vectors, bank, jnp.zeros(len(bank))) / gamma
 
 
+def _ledoit_wolf(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The estimate's eigenvalues and eigenvectors, from one product where scikit-learn takes three."""
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    squared_lengths = np.einsum("nd,nd->n", centred, centred)
+    noise = ((squared_lengths**2).mean() - (variances**2).sum()) / len(centred)
+    from_sphere = ((variances - variances.mean()) ** 2).sum()
+    share = np.clip(noise / from_sphere, 0, 1) if from_sphere else 0.0
+    return (1 - share) * variances + share * variances.mean(), axes
+
+
 def whitening(vectors: np.ndarray, shrinkage: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and W such that (x - mean) @ W has unit covariance under Ledoit and Wolf's shrunk estimate.
 
     `shrinkage` moves that estimate further towards a sphere.
     """
-    from sklearn.covariance import ledoit_wolf
-
-    variances, axes = np.linalg.eigh(ledoit_wolf(vectors.astype(np.float64))[0])
+    variances, axes = _ledoit_wolf(vectors - vectors.mean(axis=0, dtype=np.float64))
     variances = (1 - shrinkage) * variances + shrinkage * variances.mean()
     scales = np.maximum(variances, 1e-6 * variances.max() + 1e-12) ** -0.5
     return vectors.mean(axis=0, dtype=np.float32), ((axes * scales) @ axes.T).astype(np.float32)

@@ -1,6 +1,7 @@
 """Orbax checkpoints of one phase, in `<stage>/checkpoints/<step>`.
 
-The state is replicated, so host 0 saves it as plain arrays, and any number of devices can read it back.
+Each holds the arrays under `state`, and JSON under `notes`. The state is replicated, so host 0 saves it as plain
+arrays, and any number of devices can read it back.
 """
 
 from pathlib import Path
@@ -14,8 +15,9 @@ from orbax.checkpoint import checkpoint_managers as policies
 from rotax.errors import RunError, UserError
 from rotax.networks.layers import Variables
 from rotax.training.step import State
+from rotax.upgrade.checkpoints import stored_optimizer
 
-FORMAT = 2  # Format 1 numbered the optimiser's arrays, and format 2 names them.
+FORMAT = 2
 
 
 def _this_host_only() -> ocp.options.MultiprocessingOptions:
@@ -90,9 +92,8 @@ def read_variables(stage: Path, step: int) -> Variables:
 def restore(stage: Path, step: int, like: State) -> tuple[State, dict[str, Any]]:
     """The saved state, which must be shaped as `like` is, and its notes."""
     arrays, notes = read(stage / "checkpoints" / str(step))
-    wanted, saved = _by_path(like.optimizer), arrays.get("optimizer", {})
-    if notes["format"] == 1:
-        saved = dict(zip(wanted, (saved[number] for number in sorted(saved)), strict=False))
+    wanted = _by_path(like.optimizer)
+    saved = stored_optimizer(arrays.get("optimizer", {}), notes["format"], wanted)
     found_shapes = jax.tree.map(np.shape, (arrays["variables"]["params"], saved))
     if found_shapes != jax.tree.map(np.shape, (like.variables["params"], wanted)):
         raise UserError(

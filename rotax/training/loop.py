@@ -35,7 +35,8 @@ PROFILED_STEPS = 5
 BRIEF_STEPS = 100  # On a CPU, so few steps take less time than compiling them.
 ROOMY_SHARE = 0.8  # A step that would take more of the memory is rematerialised.
 
-_initial_state = jax.jit(initial_state, static_argnums=0)
+# It runs once, and optimising it would take ten times as long as all the rest.
+_initial_state = jax.jit(initial_state, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def batch_size_for(train: Optimisation, count: int) -> int:

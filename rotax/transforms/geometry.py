@@ -12,8 +12,9 @@ def flip_if(flipped: ArrayLike, image: Array) -> Array:
 
 def halved(image: Array) -> Array:
     """At half the side, by the mean of each 2 x 2 pixels."""
-    half = len(image) // 2
-    return image[: 2 * half, : 2 * half].reshape(half, 2, half, 2, -1).mean(axis=(1, 3))
+    even = len(image) - len(image) % 2
+    rows = image[0:even:2] + image[1:even:2]  # A CPU takes far longer over a mean of such short axes.
+    return (rows[:, 0:even:2] + rows[:, 1:even:2]) / 4
 
 
 def resample(image: Array, size: Array, offset: Array) -> Array:

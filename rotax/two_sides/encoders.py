@@ -15,6 +15,7 @@ from rotax.errors import UserError
 from rotax.images.reading import map_images, say_failures
 from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
+from rotax.networks.encoders import ENCODERS
 from rotax.networks.layers import Outputs, Variables, unit
 from rotax.networks.layouts import pool_to_grid
 from rotax.plan import MIN_IMAGES, Estimation, StageTwoSettings
@@ -22,6 +23,7 @@ from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract,
 from rotax.scoring.mapping import local_mesh, on_every_device
 from rotax.scoring.partition import part_of
 from rotax.transforms.geometry import flip_if
+from rotax.transforms.sets import ROTATIONS, Transformations
 from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import ensemble_views
 
@@ -43,6 +45,17 @@ class Encoder(abc.ABC):
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
         """uint8 [N, image_size, image_size, 3] -> [N, J, D], for J views of each image."""
 
+    def table(
+        self, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
+    ) -> np.ndarray:
+        """Unit features [N, K, J, D], for uint8 images [N, S, S, 3].
+
+        Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
+        image is the original's, rolled.
+        """
+        copies = (resize_all(transformed, self.image_size) for transformed in transformations.each(images))
+        return np.stack([_as_stored(self.view_features(each, cache)) for each in copies], axis=1)
+
     @abc.abstractmethod
     def width(self, images: np.ndarray) -> int:
         """D, for images like these."""
@@ -55,6 +68,14 @@ class Encoder(abc.ABC):
 
     def __repr__(self) -> str:
         return f"<rotax encoder of {self.image_size}-pixel images>"
+
+
+def _as_stored(features: np.ndarray) -> np.ndarray:
+    return (features / np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-8)).astype(np.float16)
+
+
+def _rotations(key: Array, image: Array) -> Array:
+    return ROTATIONS.apply(image)
 
 
 def halves(images: np.ndarray) -> list[np.ndarray] | None:
@@ -107,6 +128,18 @@ class NetworkEncoder(Encoder):
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
         features = extract(self._extractor, self._on_device, self.seed, images, "", cache, self.most_devices)
         return np.asarray(features["features"])
+
+    def table(
+        self, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
+    ) -> np.ndarray:
+        """Without random views, one pass of an equivariant network gives an image's four rotations."""
+        is_equivariant = ENCODERS[self.estimation.stage_one.network.name].equivariant
+        if not is_equivariant or transformations is not ROTATIONS or self.estimation.stage_two.views:
+            return super().table(transformations, images, cache)
+        extractor = dataclasses.replace(self._extractor, views=_rotations, in_fours=True)
+        images = resize_all(images, self.image_size)
+        features = extract(extractor, self._on_device, self.seed, images, most_devices=self.most_devices)
+        return _as_stored(np.asarray(features["features"]))[:, :, None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -19,11 +19,9 @@ from scipy.special import softmax
 
 from rotax.errors import UserError
 from rotax.images.reading import resized_blocks
-from rotax.images.resizing import resize_all
 from rotax.networks.layers import Outputs, Training, Variables, unit
 from rotax.plan import MIN_IMAGES, StageTwoSettings
 from rotax.scoring.detectors import whitening
-from rotax.scoring.extraction import FeatureCache
 from rotax.system.chunks import join_blocks
 from rotax.system.digests import fingerprint
 from rotax.system.progress import warn
@@ -57,22 +55,6 @@ class Estimator(NamedTuple):
     def probabilities(self, table: np.ndarray) -> np.ndarray:
         """[N, K]: Equation (2)."""
         return softmax(self.scores(table), axis=1)
-
-
-def feature_table(
-    encoder: Encoder, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
-) -> np.ndarray:
-    """[N, K, J, D], for uint8 images [N, S, S, 3].
-
-    Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
-    image is the original's, rolled.
-    """
-    columns = []
-    for transformed in transformations.each(images):
-        features = encoder.view_features(resize_all(transformed, encoder.image_size), cache)
-        lengths = np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-8)
-        columns.append((features / lengths).astype(np.float16))
-    return np.stack(columns, axis=1)
 
 
 def table_bytes(rows: int, views: int, width: int) -> int:
@@ -210,7 +192,7 @@ def _estimate_for(
         # A block's table is held twice while its columns are joined.
         held = 2 * table_bytes(count, settings.views, width)
         blocks = resized_blocks(images, side, description, held)
-        return (feature_table(encoder, transformations, block) for block in blocks)
+        return (encoder.table(transformations, block) for block in blocks)
 
     def probabilities(estimator: Estimator, others: np.ndarray) -> np.ndarray:
         blocks = tables(others, "Estimating transformations")

@@ -1,11 +1,17 @@
+import jax
 import numpy as np
 import pytest
 from sklearn.base import clone
 
 import rotax
 from rotax import two_sides
+from rotax.config.planning import make_plan
 from rotax.errors import UserError
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import with_heads
 from rotax.training import loop
+from rotax.transforms.sets import ROTATIONS
+from rotax.two_sides.encoders import NetworkEncoder
 from tests.manual import examples
 from tests.pictures import landscapes, write_folder
 
@@ -30,6 +36,17 @@ def test_the_two_stages_find_the_turned_images_and_an_unreadable_file_keeps_its_
     assert (estimate.agnostic[:64] == (TURNS > 0)).mean() > 0.9
     assert np.isnan(estimate.probabilities[64]).all() and list(estimate.preserving[64]) == [True, False, False, False]
     np.testing.assert_allclose(encoder(tmp_path)[:64], encoder(IMAGES), atol=1e-6)
+
+
+def test_one_equivariant_pass_gives_the_table_of_four():
+    plan = make_plan({"task": "transformations", "budget": "cpu"}, {"stage1.network.width": 8})
+    network = with_heads(build_encoder(plan.estimation.stage_one.network))
+    shapes, rng = jax.eval_shape(network.init, jax.random.key(0), IMAGES[:1]), np.random.default_rng(0)
+    variables = jax.tree.map(lambda it: (rng.normal(it.ndim == 1, 0.1, it.shape)).astype(it.dtype), shapes)
+    encoder = NetworkEncoder(plan.estimation, 16, None, network, variables, seed=0)
+    one_by_one = two_sides.Encoder.table(encoder, ROTATIONS, IMAGES[:6])
+    np.testing.assert_allclose(encoder.table(ROTATIONS, IMAGES[:6]), one_by_one, atol=5e-4)
+    assert np.ptp(one_by_one, axis=1).max() > 0.05
 
 
 def test_the_stages_called_from_python_are_those_of_an_experiment(tmp_path, capsys):
