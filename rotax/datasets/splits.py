@@ -43,14 +43,6 @@ class Split:
     def __len__(self) -> int:
         return len(self.ids)
 
-    @property
-    def path_header(self) -> list[str]:
-        """The last column of a table of these images, which only a user's own files have."""
-        return [] if self.paths is None else ["path"]
-
-    def path_cells(self, row: int) -> list[str]:
-        return [] if self.paths is None else [self.paths[row]]
-
     def take(self, indices: ArrayLike) -> "Split":
         """The images at `indices` (positions here, or a bool mask), keeping their ids."""
         rows = np.asarray(indices) if np.size(indices) else np.empty(0, int)

@@ -1,5 +1,7 @@
 """What an experiment reports of its estimate: metrics, a table of every image, and example images."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rotax.datasets.splits import Split
@@ -33,11 +35,10 @@ def _against_truth(found: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     return {name: float(hits.mean()) for name, hits in shares.items() if len(hits)}
 
 
-def _rows(name: str, split: Split, estimate: Estimate) -> list[list[object]]:
-    return [
-        [split.ids[row], name, int(agnostic), *estimate.probabilities[row], *split.path_cells(row)]
-        for row, agnostic in enumerate(estimate.agnostic)
-    ]
+def _rows(name: str, split: Split, estimate: Estimate) -> Iterator[list[object]]:
+    for row, agnostic in enumerate(estimate.agnostic):
+        path = [] if split.paths is None else [split.paths[row]]
+        yield [split.ids[row], name, int(agnostic), *estimate.probabilities[row], *path]
 
 
 def report_estimate(run: ActiveRun, estimate: Estimate) -> dict[str, Estimate]:
@@ -53,7 +54,8 @@ def report_estimate(run: ActiveRun, estimate: Estimate) -> dict[str, Estimate]:
     if problem.agnostic_train is not None:
         run.metrics |= _against_truth(estimate.agnostic, problem.agnostic_train)
     if run.folder:
-        header = ["id", "split", "rai", *(f"p_{name}" for name in names), *found["train"][0].path_header]
+        path = [] if found["train"][0].paths is None else ["path"]
+        header = ["id", "split", "rai", *(f"p_{name}" for name in names), *path]
         rows = [row for name, pair in found.items() for row in _rows(name, *pair)]
         write_csv(run.folder / "transformations.csv", header, rows)
     if estimate.of_negatives:

@@ -1,4 +1,8 @@
-"""From a plan to the images of one run: the protocols."""
+"""From a plan to the images of one run: the protocols.
+
+Runs, `rotax evaluate` and `rotax.load_dataset` all choose their images here. A protocol must keep its random draws,
+since a stored run is known by its images.
+"""
 
 import dataclasses
 import functools
@@ -92,17 +96,11 @@ def named_classes(plan: Plan, dataset: Dataset) -> list[tuple[int, ...]]:
 
 def problem_of(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
     """Refuses one on which something that the plan asks for could not be had."""
-    problem = without_trained_images(drawn_problem(plan, dataset, named, seed))
+    draw = _multi_class_problem if plan.task == "multi_class" else one_class_problem
+    problem = without_trained_images(draw(plan, dataset, named, seed))
     if reason := next(_cannot_be_had(plan, problem), None):
         raise UserError(reason)
     return problem
-
-
-def drawn_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
-    """With all the test images that the protocol draws, trained on or not."""
-    if plan.task == "multi_class":
-        return _multi_class_problem(plan, dataset, seed)
-    return one_class_problem(plan, dataset, named, seed)
 
 
 def _cannot_be_had(plan: Plan, problem: Problem) -> Iterator[str]:
@@ -296,7 +294,7 @@ def _with_planted_truth(problem: Problem, donor: int) -> Problem:
     )
 
 
-def _multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
+def _multi_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
     classes = selection.class_indices(dataset.classes, plan.data.classes)
     if len(classes) < 2 or dataset.test.defective is not None:
         raise UserError("task=multi_class needs two or more classes with test images. Set data.classes=all.")
@@ -307,7 +305,7 @@ def _multi_class_problem(plan: Plan, dataset: Dataset, seed: int) -> Problem:
     train, test = splits
     subset = not dataset.complete or len(train) < len(dataset.train) or len(test) < len(dataset.test)
     sets = _train_set(dataset, tuple(classes), plan.data), _test_set(dataset, tuple(classes))
-    return _with_labels(plan, Problem(dataset, (), seed, train, test, np.ones(len(test), bool), subset, *sets))
+    return _with_labels(plan, Problem(dataset, named, seed, train, test, np.ones(len(test), bool), subset, *sets))
 
 
 def _with_labels(plan: Plan, problem: Problem) -> Problem:

@@ -1,9 +1,9 @@
 """A workdir's copy in any store that fsspec knows, such as `gs://`, which outlives the machine.
 
 Work is always done in a local folder, since Orbax and the locks need a real file system. Each run or stage is
-copied from the side on which it has got further, and never the other way. `listings` says
-which side that is. Files pass through `.staging`, so that training may drop a checkpoint during its upload, and
-Orbax never sees a step's folder before its files have come.
+copied from the side on which it has got further, and never the other way; `listings` says which side that is. Files
+pass through `.staging`, so that training may drop a checkpoint during its upload, and Orbax never sees a step's
+folder before its files have come.
 """
 
 import contextlib

@@ -89,7 +89,12 @@ def test_every_row_can_be_configured_at_every_budget():
 
 
 def test_every_published_row_of_the_two_papers_has_a_row_that_measures_it():
-    ours = {(*item.published, row.benchmark.name, row.label) for item in ITEMS.values() for row in item.rows}
+    ours = {
+        (it.paper, it.table, it.dataset, row.label)
+        for item in ITEMS.values()
+        for it in item.published
+        for row in item.rows
+    }
     theirs = {(row.paper, row.table, row.dataset, row.row) for row in all_published() if row.table}
     # These name a quantity and not a method, or another grouping of CIFAR-100.
     assert {(row, dataset) for _, _, dataset, row in theirs - ours} == {
@@ -301,7 +306,7 @@ def test_a_file_that_a_spreadsheet_saved_reads_the_same(tmp_path):
     runs = [dataclasses.replace(runs[0], metrics={"trajectory_r": -0.25}, departures="one; another")]
     measurements.add(tmp_path, runs)
     file = tmp_path / "figure-1.csv"
-    lines = list(csv.reader(file.read_text().splitlines()))
+    lines = [[cell.replace(".25", ",25") for cell in line] for line in csv.reader(file.read_text().splitlines())]
     with file.open("w", encoding="utf-8-sig", newline="") as stream:
         csv.writer(stream, delimiter=";").writerows([["Our runs"], *lines, []])
     assert measurements.read_file(file) == runs
@@ -311,7 +316,6 @@ def test_a_file_that_a_spreadsheet_saved_reads_the_same(tmp_path):
     ("good", "bad", "message"),
     [
         ("0.8", "80", "fraction such as 0.85, not '80'"),
-        ("0.8", '"0,8"', "not '0,8'"),
         (",cat,", ",kat,", "Did you mean 'cat'"),
         (",csi,", ",sci,", "Unknown row"),
         (",5000,", ",5e3,", "train_images must be a whole number"),

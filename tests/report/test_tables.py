@@ -317,7 +317,7 @@ def test_runs_on_other_images_are_never_paired(before, after):
     assert "paired" in render([made_up_run(**before), made_up_run(mask=True, **before)])
     runs = [made_up_run(**before), made_up_run(mask=True, **after)]
     assert "paired" not in render(runs)
-    with pytest.raises(UserError, match="test images"):
+    with pytest.raises(UserError, match="seed and images"):
         render(runs, baseline="csi")
 
 

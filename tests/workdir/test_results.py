@@ -64,6 +64,7 @@ def test_a_bad_record_is_named(tmp_path, content, message):
         ({"outside_data": True}, "outside data"),
         ({"overrides": {"train.epochs": 3}}, "train.epochs=3"),
         ({"config": {"train.momentum": 0.1}}, "train.momentum=0.1"),
+        ({"rotax_code": "older", "versions": {"rotax": "0.1.0"}}, "rotax 0.1.0"),
         ({"rotax_code": "edited"}, "rotax_code=edited"),
         ({"counts": {"train": 5000, "test": 99}}, "counts.test=99"),
     ],

@@ -9,6 +9,7 @@ from rotax.config.keys import Role, Settings, without
 from rotax.config.usage import unused
 from rotax.datasets import mvtec
 from rotax.errors import unknown
+from rotax.report.tables.published import Published, all_published
 from rotax.system.digests import digest
 from rotax.upgrade import SETTINGS_VERSION, stored_settings
 
@@ -39,19 +40,22 @@ class Row:
 @dataclasses.dataclass(frozen=True)
 class Item:
     name: str
-    title: str
+    title: str  # A paper's table begins as its source in published.csv, such as "Two Sides, Table 1a".
     rows: Sequence[Row]
-    published: tuple[str, str] = ("", "")  # The paper and the table in published.csv.
     metrics: Sequence[str] = ("auroc_fixed",)
     layouts: Sequence[Literal["means", "classes", "gains"]] = ("classes",)
     classes: tuple[str, ...] = ()  # Where the item is about some classes only.
-    shows_untuned_mean: bool = False
     note: str = ""
 
     @property
     def benchmark(self) -> Benchmark:
         """Only a table of gains has rows on another."""
         return self.rows[0].benchmark
+
+    @property
+    def published(self) -> list[Published]:
+        alike = [row for row in all_published() if row.dataset == self.benchmark.name and row.metric in self.metrics]
+        return [row for row in alike if f"{self.title},".startswith(f"{row.source},")]
 
     def classes_of(self, benchmark: Benchmark) -> tuple[str, ...]:
         return self.classes or benchmark.classes
@@ -97,41 +101,14 @@ CATS_VS_DOGS = Benchmark("cats_vs_dogs", "Cat-vs-Dog", ("cat", "dog"))
 MVTEC = Benchmark("mvtec", "MVTec AD", tuple(mvtec.FULL_COUNTS))
 TINY_IMAGENET = Benchmark("tiny_imagenet", "Tiny-ImageNet", ("all",))
 
-_LABELS = {
-    "contrastive": "Contrastive",
-    "csi": "CSI",
-    "cutpaste": "CutPaste",
-    "denoising": "Denoising",
-    "droc": "DROC",
-    "dsvdd": "DSVDD",
-    "dsvdd_aug": "DSVDD+",
-    "geom": "GEOM",
-    "goad": "GOAD",
-    "groc_cl": "GROC-CL",
-    "groc_ip": "GROC-IP",
-    "gt": "GT",
-    "idecode": "iDECODe",
-    "mgt": "MGT",
-    "ocsvm": "OCSVM",
-    "rot": "Rot",
-    "rot_trans": "Rot+Trans",
-    "rotnet": "RotNet",
-    "simclr_anchor": "SimCLR",
-    "simclr_pnda": "SimCLR",
-    "unicon": "UniCon",
-    "unicon_ha": "UniCon-HA",
-    "upright": "Upright",
-}
-
 
 def _methods(item: str, benchmark: Benchmark, config: str, names: str, settings: Settings | None = None) -> list[Row]:
     """A row for each name in a list such as "csi csi+mask"."""
-    rows = []
+    rows, labels = [], {(row.method, row.masked): row.row for row in all_published()}
     for name in names.split():
         method, is_masked = name.removesuffix(MASKED), name.endswith(MASKED)
-        label = f"{_LABELS[method]} + mask" if is_masked else _LABELS[method]
         chosen = {"method.name": method, "method.rotation_aware": is_masked, **(settings or {})}
-        rows.append(Row(item, name, label, benchmark, config, chosen))
+        rows.append(Row(item, name, labels.get((method, is_masked), name), benchmark, config, chosen))
     return rows
 
 
@@ -163,26 +140,12 @@ _ESTIMATE_ALONE = {"task": "transformations", "method.rotation_aware": False}
 _SHARES = ("rai_fraction_train", "rai_fraction_test")
 
 _TWO_SIDES = [
-    Item(
-        "table-1a",
-        "Two Sides, Table 1(a)",
-        _ROWS_1A,
-        published=("Two Sides", "1a"),
-        shows_untuned_mean=True,
-    ),
-    Item(
-        "table-1b",
-        "Two Sides, Table 1(b)",
-        _ROWS_1B,
-        published=("Two Sides", "1b"),
-        layouts=("means", "classes"),
-        shows_untuned_mean=True,
-    ),
+    Item("table-1a", "Two Sides, Table 1a", _ROWS_1A),
+    Item("table-1b", "Two Sides, Table 1b", _ROWS_1B, layouts=("means", "classes")),
     Item(
         "table-1c",
-        "Two Sides, Table 1(c)",
+        "Two Sides, Table 1c",
         _methods("table-1c", CATS_VS_DOGS, "cats_vs_dogs_rai", f"rotnet denoising contrastive droc {_PAIRS}"),
-        published=("Two Sides", "1c"),
     ),
     Item(
         "table-a",
@@ -191,14 +154,12 @@ _TWO_SIDES = [
             *_among(_ROWS_1A, "unicon+mask"),
             Row("table-a", "imagenet", "ImageNet ResNet-18", CIFAR10, "cifar10_transformations", _PRETRAINED),
         ],
-        published=("Two Sides", "A"),
         metrics=("rai_fraction_train", "rai_recall", "rai_precision"),
     ),
     Item(
         "table-b",
         "Two Sides, Table B",
         _among(_ROWS_1A, _PAIRS),
-        published=("Two Sides", "B"),
         metrics=("rai_fraction_test", "auroc_rai", "auroc_non_rai"),
         classes=_names("airplane bird cat deer dog frog"),
     ),
@@ -209,7 +170,6 @@ _TWO_SIDES = [
             Row("table-c", name, label, CIFAR10, "cifar10_planted", _ESTIMATE_ALONE | settings)
             for name, (label, settings) in _ESTIMATES.items()
         ],
-        published=("Two Sides", "C"),
         metrics=("rai_recall", "rai_precision"),
         layouts=("means",),
         classes=("truck",),
@@ -226,7 +186,6 @@ _TWO_SIDES = [
             Row("table-d", "pnda", "PNDA", TINY_IMAGENET, "tiny_imagenet_probe", _PNDA),
             *_methods("table-d", TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask"),
         ],
-        published=("Two Sides", "D"),
         metrics=("rai_fraction_train", "probe_accuracy"),
         layouts=("means",),
         classes=TINY_IMAGENET.classes,
@@ -238,7 +197,6 @@ _TWO_SIDES = [
             *_methods("table-e", MVTEC, "mvtec_rai", "rotnet droc unicon_ha unicon_ha+mask"),
             *_methods("table-e", MVTEC, "mvtec_cutpaste", "cutpaste"),
         ],
-        published=("Two Sides", "E"),
         metrics=("auroc_fixed", "pixel_auroc"),
         layouts=("means", "classes"),
     ),
@@ -248,12 +206,7 @@ _TWO_SIDES = [
         _methods("figure-1", CIFAR10, "cifar10_correlation", "rot"),
         metrics=("trajectory_r", "rotation_accuracy"),
     ),
-    Item(
-        "figure-3",
-        "Two Sides, Figure 3",
-        _among(_ROWS_1A, "unicon+mask"),
-        metrics=("rai_fraction_test",),
-    ),
+    Item("figure-3", "Two Sides, Figure 3", _among(_ROWS_1A, "unicon+mask"), metrics=("rai_fraction_test",)),
     Item("figure-4", "Two Sides, Figure 4", _among(_ROWS_1A, "unicon+mask"), metrics=()),
     Item(
         "figure-5",
@@ -280,31 +233,17 @@ _PHOTOMETRIC = ("auroc_brightness", "auroc_contrast", "auroc_sharpness", "auroc_
 
 def _groc_items(benchmark: Benchmark) -> list[Item]:
     """Tables 1 and 2 and Figure 3, on one benchmark."""
-    config = f"{benchmark.name}_groc"
-    first, second = f"groc-table-1-{benchmark.name}", f"groc-table-2-{benchmark.name}"
-    self_supervised = _methods(first, benchmark, config, "simclr_anchor gt mgt groc_ip groc_cl")
-    others = _methods(second, benchmark, config, "ocsvm dsvdd dsvdd_aug")
-    table_one = Item(
-        first,
-        f"GROC, Table 1, {benchmark.title}",
-        self_supervised,
-        published=("GROC", "1"),
-        metrics=_VIEWPOINTS,
-    )
-    table_two = dataclasses.replace(
-        table_one,
-        name=second,
-        title=f"GROC, Table 2, {benchmark.title}",
-        rows=others + _among(self_supervised, "groc_ip groc_cl"),
-        published=("GROC", "2"),
-    )
-    figure = dataclasses.replace(
-        table_two,
-        name=f"groc-figure-3-{benchmark.name}",
-        title=f"GROC, Figure 3, {benchmark.title}",
-        layouts=("means",),
-    )
-    return [table_one, table_two, figure]
+    name, title, config = benchmark.name, benchmark.title, f"{benchmark.name}_groc"
+    first = _methods(f"groc-table-1-{name}", benchmark, config, "simclr_anchor gt mgt groc_ip groc_cl")
+    others = _methods(f"groc-table-2-{name}", benchmark, config, "ocsvm dsvdd dsvdd_aug")
+    second = others + _among(first, "groc_ip groc_cl")
+    return [
+        Item(f"groc-table-1-{name}", f"GROC, Table 1, {title}", first, _VIEWPOINTS),
+        Item(f"groc-table-2-{name}", f"GROC, Table 2, {title}", second, _VIEWPOINTS),
+        Item(
+            f"groc-figure-3-{name}", f"GROC, Table 2, {title}, as in Figure 3", second, _VIEWPOINTS, layouts=("means",)
+        ),
+    ]
 
 
 _GROC_ON_SVHN = _groc_items(SVHN)
@@ -333,19 +272,13 @@ _GROC = [
 
 _EUROSAT_AT_32 = {"data.name": "folder", "data.image_size": 32}
 _OURS = [
-    Item(
-        "mask-gain",
-        "The mask's gain over Tables 1(a) and 1(b)",
-        _among(_ROWS_1A + _ROWS_1B, _PAIRS),
-        layouts=("gains",),
-    ),
+    Item("mask-gain", "The mask's gain over Tables 1a and 1b", _among(_ROWS_1A + _ROWS_1B, _PAIRS), layouts=("gains",)),
     Item(
         "eurosat",
         "EuroSAT at 32 pixels",
         _methods("eurosat", EUROSAT, "cifar10_rai", "unicon unicon+mask", _EUROSAT_AT_32),
         metrics=("auroc_fixed", *_SHARES),
         layouts=("classes", "gains"),
-        shows_untuned_mean=True,
     ),
     Item(
         "other-methods",

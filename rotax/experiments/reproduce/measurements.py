@@ -96,7 +96,7 @@ def _parse(cells: dict[str, str]) -> Measurement:
 
 def _metric(name: str, text: str) -> float:
     try:
-        value = float(text)
+        value = float(text.replace(",", "."))  # A fraction has no thousands.
     except ValueError:
         value = math.nan
     if not math.isfinite(value) or (name in METRICS and abs(value) > 1):

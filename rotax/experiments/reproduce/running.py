@@ -102,7 +102,7 @@ def measure(
 def _own_score(row: Row, budget: str, changes: Mapping[str, Any]) -> dict[str, bool]:
     """A row that is set beside a published AUROC is measured under its paper's score too."""
     has_other_score = "eval.own_score" not in unused(settings_of(row, budget, changes))
-    return {"eval.own_score": True} if has_other_score and ITEMS[row.item].published[0] else {}
+    return {"eval.own_score": True} if has_other_score and ITEMS[row.item].published else {}
 
 
 def record(workdir: Path, new: Sequence[Measurement]) -> None:

@@ -12,7 +12,7 @@ from rotax.experiments.reproduce.measurements import Measurement
 from rotax.report import blocks
 from rotax.report.blocks import Cell, Number, Table
 from rotax.report.tables.metrics import METRICS
-from rotax.report.tables.published import Published, all_published
+from rotax.report.tables.published import all_published
 from rotax.report.tables.summaries import Values, class_means, interval, pearson
 from rotax.workdir.results import grouped
 
@@ -110,10 +110,10 @@ def _notes(item: Item, lines: Sequence[Line]) -> Iterator[str]:
     yield f"Processors: {'; '.join(sorted({run.processor for run in runs}))}."
     for release, alike in sorted(grouped(runs, lambda run: run.release).items()):
         yield f"Release {release}, at commits {', '.join(sorted({run.commit for run in alike}))}."
-    if item.shows_untuned_mean:
+    if _untuned_column(item, "auroc_fixed"):
         tuned = ", ".join(item.benchmark.tuning_classes)
         yield f"The untuned mean leaves out the classes that our UniCon, CSI and Rot were tuned on: {tuned}."
-    for note, rows in grouped(_published(item), lambda row: row.note).items():
+    for note, rows in grouped(item.published, lambda row: row.note).items():
         if note:
             yield f"Published {', '.join(dict.fromkeys(row.row for row in rows))}: {note}"
     if item.note:
@@ -125,14 +125,10 @@ def _span(counts: Iterable[int]) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
-def _published(item: Item) -> list[Published]:
-    place = (*item.published, item.benchmark.name)
-    return [it for it in all_published() if (it.paper, it.table, it.dataset) == place and it.metric in item.metrics]
-
-
 def _untuned_column(item: Item, metric: str) -> Columns:
     untuned = [name for name in item.benchmark.classes if name not in item.benchmark.tuning_classes]
-    return {UNTUNED: (metric, untuned)} if item.shows_untuned_mean else {}
+    is_tuned = item.benchmark.tuning_classes and not item.classes and any(row.name == "unicon" for row in item.rows)
+    return {UNTUNED: (metric, untuned)} if is_tuned and metric == "auroc_fixed" else {}
 
 
 def _class_table(item: Item, lines: Sequence[Line], metric: str) -> Table:
@@ -177,7 +173,7 @@ def _our_cells(line: Line, columns: Columns) -> dict[str, Cell]:
 def _published_cells(item: Item, columns: Columns) -> dict[str, dict[str, Cell]]:
     """By the row's label, then by heading."""
     found: dict[str, dict[str, Cell]] = {}
-    for row in _published(item):
+    for row in item.published:
         by_name = {item.benchmark.classes[index]: figure for index, figure in row.by_class.items()}
         for heading, (metric, classes) in columns.items():
             if metric == row.metric and classes == item.classes_of(item.benchmark):

@@ -31,7 +31,7 @@ class RunFiles:
 
     def hardest(self, run: Run) -> list[tuple[str, str, float]]:
         """The kind, path and normality of the test files that look most like the other kind."""
-        return (run["dataset"] == "folder" and self._read(run, "test_scores.csv", _hardest)) or []
+        return self._read(run, "test_scores.csv", _hardest) or []
 
     def auroc_by_class(self, run: Run) -> dict[str, float]:
         """Of each anomalous class against the normal images. Under all-but, the normal classes are told apart."""
@@ -40,14 +40,15 @@ class RunFiles:
 
     def most_agnostic(self, run: Run) -> list[tuple[str, float]]:
         """The paths of the training files whose own pose is least likely, and its probability."""
-        return (run["dataset"] == "folder" and self._read(run, "transformations.csv", _most_agnostic)) or []
+        return self._read(run, "transformations.csv", _most_agnostic) or []
 
     def likeliest(self, run: Run) -> dict[str, dict[str, float]]:
         """By split and transformation, the share of the images for which that transformation is the likeliest."""
         return self._read(run, "transformations.csv", _likeliest) or {}
 
     def trajectory(self, run: Run) -> dict[str, np.ndarray]:
-        return self._read(run, "trajectory.csv", _trajectory) or {}
+        columns = self._read(run, "trajectory.csv", _columns) or {}
+        return columns if {"rotation_accuracy", "auroc"} <= columns.keys() else {}
 
     def examples(self, run: Run) -> dict[str, np.ndarray]:
         return self._read(run, "examples.npz", _arrays) or {}
@@ -77,36 +78,32 @@ def _columns(path: Path) -> dict[str, np.ndarray]:
     return {name: np.array(cells, str if name in TEXT_COLUMNS else float) for name, cells in columns}
 
 
-def _hardest(path: Path) -> list[tuple[str, str, float]]:
-    """Under the first viewpoint."""
+def _first_viewpoint(path: Path) -> dict[str, np.ndarray]:
+    """The least normal image comes first."""
     columns = _columns(path)
-    if "path" not in columns:
-        return []
     ranked = np.argsort(columns["normality"], kind="stable")
     ranked = ranked[columns["viewpoint"][ranked] == columns["viewpoint"][0]]
-    ranked = ranked[columns["path"][ranked] != ""]  # An outlier from a benchmark has no file.
-    is_normal = columns["is_normal"][ranked] == 1
-    hardest = {"normal": ranked[is_normal][:NAMED_FILES], "anomalous": ranked[~is_normal][::-1][:NAMED_FILES]}
-    paths, normality = columns["path"].tolist(), columns["normality"].tolist()
-    return [(kind, paths[row], normality[row]) for kind, rows in hardest.items() for row in rows]
+    return {name: column[ranked] for name, column in columns.items()}
+
+
+def _hardest(path: Path) -> list[tuple[str, str, float]]:
+    columns = _first_viewpoint(path)
+    images = zip(columns["is_normal"], columns.get("path", ()), columns["normality"], strict=False)
+    # An outlier from a benchmark has no file.
+    files = [("normal" if normal else "anomalous", str(file), float(score)) for normal, file, score in images if file]
+    normal, anomalous = ([file for file in files if file[0] == kind] for kind in ("normal", "anomalous"))
+    return normal[:NAMED_FILES] + anomalous[::-1][:NAMED_FILES]
 
 
 def _auroc_by_class(path: Path, of_normal: bool) -> dict[str, float]:
-    """Under the first viewpoint, with the lowest first."""
-    columns = _columns(path)
+    """With the lowest first."""
+    columns = _first_viewpoint(path)
     if "class" not in columns:
         return {}
-    first = columns["viewpoint"] == columns["viewpoint"][0]
-    is_normal, normality, classes = (
-        columns["is_normal"][first] == 1,
-        columns["normality"][first],
-        columns["class"][first],
-    )
-    divided = is_normal if of_normal else ~is_normal
-    found = {}
-    for name in np.unique(classes[divided]).tolist():
-        rows = ~divided | (classes == name)
-        found[name] = float(roc_auc_score(is_normal[rows], normality[rows]))
+    divided, found = columns["is_normal"] == of_normal, {}
+    for name in np.unique(columns["class"][divided]).tolist():
+        rows = ~divided | (columns["class"] == name)
+        found[name] = float(roc_auc_score(columns["is_normal"][rows], columns["normality"][rows]))
     return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
@@ -139,11 +136,6 @@ def _likeliest(path: Path) -> dict[str, dict[str, float]]:
         split: {name: float(np.mean(winners[columns["split"] == split] == place)) for place, name in enumerate(names)}
         for split in np.unique(columns["split"]).tolist()
     }
-
-
-def _trajectory(path: Path) -> dict[str, np.ndarray]:
-    columns = _columns(path)
-    return {name: columns[name] for name in ("rotation_accuracy", "auroc")}
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

@@ -54,7 +54,7 @@ def render(
     differences = {name: list(_tables_against(series, name, baselines)) for name in names}
     if not any(differences.values()):
         raise UserError(
-            f"No other row has a score on a class, a seed and test images that {baseline} has too. Run both methods "
+            f"No other row has a score on a class, a seed and images that {baseline} has too. Run both methods "
             "with the same data.classes, seeds and data.max_test, on the same files."
         )
     return _as_text(
@@ -141,7 +141,7 @@ def _tables_against(series: Sequence[Series], name: str, baselines: Sequence[Ser
             if partners:
                 pairs += [(one, partner) for partner in by_likeness[max(by_likeness)]]
             else:
-                unpaired.append(f"Not paired, for lack of a class, seed and test images in common: {one.described()}.")
+                unpaired.append(f"Not paired, for lack of a class, seed and images in common: {one.described()}.")
         if pairs and metric_named(name).is_score:
             table = _difference_table(alike, name, pairs, with_interval=True)
             yield replace(table, notes=[*table.notes, *unpaired])
@@ -285,7 +285,7 @@ def _published_rows(series: Series, name: str) -> list[Published]:
                 earlier = rows.get(row.row, row).by_class
                 rows[row.row] = replace(row, by_class={**earlier, place: row.mean})
         return list(rows.values())
-    if series.protocol and not (is_whole_set and AGAINST in name):
+    if series.benchmark != series.dataset and not (is_whole_set and AGAINST in name):
         return []
     return [row for row in published(series.dataset, name_in_papers) if bool(row.class_count) != is_whole_set]
 
@@ -370,7 +370,7 @@ def _difference_table(
         rows.append(Row([f"{after.name} minus {before.name}", setting, *_cells(after, keys), higher, *figures]))
     header = ["Method", "Setting", *keys, "Pairs higher", *columns, _last_heading(alike[0], name)]
     notes = [
-        "In points, between runs with the same class, seed and test images. ± is the standard deviation of the"
+        "In points, between runs with the same class, seed and images. ± is the standard deviation of the"
         " differences: over seeds for a class, and over all pairs for the mean."
     ]
     if with_interval:

@@ -11,6 +11,7 @@ from typing import Any
 from rotax.config.keys import Role, flatten, role_of, without
 from rotax.report.tables.summaries import Values
 from rotax.upgrade import upgrade_run
+from rotax.version import __version__
 from rotax.workdir.identity import method_departures, used_config
 from rotax.workdir.results import Run, grouped, short_class_name
 
@@ -19,7 +20,6 @@ SETS = ("train_set", "test_set", "label_set")
 IMAGE_MARKS = (*SETS, "images", "counts.")  # The settings by which rows of other images differ.
 STALE = "made by earlier code"
 DIGITS_SHOWN = 6  # Of a digest.
-MOST_NAMED_DEPARTURES = 3
 
 
 def class_of(run: Run) -> str:
@@ -46,10 +46,6 @@ class Series:
     @property
     def dataset(self) -> str:
         return _dataset(self.first)
-
-    @property
-    def protocol(self) -> str:
-        return _protocol(self.first)
 
     @property
     def benchmark(self) -> str:
@@ -92,8 +88,10 @@ class Series:
 
     def caveats_without(self, keys: Collection[str]) -> list[str]:
         caveats = [] if self.first["budget"] == "paper" else [f"{self.first['budget']} budget"]
-        departures = method_departures(self.first)
-        caveats += [f"{len(departures)} departures"] if len(departures) > MOST_NAMED_DEPARTURES else departures
+        if self.first["budget"] == "paper":  # Any other has dozens.
+            caveats += method_departures(self.first)
+        if (release := self.first.get("versions", {}).get("rotax", __version__)) != __version__:
+            caveats.append(f"rotax {release}")
         if _is_stale(self.first):
             caveats.append(STALE)
         if self.first.get("subset"):
