@@ -1,6 +1,6 @@
 """Held-out AUROC against training operations on one class of CIFAR-10, with the published methods as points.
 
-    python benchmarks/accuracy_by_operations.py --workdir runs/operations --chart docs/accuracy_by_operations.svg
+    python benchmarks/accuracy_by_operations.py --workdir runs/operations --chart accuracy_by_operations.svg
 
 It trains `cifar10_rai` at several sizes, and counts stage I too. Finished runs in the workdir are reused.
 """

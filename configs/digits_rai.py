@@ -3,7 +3,7 @@
     python -m rotax.main --config=digits_rai
 
 A 0 and an 8 look much the same upside down, and a 4 does not, so the classes lie on both sides of rotation.
-No paper has a recipe for digits, so this config's default budget is cpu. docs/results.md has its figures.
+No paper has a recipe for digits, so this config's default budget is cpu.
 """
 
 from ml_collections import ConfigDict
