@@ -18,10 +18,14 @@ from rotax.networks.winograd import winograd
 traced_for = jax.make_user_context(default_value="")
 
 
+def platform() -> str:
+    """What the code that is being traced will run on: cpu, gpu or tpu."""
+    return str(traced_for.value or jax.default_backend()).replace("cuda", "gpu")
+
+
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
     """Cross-correlates [H, W, N, C] with [k, k, C, F], with (k - 1) // 2 zeros on each side, as in PyTorch."""
-    platform = traced_for.value or jax.default_backend()
-    if platform != "cpu" or maps.dtype not in (jnp.float32, jnp.bfloat16):
+    if platform() != "cpu" or maps.dtype not in (jnp.float32, jnp.bfloat16):
         return as_lax_conv(maps, kernel, stride)
     if kernel.shape[0] > 5:
         return _as_products_in_training(maps, kernel, stride)

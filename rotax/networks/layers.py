@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rotax.networks.convolution import convolve
+from rotax.networks.convolution import convolve, platform
 
 Outputs = dict[str, Array]
 Variables = dict[str, Any]
@@ -78,8 +78,7 @@ class _BatchNorm(nn.Module):
         mean, variance = running_mean.value, running_variance.value
         if training and not self.is_initializing():
             axes = tuple(range(inputs.ndim - 1))
-            moments = jnp.stack([values.mean(axes), jnp.square(values).mean(axes)])
-            moments = self._mean_of_blocks(moments)
+            moments = self._mean_of_blocks(values.mean(axes), jnp.square(values).mean(axes))
             mean, mean_square = jax.lax.pmean(moments, training.axis) if training.axis else moments
             variance = jnp.maximum(mean_square - mean**2, 0)
             running_mean.value = 0.9 * running_mean.value + 0.1 * mean
@@ -95,12 +94,12 @@ class _BatchNorm(nn.Module):
     # These two are matrix products since XLA fuses `jnp.tile`, and the gradient of a mean, into the loop over the
     # whole map. That loop then cannot use a CPU's vector instructions, and takes four times as long.
 
-    def _mean_of_blocks(self, moments: Array) -> Array:
-        """[2, C] -> [2, C / blocks]."""
+    def _mean_of_blocks(self, mean: Array, mean_square: Array) -> Iterable[Array]:
+        """Each [C] -> [C / blocks]."""
         if self.tied_blocks == 1:
-            return moments
-        copying = np.tile(np.eye(moments.shape[1] // self.tied_blocks, dtype=np.float32), self.tied_blocks)
-        return jnp.matmul(moments, copying.T / self.tied_blocks, precision="highest")
+            return mean, mean_square
+        copying = np.tile(np.eye(len(mean) // self.tied_blocks, dtype=np.float32), self.tied_blocks)
+        return jnp.matmul(jnp.stack([mean, mean_square]), copying.T / self.tied_blocks, precision="highest")
 
     def _in_every_block(self, scale: Array, offset: Array) -> Iterable[Array]:
         """Each [C / blocks] -> [C]."""
@@ -119,6 +118,9 @@ def batch_norm(
     tied_blocks: int = 1,
 ) -> Array:
     """With `tied_blocks`, the channels are that many blocks, which share their statistics and parameters."""
+    if tied_blocks > 1 and platform() == "gpu":  # There each of the small products would be a launch.
+        by_block = inputs.reshape(*inputs.shape[:-1], tied_blocks, -1)
+        return batch_norm(by_block, training, name, affine, eps).reshape(inputs.shape)
     return _BatchNorm(affine, eps, tied_blocks, name=name)(inputs, training)
 
 

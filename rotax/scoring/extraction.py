@@ -58,7 +58,7 @@ class Extractor:
 
 
 @functools.lru_cache(maxsize=64)
-def _of_rows(extractor: Extractor) -> Callable[[tuple[Variables, Array], Array], Features]:
+def of_rows(extractor: Extractor) -> Callable[[tuple[Variables, Array], Array], Features]:
     """One function for equal extractors, since compiled code is looked up by it."""
     return lambda variables_and_seed, images: extractor(*variables_and_seed, images)
 
@@ -84,12 +84,12 @@ def feature_bytes(extractor: Extractor, side: int) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in feature_shapes(extractor, side).values())
 
 
-def _chunk_size(extractor: Extractor, side: int) -> int:
+def chunk_size(extractor: Extractor, side: int, platform: str) -> int:
     """The images that a device takes at once. A CPU is fastest with what its cache holds."""
     pixels = len(_views_of_one(extractor, side)) * side * side
     if extractor.in_fours and sharing_rotations(extractor.network) is not extractor.network:
         pixels //= 4  # Only the first of every four views is run.
-    if jax.default_backend() != "cpu":
+    if platform != "cpu":
         return int(np.clip(8 * PIXELS_PER_CHUNK // pixels, 1, 1024))
     return int(np.clip(PIXELS_PER_CHUNK // pixels, 1, 128))
 
@@ -104,12 +104,12 @@ def extract(
     most_devices: int = 0,
 ) -> Features:
     """The features of any number of uint8 images. A cache is keyed by content, for one network and seed."""
-    size, mesh = _chunk_size(extractor, images.shape[1]), local_mesh(most_devices)
+    size, mesh = chunk_size(extractor, images.shape[1], jax.default_backend()), local_mesh(most_devices)
 
     def encode(images: np.ndarray) -> Features:
         constants = (variables, np.uint32(seed))
         at_once = size if len(images) > 1 else 1  # A camera's single frame should not wait for padding.
-        return map_over_devices(_of_rows(extractor), constants, images, at_once, mesh, description)
+        return map_over_devices(of_rows(extractor), constants, images, at_once, mesh, description)
 
     if cache is None:
         return encode(images)

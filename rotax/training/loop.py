@@ -78,15 +78,20 @@ def mapped_steps(
     return jax.jit(mapped, donate_argnums=0, compiler_options=options)
 
 
+def bytes_needed(program: jax.stages.Compiled) -> int:
+    """On each device, by the compiler's own count."""
+    memory: Any = program.memory_analysis()
+    return int(memory.argument_size_in_bytes + memory.temp_size_in_bytes)
+
+
 def _fits(steps: jax.stages.Wrapped, *arguments: Any) -> bool:
-    """By the compiler's own count. The program that it compiles is kept for the first call."""
+    """The program that it compiles is kept for the first call."""
     try:
-        memory: Any = steps.lower(*arguments).compile().memory_analysis()
+        needed = bytes_needed(steps.lower(*arguments).compile())
     except jax.errors.JaxRuntimeError as error:
         if devices.is_out_of_memory(error):  # A TPU's compiler refuses a program that is too large.
             return False
         raise
-    needed = memory.argument_size_in_bytes + memory.temp_size_in_bytes
     return needed <= ROOMY_SHARE * (machine.device_bytes() or machine.host_bytes())
 
 

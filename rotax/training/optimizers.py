@@ -4,6 +4,8 @@ Every optimiser here has a rate of 1, and the step scales its update by `learnin
 PyTorch's order (the rate after the momentum), and it lets runs of any length share one compiled step.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -41,14 +43,23 @@ def _muon(train: Optimisation) -> optax.GradientTransformation:
     )
 
 
-def _orthogonalised(direction: Array) -> Array:
-    """Three of Muon's Newton-Schulz iterations, which move a kernel's singular values towards one."""
-    matrix = direction.reshape(-1, direction.shape[-1])
-    matrix /= jnp.linalg.norm(matrix) + 1e-7
+def _orthogonalised(directions: list[Array]) -> list[Array]:
+    """Three of Muon's Newton-Schulz iterations, which move each kernel's singular values towards one.
+
+    An iteration multiplies a matrix X by a polynomial in its Gram matrix X^T X. So it can run on the small Gram
+    matrices alone, and on those of all the layers at once, padded with zeros to one size.
+    """
+    matrices = [direction.reshape(-1, direction.shape[-1]) for direction in directions]
+    widest = max(matrix.shape[1] for matrix in matrices)
+    grams = jnp.stack([jnp.pad(matrix.T @ matrix, (0, widest - matrix.shape[1])) for matrix in matrices])
+    norms = jnp.sqrt(jnp.trace(grams, axis1=1, axis2=2))[:, None, None] + 1e-7
+    identity = jnp.eye(widest)[None]
+    grams, factors = grams / norms**2, []
     for _ in range(3):
-        gram = matrix.T @ matrix
-        matrix = 3.4445 * matrix + matrix @ (2.0315 * gram @ gram - 4.775 * gram)
-    return matrix.reshape(direction.shape)
+        factors.append(3.4445 * identity - 4.775 * grams + 2.0315 * grams @ grams)
+        grams = factors[-1] @ grams @ factors[-1]
+    in_all = functools.reduce(jnp.matmul, factors) / norms
+    return [it @ factor[: it.shape[-1], : it.shape[-1]] for it, factor in zip(directions, in_all, strict=True)]
 
 
 def _normalised_muon(train: Optimisation) -> optax.GradientTransformation:
@@ -58,12 +69,15 @@ def _normalised_muon(train: Optimisation) -> optax.GradientTransformation:
     has AdamW.
     """
 
-    def step(direction: Array, kernel: Array | None) -> Array:
-        assert kernel is not None
+    def step(direction: Array, kernel: Array) -> Array:
         normalised = kernel * kernel.shape[-1] ** 0.5 / jnp.linalg.norm(kernel.ravel())
-        return (normalised - kernel) / train.learning_rate - KERNEL_RATE_FACTOR * _orthogonalised(direction)
+        return (normalised - kernel) / train.learning_rate - KERNEL_RATE_FACTOR * direction
 
-    for_kernels = optax.chain(optax.trace(train.momentum, nesterov=True), optax.stateless_with_tree_map(step))
+    def steps(momenta: optax.Updates, kernels: optax.Params | None) -> optax.Updates:
+        directions, structure = jax.tree.flatten(momenta)
+        return jax.tree.map(step, jax.tree.unflatten(structure, directions and _orthogonalised(directions)), kernels)
+
+    for_kernels = optax.chain(optax.trace(train.momentum, nesterov=True), optax.stateless(steps))
     for_the_rest = optax.adamw(1.0, b2=0.99, weight_decay=train.weight_decay)
     return optax.partition(
         {"kernel": for_kernels, "other": for_the_rest},

@@ -167,12 +167,12 @@ def train_steps(
     def step_at(index: Array, state: State) -> tuple[State, Metrics]:
         return step(state, feed, Draw(draws.rows[index], draws.keys[index]))
 
-    def advance(index: Array, carried: tuple[State, Metrics]) -> tuple[State, Metrics]:
+    def advance(index: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
         state, logged = carried
         state, metrics = step_at(index, state)
-        return state, {name: column.at[index].set(metrics[name]) for name, column in logged.items()}
+        return state, logged.at[:, index].set(jnp.stack(list(metrics.values())))
 
     first = jnp.int32(0)
-    _, shapes = jax.eval_shape(step_at, first, state)
-    empty = {name: jnp.zeros(MOST_STEPS, shape.dtype) for name, shape in shapes.items()}
-    return lax.fori_loop(first, count, advance, (state, empty))
+    _, names = jax.eval_shape(step_at, first, state)
+    state, logged = lax.fori_loop(first, count, advance, (state, jnp.zeros((len(names), MOST_STEPS))))
+    return state, dict(zip(names, logged, strict=True))

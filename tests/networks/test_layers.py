@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 
+from rotax.networks.convolution import traced_for
 from rotax.networks.layers import Training, batch_norm
 
 
@@ -36,3 +37,18 @@ def test_batch_norm_matches_flax_in_values_statistics_and_gradients(rng, shape, 
 
     for found, expected in zip(*jax.jit(lambda: (everything(ours), everything(flax)))(), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_tied_blocks_are_normalised_as_further_pixels_on_every_platform(rng):
+    class Tied(nn.Module):
+        @nn.compact
+        def __call__(self, inputs):
+            return batch_norm(inputs, Training(None), "norm", tied_blocks=4)
+
+    inputs = rng.standard_normal((3, 3, 2, 8), np.float32) + np.arange(8, dtype=np.float32)
+    pixels = inputs.reshape(-1, 2)
+    expected = (pixels - pixels.mean(axis=0)) / np.sqrt(pixels.var(axis=0) + 1e-5)
+    for platform in ("cpu", "cuda"):
+        with traced_for(platform):
+            found, _ = Tied().apply(Tied().init(jax.random.key(0), inputs), inputs, mutable=True)
+        np.testing.assert_allclose(found, expected.reshape(inputs.shape), atol=1e-5)

@@ -28,6 +28,7 @@ def test_normalised_muon_resets_a_kernel_s_norm_and_steps_along_its_orthogonalis
     train = make_plan({"method.name": "upright", "budget": "cpu"}).method.train
     optimizer, momentum = build_optimizer(train), 0
     params = {"kernel": 3 * rng.standard_normal((3, 3, 2, 4), np.float32), "bias": np.ones(4, np.float32)}
+    params["wider"] = rng.standard_normal((1, 1, 3, 7), np.float32)  # The first kernel is padded to its width.
     state = optimizer.init(params)
     for gradient in rng.standard_normal((2, 3, 3, 2, 4), np.float32):
         momentum = 0.8 * momentum + gradient
@@ -37,7 +38,8 @@ def test_normalised_muon_resets_a_kernel_s_norm_and_steps_along_its_orthogonalis
             values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
         normalised = 2 * params["kernel"] / np.linalg.norm(params["kernel"])
         expected = normalised - 0.2 * ((left * values) @ right).reshape(gradient.shape)
-        updates, state = optimizer.update({"kernel": gradient, "bias": np.full(4, 7, np.float32)}, state, params)
+        gradients = params | {"kernel": gradient, "bias": np.full(4, 7, np.float32)}
+        updates, state = optimizer.update(gradients, state, params)
         params = {name: np.asarray(params[name] + train.learning_rate * updates[name]) for name in params}
         np.testing.assert_allclose(params["kernel"], expected, atol=1e-5)
     np.testing.assert_allclose(params["bias"], 1 - 2 * 0.004, rtol=1e-5)
