@@ -18,7 +18,7 @@ from rotax.errors import RunError
 from rotax.networks.layers import Variables
 from rotax.system import machine
 from rotax.system.chunks import take_rows
-from rotax.system.process import deferring_signals
+from rotax.system.process import deferring_signals, release_freed_memory
 from rotax.system.progress import Progress, duration, say
 from rotax.training import devices
 from rotax.training.journal import Journal
@@ -104,6 +104,7 @@ def compile_steps(phase: Phase, state: State, feed: Feed, batch_size: int, mesh:
     if not system.rematerialise and devices.on_any_host(not _fits(steps, state, feed, np.int32(1))):
         say(f"{phase.name}: memory is short, so the step is rematerialised. It will be slower.")
         steps = mapped_steps(phase, batch_size, mesh, dtype, rematerialise=True, hurry=hurry)
+    release_freed_memory()  # The compiler's, which may be as much as the steps will take.
 
     def advance(state: State, count: int) -> tuple[State, dict[str, np.ndarray]]:
         state, metrics = steps(state, feed, np.int32(count))
