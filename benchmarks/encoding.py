@@ -57,7 +57,7 @@ def main() -> None:
     sides = timing.settings_to_try(functools.partial(workload, network, images), theirs, arguments.compiled, figures)
     if "precision" not in ENCODERS[name].reads:
         sides.pop("rotax bfloat16", None)
-    timings = timing.alternate(sides, arguments.rounds)
+    timings = timing.alternate(sides, arguments.rounds, figures["platform"])
     figures |= timing.compared(timings, "images", count)
     if arguments.pytorch:
         error = timing.relative_error(timings["rotax float32"].result, timings["pytorch float32"].result)

@@ -16,9 +16,9 @@ from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import ENCODERS
 from rotax.plan import Plan
 from rotax.training import devices
-from rotax.training.loop import compile_steps, make_feed
+from rotax.training.loop import compile_steps, initialise, make_feed
 from rotax.training.phase import Examples
-from rotax.training.step import MOST_STEPS, State, initial_state
+from rotax.training.step import MOST_STEPS, State
 
 SIDE, IMAGES, VIEWS = 32, 1024, 8
 TOTAL_STEPS = 40_000  # The published run on CIFAR-10. Only the learning rate depends on it.
@@ -57,7 +57,6 @@ def generated_images(count: int) -> np.ndarray:
 
 
 def fresh_state(settings: MethodSettings) -> State:
-    initialise = jax.jit(initial_state, static_argnums=0)
     return jax.device_get(initialise(build_method(settings).phases[0], Examples.of(generated_images(1)), np.uint32(0)))
 
 

@@ -175,8 +175,12 @@ def _peak_megabytes() -> float:
     return (_workload.device_peak() or process_peak() - _idle_bytes) / 1e6
 
 
-def alternate(sides: dict[str, Callable[[], Workload]], rounds: int, training: bool = False) -> dict[str, Timing]:
+def alternate(
+    sides: dict[str, Callable[[], Workload]], rounds: int, platform: str, training: bool = False
+) -> dict[str, Timing]:
     """Times each side's workload. Only one works at any moment."""
+    if platform == "tpu" and len(sides) > 1:  # It serves one process, so each must end before the next starts.
+        return {name: alternate({name: side}, rounds, platform, training)[name] for name, side in sides.items()}
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(_worker(training)) for name in sides}
 

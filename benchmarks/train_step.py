@@ -67,7 +67,7 @@ def main() -> None:
         images = rotax_csi.generated_images(max(rotax_csi.IMAGES, plan.method.train.batch_size))
         theirs = functools.partial(pytorch_csi.workload, plan.method, images, figures["pytorch_device"])
     sides = timing.settings_to_try(functools.partial(rotax_csi.workload, plan), theirs, arguments.compiled, figures)
-    timings = timing.alternate(sides, arguments.rounds, training=True)
+    timings = timing.alternate(sides, arguments.rounds, figures["platform"], training=True)
     figures |= timing.compared(timings, "views", figures["views_per_step"])
     most_views = figures["ceiling_gigaflop_per_second"] / figures["gigaflop_per_view"]
     for library in ("rotax", "pytorch") if theirs else ("rotax",):

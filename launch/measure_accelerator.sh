@@ -100,8 +100,7 @@ done
 attempt benchmark train_step_compiled train_step "${comparison[@]}"
 attempt benchmark train_step_cpu_network train_step --network=equivariant "${comparison[@]}"
 attempt benchmark encoding encoding "${comparison[@]}"
-attempt benchmark stage_two stage_two --rounds=1
-attempt benchmark dispatch dispatch
+[[ -f $folder/waits.md ]] || attempt keep waits.md "$benchmarks/waits.py" fit score python_frame --sizes=240
 if [[ $platform != cpu ]]; then
   attempt experiment --config=cifar10_rai:paper --config.method.name=csi --config.data.classes="${classes[0]}" \
     --config.method.rotation_aware=False

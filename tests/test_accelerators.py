@@ -16,10 +16,10 @@ from rotax.config.planning import make_plan
 from rotax.errors import RunError
 from rotax.images import reading
 from rotax.methods.registry import METHODS, build_method
-from rotax.networks.convolution import traced_for
 from rotax.networks.layers import Training
 from rotax.networks.resnet import ResNet
 from rotax.scoring import extraction, mapping
+from rotax.system.machine import traced_for
 from rotax.training import loop
 from rotax.training.phase import Examples
 from rotax.training.step import initial_state

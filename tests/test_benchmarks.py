@@ -130,14 +130,20 @@ def test_bfloat16_is_not_timed_where_it_would_be_emulated(benchmark_module):
     assert list(names) == ["rotax float32", "pytorch float32", "pytorch float32 compiled"]
 
 
-@pytest.mark.slow
-def test_the_stage_two_benchmark_runs_to_its_report(benchmark_module, monkeypatch, capsys):
-    timing = benchmark_module("timing")
-    monkeypatch.setattr(timing, "_worker", lambda *_: ThreadPoolExecutor(1))
+def test_on_a_tpu_one_side_s_process_ends_before_the_next_starts(benchmark_module, monkeypatch):
+    timing, events = benchmark_module("timing"), []
+
+    @contextlib.contextmanager
+    def worker(training):
+        events.append("start")
+        with ThreadPoolExecutor(1) as pool:
+            yield pool
+        events.append("end")
+
+    monkeypatch.setattr(timing, "_worker", worker)
     monkeypatch.setattr(timing, "SECONDS_PER_TURN", 0)
-    monkeypatch.setattr(sys, "argv", ["stage_two", "--images=16", "--views=1", "--features=8", "--rounds=1", "--json"])
-    benchmark_module("stage_two").main()
-    assert json.loads(capsys.readouterr().out)["rotax_images_per_second"] > 0
+    sides = dict.fromkeys("ab", lambda: timing.Workload(abs))
+    assert list(timing.alternate(sides, 1, "tpu")) == ["a", "b"] and events == ["start", "end"] * 2
 
 
 @pytest.mark.parametrize("name", ["train_step", "encoding"])
@@ -148,12 +154,20 @@ def test_missing_pytorch_is_explained(benchmark_module, monkeypatch, name):
         benchmark_module(name).main()
 
 
-def test_the_dispatch_benchmark_runs_to_its_report(benchmark_module, monkeypatch, capsys):
-    dispatch = benchmark_module("dispatch")
-    monkeypatch.setattr(dispatch, "STEPS", 300)
-    dispatch.main()
-    figures = json.loads(capsys.readouterr().out)
-    assert figures["steps_per_second"] == sorted(figures["rounds"])[1] > 0
+def test_a_wait_is_timed_after_the_job_that_it_needs_and_a_failure_is_shown(benchmark_module, monkeypatch, capsys):
+    waits = benchmark_module("waits")
+    jobs = {
+        "write": waits.Job("""-c 'open("out", "x").write("0.25")'""", output="out"),
+        "read": waits.Job("""-c 'print(open("out").read())'""", "write", times_itself=True),
+        "fail": waits.Job("""-c 'exit("broken")'"""),
+    }
+    monkeypatch.setattr(waits, "JOBS", jobs)
+    monkeypatch.setattr(waits.compileall, "compile_dir", lambda *_, **__: None)
+    monkeypatch.setattr(sys, "argv", ["waits", "read", "write", "fail", "--sizes=1"])
+    with pytest.raises(SystemExit, match="\nbroken"):
+        waits.main()
+    assert "| read | 1 | warm | 0.25 |" in capsys.readouterr().out
+    assert waits.cell([2.0, 3.0]) == "2 (3: 1.50 x)"
 
 
 @pytest.mark.parametrize(("later_loss", "agrees"), [(2.02, True), (2.5, False)])

@@ -151,7 +151,7 @@ def test_measuring_goes_on_past_a_failure_and_resumes(site, tmp_path, platform, 
         {"system.platform": platform, "data.classes": "ship", "method.rotation_aware": mask, "system.profile": True}
         for mask in (True, False)
     ]
-    assert site.calls("python", "stage_two.py") and (tmp_path / "out" / "table.md").is_file()
+    assert site.calls("python", "waits.py") and (tmp_path / "out" / "table.md").is_file()
     site.fake("python", f"echo {platform}")
     assert site.run("measure_accelerator.sh", *flags, "out", CLASSES="ship") == 0
     assert [len(site.calls("python", f"{name}.py")) for name in ("precision", "encoding")] == [1, 2]

@@ -12,7 +12,7 @@ from rotax.export.checks import frame_shape, frame_type, largest_difference, sam
 from rotax.images import framing
 from rotax.images.depth import PixelRule
 from rotax.model import Model
-from rotax.networks.convolution import traced_for
+from rotax.system.machine import traced_for
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 TOLERANCE = 2e-3  # As a share of the largest score.

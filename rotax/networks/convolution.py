@@ -13,19 +13,12 @@ from jax import Array, lax
 
 from rotax.networks.products import product
 from rotax.networks.winograd import winograd
-
-# Within `with traced_for("cuda")`, code is traced for that platform, whatever this process runs on.
-traced_for = jax.make_user_context(default_value="")
-
-
-def platform() -> str:
-    """What the code that is being traced will run on: cpu, gpu or tpu."""
-    return str(traced_for.value or jax.default_backend()).replace("cuda", "gpu")
+from rotax.system.machine import platform_traced_for
 
 
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
     """Cross-correlates [H, W, N, C] with [k, k, C, F], with (k - 1) // 2 zeros on each side, as in PyTorch."""
-    if platform() != "cpu" or maps.dtype not in (jnp.float32, jnp.bfloat16):
+    if platform_traced_for() != "cpu" or maps.dtype not in (jnp.float32, jnp.bfloat16):
         return as_lax_conv(maps, kernel, stride)
     if kernel.shape[0] > 5:
         return _as_products_in_training(maps, kernel, stride)

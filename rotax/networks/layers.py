@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rotax.networks.convolution import convolve, platform
+from rotax.networks.convolution import convolve
+from rotax.system.machine import platform_traced_for
 
 Outputs = dict[str, Array]
 Variables = dict[str, Any]
@@ -118,7 +119,7 @@ def batch_norm(
     tied_blocks: int = 1,
 ) -> Array:
     """With `tied_blocks`, the channels are that many blocks, which share their statistics and parameters."""
-    if tied_blocks > 1 and platform() == "gpu":  # There each of the small products would be a launch.
+    if tied_blocks > 1 and platform_traced_for() == "gpu":  # There each of the small products would be a launch.
         by_block = inputs.reshape(*inputs.shape[:-1], tied_blocks, -1)
         return batch_norm(by_block, training, name, affine, eps).reshape(inputs.shape)
     return _BatchNorm(affine, eps, tied_blocks, name=name)(inputs, training)

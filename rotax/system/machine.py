@@ -14,6 +14,14 @@ PROCESS_BYTES = 10**9  # Python, JAX and the compiler.
 # By the controller that /proc/self/cgroup names: none for version 2 of cgroups, and "memory" for version 1.
 _MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
+# Within `with traced_for("cuda")`, code is traced for that platform, whatever this process runs on.
+traced_for = jax.make_user_context(default_value="")
+
+
+def platform_traced_for() -> str:
+    """What the code that is being traced will run on: cpu, gpu or tpu."""
+    return str(traced_for.value or jax.default_backend()).replace("cuda", "gpu")
+
 
 @functools.cache
 def _facts() -> dict[str, str]:

@@ -36,7 +36,7 @@ BRIEF_STEPS = 100  # On a CPU, so few steps take less time than compiling them.
 ROOMY_SHARE = 0.8  # A step that would take more of the memory is rematerialised.
 
 # It runs once, and optimising it would take ten times as long as all the rest.
-_initial_state = jax.jit(initial_state, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+initialise = jax.jit(initial_state, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def batch_size_for(train: Optimisation, count: int) -> int:
@@ -153,9 +153,9 @@ def train(
 
 def _first_state(phase: Phase, examples: Examples, seed: int, journal: Journal, previous: Variables) -> State:
     arguments = (phase, take_rows(examples, slice(1)), np.uint32(seed))
-    if resumed := journal.resume(like=_initial_state.eval_shape(*arguments)):
+    if resumed := journal.resume(like=initialise.eval_shape(*arguments)):
         return resumed
-    fresh = jax.device_get(_initial_state(*arguments))
+    fresh = jax.device_get(initialise(*arguments))
     return fresh._replace(variables=phase.start(fresh.variables, previous, examples)) if phase.start else fresh
 
 

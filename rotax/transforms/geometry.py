@@ -5,6 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rotax.system.machine import platform_traced_for
+
+LARGEST_SIDE_BY_PRODUCTS = 64  # Their work grows as the side's fourth power.
+
 
 def flip_if(flipped: ArrayLike, image: Array) -> Array:
     return jnp.where(flipped, image[..., ::-1, :], image)
@@ -55,11 +59,22 @@ def padded_crop(key: Array, image: Array, pad: int) -> Array:
     return jax.lax.dynamic_slice(jnp.pad(image, ((pad, pad), (pad, pad), (0, 0))), (row, column, 0), image.shape)
 
 
+def _sampled_by_products(image: Array, sources: Array, fill: float | None) -> Array:
+    """A TPU multiplies far faster than it gathers."""
+    last = len(image) - 1
+    if fill is None:
+        sources, fill = last - jnp.abs(sources % max(2 * last, 1) - last), 0.0
+    rows, columns = jnp.maximum(1 - jnp.abs(sources[..., None] - jnp.arange(last + 1).reshape(1, 1, 1, -1)), 0)
+    return fill + jnp.einsum("abh,hwc,abw->abc", rows, image - fill, columns, precision="highest")
+
+
 def sample_at(image: Array, sources: Array, fill: float | None = None) -> Array:
     """The image at rows and columns [2, S, S], bilinearly.
 
     The border is mirrored unless a `fill` value is given.
     """
+    if platform_traced_for() == "tpu" and len(image) <= LARGEST_SIDE_BY_PRODUCTS:
+        return _sampled_by_products(image, sources, fill)
     mode = "mirror" if fill is None else "constant"
 
     def sample(plane: Array) -> Array:

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rotax.networks.convolution import as_lax_conv, as_matrix_products, convolve, traced_for
+from rotax.networks.convolution import as_lax_conv, as_matrix_products, convolve
 from rotax.networks.winograd import winograd
+from rotax.system.machine import traced_for
 
 
 def assert_matches_lax_conv(rng, convolution, shape, size, stride, dtype=np.float32, tolerance=5e-5):

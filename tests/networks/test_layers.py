@@ -3,8 +3,8 @@ import jax
 import numpy as np
 import pytest
 
-from rotax.networks.convolution import traced_for
 from rotax.networks.layers import Training, batch_norm
+from rotax.system.machine import traced_for
 
 
 class Normalised(nn.Module):

@@ -4,9 +4,11 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy.ndimage import map_coordinates
 
 from rotax.config.planning import stored_plan
+from rotax.system.machine import traced_for
 from rotax.transforms import colour, geometry, views
 
 KEYS = jax.random.split(jax.random.key(0), 4000)
@@ -46,6 +48,17 @@ def test_crop_windows_fit_and_span_csi_s_ranges():
     assert 0.06 < sizes.prod(axis=1).min() / 1024 < 0.09 and sizes.prod(axis=1).max() == 1024
     fixed = jax.vmap(lambda key: geometry.draw_crop(key, 32, (0.54, 0.54))[0])(KEYS)
     assert (fixed.min(), fixed.max()) == (20, 27)
+
+
+@pytest.mark.parametrize("fill", [None, 0.5])
+def test_a_tpu_samples_by_products_what_others_gather(rng, fill):
+    image, sources = rng.random((7, 7, 3), np.float32), rng.uniform(-15, 22, (2, 7, 7)).astype(np.float32)
+    sources[:, :4] = rng.uniform(-1.5, 7.5, (2, 4, 7))
+    gathered = jax.jit(geometry.sample_at, static_argnums=2)(image, sources, fill)
+    with traced_for("tpu"):
+        lowered = jax.jit(geometry.sample_at, static_argnums=2).lower(image, sources, fill)
+    assert "gather" not in lowered.as_text()
+    np.testing.assert_allclose(lowered.compile()(image, sources), gathered, atol=1e-5)
 
 
 def test_warp_turns_counter_clockwise_and_mirrors_the_border(rng):
