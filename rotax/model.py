@@ -12,8 +12,9 @@ from jax import Array
 
 from rotax.images.depth import PixelRule
 from rotax.images.reading import resized_blocks
+from rotax.methods import auto
 from rotax.methods.method import Method
-from rotax.methods.registry import build_method
+from rotax.methods.registry import METHODS, build_method
 from rotax.networks.encoders import ENCODERS
 from rotax.networks.layers import Variables
 from rotax.plan import Plan
@@ -21,7 +22,7 @@ from rotax.scoring.conformal import Calibration
 from rotax.scoring.extraction import FeatureCache, Features, extract, feature_bytes, feature_shapes
 from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
 from rotax.scoring.patch_maps import Canvas, grid_patches, training_inputs
-from rotax.scoring.scorer import Fitted
+from rotax.scoring.scorer import Details, Fitted
 from rotax.scoring.search import best_turn, turned_features
 from rotax.scoring.training_record import History
 from rotax.system.chunks import join_blocks, take_rows
@@ -31,8 +32,10 @@ VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the 
 
 class Scores(NamedTuple):
     normality: np.ndarray  # [N]
+    maps: np.ndarray  # This and the next two are as in `Details`.
+    by_patch: np.ndarray
+    values: np.ndarray
     angles: np.ndarray  # [N]: the turn that viewpoint search chose.
-    maps: np.ndarray  # Normality by patch [N, h, w] where the method has it, else [N].
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,6 +65,10 @@ class Model:
         on_devices = {f"_device_{name}" for name in ("variables", "fitted") if name not in changes}
         vars(changed).update({name: value for name, value in vars(self).items() if name in on_devices})
         return changed
+
+    def with_record(self, **changes: Any) -> "Model":
+        assert self.history.record
+        return self.replace(history=self.history._replace(record=self.history.record._replace(**changes)))
 
     def rows_to_fit(self, count: int) -> np.ndarray:
         limit = self.plan.method.score.max_fit or count
@@ -97,7 +104,7 @@ class Model:
 
     @functools.cached_property
     def _device_fitted(self) -> Fitted:
-        return on_every_device(self.fitted, local_mesh(self.plan.system.devices))
+        return on_every_device(self.method.scorer.prepare(self.fitted), local_mesh(self.plan.system.devices))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out the devices' copy of the weights."""
@@ -129,11 +136,11 @@ class Model:
         blocks = self._blocks(images, self.image_size)
         return np.concatenate([self.features(block)["descriptor"] for block in blocks])
 
-    def score_features(self, features: Features) -> Array:
+    def score_features(self, features: Features) -> Details:
         values_per_image = sum(leaf[0].size for leaf in features.values())
         size = int(np.clip(VALUES_PER_CHUNK // values_per_image, 1, MOST_IMAGES_PER_CHUNK))
         mesh = local_mesh(self.plan.system.devices)
-        return map_over_devices(self.method.scorer.score, self._device_fitted, features, size, mesh)
+        return map_over_devices(self.method.scorer.details, self._device_fitted, features, size, mesh)
 
     def score(
         self,
@@ -147,7 +154,8 @@ class Model:
         parts, start = [], 0
         for block in self._blocks(images, self.image_size, description):
             known = features and take_rows(features, slice(start, start + len(block)))
-            parts.append(jax.device_get(self._search(block, features_of, self.score_features, known)))
+            details, angles = self._search(block, features_of, self.score_features, known)
+            parts.append(jax.device_get((*details, angles)))
             start += len(block)
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -155,32 +163,42 @@ class Model:
         """`score(images).normality` as a pure function of uint8 [B, image_size, image_size, 3], for export."""
         variables, fitted = jax.tree.map(jnp.asarray, (self.variables, self.fitted))
         features_of = functools.partial(self.method.extractor, variables, jnp.uint32(self.seed))
-        return self._search(images, features_of, functools.partial(self.method.scorer.score, fitted))[0]
+        details, _ = self._search(images, features_of, functools.partial(self.method.scorer.details, fitted))
+        return details.normality
 
     def _search(
         self,
         images: np.ndarray | Array,
         features_of: Callable[[Array], Features],
-        score: Callable[[Features], Array],
+        score: Callable[[Features], Details],
         unturned: Features | None = None,
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Details, Array]:
         size, stride, settings = self.plan.patches.size, self.plan.patches.stride, self.plan.method.score
 
         def patch_map(images: Array) -> Features:
             patches = grid_patches(images, size, stride)
-            normality = score(features_of(patches.reshape(-1, size, size, 3)))
+            normality = score(features_of(patches.reshape(-1, size, size, 3))).normality
             return {"map": normality.reshape(patches.shape[:3])}
 
         if size:
-            found = {angle: features["map"] for angle, features in turned_features(images, settings, patch_map)}
+            turns = turned_features(images, settings, patch_map)
+            found = {angle: Details.of(features["map"]) for angle, features in turns}
         else:
             turns = turned_features(images, settings, features_of, self.method.scorer.turned, unturned)
             found = {angle: score(features) for angle, features in turns}
-        return best_turn(jnp.array(list(found)), jnp.stack(list(found.values())))
+        return best_turn(jnp.array(list(found)), list(found.values()))
+
+    def blamed(self, scores: Scores) -> list[str]:
+        """For each image, the term that lowers its score most; "" for a method that has none of `auto`'s."""
+        method = self.plan.method
+        if method.name == "auto":
+            terms = auto.terms_of(method.network.name)
+            return terms.blamed(terms.parts(self.fitted, jnp.asarray(scores.values)))
+        return [{"knn": auto.WHOLE, "patch": auto.PATCHES}.get(method.name, "")] * len(scores.normality)
 
     @property
     def has_maps(self) -> bool:
-        if self.plan.patches.size:
+        if self.plan.patches.size or METHODS[self.plan.method.name].compares_patches:
             return True
         features = feature_shapes(self.method.extractor, self.image_size)
         return jax.eval_shape(self.method.scorer.score, self.fitted, features).ndim == 3

@@ -76,12 +76,12 @@ def test_a_patch_model_gives_what_it_gave_and_can_be_updated(sample, resnet_weig
 
     detector.partial_fit(scenes(3, seed=2, side=12)).save(tmp_path / "updated")
     assert len(rotax.load(tmp_path / "updated").model_.calibration.scores) == 12
-    assert ("first fitted in format 2" in capsys.readouterr().err) == (sample == FORMAT_2)
+    assert ("lets defects pass" in capsys.readouterr().err) == (sample == FORMAT_2)
 
 
 def test_a_model_without_a_record_says_why_it_cannot_be_updated():
     without_record = rotax.load(FORMAT_2 / "patch.rotax").model_.replace(history=History())
-    with pytest.raises(UserError, match="of format 1, and has no record"):
+    with pytest.raises(UserError, match="has no record"):
         check_can_learn(without_record)
 
 

@@ -1,7 +1,7 @@
 """Learn a detector and its threshold from folders of normal images.
 
 rotax fit good/ --out parts.rotax
-rotax fit monday/ tuesday/ --out parts.rotax --method patch     # small defects, with maps
+rotax fit monday/ tuesday/ --defects scrap/ --out parts.rotax
 """
 
 import argparse
@@ -9,7 +9,14 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_encoder_options, add_groups_option, add_plugin_option, check_outputs, path
+from rotax.cli.options import (
+    add_encoder_options,
+    add_groups_option,
+    add_plugin_option,
+    add_suspects_option,
+    check_outputs,
+    path,
+)
 from rotax.errors import UserError
 from rotax.system.files import write_csv
 from rotax.system.progress import say
@@ -23,11 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=path, metavar="MODEL", help="the one file to write")
     parser.add_argument(
         "--method",
-        default="knn",
+        default="auto",
         metavar="NAME",
-        help="knn (default), patch, or one that trains, such as upright",
+        help="auto (default); knn or patch, which are its terms; or one that trains, such as upright",
     )
-    add_encoder_options(parser, "224; for patch that of the images, up to 448")
+    add_encoder_options(parser, "224; for one part its own, up to 448")
     parser.add_argument(
         "--false-alarm-rate",
         type=float,
@@ -39,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--invariance",
         metavar="KIND",
         help="turns to tolerate: none, quarter-turns, any-angle, or auto for those that the images contain "
-        "(default: auto for patch, else none)",
+        "(default: auto for one part, else none)",
     )
     parser.add_argument(
         "--region",
@@ -48,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--defects", nargs="+", action="extend", metavar="PATH", help="known defects, to check by")
     add_groups_option(parser)
-    parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far too low")
+    add_suspects_option(parser, "yes")
     parser.add_argument(
         "--list",
         type=path,
@@ -96,7 +103,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from rotax.config.detector import takes_encoder
     from rotax.detector.estimator import Detector
-    from rotax.detector.findings import defects_caught
+    from rotax.detector.findings import summary
     from rotax.detector.fitting import Options, fit_model
     from rotax.detector.training_set import group_labels
     from rotax.export.model_file import save_model
@@ -105,7 +112,7 @@ def run(arguments: argparse.Namespace) -> None:
     tune_process()
     arguments.options = dict(option.partition("=")[::2] for option in arguments.option) or None
     if arguments.encoder and not takes_encoder(arguments.method):
-        raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use knn or patch.")
+        raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use the default method.")
     given = {name: value for name in Detector().get_params() if (value := getattr(arguments, name)) is not None}
     labels = group_labels(arguments.groups, source)
     model, _ = fit_model(Options(**Detector(**given).get_params()), source, labels=labels, defects=defects)
@@ -114,9 +121,4 @@ def run(arguments: argparse.Namespace) -> None:
     # The list of an earlier fit would name suspects that are gone.
     if arguments.list or list_file.exists() or (len(model.history.record.suspects()) and arguments.out.is_file()):
         _write_list(list_file, model.history.record)
-    caught = f"; known defects caught: {defects_caught(model)}" if model.history.defects else ""
-    print(
-        f"{arguments.out}: {arguments.method}, {(~model.history.record.left_out).sum()} images used, "
-        f"{len(model.history.record.skipped)} skipped, threshold {model.calibration.threshold:.6g} "
-        f"for {100 * arguments.false_alarm_rate:g}% false alarms{caught}"
-    )
+    print(f"{arguments.out}: {summary(model)}")

@@ -59,6 +59,11 @@ def add_groups_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_suspects_option(parser: argparse.ArgumentParser, usual: str) -> None:
+    meaning = f"leave out images that score far below the rest (default: {usual})"
+    parser.add_argument("--drop-suspects", action=argparse.BooleanOptionalAction, help=meaning)
+
+
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plugin",

@@ -1,4 +1,4 @@
-"""Teach a knn or patch model more, and write it as a new model. The earlier images are not needed.
+"""Teach a model more, and write it as a new model. The earlier images are not needed.
 
 rotax update parts.rotax --good wednesday/ --out parts2.rotax
 rotax update parts.rotax --false-alarms wrongly_flagged/ --defects scrap/ --out parts2.rotax
@@ -6,7 +6,7 @@ rotax update parts.rotax --false-alarms wrongly_flagged/ --defects scrap/ --out 
 
 import argparse
 
-from rotax.cli.options import add_groups_option, add_plugin_option, check_outputs, path
+from rotax.cli.options import add_groups_option, add_plugin_option, add_suspects_option, check_outputs, path
 from rotax.errors import UserError
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, meaning in kinds.items():
         parser.add_argument(flag, nargs="+", action="extend", metavar="PATH", help=meaning)
     parser.add_argument("--false-alarm-rate", type=float, metavar="RATE", help="in place of the model's own")
-    parser.add_argument("--drop-suspects", action="store_true", help="leave out images that score far too low")
+    add_suspects_option(parser, "as the model did")
     add_groups_option(parser)
     add_plugin_option(parser)
 
@@ -47,6 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_can_learn(earlier)
     assert earlier.history.record and earlier.calibration.rate
     rate = earlier.calibration.rate if arguments.false_alarm_rate is None else arguments.false_alarm_rate
+    drops = earlier.history.record.drops_suspects if arguments.drop_suspects is None else arguments.drop_suspects
     model = update_model(
         earlier,
         good=good,
@@ -54,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
         defects=defects,
         labels=group_labels(arguments.groups, good) if good else None,
         false_alarm_rate=rate,
-        drop_suspects=arguments.drop_suspects or earlier.history.record.drops_suspects,
+        drop_suspects=drops,
     )
     save_model(model, arguments.out)
     print(f"{arguments.out}: {changes(earlier, model)}")

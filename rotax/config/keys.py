@@ -137,7 +137,7 @@ KEYS = {
     "score.max_fit": Key(0),
     "score.search": _one_of(*INVARIANCES),
     "score.angles": Key(12, low=8, high=360),
-    "score.depth": _one_of("last", "middle"),
+    "score.depth": _one_of("last", "middle", "early"),
     "stage1.method": _one_of("simclr", "supervised", "pretrained"),
     **{f"stage1.{name}": key for name, key in _LEARNING.items()},
     "stage2.transformations": _one_of(*TRANSFORMATIONS, role=Role.DEFINES),

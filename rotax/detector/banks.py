@@ -1,13 +1,16 @@
-"""The banks of `knn` and `patch`: the one that scores, and one for each fold that was built without that fold.
+"""The banks of a detector: the one that scores, and one for each fold that was built without that fold.
 
 Taking a fold's patches out of the finished bank would not do. Later images added only what earlier ones did not
 cover, so that would leave holes just where the fold's own patches lie, and its scores would come out too low.
+
+A model has banks of PATCHES, of IMAGES, or for `auto` of both. There an image's vector has its texture at its end.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from rotax.methods import auto
 from rotax.methods.neighbours import BANK_PATCHES
 from rotax.methods.registry import METHODS
 from rotax.model import Model
@@ -17,27 +20,39 @@ from rotax.scoring.extraction import Features
 from rotax.scoring.groups import group_folds
 
 FOLDS = 10
+PATCHES, IMAGES = "patches", "images"
+
+Vectors = dict[str, np.ndarray]  # By kind of bank, [N, P, D]: each image's patches, or its one vector.
 
 
-def has_patches(model: Model) -> bool:
-    return METHODS[model.plan.method.name].compares_patches
+def is_auto(model: Model) -> bool:
+    return model.plan.method.name == "auto"
 
 
 def folds_of(model: Model, groups: np.ndarray) -> list[np.ndarray]:
     """A bool mask [N] for each fold. A bank of patches cannot forget, so there a group never changes fold."""
-    if not has_patches(model):
+    if not METHODS[model.plan.method.name].compares_patches:
         return group_folds(groups, FOLDS, model.seed)
     # Each round of ten starts one fold later, so that the parts from a mould of ten cavities mix too.
     fold_of_image = (groups + groups // FOLDS) % FOLDS
     return [fold_of_image == fold for fold in range(FOLDS)]
 
 
-def vectors_of(model: Model, features: Features) -> np.ndarray:
-    """Unit vectors [N, P, D]: each image's patches, or its one vector."""
-    if not has_patches(model):
-        return np.asarray(unit(features["features"]))
-    patches = np.asarray(features["patches"])
-    return patches.reshape(len(patches), -1, patches.shape[-1])
+def vectors_of(features: Features) -> Vectors:
+    vectors = {}
+    if "patches" in features:
+        patches = np.asarray(features["patches"])
+        vectors[PATCHES] = patches.reshape(len(patches), -1, patches.shape[-1])
+    if "features" in features:
+        textures = [features["texture"][:, None]] if "texture" in features else []
+        vectors[IMAGES] = np.concatenate([unit(features["features"]), *textures], axis=-1)
+    return vectors
+
+
+def image_features(model: Model, vectors: np.ndarray) -> dict[str, np.ndarray]:
+    """Back from the rows [N, D] of a bank of IMAGES."""
+    wholes, textures = np.split(vectors, [model.descriptor_width], axis=1)
+    return {"features": wholes[:, None], "texture": textures}
 
 
 class Banks(NamedTuple):
@@ -47,16 +62,6 @@ class Banks(NamedTuple):
     owners: np.ndarray  # [U]: the row, in the training record, of the image that each is from.
     copies: np.ndarray  # [U]: 0 if it is from the image itself, or else the serial number of a turned copy.
     ranks: np.ndarray  # [U, 1 + FOLDS], as in `cover`: in the bank that scores, and then in each fold's.
-
-    @classmethod
-    def of(cls, model: Model) -> "Banks":
-        bank, owners = model.fitted["bank"], model.fitted["owners"].ravel()
-        vectors = bank.reshape(-1, bank.shape[-1])
-        if not model.history.fold_banks:
-            # Format 2 kept only the bank that scores. At rank 0, none of its patches is ever dropped.
-            return cls.whole(vectors, owners, np.zeros_like(owners))
-        stored = cls(**model.history.fold_banks)
-        return stored._replace(vectors=np.concatenate([vectors, stored.vectors]))
 
     @classmethod
     def whole(cls, vectors: np.ndarray, owners: np.ndarray, copies: np.ndarray) -> "Banks":
@@ -80,65 +85,89 @@ class Banks(NamedTuple):
         return np.array([len(np.unique(images.ravel()[is_held])) for is_held in self.ranks.T != ABSENT])
 
 
-def _scoring_with(model: Model, vectors: np.ndarray, owners: np.ndarray) -> Model:
-    if has_patches(model):
-        return model.replace(fitted={"bank": vectors, "owners": owners})
-    return model.replace(fitted={"bank": vectors[None], "owners": owners[None]})  # For its one view of each image.
+Memory = dict[str, Banks]  # By kind.
 
 
-def with_banks(model: Model, banks: Banks) -> Model:
-    """The vectors of the bank that scores are stored once, and the model's `fold_banks` hold only the others."""
-    banks = banks.take(np.argsort(banks.ranks[:, 0] == ABSENT, kind="stable"))
-    count = (banks.ranks[:, 0] != ABSENT).sum()
-    model = _scoring_with(model, banks.vectors[:count].copy(), banks.owners[:count])
-    others = banks._replace(vectors=banks.vectors[count:].copy())
-    return model.replace(history=model.history._replace(fold_banks=others._asdict()))
+def memory_of(model: Model) -> Memory:
+    memory = {kind: Banks(**columns) for kind, columns in (model.history.banks or {}).items()}
+    if stored := memory.get(PATCHES):
+        memory[PATCHES] = stored._replace(vectors=np.concatenate([model.fitted["bank"], stored.vectors]))
+    return memory
 
 
-def without_fold(model: Model, banks: Banks, number: int, is_in_fold: np.ndarray) -> Model:
+def without(memory: Memory, is_left_out: np.ndarray) -> Memory:
+    """Without the vectors of some of the record's images, bool [N]."""
+    return {kind: banks.take(~is_left_out[banks.owners]) for kind, banks in memory.items()}
+
+
+def _scoring_with(model: Model, memory: Memory, column: int) -> Model:
+    held = {kind: banks.take(banks.ranks[:, column] != ABSENT) for kind, banks in memory.items()}
+    if PATCHES not in held:
+        return model.replace(fitted={"bank": held[IMAGES].vectors[None]})  # For its one view of each image.
+    fitted = {"bank": held[PATCHES].vectors, "owners": held[PATCHES].owners}
+    if IMAGES in held:
+        features = image_features(model, held[IMAGES].vectors)
+        wholes = np.ascontiguousarray(features["features"][:, 0])
+        # The weights and the scales are those of the last calibration, if there was one.
+        unscaled = auto.scales(wholes[:0]) | {"weights": auto.weights(model.plan.method.network.name, wholes)}
+        fitted = unscaled | model.fitted | fitted | auto.fit_images(wholes, features["texture"])
+    return model.replace(fitted=fitted)
+
+
+def with_memory(model: Model, memory: Memory) -> Model:
+    """The patches of the bank that scores are stored once, and the model's history holds only the others."""
+    stored = dict(memory)
+    if patches := memory.get(PATCHES):
+        is_other = patches.ranks[:, 0] == ABSENT
+        stored[PATCHES] = patches.take(np.argsort(is_other, kind="stable"))._replace(vectors=patches.vectors[is_other])
+    history = model.history._replace(banks={kind: banks._asdict() for kind, banks in stored.items()})
+    return _scoring_with(model, memory, 0).replace(history=history)
+
+
+def without_fold(model: Model, memory: Memory, number: int, is_in_fold: np.ndarray) -> Model:
     """A model that never saw the images of that fold, bool [N]."""
-    is_held = banks.ranks != ABSENT
-    rows = np.flatnonzero(is_held[:, 1 + number] & ~is_in_fold[banks.owners])
-    # Rows of zeros resemble nothing. They give every fold's bank one shape, which is compiled once.
-    padding = is_held.sum(axis=0).max() - len(rows)
-    vectors = np.pad(banks.vectors[rows], ((0, padding), (0, 0)))
-    return _scoring_with(model, vectors, np.pad(banks.owners[rows], (0, padding)))
+    return _scoring_with(model, without(memory, is_in_fold), 1 + number)
 
 
 def grown(
-    model: Model,
-    earlier: Banks,
-    vectors: np.ndarray,
-    *,
-    owners: np.ndarray,
-    copies: np.ndarray,
-    folds: list[np.ndarray],
-    left_out: np.ndarray,
-) -> Banks:
-    """With the `vectors` [M, P, D] of more images and copies. The masks are over the record's rows."""
-    earlier = earlier.take(~left_out[earlier.owners])
-    is_used = ~left_out[owners]
-    if not has_patches(model):
-        return earlier.joined(Banks.whole(vectors[is_used, 0], owners[is_used], copies[is_used]))
-
-    is_used &= np.isin(np.arange(len(owners)), model.rows_to_fit(len(owners)))
-    adds_to = np.stack([is_used, *(is_used & ~fold[owners] for fold in folds)], axis=1)
-    each = quota(BANK_PATCHES, earlier.images_in_each() + adds_to.sum(axis=0), vectors.shape[1])
-    # Earlier images make room by giving up their last picks, so a bank keeps its size.
-    ranks = np.where(earlier.ranks < each, earlier.ranks, ABSENT).astype(np.int16)
-    earlier = earlier._replace(ranks=ranks).take((ranks != ABSENT).any(axis=1))
-    picks = cover(vectors, adds_to * each, earlier.vectors, earlier.ranks)
-    return earlier.joined(Banks(picks.vectors, owners[picks.images], copies[picks.images], picks.ranks))
+    model: Model, earlier: Memory, vectors: Vectors, *, owners: np.ndarray, copies: np.ndarray, folds: list[np.ndarray]
+) -> Memory:
+    """With the `vectors` of M more images and copies. The masks of the folds are over the record's rows."""
+    memory = {kind: Banks.whole(new[:0, 0], owners[:0], copies[:0]) for kind, new in vectors.items()} | earlier
+    if IMAGES in vectors:
+        memory[IMAGES] = memory[IMAGES].joined(Banks.whole(vectors[IMAGES][:, 0], owners, copies))
+    if PATCHES in vectors:
+        banks, size = memory[PATCHES], auto.BANK_PATCHES if is_auto(model) else BANK_PATCHES
+        is_used = np.isin(np.arange(len(owners)), model.rows_to_fit(len(owners)))
+        adds_to = np.stack([is_used, *(is_used & ~fold[owners] for fold in folds)], axis=1)
+        each = quota(size, banks.images_in_each() + adds_to.sum(axis=0), vectors[PATCHES].shape[1])
+        # Earlier images make room by giving up their last picks, so a bank keeps its size.
+        ranks = np.where(banks.ranks < each, banks.ranks, ABSENT).astype(np.int16)
+        banks = banks._replace(ranks=ranks).take((ranks != ABSENT).any(axis=1))
+        picks = cover(vectors[PATCHES], adds_to * each, banks.vectors, banks.ranks)
+        memory[PATCHES] = banks.joined(Banks(picks.vectors, owners[picks.images], copies[picks.images], picks.ranks))
+    return memory
 
 
-def with_false_alarm(model: Model, banks: Banks, vectors: np.ndarray, owner: int) -> Banks:
-    """With as little of an image's vectors [P, D] as makes it pass. Only the bank that scores gets them."""
-    assert len(model.calibration.scores) and model.calibration.threshold is not None
-    if has_patches(model):
-        usual_score = max(float(np.median(model.calibration.scores)), model.calibration.threshold)
-        vectors = vectors[needed_to_cover(vectors, banks.vectors[banks.ranks[:, 0] != ABSENT], usual_score)]
-    # A score is a mean over several neighbours, and the others might be too far away.
-    vectors = vectors.repeat(model.plan.method.score.neighbours, axis=0)
-    added = Banks.whole(vectors, np.full(len(vectors), owner), np.zeros(len(vectors)))
-    added.ranks[:, 1:] = ABSENT
-    return banks.joined(added)
+def _usual_cosine(model: Model) -> float:
+    """Of the worst patches of a typical good image."""
+    if is_auto(model):
+        return 1 + auto.FLOOR - float(np.exp(-model.fitted["centres"][auto.NAMES.index(auto.PATCHES)]))
+    assert model.calibration.threshold is not None
+    return max(float(np.median(model.calibration.scores)), model.calibration.threshold)
+
+
+def with_false_alarm(model: Model, memory: Memory, vectors: Vectors, owner: int) -> Memory:
+    """With as little of one image's vectors [P, D] as makes it pass. Only the bank that scores gets them."""
+    larger = {}
+    for kind, banks in memory.items():
+        own = vectors[kind]
+        if kind == IMAGES:
+            # A score is a mean over several neighbours, and the others might be too far away.
+            own = own.repeat(model.plan.method.score.neighbours, axis=0)
+        else:
+            own = own[needed_to_cover(own, banks.vectors[banks.ranks[:, 0] != ABSENT], _usual_cosine(model))]
+        added = Banks.whole(own, np.full(len(own), owner), np.zeros(len(own)))
+        added.ranks[:, 1:] = ABSENT
+        larger[kind] = banks.joined(added)
+    return larger

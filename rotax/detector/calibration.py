@@ -6,20 +6,20 @@ scored by a model of the rest, so all of them both teach and calibrate.
 
 from collections.abc import Callable, Iterable
 
-import jax.numpy as jnp
 import numpy as np
 
 from rotax.detector import banks, poses
-from rotax.detector.banks import Banks
+from rotax.detector.banks import IMAGES, PATCHES, Memory
 from rotax.errors import UserError
+from rotax.methods import auto
 from rotax.methods.registry import METHODS
 from rotax.model import Model, Scores
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.conformal import images_needed
-from rotax.scoring.extraction import FeatureCache, Features, feature_shapes
+from rotax.scoring.extraction import Features, feature_shapes
 from rotax.scoring.patch_maps import worst_count
 from rotax.scoring.training_record import TrainingRecord
-from rotax.system.chunks import take_rows
+from rotax.system.chunks import join_blocks, take_rows
 from rotax.system.progress import Progress
 from rotax.two_sides import stages
 from rotax.two_sides.sources import Given
@@ -27,6 +27,7 @@ from rotax.workdir.stage_store import StageStore
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
 MOST_ROUNDS = 8  # Of leaving suspects out. Each round can reveal others that the first ones resembled.
+MOST_LEFT_OUT = 1 / 3  # More than that share of the images are no strays.
 # More of an image's worst patches are kept than its score reads, since a later bank may cover the very worst.
 KEPT_PER_WORST_PATCH, FEWEST_KEPT_PATCHES = 3, 16
 
@@ -38,27 +39,38 @@ def fewest_images(plan: Plan, rate: float) -> int:
 
 
 def check_enough(plan: Plan, count: int, rate: float, what: str = "images", more: str = "") -> None:
-    if count < (needed := fewest_images(plan, rate)):
-        trains = METHODS[plan.method.name].trains
-        split = f" ({needed - MIN_IMAGES} to calibrate, {MIN_IMAGES} to train)" if trains else ""
+    """A bank does with one image, and then gives scores without verdicts."""
+    method = METHODS[plan.method.name]
+    if method.has_bank:
+        if not count:
+            raise UserError(f"Fitting needs at least one normal image, and there are 0 {what}.")
+    elif count < (needed := fewest_images(plan, rate)):
+        split = f" ({needed - MIN_IMAGES} to calibrate, {MIN_IMAGES} to train)" if method.trains else ""
         raise UserError(
-            f"A false-alarm rate of {100 * rate:g}% needs at least {needed} normal images{split}, and "
-            f"there are {count} {what}. Add images, or allow a higher false-alarm rate.{more}"
+            f"At a false-alarm rate of {100 * rate:g}%, {plan.method.name} needs at least {needed} normal "
+            f"images{split}, and there are {count} {what}. Add images, or use the default method.{more}"
         )
 
 
 def calibrated(model: Model, record: TrainingRecord, rate: float) -> Model:
-    calibration = record.calibration(rate).at_rate(rate)
+    calibration = record.calibration(rate)._replace(caveat=model.calibration.caveat)
     return model.replace(calibration=calibration, history=model.history._replace(record=record))
 
 
-def _without_suspects(record: TrainingRecord, rate: float) -> TrainingRecord | None:
-    """None if suspects are to stay, if there are no more, or if too few images would remain."""
-    if not record.drops_suspects:
-        return None
-    smaller = record._replace(left_out=np.isin(np.arange(len(record.names)), record.suspects()))
-    is_enough = len(smaller.one_for_each_group(record.normality)) >= images_needed(rate)
-    return smaller if is_enough and smaller.left_out.sum() > record.left_out.sum() else None
+def _in_rounds(score_again: Callable[[TrainingRecord], TrainingRecord], record: TrainingRecord) -> TrainingRecord:
+    """Leaves out the suspects, for as long as scoring without them finds more."""
+    for _ in range(MOST_ROUNDS if record.drops_suspects else 0):
+        left_out = np.isin(np.arange(len(record.names)), record.suspects())
+        if not record.left_out.sum() < left_out.sum() <= MOST_LEFT_OUT * len(left_out):
+            break
+        record = score_again(record._replace(left_out=left_out))
+    return record
+
+
+def _with_scores(model: Model, record: TrainingRecord, rows: np.ndarray, scores: Scores) -> TrainingRecord:
+    normality, peaks = record.normality.copy(), record.peaks.copy()
+    normality[rows], peaks[rows] = scores.normality, model.canvas.peaks(scores.maps)
+    return record._replace(normality=normality, peaks=peaks)
 
 
 # Holding out
@@ -76,10 +88,8 @@ def held_out(plan: Plan, record: TrainingRecord, images: np.ndarray, given: Give
     kept_back = max(images_needed(rate), min(round(HELD_OUT_SHARE * count), MOST_HELD_OUT))
     unseen = (np.random.default_rng(plan.seeds[0]).permutation(count) < kept_back)[record.groups]
     model, scores = _trained_without(plan, images, given, unseen)
-    normality, peaks = record.normality.copy(), record.peaks.copy()
-    normality[unseen], peaks[unseen] = scores.normality, model.canvas.peaks(scores.maps)
-    record = record._replace(normality=normality, peaks=peaks)
-    return calibrated(model, _without_suspects(record, rate) or record, rate)
+    record = _in_rounds(lambda record: record, _with_scores(model, record, unseen, scores))
+    return calibrated(model, record, rate)
 
 
 def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndarray:
@@ -89,6 +99,8 @@ def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndar
     those that it saw, which the new network then judges by a threshold of its own.
     """
     assert model.history.record and model.calibration.rate
+    if model.calibration.threshold is None:
+        raise UserError(model.calibration.why_no_threshold)
     normality, groups = model.history.record.normality, model.history.record.groups
     is_anomalous, seen = normality < model.calibration.threshold, np.isnan(normality)
     if not seen.any():
@@ -108,131 +120,148 @@ def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndar
 # Cross-fitting
 
 
-def _cross_scores(
-    models: Iterable[Model],
-    folds: list[np.ndarray],
-    images: np.ndarray,
-    features: Features,
-    cache: FeatureCache | None,
-) -> Scores:
+def _cross_scores(models: Iterable[Model], folds: list[np.ndarray], images: np.ndarray, features: Features) -> Scores:
     """Of every image, by the model of its fold."""
     parts = []
     with Progress("Calibrating", len(images)) as progress:
         for model, fold in zip(models, folds, strict=True):
-            if fold.any():
-                parts.append(model.score(images[fold], cache=cache, features=take_rows(features, fold)))
-                progress.advance(fold.sum())
+            parts.append(model.score(images[fold], features=take_rows(features, fold)))
+            progress.advance(fold.sum())
     order = np.concatenate([np.flatnonzero(fold) for fold in folds]).argsort()
     return Scores(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))
 
 
-def _in_rounds(fit: Callable[[TrainingRecord], Model], record: TrainingRecord, rate: float) -> Model:
-    """Fits again for as long as there are more suspects to leave out."""
-    model = fit(record)
-    for _ in range(MOST_ROUNDS):
-        assert model.history.record
-        if (smaller := _without_suspects(model.history.record, rate)) is None:
-            break
-        model = fit(smaller)
-    return model
-
-
-def cross_fitted(
-    model: Model,
-    record: TrainingRecord,
-    images: np.ndarray,
-    features: Features,
-    rate: float,
-) -> Model:
+def cross_fitted(model: Model, record: TrainingRecord, images: np.ndarray, features: Features, rate: float) -> Model:
     """For a scorer without a bank, which is fitted anew for each fold."""
     folds = banks.folds_of(model, record.groups)
-    cache: FeatureCache | None = {} if record.drops_suspects else None
 
-    def fit(record: TrainingRecord) -> Model:
-        is_used = ~record.left_out
-        models = (model.fitted_to_rows(features, np.flatnonzero(is_used & ~fold)) for fold in folds)
-        scores = _cross_scores(models, folds, images, features, cache)
-        whole = model.fitted_to_rows(features, np.flatnonzero(is_used))
-        return calibrated(
-            whole, record._replace(normality=scores.normality, peaks=whole.canvas.peaks(scores.maps)), rate
-        )
+    def scored(record: TrainingRecord) -> TrainingRecord:
+        models = (model.fitted_to_rows(features, np.flatnonzero(~record.left_out & ~fold)) for fold in folds)
+        return _with_scores(model, record, np.arange(len(images)), _cross_scores(models, folds, images, features))
 
-    return _in_rounds(fit, record, rate)
+    record = _in_rounds(scored, scored(record))
+    return calibrated(model.fitted_to_rows(features, np.flatnonzero(~record.left_out)), record, rate)
 
 
-def _worst_patches(patches: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    """[N, W, D]: the least normal of each image's patches [N, P, D]."""
-    count = max(KEPT_PER_WORST_PATCH * worst_count(patches.shape[1]), FEWEST_KEPT_PATCHES)
-    worst = np.argsort(maps.reshape(len(maps), -1), axis=1)[:, :count]
-    return np.take_along_axis(patches, worst[..., None], axis=1)
+def _fold_models(
+    model: Model, memory: Memory, record: TrainingRecord, is_wanted: np.ndarray
+) -> tuple[Iterable[Model], list[np.ndarray]]:
+    """For each fold with any wanted image, the model that never saw it, and those images as a bool mask [N]."""
+    folds = dict(enumerate(banks.folds_of(model, record.groups)))
+    folds = {number: fold for number, fold in folds.items() if (fold & is_wanted).any()}
+    models = (banks.without_fold(model, memory, number, fold) for number, fold in folds.items())
+    return models, [fold & is_wanted for fold in folds.values()]
 
 
-def _scored_again(model: Model, all_banks: Banks, record: TrainingRecord, rows: np.ndarray) -> np.ndarray:
-    """The normality of earlier images under a fold's `model`, from what is left of them."""
-    searches = model.plan.method.score.search != "none"
-    if not banks.has_patches(model):
-        # An image's own vector comes before those of its turned copies.
-        owners, first_rows = np.unique(all_banks.owners, return_index=True)
-        vectors = all_banks.vectors[first_rows[owners.searchsorted(rows)]]
-        normality = np.asarray(model.score_features({"features": jnp.asarray(vectors[:, None])}))
-        # That is of the unturned image alone, where the earlier score was of its best turn.
-        return np.maximum(normality, record.normality[rows]) if searches else normality
-    if record.worst_patches is None:  # With viewpoint search, they would not be those of the best turn.
-        return record.normality[rows]
-    patches = jnp.asarray(record.worst_patches[rows, None])
-    by_patch = np.asarray(model.score_features({"patches": patches}))[:, 0]
-    grid = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1]
-    return np.sort(by_patch, axis=1)[:, : worst_count(grid**2)].mean(axis=1)
+def _with_new_scored(
+    model: Model, memory: Memory, record: TrainingRecord, images: np.ndarray, features: Features
+) -> TrainingRecord:
+    """The images are the record's last. It keeps what it takes to score them again."""
+    first_new = len(record.names) - len(images)
+    is_new = np.arange(len(record.names)) >= first_new
+    models, folds = _fold_models(model, memory, record, is_new)
+    scores = _cross_scores(models, [fold[first_new:] for fold in folds], images, features)
+
+    def ending_in(earlier: np.ndarray | None, new: np.ndarray) -> np.ndarray:
+        blank = np.zeros((first_new, *new.shape[1:]), new.dtype)
+        return np.concatenate([blank if earlier is None else earlier[:first_new], new])
+
+    record = _with_scores(model, record, is_new, scores)
+    if banks.is_auto(model):
+        record = record._replace(values=ending_in(record.values, scores.values))
+    if PATCHES in memory and model.plan.method.score.search == "none":
+        patches = banks.vectors_of(features)[PATCHES]
+        count = max(KEPT_PER_WORST_PATCH * worst_count(patches.shape[1]), FEWEST_KEPT_PATCHES)
+        worst = np.argsort(scores.by_patch.reshape(len(images), -1), axis=1)[:, :count]
+        worst_patches = np.take_along_axis(patches, worst[..., None], axis=1)
+        record = record._replace(worst_patches=ending_in(record.worst_patches, worst_patches))
+    return record
 
 
-def _with_earlier_scored(model: Model, grown: Banks, record: TrainingRecord, first_new: int) -> TrainingRecord:
-    is_scored = (np.arange(len(record.names)) < first_new) & ~record.left_out & ~record.is_false_alarm
-    normality = record.normality.copy()
-    for number, fold in enumerate(banks.folds_of(model, record.groups)):
-        if len(rows := np.flatnonzero(fold & is_scored)):
-            of_fold = banks.without_fold(model, grown, number, fold)
-            normality[rows] = _scored_again(of_fold, grown, record, rows)
-    # Their maps are gone, so each peak is taken to move as its image's score does.
-    return record._replace(normality=normality, peaks=record.peaks + normality - record.normality)
+def _scored_again(model: Model, memory: Memory, record: TrainingRecord, is_wanted: np.ndarray) -> TrainingRecord:
+    """Scores images from what is left of them: their one vector, and their worst patches."""
+    if model.plan.method.score.search != "none":
+        return record  # What is left is not of an image's best turn.
+    normality, peaks = record.normality.copy(), record.peaks.copy()
+    values = None if record.values is None else record.values.copy()
+    is_wanted = is_wanted & ~record.left_out & ~np.isnan(normality)
+    for of_fold, rows in zip(*_fold_models(model, memory, record, is_wanted), strict=True):
+        features: dict = {}
+        if IMAGES in memory:
+            # An image's own vector comes before those of its turned copies.
+            owners, first_rows = np.unique(memory[IMAGES].owners, return_index=True)
+            vectors = memory[IMAGES].vectors[first_rows[owners.searchsorted(np.flatnonzero(rows))]]
+            features |= banks.image_features(model, vectors)
+        if record.worst_patches is None:
+            normality[rows] = of_fold.score_features(features).normality
+            continue
+        details = of_fold.score_features(features | {"patches": record.worst_patches[rows, None]})
+        grid = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1]
+        worst = np.sort(details.by_patch[:, 0], axis=1)[:, : worst_count(grid**2)].mean(axis=1)
+        if values is None:
+            # Their maps are gone, so each peak is taken to move as its image's score does.
+            peaks[rows] += worst - normality[rows]
+            normality[rows] = worst
+        else:
+            values[rows] = details.values
+            values[rows, auto.NAMES.index(auto.PATCHES)] = auto.as_term(1 - worst)
+    return record._replace(normality=normality, peaks=peaks, values=values)
+
+
+def _on_one_scale(model: Model, memory: Memory, record: TrainingRecord) -> tuple[Model, TrainingRecord]:
+    """`auto` with its terms weighed and scaled anew, and the record with the normality that follows."""
+    if record.values is None:
+        return model, record
+    encoder, is_scored = model.plan.method.network.name, ~np.isnan(record.normality)
+    wholes = banks.image_features(model, memory[IMAGES].vectors)["features"][:, 0]
+    scales = auto.scales(record.values[is_scored & ~record.left_out]) | {"weights": auto.weights(encoder, wholes)}
+    normality = np.where(is_scored, auto.joined(encoder, scales, record.values), record.normality)
+    return model.replace(fitted=model.fitted | scales), record._replace(normality=normality)
+
+
+def _with_copies(
+    model: Model, record: TrainingRecord, images: np.ndarray, features: Features
+) -> tuple[Memory, np.ndarray, Features]:
+    """The banks with the new images and their turned copies; and the images and features to calibrate by."""
+    # The copies are as many as in one fit on all the images, and the new images get their share of them.
+    wanted, new = poses.copies_wanted(record), len(images)
+    count = round(wanted * new / len(record.names))
+    earlier = {kind: each.with_copies(wanted - count) for kind, each in banks.memory_of(model).items()}
+    turned, origins = poses.turned_copies(images, record.tolerated, count, record.aspect, model.seed)
+    every = features
+    if count:
+        of_copies = model.features(turned, "Encoding turned copies")
+        parts = [features, of_copies]
+        if record.any_angle:
+            # New parts will come at any angle, so the threshold must be of images at any angle.
+            parts = [take_rows(of_copies, slice(new)), features, take_rows(of_copies, slice(new, None))]
+            images, features = turned[:new], parts[0]
+        every = join_blocks(parts, new + count)
+    owners = len(record.names) - new + np.concatenate([np.arange(new), origins])
+    last_serial = max((each.copies.max(initial=0) for each in earlier.values()), default=0)
+    copies = np.concatenate([np.zeros(new, int), last_serial + 1 + np.arange(count)])
+    folds = banks.folds_of(model, record.groups)
+    return (
+        banks.grown(model, earlier, banks.vectors_of(every), owners=owners, copies=copies, folds=folds),
+        images,
+        features,
+    )
 
 
 def cross_fitted_bank(
     model: Model, record: TrainingRecord, images: np.ndarray, features: Features, rate: float
 ) -> Model:
     """Adds the images to the model's banks, which may be empty. They are the record's last rows."""
-    first_new = len(record.names) - len(images)
-    vectors = banks.vectors_of(model, features)
-    no_rows = np.empty(0)
-    earlier = Banks.of(model) if model.fitted else Banks.whole(vectors[:0, 0], no_rows, no_rows)
+    memory, images, features = _with_copies(model, record, images, features)
+    is_earlier = np.arange(len(record.names)) < len(record.names) - len(images)
 
-    # The turned copies are as many as in one fit on all the images, and the new images get their share of them.
-    wanted = poses.copies_wanted(len(record.names), record.tolerated)
-    count = round(wanted * len(images) / len(record.names))
-    earlier = earlier.with_copies(wanted - count)
-    turned, origins = poses.turned_copies(images, record.tolerated, count, record.aspect, model.seed)
-    if count:
-        of_copies = model.features(turned, "Encoding turned copies")
-        vectors = np.concatenate([vectors, banks.vectors_of(model, of_copies)])
-    owners = first_new + np.concatenate([np.arange(len(images)), origins])
-    copies = np.concatenate([np.zeros(len(images), int), earlier.copies.max(initial=0) + 1 + np.arange(count)])
+    def scored_again(record: TrainingRecord, is_wanted: np.ndarray | bool = True) -> TrainingRecord:
+        smaller = banks.without(memory, record.left_out)
+        return _on_one_scale(model, smaller, _scored_again(model, smaller, record, np.asarray(is_wanted)))[1]
 
-    folds = banks.folds_of(model, record.groups)
-    cache: FeatureCache | None = {} if record.drops_suspects else None
-    keeps_patches = banks.has_patches(model) and model.plan.method.score.search == "none"
-
-    def fit(record: TrainingRecord) -> Model:
-        grown = banks.grown(
-            model, earlier, vectors, owners=owners, copies=copies, folds=folds, left_out=record.left_out
-        )
-        record = _with_earlier_scored(model, grown, record, first_new)
-        models = (banks.without_fold(model, grown, number, fold) for number, fold in enumerate(folds))
-        scores = _cross_scores(models, [fold[first_new:] for fold in folds], images, features, cache)
-        record.normality[first_new:], record.peaks[first_new:] = scores.normality, model.canvas.peaks(scores.maps)
-        if keeps_patches:
-            worst = _worst_patches(vectors[: len(images)], scores.maps)
-            if record.worst_patches is not None:
-                worst = np.concatenate([record.worst_patches[:first_new], worst])
-            record = record._replace(worst_patches=worst)
-        return calibrated(banks.with_banks(model, grown), record, rate)
-
-    return _in_rounds(fit, record, rate)
+    if len(np.unique(record.groups[~record.left_out & ~record.is_false_alarm])) > 1:
+        record = _with_new_scored(model, memory, record, images, features)
+        record = _in_rounds(scored_again, scored_again(record, is_earlier))
+    memory = banks.without(memory, record.left_out)
+    model, record = _on_one_scale(banks.with_memory(model, memory), memory, record)
+    return calibrated(model, record, rate)

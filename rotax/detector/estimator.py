@@ -28,7 +28,7 @@ from rotax.model import Model
 from rotax.networks.encoders import PRETRAINED
 from rotax.scoring import conformal
 from rotax.scoring.training_record import TrainingRecord
-from rotax.system.progress import say
+from rotax.system.progress import say, warn
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE, as_given
 from rotax.two_sides.sources import Given
 
@@ -55,14 +55,14 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
     `predict` gives -1.
 
     Args:
-        encoder: the network of `knn` and `patch`: "dinov2-small", "dinov2-base", "resnet18" or "vit-base".
-        method: "knn", "patch" for small defects, or a method that trains its own network, such as "csi".
+        encoder: the pretrained network: "dinov2-small", "dinov2-base", "resnet18" or "vit-base".
+        method: "auto"; one of its terms, "knn" or "patch"; or a method that trains a network, such as "csi".
         image_size: the side that images are stretched to. By default 224, or 32 for a method that trains; for
-            `patch` that of the images, from 224 to 448.
+            the images of one part, their own size, from 224 to 448.
         weights: a local safetensors file of the encoder, in place of the hub's.
         false_alarm_rate: the share of normal images that may be called anomalous. It can change after `fit`.
         invariance: the turns that do not make an image anomalous: "none", "quarter-turns", "any-angle", or
-            "auto" for those that the training images contain. By default "auto" for `patch`, and else "none".
+            "auto" for those that the training images contain. By default "auto" for one part, and else "none".
         budget: how long a method that trains does so: "smoke", "cpu", "fast" or "paper".
         rotation_aware: train with stage II's mask.
         seed: of every random draw.
@@ -74,14 +74,14 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
             or a picture of the frame's size that is white there, as a path, a PIL image or an array.
 
     Attributes:
-        threshold_: the normality below which an image is anomalous; None for a benchmark's model. It can be set.
+        threshold_: the normality below which an image is anomalous; None with too few images. It can be set.
         offset_: scikit-learn's name for the same.
         pixel_threshold_: the value above which a pixel of `anomaly_maps` is anomalous.
         skipped_: (name, reason) for each training file that could not be read.
         suspects_: the names of all training images that score far below the rest, the worst first.
         groups_: the names in each group of several training images that count as one.
         has_up_: whether the training images have a consistent orientation; None if the model's file does not say.
-        tolerated_: the turns and flips that invariance "auto" found.
+        tolerated_: the turns and flips that count as normal.
         known_defects_: (name, whether it is flagged) for each image that was given with the label -1.
     """
 
@@ -89,7 +89,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         self,
         encoder: str = DEFAULT_ENCODER,
         *,
-        method: str = "knn",
+        method: str = "auto",
         image_size: int | None = None,
         weights: str | os.PathLike[str] | None = None,
         false_alarm_rate: float = DEFAULT_RATE,
@@ -98,7 +98,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         rotation_aware: bool = False,
         seed: int = 0,
         options: Mapping[str, Any] | None = None,
-        drop_suspects: bool = False,
+        drop_suspects: bool = True,
         precision: str | None = None,
         region: Any = None,
     ) -> None:
@@ -138,7 +138,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
             transformations="rotation" if given.own_transformations else transformations,
             defects=_part(source, is_defect),
         )
-        findings.say_summary(self.model_)
+        say(f"Fitted {findings.summary(self.model_)}.")
         rows = np.flatnonzero(~is_defect)[normal.rows]
         return normal._replace(rows=rows), given.take(rows)
 
@@ -189,7 +189,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
 
     @available_if(_can_learn)
     def partial_fit(self, images: Any, y: Any = None, *, groups: Any = "auto", calibrate: bool = True) -> Self:
-        """Teaches a fitted `knn` or `patch` more images, encoding only those. `y` and `groups` are as for `fit`.
+        """Teaches a fitted detector more images, encoding only those. `y` and `groups` are as for `fit`.
 
         By default the normal ones must be a fair sample, and the threshold is calibrated again. With
         `calibrate=False` they are false alarms: they will pass from now on, and the threshold stays.
@@ -202,7 +202,8 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
             earlier = self.model_
             updating.check_can_learn(earlier)
             assert earlier.history.record
-            if (method := earlier.plan.method.name) != self.method:
+            method = earlier.plan.method.name
+            if self.method not in (method, "auto"):
                 raise UserError(f"This detector was fitted as {method}. Call fit to make it {self.method}.")
             names = [
                 *earlier.history.record.names,
@@ -326,7 +327,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         return [unreadable if each.map is None else model.canvas.anomaly_map(each.map, each.shape) for each in results]
 
     def inspect(self, images: Any) -> list[Inspection]:
-        """Each image's normality, p-value and verdict, and for `patch` its map, mask and boxes, from one pass."""
+        """Each image's normality, p-value and verdict, and its map, mask and boxes, from one pass."""
         return list(inspect_each(self._model, ImageSource.of(images)))
 
     def transform(self, images: Any) -> np.ndarray:
@@ -348,17 +349,22 @@ def load(path: str | os.PathLike[str]) -> Detector:
     """The fitted detector in a file from `Detector.save`, `rotax fit` or an experiment."""
     model = load_model(Path(path))
     method, record, region = model.plan.method, model.history.record, model.pixel_rule.region
+    invariance = method.score.search
+    if record and record.tolerated:
+        invariance = "any-angle" if record.any_angle else "auto"
+    if model.calibration.caveat:
+        warn(f"{path}: {model.calibration.caveat}.")
     detector = Detector(
         method.network.name if method.network.name in PRETRAINED else DEFAULT_ENCODER,
         method=method.name,
         image_size=model.image_size,
         false_alarm_rate=model.calibration.rate or DEFAULT_RATE,
-        invariance="auto" if record and record.tolerated else method.score.search,
+        invariance=invariance,
         budget=model.plan.budget,
         rotation_aware=model.plan.use_mask,
         seed=model.seed,
         options=method.options and dataclasses.asdict(method.options),
-        drop_suspects=bool(record and record.drops_suspects),
+        drop_suspects=not record or record.drops_suspects,
         precision="bfloat16" if method.network.precision == "bfloat16" else None,
         region=region and (region.box if region.inside.all() else region.mask),
     )

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.cluster import hierarchy
-from scipy.spatial.distance import cdist, pdist
+import scipy
 
 from rotax.detector.grouping import CHOOSING
 from rotax.images.reading import listing
@@ -34,7 +33,7 @@ def say_what_resizing_hides(shapes: Sequence[tuple[int, int]], side: int) -> Non
     if longer >= STRIP_SHAPE * shorter:
         warn(f"{finding} Cut such strips into square tiles, both to fit and to score.")
     else:
-        say(f"{finding} To find those, give a --region round the part, or use patch with a larger image size.")
+        say(f"{finding} To find those, give a --region round the part, or a larger --image-size.")
 
 
 def warn_of_dependence(groups: np.ndarray, descriptors: np.ndarray) -> None:
@@ -64,32 +63,35 @@ def _evenly(rows: np.ndarray) -> np.ndarray:
 
 def two_kinds(descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The rows of two clusters that lie far apart and hold most of the images, the larger first."""
+    if len(descriptors) < 2 * FEWEST_OF_A_KIND:
+        return None
     rows = _evenly(np.arange(len(descriptors)))
     vectors = descriptors[rows].astype(np.float64)
     # Under average linkage, the height of a join is the mean distance between its two clusters.
-    join = hierarchy.to_tree(hierarchy.linkage(vectors, "average"))
+    join = scipy.cluster.hierarchy.to_tree(scipy.cluster.hierarchy.linkage(vectors, "average"))
     while join.count > max(len(rows) / 2, FEWEST_OF_A_KIND):
         smaller, larger = sorted((join.left, join.right), key=lambda cluster: cluster.count)
         if smaller.count >= FEWEST_OF_A_KIND:
             members = [np.sort(cluster.pre_order()) for cluster in (larger, smaller)]
-            if join.dist > SEPARATION * max(pdist(vectors[each]).mean() for each in members):
+            if join.dist > SEPARATION * max(scipy.spatial.distance.pdist(vectors[each]).mean() for each in members):
                 return rows[members[0]], rows[members[1]]
         join = larger
     return None
 
 
-def warn_of_two_kinds(names: Sequence[str], descriptors: np.ndarray) -> bool:
-    """And says whether it did."""
+def other_kind(names: Sequence[str], descriptors: np.ndarray) -> np.ndarray:
+    """bool [N]: the images that seem to be of a second, rarer product. It warns of any."""
     if (kinds := two_kinds(descriptors)) is None:
-        return False
+        return np.zeros(len(names), bool)
     most, others = (", ".join(names[row] for row in rows[:3]) for rows in kinds)
     share = len(kinds[1]) / sum(map(len, kinds))
     warn(
-        f"These images seem to be of two kinds. Most are like {most}, and {share:.0%} are like {others}. One "
-        "threshold for both misses defects, and --drop-suspects would flag every part of the rarer kind. If both "
-        "are good products, fit a model for each."
+        f"These images seem to be of two kinds, and both are learnt. Most are like {most}, and {share:.0%} are like "
+        f"{others}. If those are defects, take them out. If both are good products, a model for each catches more."
     )
-    return True
+    rarer = descriptors[kinds[1]].astype(np.float32)
+    distances = np.linalg.norm(descriptors - rarer.mean(axis=0), axis=1)
+    return distances <= SEPARATION * distances[kinds[1]].mean()
 
 
 def warn_of_drift(names: Sequence[str], descriptors: np.ndarray) -> None:
@@ -100,7 +102,7 @@ def warn_of_drift(names: Sequence[str], descriptors: np.ndarray) -> None:
     first = descriptors[_evenly(np.arange(count // 2))]
     last_rows = _evenly(np.arange(count - max(int(LAST_SHARE * count), FEWEST_LAST), count))
     _, among_first = nearest_others(first[:, None], 1)
-    is_unlike = cdist(descriptors[last_rows], first).min(axis=1) > np.quantile(among_first, 0.95)
+    is_unlike = scipy.spatial.distance.cdist(descriptors[last_rows], first).min(axis=1) > np.quantile(among_first, 0.95)
     if is_unlike.mean() > 0.5:
         warn(
             f"The last images, from {names[last_rows[0]]} on, do not fit the first half: {is_unlike.mean():.0%} "
@@ -109,37 +111,23 @@ def warn_of_drift(names: Sequence[str], descriptors: np.ndarray) -> None:
         )
 
 
-def _say_suspects(model: Model) -> None:
-    record = model.history.record
-    assert record
-    suspects = record.suspects()
-    if left_out := [record.names[row] for row in suspects if record.left_out[row]]:
-        say(listing(f"Left out {len(left_out)} suspect training image(s):", left_out))
-    if kept := [record.names[row] for row in suspects if not record.left_out[row]]:
-        advice = "Remove any that are not normal, or leave all out with --drop-suspects (drop_suspects=True)"
-        if record.drops_suspects:
-            advice = "Too few images would remain without them, so add more"
-        say(listing(f"Suspect training images, which lower the threshold. {advice}:", kept))
-    unscored = (np.isnan(record.normality) & ~record.is_false_alarm).sum()
-    if record.drops_suspects and unscored:
-        warn(f"No suspect can be found among the {unscored} images that were trained on. Check them with knn.")
-
-
-def say_findings(model: Model) -> None:
-    record = model.history.record
-    assert record and len(model.calibration.scores)
+def say_findings(model: Model, earlier: Model) -> None:
+    record, before = model.history.record, earlier.history.record
+    assert record and before
     used = record.groups[~record.left_out]
     if (distinct := len(np.unique(used))) < len(used):
-        say(f"The {len(used)} images count as {distinct} once duplicates are grouped.")
-    _say_suspects(model)
-    if np.ptp(model.calibration.scores) == 0:
+        say(f"The {len(used)} images count as {distinct} once duplicates are grouped. {CHOOSING}.")
+    suspects = np.setdiff1d(record.suspects(), np.flatnonzero(before.left_out), assume_unique=True)
+    if left_out := [record.names[row] for row in suspects if record.left_out[row]]:
+        say(listing(f"Left out {len(left_out)} suspect image(s), which score far below the rest:", left_out))
+    if kept := [record.names[row] for row in suspects if not record.left_out[row]]:
+        say(listing("These suspect images were learnt, and lower the threshold. Remove any that are not good:", kept))
+    if model.calibration.threshold is None:
+        say(model.calibration.why_no_threshold)
+    elif len(model.calibration.scores) > 1 and np.ptp(model.calibration.scores) == 0:
         warn("Every calibration image got the same score, so this model cannot tell images apart.")
-    if not record.has_up and not record.tolerated:
-        advice = "Prefer knn or patch" if METHODS[model.plan.method.name].needs_up else "Keep to knn or patch"
-        say(
-            'These images have no consistent "up", so a rotation-trained method (csi, unicon, mgt, groc_ip and '
-            f"the like) is a poor choice for them. {advice}; invariance auto suits them."
-        )
+    if METHODS[model.plan.method.name].needs_up and not record.has_up:
+        say(f'These images have no consistent "up", so {model.plan.method.name} is a poor choice. Use the default.')
 
 
 def known_defects(model: Model) -> list[tuple[str, bool]]:
@@ -155,14 +143,22 @@ def defects_caught(model: Model) -> str:
     return f"{sum(is_caught for _, is_caught in defects)} of {len(defects)}"
 
 
-def say_summary(model: Model) -> None:
-    assert model.history.record
+def threshold_of(model: Model) -> str:
+    return "none" if model.calibration.threshold is None else f"{model.calibration.threshold:.6g}"
+
+
+def summary(model: Model) -> str:
+    assert model.history.record and model.calibration.rate
     used, skipped = (~model.history.record.left_out).sum(), len(model.history.record.skipped)
-    caught = f" Known defects caught: {defects_caught(model)}." if model.history.defects else ""
-    say(f"Used {used} images, skipped {skipped}. Threshold: normality {model.calibration.threshold:.6g}.{caught}")
+    caught = f"; known defects caught: {defects_caught(model)}" if model.history.defects else ""
+    return (
+        f"{model.plan.method.name}, {used} images used, {skipped} skipped, threshold {threshold_of(model)} "
+        f"for {100 * model.calibration.rate:g}% false alarms{caught}"
+    )
 
 
 def say_missed_defects(model: Model) -> None:
-    if missed := [name for name, is_caught in known_defects(model) if not is_caught]:
-        advice = "Try a higher false-alarm rate, a --region round the part, or patch at a larger image size"
+    missed = [name for name, is_caught in known_defects(model) if not is_caught]
+    if missed and model.calibration.threshold is not None:
+        advice = "Try a higher false-alarm rate, a --region round the part, or a larger image size"
         say(listing(f"These known defects pass as normal. {advice}:", missed))

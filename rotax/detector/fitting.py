@@ -1,4 +1,4 @@
-"""Fitting a detector: read the images, group them, find their poses, fit, and calibrate."""
+"""Fitting a detector goes one way: plan, read, group, find the poses, and then `learn`, which an update shares."""
 
 import dataclasses
 import os
@@ -23,33 +23,34 @@ from rotax.detector.training_set import (
 )
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
-from rotax.images.reading import check_count, with_camera
+from rotax.images.reading import check_count, map_images, with_camera
 from rotax.images.regions import read_region
 from rotax.images.resizing import resize_all
-from rotax.images.sameness import small_copies
 from rotax.images.sources import ImageSource
+from rotax.methods import auto
 from rotax.methods.registry import METHODS, build_method, entry
 from rotax.model import Model
 from rotax.networks.encoders import ENCODERS, PRETRAINED
 from rotax.networks.weights import pretrained_variables
 from rotax.plan import Plan
 from rotax.plugin.trial import try_plugin
-from rotax.scoring.extraction import feature_bytes
+from rotax.scoring.extraction import Features, feature_bytes
 from rotax.scoring.groups import first_of_each
-from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
+from rotax.scoring.registration import find_layout
+from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.arguments import check_choice, check_image_size, check_rate
-from rotax.system.progress import warn
+from rotax.system.progress import say, warn
 from rotax.training.devices import explain_out_of_memory
 from rotax.two_sides import stages
 from rotax.two_sides.examples import check_takes_own_transformations
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
 from rotax.two_sides.sources import NOTHING_GIVEN, Given
 from rotax.workdir.precision import on_this_hardware
-from rotax.workdir.stage_store import StageStore
 
 DEFAULT_ENCODER, DEFAULT_BUDGET = "dinov2-small", "cpu"
 PATCH_SIDES = (224, 448)  # The least and the most that `patch` takes by itself.
 MOST_IMAGES_AT_LARGE_SIDES = 1000
+PROBED_IMAGES = 16
 MOST_IN_GALLERY, THUMBNAIL_SIDE = 1000, 64
 
 
@@ -88,100 +89,138 @@ def fit_model(
     defects: ImageSource | None = None,
 ) -> Fit:
     """A model as the detector's parameters describe it. `labels` and a `given` mask have a row for each image."""
-    method = entry(options.method)
-    invariance = options.invariance or ("auto" if method.compares_patches else "none")
-    _check_arguments(options, invariance, has_mask=given.mask is not None)
-    rate = float(options.false_alarm_rate)
-
     # Plan. Whatever can be refused is refused before a large folder is decoded.
-    region = read_region(options.region, source)
-    rule, sizes = source.survey(region)
+    _check_arguments(options, has_mask=given.mask is not None)
+    rule, sizes = source.survey(read_region(options.region, source))
+    if options.method == "auto" and _shows_one_part(options, source, rule):
+        options = dataclasses.replace(options, method="patch")
+    method, rate = METHODS[options.method], float(options.false_alarm_rate)
+    invariance = options.invariance or ("auto" if options.method == "patch" else "none")
     plan = _plan(options, invariance, sizes, transformations, has_mask=given.mask is not None)
     if given.own_transformations:
         check_takes_own_transformations(plan, given.own_transformations)
     side = plan.data.image_size or plan.method.network.image_size
     check_enough(plan, len(source), rate)
     stages.check_image_size(plan, side)
-    pretrained_variables(plan.method.network)
+    variables = pretrained_variables(plan.method.network)
     check_images_fit(
         len(source), side, 0 if method.trains else feature_bytes(build_method(plan.method).extractor, side)
     )
 
     # Read. A model that turns its images must not stretch them, or a turned part would change its shape.
-    may_search = invariance != "none" and not (invariance == "auto" and method.has_bank)
-    normal, rows = read_images(source, side, rule._replace(pads=may_search))
-    rule = with_camera(rule._replace(pads=may_search), rows)
+    rule = rule._replace(pads=invariance != "none" and not (invariance == "auto" and method.has_bank))
+    normal, rows = read_images(source, side, rule)
+    rule = with_camera(rule, rows)
     defective = None if defects is None else read_defects(defects, side, rule)
     if defective:
         normal = without_defects(normal, defective.images)
     check_enough(plan, len(normal.names), rate, "that can be read")
     try_plugin(plan, normal.images)
-    shapes = [region.inside.shape] if region else rows.shapes
+    shapes = [rule.region.inside.shape] if rule.region else rows.shapes
     findings.say_what_resizing_hides(shapes, side)
-
-    # Group. Once a pose is tolerated, an image and its copy in that pose are not independent either.
-    group_labels: list[str] = []
-    if labels is None:
-        pictures = small_copies(normal.images, own_side=int(np.median(sizes[:, 0])))
-        groups = grouping.by_pixels(pictures, any_pose=invariance != "none")
-        _check_enough_scenes(plan, normal.names, groups, rate)
-    else:
-        groups, group_labels = grouping.by_labels(labels[normal.rows].tolist(), normal.digests)
-        check_enough(plan, len(group_labels), rate, "groups")
-    record = TrainingRecord.unscored(normal.names, groups)._replace(
-        digests=normal.digests,
+    no_images = TrainingRecord.unscored([], np.empty(0, int))._replace(
         skipped=rows.failures(source),
-        labels=group_labels,
         drops_suspects=bool(options.drop_suspects),
         aspect=1.0 if rule.pads else poses.usual_aspect(shapes),
     )
+    model = Model(plan, plan.seeds[0], side, variables, pixel_rule=rule, history=History(no_images))
 
-    # Find the poses. A bank takes turned copies of the images; any other method searches the turns.
-    if invariance == "auto":
-        tested = normal.images[poses.tested_rows(groups, plan.seeds[0])]
-        tolerated, has_up = poses.measure(plan, tested, record.aspect)
-        record = record._replace(tolerated=tolerated, has_up=has_up)
-        if tolerated and not method.has_bank:
-            plan = with_search(plan, "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns")
+    # Group.
+    record = grouping.with_new_images(model, normal, labels, any_pose=invariance != "none")
+    check_enough(plan, record.groups.max() + 1, rate, "that are distinct", f" {grouping.CHOOSING}.")
 
-    # Fit and calibrate.
-    if method.trains:
-        model = calibration.held_out(plan, record, normal.images, given.take(normal.rows), rate)
-        model = dataclasses.replace(model, pixel_rule=rule)
-        descriptors = model.descriptors(normal.images)
-    else:
-        model = stages.train(plan, normal.images, StageStore(plan.system, plan.seeds[0])).model
-        model = dataclasses.replace(model, pixel_rule=rule)
-        features = model.features(normal.images, "Encoding")
-        descriptors = np.asarray(features["descriptor"])
-        if labels is None:
-            joined = grouping.by_features(groups, descriptors, calibration.fewest_images(plan, rate))
-            findings.warn_of_dependence(joined, descriptors)
-            record = record._replace(groups=joined)
-        cross_fitted = calibration.cross_fitted_bank if method.has_bank else calibration.cross_fitted
-        model = cross_fitted(model, record, normal.images, features, rate)
-
-    # Keep what reports and updates will need, and say what was found.
-    assert model.history.record
-    if invariance != "auto":
-        has_up = poses.has_up_to_model(model, normal.images, descriptors)
-        model = model.replace(history=model.history._replace(record=model.history.record._replace(has_up=has_up)))
-    model = with_gallery(model, normal, descriptors)
+    model, record = _with_poses(model, record, normal.images, invariance)
+    model = learn(model, record, normal, rate, finds_groups=labels is None, given=given.take(normal.rows))
     model = with_defects(model, defective)
-    findings.say_findings(model)
-    distinct = first_of_each(groups)
-    names = [normal.names[row] for row in distinct]
-    if not findings.warn_of_two_kinds(names, descriptors[distinct]):
-        findings.warn_of_drift(names, descriptors[distinct])
     findings.say_missed_defects(model)
     return Fit(model, normal)
 
 
-def _check_arguments(options: Options, invariance: str, has_mask: bool) -> None:
+def _shows_one_part(options: Options, source: ImageSource, rule: PixelRule) -> bool:
+    """Whether a few of the images are so alike that only small differences can matter. A single one is."""
+    side = min(options.image_size or PATCH_SIDES[0], PATCH_SIDES[0])
+    plan = _plan(dataclasses.replace(options, method="knn", image_size=side), "none", np.empty(0), "rotation", False)
+    model = Model.unfitted(plan, pretrained_variables(plan.method.network), 0, side)
+    probed = source.take(np.random.default_rng(options.seed).permutation(len(source))[:PROBED_IMAGES])
+    wholes = map_images(model.descriptors, probed, model.image_size, rule).values
+    return len(wholes) < 2 or auto.likeness(wholes) >= auto.LEVELS[options.encoder][-1]
+
+
+def _with_poses(
+    model: Model, record: TrainingRecord, images: np.ndarray, invariance: str
+) -> tuple[Model, TrainingRecord]:
+    """Patches are aligned to any layout. A bank takes turned copies; any other method searches the turns."""
+    name, tested = model.plan.method.name, images[poses.tested_rows(record.groups, model.seed)]
+    if invariance == "any-angle" and METHODS[name].has_bank:
+        return model, record._replace(tolerated=poses.EVERY_TURN, any_angle=True)
+    if layout := name == "patch" and find_layout(tested):
+        say("Good parts share one layout, so small moves of the camera are undone, and each patch has its place.")
+        model = model.replace(variables={**model.variables, "layout": layout})
+    if invariance != "auto":
+        return model, record
+    if len(tested) < poses.FEWEST_TESTED:
+        if not layout:
+            say("These few images show no one pose, so every turn and flip counts as normal.")
+        return model, record._replace(tolerated=[] if layout else poses.EVERY_POSE)
+    tolerated = poses.measure(model.plan, tested, record.aspect)
+    if tolerated and not METHODS[name].has_bank:
+        search = "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns"
+        model = model.replace(plan=with_search(model.plan, search))
+    return model, record._replace(tolerated=tolerated)
+
+
+def learn(
+    earlier: Model,
+    record: TrainingRecord,
+    new: TrainingSet,
+    rate: float,
+    *,
+    finds_groups: bool,
+    given: Given = NOTHING_GIVEN,
+    features: Features | None = None,
+) -> Model:
+    """Encodes, fits, calibrates and reports. The `record` is the earlier model's, and ends in the new images."""
+    method, first_new = METHODS[earlier.plan.method.name], len(record.names) - len(new.names)
+    if method.trains:
+        model = calibration.held_out(earlier.plan, record, new.images, given, rate)
+        model = model.replace(pixel_rule=earlier.pixel_rule)
+        descriptors = model.descriptors(new.images)
+        _with_kinds(earlier, record, descriptors)
+    else:
+        features = features or earlier.features(new.images, "Encoding")
+        descriptors = np.asarray(features["descriptor"])
+        if finds_groups:
+            needed = calibration.fewest_images(earlier.plan, rate)
+            record = grouping.with_twins_joined(earlier, record, descriptors, needed)
+            findings.warn_of_dependence(record.groups[first_new:], descriptors)
+        cross_fitted = calibration.cross_fitted_bank if method.has_bank else calibration.cross_fitted
+        model = cross_fitted(earlier, _with_kinds(earlier, record, descriptors), new.images, features, rate)
+    if not first_new:
+        model = model.with_record(has_up=poses.has_up(model, new.images))
+    findings.say_findings(model, earlier)
+    return with_gallery(model, new, descriptors)
+
+
+def _with_kinds(earlier: Model, record: TrainingRecord, descriptors: np.ndarray) -> TrainingRecord:
+    """With any second product marked, given the new images' descriptors. It warns of that, or else of drift."""
+    first_new = len(record.names) - len(descriptors)
+    distinct = np.sort(first_of_each(record.groups[first_new:]))
+    rows, descriptors = first_new + distinct, descriptors[distinct]
+    if gallery := earlier.history.gallery:
+        rows, descriptors = np.concatenate([gallery.rows, rows]), np.concatenate([gallery.descriptors, descriptors])
+    names = [record.names[row] for row in rows]
+    is_other = findings.other_kind(names, descriptors)
+    if not is_other.any() and not gallery:
+        findings.warn_of_drift(names, descriptors)
+    return record._replace(is_other_kind=record.is_other_kind | np.isin(record.groups, record.groups[rows[is_other]]))
+
+
+def _check_arguments(options: Options, has_mask: bool) -> None:
     method = options.method
+    entry(method)
     check_choice("encoder", options.encoder, PRETRAINED)
     check_image_size(options.image_size)
-    check_choice("invariance", invariance, ("auto", *INVARIANCES))
+    check_choice("invariance", options.invariance or "auto", ("auto", *INVARIANCES))
     check_choice("precision", options.precision or "float32", ("float32", "bfloat16"))
     check_rate(options.false_alarm_rate)
     if has_mask and not METHODS[method].takes_mask:
@@ -200,16 +239,18 @@ def side_for_patches(sizes: np.ndarray) -> int:
 
 
 def _plan(options: Options, invariance: str, sizes: np.ndarray, transformations: str, has_mask: bool) -> Plan:
-    if METHODS[options.method].compares_patches:
+    method = METHODS[options.method]
+    if method.compares_patches and options.method != "auto":
         usual_side = ENCODERS[options.encoder].fitting_side(side_for_patches(sizes))
     else:
         usual_side = 0 if takes_encoder(options.method) else TRAINED_IMAGE_SIZE
+    is_searched = invariance != "auto" and not (invariance == "any-angle" and method.has_bank)
     plan = detector_plan(
         method=options.method,
         encoder=options.encoder,
         weights=options.weights,
         side=options.image_size or usual_side,
-        search="none" if invariance == "auto" else invariance,
+        search=invariance if is_searched else "none",
         rotation_aware=has_mask or options.rotation_aware,
         transformations=transformations,
         budget=options.budget,
@@ -218,13 +259,6 @@ def _plan(options: Options, invariance: str, sizes: np.ndarray, transformations:
         options=options.options,
     )
     return on_this_hardware(plan)
-
-
-def _check_enough_scenes(plan: Plan, names: list[str], groups: np.ndarray, rate: float) -> None:
-    largest = [names[row] for row in np.flatnonzero(groups == np.bincount(groups).argmax())]
-    example = f" {len(largest)} show the scene of {largest[0]}, such as {largest[-1]}. {grouping.CHOOSING}."
-    what = "once duplicates and the frames of a burst count as one distinct scene"
-    check_enough(plan, groups.max() + 1, rate, what, example)
 
 
 def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Model:
@@ -244,7 +278,7 @@ def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Mod
             names=earlier.names + names,
             thumbnails=np.concatenate([earlier.thumbnails, thumbnails]),
             descriptors=np.concatenate([earlier.descriptors, gallery.descriptors]),
-            rows=np.concatenate([np.asarray(earlier.rows), first_new + rows]),
+            rows=np.concatenate([earlier.rows, first_new + rows]),
         )
     return model.replace(history=model.history._replace(gallery=gallery))
 

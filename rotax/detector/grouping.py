@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from rotax.detector.training_set import TrainingSet, digests_of
-from rotax.images.sameness import LARGE_GROUP, is_placed_anew, scene_groups, small_copies
+from rotax.images.sameness import LARGE_GROUP, are_copies, is_placed_anew, scene_groups, small_copies
 from rotax.model import Model
 from rotax.scoring.groups import first_of_each, renumbered, tight_clusters
+from rotax.scoring.training_record import TrainingRecord
 from rotax.system.progress import warn
 
 CHOOSING = "--groups (groups= in Python) takes your own: folders, or none"
@@ -55,44 +56,53 @@ def by_features(groups: np.ndarray, descriptors: np.ndarray, needed: int) -> np.
     return renumbered(tight_clusters(of_groups[:, None], len(of_groups) // needed)[groups])
 
 
-def _scenes_beside_gallery(model: Model, images: np.ndarray, own_side: int) -> tuple[np.ndarray, np.ndarray]:
-    """The scenes of the model's gallery, and those of the images."""
-    assert model.history.gallery
-    pictures = [small_copies(each, own_side) for each in (model.history.gallery.thumbnails, images)]
-    tolerates_poses = bool(model.history.record and model.history.record.tolerated)
-    scenes = by_pixels(np.concatenate(pictures), tolerates_poses or model.plan.method.score.search != "none")
-    return scenes[: len(pictures[0])], scenes[len(pictures[0]) :]
+def _beside_earlier(model: Model, scenes: np.ndarray) -> np.ndarray:
+    """The groups of new images, from numbers that the model's gallery and then those images share by scene."""
+    record, gallery = model.history.record, model.history.gallery
+    assert record
+    if gallery is None:
+        return renumbered(scenes)
+    gallery_scenes, scenes = np.split(scenes, [len(gallery.rows)])
+    group_of_scene = dict(zip(gallery_scenes, record.groups[gallery.rows], strict=True))
+    groups = [group_of_scene.get(scene, record.groups.max() + 1 + scene) for scene in scenes]
+    return renumbered(np.concatenate([record.groups, groups]))[len(record.groups) :]
 
 
-def of_new_images(
-    model: Model,
-    new: TrainingSet,
-    descriptors: np.ndarray,
-    *,
-    labels: np.ndarray | None,
-    own_side: int,
-    needed: int,
-) -> tuple[np.ndarray, list[str]]:
-    """The groups of more images, and every group's label. They join earlier groups by label, or else by scene."""
-    assert model.history.record and model.history.gallery
-    earlier = model.history.record.groups
-    if labels is not None:
-        unlabelled = [""] * (earlier.max() + 1 - len(model.history.record.labels))
-        return by_labels(labels[new.rows].tolist(), new.digests, [*model.history.record.labels, *unlabelled])
-    gallery_scenes, scenes = _scenes_beside_gallery(model, new.images, own_side)
-    descriptors = np.concatenate([model.history.gallery.descriptors, descriptors])
-    joined = by_features(np.concatenate([gallery_scenes, scenes]), descriptors, needed)
-    gallery_scenes, scenes = np.split(joined, [len(gallery_scenes)])
-    group_of_scene = dict(zip(gallery_scenes, earlier[model.history.gallery.rows], strict=True))
-    groups = [group_of_scene.get(scene, earlier.max() + 1 + scene) for scene in scenes]
-    return renumbered(np.concatenate([earlier, groups]))[len(earlier) :], list(model.history.record.labels)
+def _turns(model: Model) -> bool:
+    """Once a pose is tolerated, an image and its copy in that pose are not independent either."""
+    return bool(model.history.record and model.history.record.tolerated) or model.plan.method.score.search != "none"
+
+
+def with_new_images(
+    model: Model, new: TrainingSet, labels: np.ndarray | None, any_pose: bool = False
+) -> TrainingRecord:
+    """The model's record with more images. They join earlier groups by their `labels`, or else by their scene."""
+    record, gallery = model.history.record, model.history.gallery
+    assert record
+    if labels is None:
+        sets = [gallery.thumbnails, new.images] if gallery else [new.images]
+        pictures = np.concatenate([small_copies(each, new.own_side) for each in sets])
+        groups = _beside_earlier(model, by_pixels(pictures, any_pose or _turns(model)))
+        return record.extended(new.names, groups, new.digests)
+    unlabelled = [""] * (record.groups.max(initial=-1) + 1 - len(record.labels))
+    groups, all_labels = by_labels(labels[new.rows].tolist(), new.digests, [*record.labels, *unlabelled])
+    return record.extended(new.names, groups, new.digests)._replace(labels=all_labels)
+
+
+def with_twins_joined(model: Model, record: TrainingRecord, descriptors: np.ndarray, needed: int) -> TrainingRecord:
+    """`by_features` for a record from `with_new_images`, given the descriptors of those."""
+    earlier, groups = np.split(record.groups, [len(record.groups) - len(descriptors)])
+    if gallery := model.history.gallery:
+        groups = np.concatenate([earlier[gallery.rows], groups])
+        descriptors = np.concatenate([gallery.descriptors, descriptors])
+    joined = _beside_earlier(model, by_features(renumbered(groups), descriptors, needed))
+    return record._replace(groups=np.concatenate([earlier, joined]))
 
 
 def is_seen(model: Model, images: np.ndarray) -> np.ndarray:
-    """bool [N]: whether each image, as the model reads it, is a training image or shows the scene of one."""
+    """bool [N]: whether each image, as the model reads it, is a training image or a copy of one."""
     is_repeat = np.isin(digests_of(images), model.history.record.digests if model.history.record else [])
     if model.history.gallery is None:
         return is_repeat
     own_side = min(model.pixel_rule.shape or [model.image_size])
-    gallery_scenes, scenes = _scenes_beside_gallery(model, images, own_side)
-    return is_repeat | np.isin(scenes, gallery_scenes)
+    return is_repeat | are_copies(images, model.history.gallery.thumbnails, own_side, _turns(model))

@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage, special
 
 from rotax.auditing.verdicts import SAFE_SHARE, upright_share
 from rotax.images.resizing import resize_all
-from rotax.methods.neighbours import middle_patches
+from rotax.methods.neighbours import PATCHES_AT
 from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.networks.encoders import ENCODERS, build_encoder
@@ -24,6 +24,7 @@ from rotax.networks.weights import pretrained_variables
 from rotax.plan import Plan
 from rotax.scoring.extraction import Extractor, extract
 from rotax.scoring.groups import first_of_each
+from rotax.scoring.training_record import TrainingRecord
 from rotax.system.progress import say
 from rotax.transforms.sets import ROTATIONS
 
@@ -32,12 +33,14 @@ Describe = Callable[[np.ndarray], np.ndarray]  # uint8 images [N, S, S, 3] -> un
 QUARTER_TURNS, HALF_TURN, ANY_ANGLE = "quarter turns", "half turn", "any angle"
 HORIZONTAL_FLIP, VERTICAL_FLIP = "horizontal flip", "vertical flip"
 EVERY_POSE = (QUARTER_TURNS, HALF_TURN, ANY_ANGLE, HORIZONTAL_FLIP, VERTICAL_FLIP)
-TESTED_IMAGES = 24
+EVERY_TURN = EVERY_POSE[:3]
+TESTED_IMAGES, FEWEST_TESTED = 24, 8
 # Among many more, a part finds one in just its own pose. The lamp's direction then decides, against any turn.
 REFERENCES = 5
 THUMBNAIL_SIDE, PIXELS_SIDE, ENCODER_SIDE = 12, 16, 168  # Small images show a pose well enough.
 # A small set gets copies until it has this many images. A large one shows its poses by itself.
 ENOUGH_IMAGES = 160
+COPIES_AT_ANY_ANGLE = 23  # The most of one image.
 
 
 def usual_aspect(shapes: Sequence[tuple[int, int]]) -> float:
@@ -53,11 +56,11 @@ def turned(image: np.ndarray, degrees: float, aspect: float = 1.0) -> np.ndarray
     """
     if degrees % (90 if aspect == 1 else 180) == 0:
         return np.rot90(image, int(degrees // 90))
-    cos, sin = special.cosdg(degrees), special.sindg(degrees)
+    cos, sin = scipy.special.cosdg(degrees), scipy.special.sindg(degrees)
     to_source = np.array([[cos, sin * aspect], [-sin / aspect, cos]])
     centre = np.full(2, (len(image) - 1) / 2)
     offset = centre - to_source @ centre
-    planes = [ndimage.affine_transform(image[..., each], to_source, offset, mode="nearest") for each in range(3)]
+    planes = [scipy.ndimage.affine_transform(image[..., each], to_source, offset, mode="nearest") for each in range(3)]
     return np.stack(planes, axis=-1)
 
 
@@ -90,11 +93,18 @@ def _has_up(images: np.ndarray, by_rotation: np.ndarray) -> bool:
     return max(upright_share(by_rotation), upright_share(rotated)) > 0.5
 
 
-def has_up_to_model(model: Model, images: np.ndarray, descriptors: np.ndarray) -> bool:
-    """For a model's training images and their descriptors. It prefers those that no network trained on."""
-    assert model.history.record
-    rows = tested_rows(model.history.record.groups, model.seed, preferred=~np.isnan(model.history.record.normality))
-    return _has_up(images[rows], _by_rotation(model.descriptors, images[rows], descriptors[rows]))
+def has_up(model: Model, images: np.ndarray) -> bool:
+    """For a model's training images. It prefers those that no network trained on."""
+    record = model.history.record
+    assert record
+    images = images[tested_rows(record.groups, model.seed, preferred=~np.isnan(record.normality))]
+    describe: Describe = model.descriptors
+    if len(images) < FEWEST_TESTED:
+        return True
+    if METHODS[model.plan.method.name].has_bank:  # Its first layers tell as well, and far sooner.
+        describe, side = _layout_describer(model.plan, images.shape[1])
+        images = resize_all(images, side)
+    return _has_up(images, _by_rotation(describe, images, describe(images)))
 
 
 def _tilted_discs(images: np.ndarray, degrees: float) -> np.ndarray:
@@ -166,7 +176,7 @@ def _layout_describer(plan: Plan, side: int) -> tuple[Describe, int]:
     if not kind.pretrained:
         return lambda images: _unit_vectors(images - 127.5), min(side, PIXELS_SIDE)
     network = dataclasses.replace(plan.method.network, image_size=kind.fitting_side(min(side, ENCODER_SIDE)))
-    extractor = Extractor(build_encoder(network), features=middle_patches)
+    extractor = Extractor(build_encoder(network), features=PATCHES_AT["early"])
     variables = pretrained_variables(network)
 
     def describe(images: np.ndarray) -> np.ndarray:
@@ -175,8 +185,8 @@ def _layout_describer(plan: Plan, side: int) -> tuple[Describe, int]:
     return describe, network.image_size
 
 
-def measure(plan: Plan, images: np.ndarray, aspect: float) -> tuple[list[str], bool]:
-    """The turns and flips that a few distinct images contain, and whether they have an "up"."""
+def measure(plan: Plan, images: np.ndarray, aspect: float) -> list[str]:
+    """The turns and flips that a few distinct images contain."""
     describe, side = _layout_describer(plan, images.shape[1])
     images = resize_all(images, side)
     by_rotation = _by_rotation(describe, images, describe(images))
@@ -187,7 +197,7 @@ def measure(plan: Plan, images: np.ndarray, aspect: float) -> tuple[list[str], b
         say(f"Good parts appear in several poses, so these count as normal: {', '.join(tolerated)}.")
     else:
         say("Good parts appear at one orientation only, so a turned part counts as a defect.")
-    return tolerated, _has_up(images, by_rotation)
+    return tolerated
 
 
 def _exact_poses(tolerated: Sequence[str]) -> list[tuple[bool, int]]:
@@ -198,20 +208,24 @@ def _exact_poses(tolerated: Sequence[str]) -> list[tuple[bool, int]]:
     return sorted(poses | {(True, (flip + turns) % 4) for flip in flips for _, turns in poses})
 
 
-def copies_wanted(images: int, tolerated: Sequence[str]) -> int:
-    other_poses = len(_exact_poses(tolerated)) - 1
-    return min(images * other_poses, max(ENOUGH_IMAGES - images, 0))
+def copies_wanted(record: TrainingRecord) -> int:
+    images = len(record.names)
+    of_each = COPIES_AT_ANY_ANGLE if ANY_ANGLE in record.tolerated else len(_exact_poses(record.tolerated)) - 1
+    return max(min(images * of_each, ENOUGH_IMAGES - images), images if record.any_angle else 0)
 
 
 def turned_copies(
     images: np.ndarray, tolerated: Sequence[str], count: int, aspect: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """So many copies [C, S, S, 3] in other tolerated poses, and the row [C] that each is of."""
+    """So many copies [C, S, S, 3] in other tolerated poses, and the row [C] that each is of.
+
+    Where there are enough, the first N are of each image in order.
+    """
     rng, (_, *others) = np.random.default_rng(seed), _exact_poses(tolerated)
-    origins = np.resize(rng.permutation(len(images)), count)
+    origins = np.resize(np.sort(rng.permutation(len(images))[:count]), count)
     copies = np.empty((count, *images.shape[1:]), np.uint8)
     for index, row in enumerate(origins):
         mirror, quarters = others[(row + index // len(images)) % len(others)]
-        tilt = rng.uniform(-45, 45) if ANY_ANGLE in tolerated else 0
-        copies[index] = turned(images[row, :, ::-1] if mirror else images[row], 90 * quarters + tilt, aspect)
+        degrees = rng.uniform(0, 360) if ANY_ANGLE in tolerated else 90 * quarters
+        copies[index] = turned(images[row, :, ::-1] if mirror else images[row], degrees, aspect)
     return copies, origins

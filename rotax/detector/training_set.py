@@ -12,6 +12,7 @@ import numpy as np
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.images.reading import Rows, listing, map_images, say_failures
+from rotax.images.sameness import are_copies
 from rotax.images.sources import ImageSource
 from rotax.system import machine
 from rotax.system.arguments import check_choice
@@ -28,12 +29,13 @@ class TrainingSet(NamedTuple):
     names: list[str]
     rows: np.ndarray  # [N], in the source.
     digests: np.ndarray  # uint64 [N]
+    own_side: int  # The usual shorter side of what was inspected in them, before resizing.
 
     def take(self, is_kept: np.ndarray) -> "TrainingSet":
         if is_kept.all():
             return self  # The images may be too many to copy.
         names = [self.names[row] for row in np.flatnonzero(is_kept)]
-        return TrainingSet(self.images[is_kept], names, self.rows[is_kept], self.digests[is_kept])
+        return TrainingSet(self.images[is_kept], names, self.rows[is_kept], self.digests[is_kept], self.own_side)
 
 
 def digests_of(images: np.ndarray) -> np.ndarray:
@@ -52,12 +54,14 @@ def read_images(source: ImageSource, side: int, rule: PixelRule) -> tuple[Traini
     rows = map_images(np.asarray, source, side, rule, "Decoding")
     say_failures(source, rows)
     names = [source.names[row] for row in rows.readable]
-    return TrainingSet(rows.values, names, rows.readable, digests_of(rows.values)), rows
+    shapes = [rule.region.inside.shape] if rule.region else rows.shapes or [(side, side)]
+    own_side = int(np.median(np.min(shapes, axis=1)))
+    return TrainingSet(rows.values, names, rows.readable, digests_of(rows.values), own_side), rows
 
 
 def without_defects(normal: TrainingSet, defects: np.ndarray) -> TrainingSet:
-    """An image that is also among the known `defects` [K, S, S, 3] must not be learnt."""
-    is_defect = np.isin(normal.digests, digests_of(defects))
+    """A copy of one of the known `defects` [K, S, S, 3] must not be learnt."""
+    is_defect = np.isin(normal.digests, digests_of(defects)) | are_copies(normal.images, defects, normal.own_side)
     if is_defect.any():
         names = normal.take(is_defect).names
         warn(listing(f"Left out {len(names)} normal image(s) that are also known defects:", names))
@@ -82,7 +86,8 @@ def defects_among(y: Any, count: int) -> np.ndarray:
             raise UserError(f"y must have a label for each of the {count} images, and has {len(labels)}.")
         return np.array(labels) == -1
     if len(set(labels)) > 1:
-        warn("The labels y are ignored, and all images taken as normal. Give +1 for normal, -1 for a defect.")
+        found = ", ".join(sorted(map(str, set(labels)))[:4])
+        raise UserError(f"y holds the labels {found}. Give +1 for a normal image and -1 for a defect, or no y.")
     return np.zeros(count, bool)
 
 

@@ -1,4 +1,4 @@
-"""Teaching a fitted `knn` or `patch` good parts, false alarms and known defects, without its earlier images."""
+"""Teaching a fitted detector good parts, false alarms and known defects, without its earlier images."""
 
 from typing import Any
 
@@ -6,18 +6,20 @@ import numpy as np
 
 from rotax.config.refusals import methods_that
 from rotax.detector import banks, calibration, findings, grouping
-from rotax.detector.banks import Banks
-from rotax.detector.fitting import read_defects, with_defects, with_gallery
+from rotax.detector.drift import too_many_flagged
+from rotax.detector.fitting import learn, read_defects, with_defects, with_gallery
 from rotax.detector.training_set import LESS_MEMORY, TrainingSet, check_images_fit, read_images, without_defects
 from rotax.errors import UserError
 from rotax.images.reading import check_count, check_same_camera, listing
+from rotax.images.sameness import are_copies
 from rotax.images.sources import ImageSource
 from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.scoring.extraction import Features, feature_bytes
 from rotax.scoring.training_record import Gallery
 from rotax.system.arguments import check_rate
-from rotax.system.progress import say, warn
+from rotax.system.chunks import take_rows
+from rotax.system.progress import say
 from rotax.training.devices import explain_out_of_memory
 
 
@@ -37,8 +39,8 @@ def check_can_learn(model: Model) -> None:
     check_method_can_learn(model.plan.method.name)
     if model.history.record is None:
         raise UserError(
-            "This model cannot be updated: it is from an experiment or of format 1, and has no record of its "
-            "images to add to. Fit it once more, on all of them."
+            "This model cannot be updated: it has no record of its images, as one from an experiment has none. "
+            "Fit it once more, on all of them."
         )
 
 
@@ -56,18 +58,17 @@ def update_model(
     """A new model; the given one stays as it is. `labels` are the groups of the `good` images."""
     check_can_learn(model)
     check_rate(false_alarm_rate)
-    assert model.history.record
-    if not model.history.record.digests.all():
-        _warn_of_format_2(model)
-    model = _with_history(model, record=model.history.record._replace(drops_suspects=drop_suspects))
+    had_verdicts = model.calibration.rate_threshold is not None
+    model = model.with_record(drops_suspects=drop_suspects)
     if defects:
         defective = read_defects(defects, model.image_size, model.pixel_rule)
         model = with_defects(_without_learnt_defects(model, defective), defective)
     if good:
         model = _with_good(model, good, labels, false_alarm_rate)
-    at_the_rate = model.calibration.at_rate(false_alarm_rate)
     if false_alarm_rate != model.calibration.rate:
-        model = model.replace(calibration=at_the_rate)
+        model = model.replace(calibration=model.calibration._replace(rate=float(false_alarm_rate), own_threshold=None))
+    if had_verdicts:
+        model.calibration.at_rate(false_alarm_rate)  # It refuses an update that would end them.
     if false_alarms:
         model = _with_false_alarms(model, false_alarms)
     if good or false_alarms:
@@ -78,11 +79,10 @@ def update_model(
 
 def changes(earlier: Model, model: Model) -> str:
     """What an update did, for its user."""
-    assert earlier.history.record and model.history.record and earlier.calibration.threshold is not None
+    assert earlier.history.record and model.history.record
     is_false_alarm = model.history.record.is_false_alarm[len(earlier.history.record.names) :]
-    threshold = f"{earlier.calibration.threshold:.6g} -> {model.calibration.threshold:.6g}"
-    if model.calibration.threshold == earlier.calibration.threshold:
-        threshold = f"{model.calibration.threshold:.6g}, as before"
+    before, after = findings.threshold_of(earlier), findings.threshold_of(model)
+    threshold = f"{after}, as before" if before == after else f"{before} -> {after}"
     sentences = [
         f"Added {(~is_false_alarm).sum()} good image(s) and {is_false_alarm.sum()} false alarm(s).",
         f"Threshold: {threshold}.",
@@ -94,48 +94,41 @@ def changes(earlier: Model, model: Model) -> str:
     return " ".join(sentences)
 
 
-def _warn_of_format_2(model: Model) -> None:
-    threshold = " It also flags fewer images than its rate says." if banks.has_patches(model) else ""
-    warn(
-        "This model was first fitted in format 2, and cannot tell which images it had then. It does not forget one "
-        f"that is given as a defect, and may count a repeat twice.{threshold} Fit it again when you can."
-    )
-
-
-def _read_new(model: Model, source: ImageSource) -> tuple[Model, TrainingSet, int]:
-    """The model with a note of what was read, the images but for known defects, and their usual shorter side."""
+def _read_new(model: Model, source: ImageSource) -> tuple[Model, TrainingSet]:
+    """The model with a note of what could not be read, and the images but for known defects."""
     record, side = model.history.record, model.image_size
     assert record
     check_images_fit(len(source), side, feature_bytes(model.method.extractor, side))
     new, rows = read_images(source, side, model.pixel_rule)
     check_count(len(new.names), 1, "An update")
+    check_same_camera(source, rows)
     if model.history.defects:
         new = without_defects(new, model.history.defects.images)
-    record = record._replace(skipped=[*record.skipped, *rows.failures(source)])
-    check_same_camera(source, rows)
-    rule = model.pixel_rule
-    own_side = min(rule.region.inside.shape) if rule.region else int(np.median(np.min(rows.shapes, axis=1)))
-    return _with_history(model, record=record), new, own_side
+    return model.with_record(skipped=[*record.skipped, *rows.failures(source)]), new
 
 
-def _warn_if_mostly_flagged(model: Model, new: TrainingSet, features: Features) -> None:
-    _, verdicts = model.calibration.judge(model.score(new.images, "Scoring", features=features).normality)
-    assert model.history.record
+def _check_fair(model: Model, new: TrainingSet, features: Features) -> None:
+    """Images that were picked for their low scores would lower the threshold, until defects passed."""
+    record, promise = model.history.record, model.calibration
+    assert record and promise.rate
+    if promise.rate_threshold is None:
+        return
     # A false alarm that was taught passes now, but it was flagged.
-    was_taught = np.isin(new.digests, model.history.record.digests[model.history.record.is_false_alarm])
-    flagged = (was_taught | (np.array(verdicts) == "anomalous")).sum()
-    if flagged > len(verdicts) / 2:
-        warn(
-            f"The model flagged {flagged} of these {len(verdicts)} images. If that is why they were picked, they "
-            "are no fair sample: they lower the threshold, and defects will be missed. Go back to the earlier "
-            "model, and give them as --false-alarms (calibrate=False in Python)."
+    was_taught = np.isin(new.digests, record.digests[record.is_false_alarm])
+    normality = np.where(was_taught, -np.inf, model.score(new.images, "Scoring", features=features).normality)
+    flagged = (normality < promise.rate_threshold).sum()
+    if flagged > len(normality) / 2 and too_many_flagged(promise.scores, normality, promise.rate):
+        raise UserError(
+            f"The model flags {flagged} of these {len(normality)} images, so they are no fair sample, and defects "
+            "would pass. If they were picked because it flags them, give them as --false-alarms (calibrate=False in "
+            "Python). If the line has changed, fit a new model."
         )
 
 
 def _with_good(model: Model, source: ImageSource, labels: np.ndarray | None, rate: float) -> Model:
     """More of a fair sample joins both the banks and the calibration set."""
-    model, new, own_side = _read_new(model, source)
-    assert model.history.record and model.history.gallery
+    model, new = _read_new(model, source)
+    assert model.history.record
     # A false alarm may come again in a fair sample, which would no longer be fair without it.
     is_repeat = np.isin(new.digests, model.history.record.digests[~model.history.record.is_false_alarm])
     if is_repeat.any():
@@ -145,56 +138,51 @@ def _with_good(model: Model, source: ImageSource, labels: np.ndarray | None, rat
     if not new.names:
         return model
     features = model.features(new.images, "Encoding")
-    descriptors = np.asarray(features["descriptor"])
-    _warn_if_mostly_flagged(model, new, features)
-    needed = calibration.fewest_images(model.plan, rate)
-    groups, all_labels = grouping.of_new_images(
-        model, new, descriptors, labels=labels, own_side=own_side, needed=needed
-    )
-    if labels is None:
-        findings.warn_of_dependence(groups, descriptors)
-    record = model.history.record.extended(new.names, groups, new.digests)._replace(labels=all_labels)
-    updated = calibration.cross_fitted_bank(model, record, new.images, features, rate)
+    _check_fair(model, new, features)
     if model.calibration.own_threshold is not None:
         say("The threshold that was set by hand gives way to that of the false-alarm rate.")
-    findings.say_findings(updated)
-    distinct = np.unique(groups, return_index=True)[1]
-    names = model.history.gallery.names + [new.names[row] for row in distinct]
-    findings.warn_of_two_kinds(names, np.concatenate([model.history.gallery.descriptors, descriptors[distinct]]))
-    return with_gallery(updated, new, descriptors)
+    record = grouping.with_new_images(model, new, labels)
+    return learn(model, record, new, rate, finds_groups=labels is None, features=features)
 
 
 def _with_false_alarms(model: Model, source: ImageSource) -> Model:
     """They were picked for their low scores, so they join only the bank that scores, and the threshold stays."""
-    model, new, _ = _read_new(model, source)
+    if model.calibration.rate_threshold is None:
+        raise UserError("This model has too few images for a threshold, and so no false alarms. Give them as good.")
+    model, new = _read_new(model, source)
     assert model.history.record
     if not new.names:
         return model
-    first_new, all_banks = len(model.history.record.names), Banks.of(model)
-    for row, vectors in enumerate(banks.vectors_of(model, model.features(new.images, "Encoding")), first_new):
-        all_banks = banks.with_false_alarm(model, all_banks, vectors, owner=row)
+    first_new, memory = len(model.history.record.names), banks.memory_of(model)
+    features = model.features(new.images, "Encoding")
+    vectors = banks.vectors_of(features)
+    for row in range(len(new.names)):
+        memory = banks.with_false_alarm(model, memory, take_rows(vectors, row), owner=first_new + row)
     groups = model.history.record.groups.max() + 1 + np.arange(len(new.names))
     record = model.history.record.extended(new.names, groups, new.digests)
     record.is_false_alarm[first_new:] = True
-    return _with_history(banks.with_banks(model, all_banks), record=record)
+    model = _with_history(banks.with_memory(model, memory), record=record)
+    return with_gallery(model, new, np.asarray(features["descriptor"]))
 
 
 def _without_learnt_defects(model: Model, defective: TrainingSet) -> Model:
-    """Forgets any of these that it was given as normal."""
+    """Forgets any of these that it was given as normal, and any copy."""
     record, gallery = model.history.record, model.history.gallery
-    assert record and gallery and gallery.rows is not None
-    is_defect = np.isin(record.digests, defective.digests) & ~record.left_out
+    assert record and gallery and model.calibration.rate
+    is_defect = np.isin(record.digests, defective.digests)
+    is_defect[gallery.rows] |= are_copies(gallery.thumbnails, defective.images, defective.own_side)
     if not is_defect.any():
         return model
-    names = [record.names[row] for row in np.flatnonzero(is_defect)]
-    say(listing(f"{len(names)} of these defects had been learnt as normal, and are now left out:", names))
-    all_banks = Banks.of(model)
-    smaller = banks.with_banks(model, all_banks.take(~is_defect[all_banks.owners]))
-    record = record._replace(left_out=record.left_out | is_defect)
+    if (is_defect | record.left_out).all():
+        raise UserError("These defects are the only images that the model has learnt. Fit again, on good ones.")
+    if names := [record.names[row] for row in np.flatnonzero(is_defect & ~record.left_out)]:
+        say(listing(f"{len(names)} of these defects had been learnt as normal, and are now left out:", names))
+    # With no score, they never count as good images that happen to score low.
+    unscored = {name: np.where(is_defect, np.nan, getattr(record, name)) for name in ("normality", "peaks")}
+    record = record._replace(left_out=record.left_out | is_defect, **unscored)
     kept = np.flatnonzero(~is_defect[gallery.rows])
     shown = [gallery.names[row] for row in kept]
     gallery = Gallery(shown, gallery.thumbnails[kept], gallery.descriptors[kept], gallery.rows[kept])
-    calibration = model.calibration._replace(
-        scores=record.one_for_each_group(record.normality), peaks=record.one_for_each_group(record.peaks)
-    )
-    return _with_history(smaller, gallery=gallery, record=record).replace(calibration=calibration)
+    smaller = _with_history(banks.with_memory(model, banks.without(banks.memory_of(model), is_defect)), gallery=gallery)
+    smaller = calibration.calibrated(smaller, record, model.calibration.rate)
+    return smaller.replace(calibration=smaller.calibration._replace(own_threshold=model.calibration.own_threshold))

@@ -21,10 +21,10 @@ from rotax.model import Model
 from rotax.scoring.conformal import Calibration
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.files import local_path, write_bytes
-from rotax.upgrade import SETTINGS_VERSION, stored_settings
+from rotax.upgrade import SETTINGS_VERSION, stored_settings, upgrade_model
 from rotax.version import __version__
 
-FORMAT = 3
+FORMAT = 4
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
@@ -50,7 +50,8 @@ def _sample_scores(model: Model) -> np.ndarray:
 
 def save_model(model: Model, path: Path) -> None:
     tree: dict[str, Any] = {"variables": model.variables, "fitted": model.fitted}
-    tree["fold_banks"] = model.history.fold_banks or {}
+    tree["banks"] = model.history.banks or {}
+    tree["calibration"], promise = _arrays_and_rest(model.calibration._asdict())
     preprocessing = {"image_size": model.image_size, **model.pixel_rule._asdict()}
     if region := model.pixel_rule.region:
         tree["region"], preprocessing["region"] = np.packbits(region.mask), region.mask.shape
@@ -61,11 +62,8 @@ def save_model(model: Model, path: Path) -> None:
         "config": without(model.plan.settings, Role.HARDWARE, Role.LOCATES),
         "seed": model.seed,
         "preprocessing": preprocessing,
-        "false_alarm_rate": model.calibration.rate,
-        "threshold": model.calibration.own_threshold,
+        "calibration": promise,
     }
-    if len(model.calibration.scores):
-        tree["calibration"] = model.calibration.scores
     for name, part in {
         "gallery": model.history.gallery,
         "record": model.history.record,
@@ -82,17 +80,6 @@ def save_model(model: Model, path: Path) -> None:
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in leaves.items()}
     metadata = json.dumps(description | {"checksum": _checksum(description, arrays)})
     write_bytes(path, safetensors.numpy.save(arrays, {"rotax": metadata}))
-
-
-def _upgrade(description: dict[str, Any], tree: dict[str, Any]) -> None:
-    """Puts the contents of a file of format 1 or 2 as format 3 has them."""
-    description["gallery"] = {"names": description.get("gallery")}
-    if record := tree.get("record"):
-        count = len(record["groups"])
-        record["worst_patches"] = record.pop("witnesses", None)
-        record["is_false_alarm"], record["digests"] = np.zeros(count, bool), np.zeros(count, np.uint64)
-        description["record"].pop("witnesses", None)
-        description["record"]["drops_suspects"] = bool(record["left_out"].any())
 
 
 def _pixel_rule(preprocessing: dict[str, Any], packed_region: np.ndarray | None) -> PixelRule:
@@ -143,19 +130,13 @@ def load_model(path: Path) -> Model:
             raise UserError(f"{path} was made with another version of the plug-in {plugin}. {error}") from error
         raise UserError(f"{path} is from a newer rotax ({description['rotax']}). Upgrade rotax.") from error
     tree = traverse_util.unflatten_dict(arrays, sep="/")
-    if description["format"] < 3:
-        _upgrade(description, tree)
+    upgrade_model(description, tree)
 
     def part(kind: Callable[..., Any], name: str) -> Any:
         return kind(**description[name], **tree[name]) if name in tree else None
 
     record = part(TrainingRecord, "record")
     record = record and record._replace(skipped=[(name, reason) for name, reason in record.skipped])
-    calibration = Calibration(rate=description["false_alarm_rate"], own_threshold=description.get("threshold"))
-    if "calibration" in tree:
-        calibration = calibration._replace(scores=tree["calibration"])
-    if record:
-        calibration = calibration._replace(peaks=record.one_for_each_group(record.peaks))
     model = Model(
         plan=plan,
         seed=description["seed"],
@@ -163,8 +144,8 @@ def load_model(path: Path) -> Model:
         variables=tree.get("variables", {}),
         fitted=tree.get("fitted", {}),
         pixel_rule=_pixel_rule(description["preprocessing"], tree.get("region")),
-        calibration=calibration,
-        history=History(record, part(Gallery, "gallery"), part(KnownDefects, "defects"), tree.get("fold_banks")),
+        calibration=part(Calibration, "calibration"),
+        history=History(record, part(Gallery, "gallery"), part(KnownDefects, "defects"), tree.get("banks")),
     )
     is_edited = description.get("plugin_code", plan.method.code) != plan.method.code
     if is_edited and not np.allclose(_sample_scores(model), tree["plugin_scores"], rtol=1e-5):

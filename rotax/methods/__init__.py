@@ -1,6 +1,7 @@
 """One file for each method, with its loss, its score and its recipes. Importing the file registers the method."""
 
 from rotax.methods import (  # noqa: F401
+    auto,
     csi,
     cutpaste,
     denoising,

@@ -1,5 +1,8 @@
 """Nearest neighbours on a pretrained encoder: of whole images (`knn`), or of patches (`patch`)."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,46 +14,85 @@ from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import PRETRAINED, build_encoder
 from rotax.networks.layers import Outputs, unit
 from rotax.networks.layouts import pool_to_grid
+from rotax.scoring import registration
 from rotax.scoring.cover import one_cover
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.neighbours import nearest
-from rotax.scoring.scorer import Fitted, Scorer
+from rotax.scoring.scorer import Details, Fitted, Scorer
 
 BANK_PATCHES = 16_000  # At this size, searching the bank is quicker than encoding.
+ROUND_ROWS = 512
+
+
+def padded(bank: np.ndarray, neighbours: int = 1) -> np.ndarray:
+    """[..., N, D] with rows of zeros up to a round number, so that a bank that grows is seldom compiled for."""
+    rows = bank.shape[-2]
+    missing = -rows % ROUND_ROWS if rows >= neighbours else 0
+    return np.pad(bank, [*[(0, 0)] * (bank.ndim - 2), (0, missing), (0, 0)])
+
+
+def whole_cosines(bank: Array, features: Features, neighbours: int) -> Array:
+    """[B]: each image's mean cosine to its nearest few in a bank [N, D], which may be `padded`."""
+    return nearest(unit(features["features"][:, 0]), bank, neighbours, jnp.where(bank.any(axis=1), 0, -jnp.inf))
 
 
 def build(settings: MethodSettings) -> Method:
-    return Method((), Extractor(build_encoder(settings.network)), feature_scorer(settings.score, "knn"))
+    scorer, neighbours = feature_scorer(settings.score, "knn"), settings.score.neighbours
+    if settings.score.detector == "own":
+        scorer = Scorer(
+            score=lambda fitted, features: whole_cosines(fitted["bank"][0], features, neighbours),
+            fit=scorer.fit,
+            prepare=lambda fitted: {"bank": padded(fitted["bank"], neighbours)},
+        )
+    return Method((), Extractor(build_encoder(settings.network)), scorer)
 
 
 def last_patches(outputs: Outputs) -> Features:
     return {"patches": unit(outputs["patches"][:, 0]).astype(jnp.float16)}
 
 
-def middle_patches(outputs: Outputs) -> Features:
+def _inner_patches(output: str, outputs: Outputs) -> Features:
     """The descriptor is made of them too, so that the layers after them need not run."""
-    patches = unit(outputs["middle_patches"][:, 0])
+    patches = unit(outputs[output][:, 0])
     layout = pool_to_grid(patches, 2).reshape(len(patches), -1)
     return {"patches": patches.astype(jnp.float16), "descriptor": unit(layout)}
 
 
-def fit_patches(features: Features) -> Fitted:
-    """One bank for all positions, and the image that each of its rows is from."""
+PATCHES_AT = {  # By `score.depth`.
+    "early": functools.partial(_inner_patches, "early_patches"),
+    "middle": functools.partial(_inner_patches, "middle_patches"),
+    "last": last_patches,
+}
+
+
+def fit_patches(features: Features, size: int = 0) -> Fitted:
+    """A bank that covers the patches, and the image that each of its rows is from."""
     patches = np.asarray(features["patches"])
-    picks = one_cover(patches.reshape(len(patches), -1, patches.shape[-1]), BANK_PATCHES)
+    picks = one_cover(patches.reshape(len(patches), -1, patches.shape[-1]), size or BANK_PATCHES)
     return {"bank": picks.vectors, "owners": picks.images}
 
 
-def build_patch(settings: MethodSettings) -> Method:
-    def score(fitted: Fitted, features: Features) -> Array:
-        """[B, h, w]: each patch's cosine to the nearest normal one."""
-        patches = features["patches"].astype(jnp.float32)
-        cosines = nearest(patches.reshape(-1, patches.shape[-1]), fitted["bank"], settings.score.neighbours)
-        return cosines.reshape(patches.shape[:-1])
+def patch_cosines(fitted: Fitted, features: Features, neighbours: int = 1) -> Array:
+    """[B, h, w]: each patch's cosine to the nearest normal one."""
+    patches = features["patches"].astype(jnp.float32)
+    return nearest(patches.reshape(-1, patches.shape[-1]), fitted["bank"], neighbours).reshape(patches.shape[:-1])
 
-    features = middle_patches if settings.score.depth == "middle" else last_patches
-    return Method((), Extractor(build_encoder(settings.network), features=features), Scorer(score, fit_patches))
+
+def build_patch(settings: MethodSettings) -> Method:
+    score = functools.partial(patch_cosines, neighbours=settings.score.neighbours)
+
+    def explain(fitted: Fitted, features: Features) -> Details:
+        cosines = score(fitted, features)
+        if "pose" not in features:
+            return Details.of(cosines)
+        is_seen = jax.vmap(registration.is_seen, (0, None))(features["pose"], cosines.shape[1])
+        details = Details.of(jnp.where(is_seen, cosines, 1))
+        return details._replace(maps=jax.vmap(registration.onto_frame)(details.by_patch, features["pose"]))
+
+    encoder, patches = build_encoder(settings.network), PATCHES_AT[settings.score.depth]
+    scorer = Scorer(score, fit_patches, explain=explain, prepare=lambda fitted: {"bank": padded(fitted["bank"])})
+    return Method((), registration.RegisteringExtractor(encoder, features=patches), scorer)
 
 
 KNN: Recipes = {
@@ -60,13 +102,13 @@ KNN: Recipes = {
 }
 PATCH = extend(
     KNN,
-    paper={"score.neighbours": 1, "score.max_fit": 1000, "score.depth": "middle"},
+    paper={"score.neighbours": 1, "score.max_fit": 1000, "score.depth": "early"},
     cpu={"data.max_train": 0, "data.max_test": 300},
 ) | {
     "paper/mvtec": {"data.image_size": 448, "network.image_size": 448},
     "smoke/mvtec": {"data.image_size": 56},
 }
-_ON_A_BANK = {"trains": False, "networks": PRETRAINED, "has_bank": True}
+ON_A_BANK = {"trains": False, "networks": PRETRAINED, "has_bank": True}
 
-register("knn", build, KNN, NEIGHBOURS, takes_detector=True, **_ON_A_BANK)
-register("patch", build_patch, PATCH, NEIGHBOURS | always("score.depth"), compares_patches=True, **_ON_A_BANK)
+register("knn", build, KNN, NEIGHBOURS, takes_detector=True, **ON_A_BANK)
+register("patch", build_patch, PATCH, NEIGHBOURS | always("score.depth"), compares_patches=True, **ON_A_BANK)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rotax.errors import unknown
 from rotax.networks.settings import NetworkSettings
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # Of a transformer's twelve. Later blocks say what a thing is, and lose how its surface looks.
 # The banks of stored models are made of these, so other blocks need another value of `score.depth`.
-MIDDLE_BLOCKS = (3, 4, 5, 6)
+BLOCKS: dict[str, Any] = {"early": (4,), "middle": (3, 4, 5, 6), "texture": (3, 4, 5, 6, 7, 8, 9)}
 
 
 class HubFile(NamedTuple):
@@ -86,7 +86,7 @@ def _equivariant(network: NetworkSettings) -> Module:
 def _dinov2(width: int, network: NetworkSettings) -> Module:
     from rotax.networks import conversion, pretrained, vit
 
-    backbone = vit.ViT(width, patch=14, eps=1e-6, layer_scale=True, precision=network.precision, middle=MIDDLE_BLOCKS)
+    backbone = vit.ViT(width, patch=14, eps=1e-6, layer_scale=True, precision=network.precision, **BLOCKS)
     return pretrained.PretrainedEncoder(backbone, conversion.dinov2)
 
 
@@ -99,7 +99,7 @@ def _resnet18(network: NetworkSettings) -> Module:
 def _vit_base(network: NetworkSettings) -> Module:
     from rotax.networks import conversion, pretrained, vit
 
-    backbone = vit.ViT(precision=network.precision, middle=MIDDLE_BLOCKS)
+    backbone = vit.ViT(precision=network.precision, **BLOCKS)
     return pretrained.PretrainedEncoder(backbone, conversion.vit, mean=(0.5,) * 3, std=(0.5,) * 3)
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.networks.layers import Outputs, Training, Variables, map_outputs, pool_globally
+from rotax.networks.layers import Outputs, Training, Variables, map_outputs, pool_globally, unit
 from rotax.networks.resnet import ResNet
 from rotax.networks.vit import ViT
 
@@ -35,5 +35,6 @@ class PretrainedEncoder(nn.Module):
         fine, coarse = (nn.avg_pool(maps.transpose(2, 0, 1, 3), (3, 3), padding="SAME") for maps in (fine, coarse))
         coarse = jax.image.resize(coarse, (*fine.shape[:3], coarse.shape[3]), "linear")
         patches = jnp.concatenate([fine, coarse], axis=-1)
-        outputs = {"features": pool_globally(last), "patches": patches, "middle_patches": patches}
+        outputs = {"features": pool_globally(last), "patches": patches, "texture": unit(patches).mean(axis=(1, 2))}
+        outputs |= {"early_patches": patches, "middle_patches": patches}
         return outputs | map_outputs(by_stage)

@@ -80,7 +80,10 @@ class ViT(nn.Module):
     eps: float = 1e-12
     layer_scale: bool = False
     precision: str = "float32"  # Of the blocks' products in inference.
-    middle: tuple[int, ...] = ()  # The blocks, counted from 1, whose patches make the `middle_patches`.
+    # The blocks, counted from 1, whose patches make the `early_patches`, the `middle_patches` and the `texture`.
+    early: tuple[int, ...] = ()
+    middle: tuple[int, ...] = ()
+    texture: tuple[int, ...] = ()
 
     def __call__(self, images: Array, training: Training | None = None) -> Outputs:
         return self.encode(2 * images - 1, training)
@@ -109,13 +112,13 @@ class ViT(nn.Module):
             return functools.partial(_apply, shape, params.value)
 
         *blocks, last = (block_named(f"block{i}") for i in range(self.depth))
-        middle = []
+        by_block = {}
         for number, block in enumerate(blocks, 1):
             tokens = block(tokens, tokens.shape[1])
-            if number in self.middle:
+            if number in (*self.early, *self.middle, *self.texture):
                 # Centred and of unit length, each depth counts alike.
                 centred = tokens - tokens.mean(axis=-1, keepdims=True)
-                middle.append(unit(centred)[:, 1:].reshape(batch, grid, grid, -1))
+                by_block[number] = unit(centred)[:, 1:].reshape(batch, grid, grid, -1)
         norm = nn.LayerNorm(epsilon=self.eps, name="norm")
         features = norm(last(tokens, 1))[:, 0]
         # The compiler drops whichever of these goes unused, and the class token alone is much cheaper.
@@ -123,4 +126,9 @@ class ViT(nn.Module):
             norm(each)[:, 1:].reshape(batch, grid, grid, -1) for each in (last(tokens, tokens.shape[1]), tokens)
         )
         outputs = {"features": features, "patches": patches, "last_map": patches, "earlier_map": earlier}
-        return outputs | ({"middle_patches": functools.reduce(jnp.add, middle)} if middle else {})
+        for name, numbers in {"early_patches": self.early, "middle_patches": self.middle}.items():
+            if numbers:
+                outputs[name] = functools.reduce(jnp.add, [by_block[number] for number in numbers])
+        if self.texture:
+            outputs["texture"] = sum(by_block[number].mean(axis=(1, 2)) for number in self.texture)
+        return outputs

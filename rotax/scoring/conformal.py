@@ -74,10 +74,13 @@ class Calibration(NamedTuple):
         """The value of the anomaly map that normal images pass anywhere no more often than they are flagged."""
         if self.threshold is None:
             return None
-        if self.rate is None or self.rate_threshold is None or not len(self.peaks):
+        if not len(self.peaks):
             return 1 - self.threshold
-        # It moves with a threshold that is set by hand.
-        return 1 - threshold(self.peaks, self.rate) + (self.rate_threshold - self.threshold)
+        if self.rate is not None and self.own_threshold is None:
+            return 1 - threshold(self.peaks, self.rate)
+        # A threshold that is set by hand takes the peak of its own rank, and moves it on beyond the ranks.
+        beyond = self.threshold - np.clip(self.threshold, self.scores[0], self.scores[-1])
+        return 1 - float(np.interp(self.threshold, self.scores, self.peaks) + beyond)
 
     def judge(self, normality: np.ndarray) -> tuple[list[float | None], list[str]]:
         """Each score's p-value and verdict; None and "" where there are no scores, or is no threshold."""

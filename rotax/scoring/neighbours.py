@@ -26,8 +26,8 @@ def fold_bank(
     return lax.fori_loop(0, -(-len(bank) // block), visit, start)
 
 
-def nearest(queries: Array, bank: Array, count: int = 1) -> Array:
-    """[Q]: the mean of each query's `count` largest inner products with the bank [N, D]."""
+def nearest(queries: Array, bank: Array, count: int = 1, offsets: Array | None = None) -> Array:
+    """[Q]: the mean of each query's `count` largest inner products with the bank [N, D], plus any `offsets` [N]."""
     count = min(count, len(bank))
 
     def keep_best(best: Array, products: Array) -> Array:
@@ -36,7 +36,8 @@ def nearest(queries: Array, bank: Array, count: int = 1) -> Array:
         return lax.top_k(jnp.concatenate([best, products], axis=1), count)[0]
 
     start = jnp.full((len(queries), count), -jnp.inf)
-    return fold_bank(keep_best, start, queries, bank, jnp.zeros(len(bank))).mean(axis=1)
+    offsets = jnp.zeros(len(bank)) if offsets is None else offsets
+    return fold_bank(keep_best, start, queries, bank, offsets).mean(axis=1)
 
 
 def log_sum_exp(queries: Array, bank: Array, offsets: Array) -> Array:

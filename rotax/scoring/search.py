@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rotax.scoring.extraction import Features
-from rotax.scoring.patch_maps import image_score
+from rotax.scoring.scorer import Details
 from rotax.scoring.settings import ScoreSettings
 from rotax.transforms.geometry import warp
 from rotax.transforms.views import to_bytes, to_float
@@ -42,14 +42,13 @@ def turned_features(
 
 
 @jax.jit
-def best_turn(angles: Array, normality: Array) -> tuple[Array, Array, Array]:
-    """From angles [A] and normality [A, B] or [A, B, h, w]: each image's best score, its angle, and its map.
+def best_turn(angles: Array, by_turn: list[Details]) -> tuple[Details, Array]:
+    """The details of each image at the best of the angles [A], and that angle.
 
     A map is turned back, to lie on the image as it was given.
     """
-    scores = jax.vmap(image_score)(normality)
-    best = scores.argmax(axis=0)
-    maps = normality[best, jnp.arange(len(best))]
-    if maps.ndim == 3:
-        maps = jax.vmap(warp)(maps[..., None], -angles[best])[..., 0]
-    return scores.max(axis=0), angles[best], maps
+    best = jnp.stack([details.normality for details in by_turn]).argmax(axis=0)
+    details = jax.tree.map(lambda *turns: jnp.stack(turns)[best, jnp.arange(len(best))], *by_turn)
+    if details.maps.ndim == 3:
+        details = details._replace(maps=jax.vmap(warp)(details.maps[..., None], -angles[best])[..., 0])
+    return details, angles[best]

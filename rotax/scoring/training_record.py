@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rotax.scoring.conformal import Calibration
+from rotax.scoring.conformal import Calibration, images_needed
 
-FENCE = 3  # A suspect lies so many interquartile ranges below the lower quartile.
+# A suspect lies so many interquartile ranges below the lower quartile. Once too many are found for chance, the
+# images are known to hold defects, and the fence moves in for the fainter ones.
+FENCE, INNER_FENCE = 3, 1.5
+FEWEST_FOR_FENCE = 8
+CHANCE_SHARE, CHANCE_COUNT = 0.025, 2  # Of a clean set's images, the most that are taken to lie outside it.
 GROUP_QUANTILE = 0.1
 
 
@@ -17,7 +21,7 @@ class Gallery(NamedTuple):
     names: list[str]
     thumbnails: np.ndarray
     descriptors: np.ndarray
-    rows: np.ndarray | None = None  # In the `TrainingRecord`.
+    rows: np.ndarray  # In the `TrainingRecord`.
 
 
 class KnownDefects(NamedTuple):
@@ -37,11 +41,14 @@ class TrainingRecord(NamedTuple):
     peaks: np.ndarray  # Likewise, the least normal pixel; NaN for a method without maps.
     left_out: np.ndarray  # bool: the model and its threshold do without these.
     is_false_alarm: np.ndarray  # bool: these were taught as false alarms, and so never calibrate.
-    digests: np.ndarray  # uint64, of the pixels; 0 where a model of format 2 did not keep one.
+    is_other_kind: np.ndarray  # bool: these seem to be of a second product, and so are never suspects.
+    digests: np.ndarray  # uint64, of the pixels; 0 where it is not known.
+    values: np.ndarray | None = None  # [N, T]: the terms of `normality`, for `auto`.
     worst_patches: np.ndarray | None = None  # [N, W, D]: by these an update scores each image again.
     skipped: Sequence[tuple[str, str]] = ()
     has_up: bool = True
     tolerated: Sequence[str] = ()  # The turns and flips that the images were found to contain.
+    any_angle: bool = False  # Whether the user asked for every angle, whatever the images contain.
     labels: Sequence[str] = ()  # The user's own name for each group, by which later images join it.
     drops_suspects: bool = False
     aspect: float = 1.0  # The width over the height of what most of the model's square inputs show.
@@ -55,16 +62,19 @@ class TrainingRecord(NamedTuple):
             peaks=np.full(len(names), np.nan, np.float32),
             left_out=np.zeros(len(names), bool),
             is_false_alarm=np.zeros(len(names), bool),
+            is_other_kind=np.zeros(len(names), bool),
             digests=np.zeros(len(names), np.uint64),
         )
 
     def extended(self, names: list[str], groups: np.ndarray, digests: np.ndarray) -> "TrainingRecord":
         """With rows for more images, which are still to be scored."""
         new = self.unscored(names, groups)._replace(digests=digests)
-        if self.worst_patches is not None:
-            new = new._replace(worst_patches=np.zeros((len(names), *self.worst_patches.shape[1:]), np.float16))
-        arrays = {name: rows for name, rows in new._asdict().items() if isinstance(rows, np.ndarray)}
-        joined: dict = {name: np.concatenate([getattr(self, name), rows]) for name, rows in arrays.items()}
+        joined: dict = {}
+        for name, rows in self._asdict().items():
+            if isinstance(rows, np.ndarray):
+                added = getattr(new, name)
+                blank = np.zeros((len(names), *rows.shape[1:]), rows.dtype)
+                joined[name] = np.concatenate([rows, blank if added is None else added])
         return self._replace(names=self.names + names, **joined)
 
     def one_for_each_group(self, scores: np.ndarray) -> np.ndarray:
@@ -79,12 +89,26 @@ class TrainingRecord(NamedTuple):
         return np.sort(scores[rows[starts + (GROUP_QUANTILE * (sizes - 1)).astype(int)]])
 
     def calibration(self, rate: float) -> Calibration:
-        return Calibration(self.one_for_each_group(self.normality), self.one_for_each_group(self.peaks), float(rate))
+        """A few suspects may be good images, so they still count, as the lowest scores. The rate then holds.
+
+        They fill at most half of what the rate allows, and none of it if they are too many to be good.
+        """
+        scores, peaks = self.one_for_each_group(self.normality), self.one_for_each_group(self.peaks)
+        with_all = self._replace(left_out=np.zeros_like(self.left_out)).one_for_each_group(self.normality)
+        suspects, allowed = len(with_all) - len(scores), int(rate * (len(with_all) + 1))
+        counted = min(suspects, allowed // 2) if suspects <= allowed else 0
+        counted = min(suspects, max(counted, images_needed(rate) - len(scores)))  # They never cost the verdicts.
+        scores, peaks = (np.concatenate([each[:1].repeat(counted), each]) for each in (scores, peaks))
+        return Calibration(scores, peaks, float(rate))
 
     def suspects(self) -> np.ndarray:
         """The rows of the images that score far below the rest, the worst first."""
-        lower, upper = np.quantile(self.one_for_each_group(self.normality), [0.25, 0.75])
-        is_suspect = self.left_out | (self.normality < lower - FENCE * (upper - lower))
+        is_suspect, scores = self.left_out.copy(), self.one_for_each_group(self.normality)
+        if len(scores) >= FEWEST_FOR_FENCE:
+            lower, upper = np.quantile(scores, [0.25, 0.75])
+            found = len(np.unique(self.groups[self.left_out & ~np.isnan(self.normality)]))
+            fence = INNER_FENCE if found > max(CHANCE_SHARE * len(scores), CHANCE_COUNT) else FENCE
+            is_suspect |= (self.normality < lower - fence * (upper - lower)) & ~self.is_other_kind
         order = np.argsort(self.normality, kind="stable")
         return order[is_suspect[order]]
 
@@ -95,4 +119,4 @@ class History(NamedTuple):
     record: TrainingRecord | None = None
     gallery: Gallery | None = None
     defects: KnownDefects | None = None
-    fold_banks: dict[str, np.ndarray] | None = None  # See `detector.banks`.
+    banks: dict[str, dict[str, np.ndarray]] | None = None  # See `detector.banks`.

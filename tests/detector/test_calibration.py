@@ -15,7 +15,7 @@ from tests.pictures import flawed, frames, landscapes, parts, scenes, stripes, w
 
 @pytest.fixture(scope="module")
 def unfitted(resnet_weights):
-    return rotax.Detector("resnet18", image_size=32, weights=resnet_weights)
+    return rotax.Detector("resnet18", method="knn", image_size=32, weights=resnet_weights)
 
 
 def test_flawless_parts_that_only_lie_elsewhere_are_distinct_with_a_warning(capsys):
@@ -40,7 +40,8 @@ def test_patch_scores_each_image_by_a_bank_that_was_built_without_it(unfitted, m
     monkeypatch.setattr(banks, "BANK_PATCHES", 108)
     monkeypatch.setattr(neighbours, "BANK_PATCHES", 108)
     images = scenes(30)
-    model = clone(unfitted).set_params(method="patch", invariance="none").fit(images, groups="none").model_
+    model = clone(unfitted).set_params(method="patch", invariance="none", drop_suspects=False)
+    model = model.fit(images, groups="none").model_
     np.testing.assert_array_equal(model.fitted["bank"], model.fitted_to(images).fitted["bank"])
     for fold in banks.folds_of(model, model.history.record.groups)[::4]:
         rebuilt = model.fitted_to(images[~fold])
@@ -76,13 +77,12 @@ def test_fit_warns_of_a_second_product_and_of_drift_and_else_of_neither(unfitted
 
 
 @pytest.mark.slow
-def test_too_few_scenes_are_refused_unless_the_user_knows_better(unfitted, tmp_path):
+def test_too_few_scenes_get_no_verdicts_unless_the_user_knows_better(unfitted, tmp_path, capsys):
     for index, scene in enumerate(scenes(5)):
         write_folder(tmp_path / f"part{index}", frames(scene[None], 8, seed=index))
-    with pytest.raises(UserError, match=r"there are 5 once duplicates.*8 show the scene of .*part0.*--groups"):
-        clone(unfitted).fit(tmp_path)
-    with pytest.raises(UserError, match="there are 5 groups"):
-        clone(unfitted).fit(tmp_path, groups="folders")
+    for groups in ("auto", "folders"):
+        assert clone(unfitted).fit(tmp_path, groups=groups).threshold_ is None
+        assert "40 images count as 5" in capsys.readouterr().err
     assert len(clone(unfitted).fit(tmp_path, groups="none").model_.calibration.scores) == 40
     assert len(clone(unfitted).fit(tmp_path, groups=[f"lot {row // 2}" for row in range(40)]).groups_) == 20
     with pytest.raises(UserError, match="a label for each of the 40"):
@@ -118,7 +118,7 @@ def test_fit_predict_of_a_method_that_trains_never_judges_an_image_that_its_netw
     def score(model, given, *_):
         """Its verdict on an image that the latest network saw would be anomalous."""
         is_seen = np.isin(digests_of(given), list(trained_on[-1]))
-        return Scores(np.where(is_seen, 0, 1).astype(np.float32), np.zeros(len(given)), np.zeros(len(given)))
+        return Scores(np.where(is_seen, 0, 1).astype(np.float32), *np.zeros((4, len(given))))
 
     monkeypatch.setattr(calibration.stages, "fit", fit)
     monkeypatch.setattr(Model, "score", score)
@@ -129,7 +129,7 @@ def test_fit_predict_of_a_method_that_trains_never_judges_an_image_that_its_netw
 
 def test_leaving_the_suspects_out_brings_recall_back(unfitted):
     images, new = np.concatenate([landscapes(90), flawed(12, 1)]), flawed(30, 2)
-    kept, dropped = (clone(unfitted).set_params(drop_suspects=drop).fit(images) for drop in (False, True))
+    kept, dropped = clone(unfitted).set_params(drop_suspects=False).fit(images), clone(unfitted).fit(images)
     assert set(dropped.suspects_) >= {str(row) for row in range(90, 102)} and len(dropped.suspects_) <= 15
     assert (kept.predict(new) < 0).mean() < 0.7 and (dropped.predict(new) < 0).all()
     assert dropped.model_.fitted["bank"].shape[1] == 102 - len(dropped.suspects_)

@@ -18,7 +18,7 @@ from tests.pictures import landscapes, write_folder
 
 @pytest.fixture(scope="module")
 def detector(resnet_weights):
-    return rotax.Detector("resnet18", image_size=32, weights=resnet_weights).fit(landscapes(40))
+    return rotax.Detector("resnet18", method="knn", image_size=32, weights=resnet_weights).fit(landscapes(40))
 
 
 HOST_PROGRAM = """
@@ -79,7 +79,7 @@ def test_a_fit_that_cannot_hold_its_images_is_refused_before_they_are_decoded(re
     monkeypatch.setattr(machine, "host_bytes", lambda: 2 * 10**9)
     monkeypatch.setattr(fitting, "read_images", pytest.fail)
     with pytest.raises(UserError, match=r"400 images of 1024 pixels needs about 2.3 GB.*Lower the image size"):
-        rotax.Detector("resnet18", image_size=1024, weights=resnet_weights).fit(landscapes(400, side=8))
+        rotax.Detector("resnet18", method="knn", image_size=1024, weights=resnet_weights).fit(landscapes(400, side=8))
 
 
 def test_fit_says_when_resizing_would_hide_a_scratch(capsys):

@@ -17,19 +17,24 @@ from rotax.images.sources import ImageSource
 from rotax.scoring import extraction
 from tests.pictures import flawed, frames, landscapes, parts, scenes, stripes, write_folder
 
+METHODS = ("knn", "patch", "auto")
+
 
 @pytest.fixture(scope="module")
 def unfitted(resnet_weights):
-    return rotax.Detector("resnet18", image_size=32, weights=resnet_weights, invariance="none")
+    return rotax.Detector("resnet18", method="knn", image_size=32, weights=resnet_weights, invariance="none")
 
 
 @pytest.fixture(scope="module")
 def fitted_once(unfitted):
-    return {method: clone(unfitted).set_params(method=method).fit(landscapes(40)) for method in ("knn", "patch")}
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(fitting, "_shows_one_part", lambda *_: False)
+        return {method: clone(unfitted).set_params(method=method).fit(landscapes(40)) for method in METHODS}
 
 
-@pytest.fixture(params=["knn", "patch"])
-def detector(fitted_once, request):
+@pytest.fixture(params=METHODS)
+def detector(fitted_once, request, monkeypatch):
+    monkeypatch.setattr(fitting, "_shows_one_part", lambda *_: False)
     return copy.copy(fitted_once[request.param])
 
 
@@ -57,11 +62,11 @@ def test_it_encodes_only_the_new_images_and_ends_as_one_fit_would(unfitted, dete
 
 def test_a_bank_of_patches_keeps_its_size_and_each_fold_s_stays_without_that_fold(unfitted, tmp_path, monkeypatch):
     monkeypatch.setattr(banks, "BANK_PATCHES", 120)
-    detector = clone(unfitted).set_params(method="patch").fit(scenes(20), groups="none")
+    detector = clone(unfitted).set_params(method="patch", drop_suspects=False).fit(scenes(20), groups="none")
     for seed, count in enumerate((10, 10, 20), 1):
         model = reloaded(detector.partial_fit(scenes(count, seed), groups="none"), tmp_path).model_
         assert len(model.fitted["bank"]) == 120
-    stored = banks.Banks.of(model)
+    stored = banks.memory_of(model)[banks.PATCHES]
     for number, fold in enumerate(banks.folds_of(model, model.history.record.groups), 1):
         assert set(stored.owners[stored.ranks[:, number] != banks.ABSENT]) == set(np.flatnonzero(~fold))
 
@@ -129,30 +134,33 @@ def test_false_alarms_pass_from_then_on_and_leave_the_threshold_alone(detector, 
     assert len(taught.model_.calibration.scores) == 50
 
 
-def test_mostly_flagged_images_are_no_fair_sample(knn, capsys):
-    knn.partial_fit(landscapes(10, seed=2))
-    assert "no fair sample" not in capsys.readouterr().err
-    knn.partial_fit(flawed(3, 1))
-    assert "Warning: The model flagged 3 of these 3" in capsys.readouterr().err
-
-
-def test_false_alarms_are_no_fair_sample_once_they_are_taught_either(knn, capsys):
-    knn.partial_fit(flawed(3, 1), calibrate=False).partial_fit(flawed(3, 1))
-    assert "Warning: The model flagged 3 of these 3" in capsys.readouterr().err
+def test_mostly_flagged_images_are_no_fair_sample_even_once_they_are_taught(knn):
+    before = knn.partial_fit(landscapes(10, seed=2)).model_
+    with pytest.raises(UserError, match=r"flags 3 of these 3.*--false-alarms"):
+        knn.partial_fit(flawed(3, 1))
+    assert knn.model_ is before
+    with pytest.raises(UserError, match="flags 3 of these 3"):
+        knn.partial_fit(flawed(3, 1), calibrate=False).partial_fit(flawed(3, 1))
 
 
 def test_the_earlier_model_is_tried_on_the_defects_that_come_with_an_update(knn):
     earlier, defect = knn.model_, flawed(1, 1)
-    twin = defect.copy()
-    twin[:, 0, 0] += 1
-    knn.partial_fit(twin, calibrate=False).partial_fit(defect, [-1])
-    assert changes(earlier, knn.model_).endswith("Known defects caught: 0 of 1 (before: 1 of 1).")
+    knn.partial_fit(defect, [-1])
+    assert changes(earlier, knn.model_).endswith("Known defects caught: 1 of 1 (before: 1 of 1).")
+
+
+def test_a_saved_copy_of_a_known_defect_is_never_learnt_and_is_forgotten(unfitted, knn, tmp_path):
+    defect = flawed(1, 1)
+    copies = write_folder(tmp_path, defect, ".jpg", quality=92)
+    fitted = clone(unfitted).set_params(drop_suspects=False).fit([*landscapes(20), copies, *defect], [1] * 21 + [-1])
+    assert len(fitted.model_.history.record.names) == 20
+    assert knn.partial_fit(copies, calibrate=False).partial_fit(defect, [-1]).predict(defect) == [-1]
 
 
 def test_an_int8_file_is_not_calibrated_on_known_defects(knn):
     model = knn.partial_fit(flawed(2, 1), [-1, -1]).model_
     images = ImageSource.of(np.concatenate([flawed(2, 1), landscapes(20, seed=7)]))
-    kept, _ = recalibration._calibration_set(model, images, rate=0.05, fixed_size=None)
+    kept, _ = recalibration._unseen_images(model, images, None)
     assert kept.names == images.names[2:]
 
 
@@ -165,7 +173,7 @@ def test_known_defects_are_kept_and_never_learnt(detector, tmp_path, capsys):
         np.testing.assert_array_equal(each.score_samples(defects), scores)
         assert each.threshold_ == threshold
         assert each.known_defects_ == [("40", True), ("41", True), ("42", True), ("43", False)]
-    assert capsys.readouterr().err.count("Known defects caught: 3 of 4") == 3
+    assert capsys.readouterr().err.lower().count("known defects caught: 3 of 4") == 3
     detector.partial_fit(np.concatenate([defects[:1], landscapes(5, seed=2)]))
     assert len(detector.model_.calibration.scores) == 45 and "also known defects" in capsys.readouterr().err
 
@@ -191,8 +199,7 @@ def test_good_images_make_up_for_a_forgotten_one(unfitted):
 
 def test_a_false_alarm_that_is_flagged_again_can_be_taught_again(knn):
     taught = knn.partial_fit(stripes(1), calibrate=False).model_
-    stored = banks.Banks.of(taught)
-    knn.model_ = banks.with_banks(taught, stored.take(stored.owners < 40))
+    knn.model_ = banks.with_memory(taught, banks.without(banks.memory_of(taught), np.arange(41) == 40))
     assert knn.predict(stripes(1)) == [-1] and knn.partial_fit(stripes(1), calibrate=False).predict(stripes(1)) == [1]
 
 
@@ -204,18 +211,10 @@ def test_new_twins_that_the_pixels_miss_count_once(knn, monkeypatch):
     assert len(knn.partial_fit(np.concatenate([images, twins])).model_.calibration.scores) == 43
 
 
-def test_a_knn_of_format_2_is_updated_with_a_warning_each_time(knn, capsys):
-    record = knn.model_.history.record._replace(digests=np.zeros(40, np.uint64))
-    knn.model_ = knn.model_.replace(history=knn.model_.history._replace(record=record, fold_banks=None))
-    knn.partial_fit(stripes(1), calibrate=False).partial_fit(landscapes(4, seed=1))
-    assert len(knn.model_.calibration.scores) == 44 and capsys.readouterr().err.count("in format 2") == 2
-
-
-def test_other_labels_are_ignored_with_a_warning_unless_all_are_alike(knn, capsys):
-    knn.partial_fit(landscapes(4, seed=1), [0] * 4)
-    assert "ignored" not in capsys.readouterr().err
-    knn.partial_fit(landscapes(4, seed=2), [0, 1, 0, 1])
-    assert "labels y are ignored" in capsys.readouterr().err and len(knn.model_.calibration.scores) == 48
+def test_labels_are_all_alike_or_else_plus_and_minus_one(knn):
+    assert len(knn.partial_fit(landscapes(4, seed=1), [0] * 4).model_.calibration.scores) == 44
+    with pytest.raises(UserError, match="labels 0, 1"):
+        knn.partial_fit(landscapes(4, seed=2), [0, 1, 0, 1])
     with pytest.raises(UserError, match="a label for each of the 4"):
         knn.partial_fit(landscapes(4, seed=3), [1, -1])
     with pytest.raises(UserError, match="Every image has the label -1"):
@@ -257,7 +256,7 @@ def test_the_command_writes_a_new_model_and_says_what_changed(knn, tmp_path, mon
         )
     )
     other = rotax.load("2.rotax")
-    assert (len(other.groups_[-1]), other.calibration.rate, other.drop_suspects) == (6, 0.1, True)
+    assert (len(other.groups_[-1]), other.false_alarm_rate, other.drop_suspects) == (6, 0.1, True)
 
     (tmp_path / "broken.png").touch()
     write_folder(tmp_path / "scenes", scenes(20))
