@@ -1,3 +1,8 @@
+"""The notebooks run, and are kept with their outputs. To renew those:
+
+ROTAX_PLATFORM=cpu jupyter execute --inplace notebooks/*.ipynb
+"""
+
 import importlib.metadata
 import importlib.util
 import subprocess
@@ -33,10 +38,13 @@ def execute(tmp_path, monkeypatch):
     return execute
 
 
-def test_notebooks_have_no_outputs_and_one_way_to_install():
+def test_notebooks_can_be_read_with_their_figures_and_have_one_way_to_install():
     notebooks = [nbformat.read(path, as_version=4) for path in NOTEBOOKS.glob("*.ipynb")]
     code = [[cell for cell in notebook.cells if cell.cell_type == "code"] for notebook in notebooks]
-    assert not any(cell.outputs or cell.execution_count for cells in code for cell in cells)
+    for cells in code:
+        assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+        drawing = [cell for cell in cells if "plt.show()" in cell.source and "def show" not in cell.source]
+        assert all(any("image/png" in output.get("data", {}) for output in cell.outputs) for cell in drawing)
     assert not any("rotax.cli" in cell.source for cells in code for cell in cells)
     assert len({cells[0].source for cells in code}) == 1
 
