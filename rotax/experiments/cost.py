@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rotax.datasets.benchmarks import usual_side
@@ -39,9 +40,9 @@ def per_image(phase: Phase, side: int) -> int:
     def run(key: jax.Array) -> Any:
         images = np.zeros((1, side, side, 3), np.uint8)
         rows = Examples.of(images, negatives=images[:, None], counts_as_negative=np.ones((1, 1), bool))
-        variables = initial_state(phase, rows, np.uint32(0)).variables
+        variables = initial_state(phase, rows, jnp.uint32(0)).variables
         products.clear()
-        return batch_metrics(phase, variables, rows, jax.random.split(key, 4), np.float32(0))
+        return batch_metrics(phase, variables, rows, jax.random.split(key, 4), jnp.float32(0))
 
     with nn.intercept_methods(count):
         jax.eval_shape(run, jax.random.key(0))

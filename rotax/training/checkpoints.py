@@ -4,6 +4,7 @@ Each holds the arrays under `state`, and JSON under `notes`. The state is replic
 arrays, and any number of devices can read it back.
 """
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from rotax.training.step import State
 from rotax.upgrade.checkpoints import stored_optimizer
 
 FORMAT = 2
+
+# Each of Orbax's writer threads logs the traceback of an error that `save` goes on to report.
+logging.getLogger("absl").addFilter(lambda record: "_SignalingThread.run() raised" not in str(record.msg))
 
 
 def _this_host_only() -> ocp.options.MultiprocessingOptions:
@@ -58,10 +62,11 @@ def save(stage: Path, state: State, notes: dict[str, Any], kept_steps: set[int])
         with ocp.CheckpointManager(folder, options=options) as manager:
             manager.save(int(state.step), args=ocp.args.Composite(**items), force=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-        is_full = any(words in str(error).lower() for words in ("no space", "quota", "resource_exhausted"))
+        cause = str(error).rpartition(": ")[2]  # Before it stand the paths of Orbax's own files.
+        is_full = any(words in str(error).lower() for words in ("no space", "quota", "too large", "resource_exhausted"))
         remedy = "Free some space" if is_full else "If this is a mounted bucket, give its URL as the workdir instead"
         raise RunError(
-            f"Could not save a checkpoint in {folder}: {str(error)[:300]}. Earlier checkpoints are intact. "
+            f"Could not save a checkpoint in {folder}: {cause}. Earlier checkpoints are intact. "
             f"{remedy}, and run the command again."
         ) from error
 

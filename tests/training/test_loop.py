@@ -2,6 +2,7 @@ import dataclasses
 import errno
 import json
 import logging
+import resource
 import signal
 
 import flax.linen as nn
@@ -17,6 +18,7 @@ from rotax.system import machine, progress
 from rotax.training import checkpoints, devices, loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase
+from rotax.training.step import State
 
 
 class Line(nn.Module):
@@ -134,6 +136,18 @@ def test_a_step_that_would_hardly_fit_is_rematerialised(monkeypatch, capsys):
     monkeypatch.setattr(machine, "device_bytes", lambda: 100)
     train(None)
     assert "rematerialised" in capsys.readouterr().err
+
+
+def test_a_disk_that_takes_no_more_gives_one_message_and_no_traceback_from_a_thread(tmp_path, rng, caplog):
+    state = State(np.int32(1), {"params": rng.random(10**6)}, ())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, limits[1]))
+    try:
+        with pytest.raises(RunError, match=f"in {tmp_path}.*File too large.*Free some space"):
+            checkpoints.save(tmp_path, state, {}, set())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not [record for record in caplog.records if record.exc_info]
 
 
 def test_a_failed_save_keeps_earlier_checkpoints_and_the_run_resumes_on_other_devices(tmp_path, monkeypatch):
