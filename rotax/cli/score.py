@@ -2,8 +2,8 @@
 
   rotax score parts.rotax new/ --out scores.csv --report report.html --maps maps/ --summary summary.json
 
-The columns are path, status, normality (higher is more normal), p_value and verdict. A warning says where
-the run scores lower than the training images did, or where the camera has frozen.
+The columns are path, status, normality (higher is more normal), p_value, verdict, and the term that flagged
+the image. A warning says where the run scores lower than the training images did, or where the camera has frozen.
 """
 
 import argparse
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from rotax.detector.results import Result
     from rotax.model import Model
 
-HEADER = ["path", "status", "normality", "p_value", "verdict"]
+HEADER = ["path", "status", "normality", "p_value", "verdict", "term"]
 
 
 def cells_of(result: "Result") -> list[object]:
-    return [result.name, result.status, result.normality, result.p_value, result.verdict]
+    return [result.name, result.status, result.normality, result.p_value, result.verdict, result.term]
 
 
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:

@@ -34,6 +34,7 @@ class Inspection:
         normality: the score. Higher is more normal; NaN for an unreadable file.
         p_value: about the share of normal images that score no higher; NaN where there is none.
         verdict: "normal" or "anomalous"; "" for an unreadable file, another camera's, or without a threshold.
+        term: what flagged it: "whole image", "patches" or "texture". "" if it passes, and for other methods.
         map: float [H, W] at the image's own size, higher where it is anomalous; None for a method without maps.
         mask: bool [H, W], the predicted defects. It marks something exactly when the verdict is "anomalous",
             and is None without a verdict.
@@ -45,6 +46,7 @@ class Inspection:
     normality: float
     p_value: float
     verdict: str
+    term: str
     map: np.ndarray | None = dataclasses.field(default=None, repr=False)
     mask: np.ndarray | None = dataclasses.field(default=None, repr=False)
     boxes: list[Box] = dataclasses.field(default_factory=list)
@@ -79,6 +81,7 @@ def inspection_of(model: Model, result: Result, shape: tuple[int, int] | None = 
         normality=math.nan if result.normality is None else result.normality,
         p_value=math.nan if result.p_value is None else result.p_value,
         verdict=result.verdict,
+        term=result.term,
     )
     if result.map is None:
         return judged

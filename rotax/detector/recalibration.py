@@ -102,6 +102,5 @@ def calibrated_int8_file(
         names = [unseen.names[row] for row in suspects]
         say(listing(f"Left out {len(names)} calibration image(s) that score far below the rest:", names))
     calibration = by_file.calibration(rate)
-    _check_enough(len(calibration.scores), rate, "that are no suspects")
     say(f"Calibrated on {len(calibration.scores)} distinct images. The file's threshold: {calibration.threshold:.6g}.")
     return onnx_export.serialise(model.replace(calibration=calibration), int8=True, fixed_size=fixed_size), difference

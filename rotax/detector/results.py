@@ -26,6 +26,7 @@ class Result(NamedTuple):
     normality: float | None = None
     p_value: float | None = None
     verdict: str = ""
+    term: str = ""  # That lowers the score most, unless the image passes.
     shape: tuple[int, int] = (0, 0)  # The image's own.
     angle: float = 0.0  # That viewpoint search chose.
     map: np.ndarray | None = None  # Normality by patch, where the method has it.
@@ -41,7 +42,7 @@ def _score_block(model: Model, source: ImageSource, block: Block) -> dict[int, R
     features = None if model.plan.patches.size else model.features(block.images)
     scores = model.score(block.images, features=features)
     p_values, verdicts = model.calibration.judge(scores.normality)
-    results = {}
+    terms, results = model.blamed(scores), {}
     for index, (row, status) in enumerate(readable):
         is_judged = can_be_judged(status)
         if caveat := model.calibration.caveat:
@@ -53,6 +54,7 @@ def _score_block(model: Model, source: ImageSource, block: Block) -> dict[int, R
             normality=float(scores.normality[index]),
             p_value=p_values[index] if is_judged else None,
             verdict=verdicts[index] if is_judged else "",
+            term=terms[index] if is_judged and verdicts[index] != "normal" else "",
             shape=block.shapes[index],
             angle=float(scores.angles[index]),
             map=scores.maps[index] if scores.maps.ndim == 3 else None,

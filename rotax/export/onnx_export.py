@@ -13,87 +13,38 @@ from onnx.helper import make_graph, make_node, make_tensor_value_info, np_dtype_
 from rotax.errors import UserError
 from rotax.export.checks import frame_shape, frame_type, largest_difference, sample_frames
 from rotax.export.jax_export import p_value_table
-from rotax.export.onnx_encoders import encode
+from rotax.export.onnx_encoders import encoder_of
 from rotax.export.onnx_frames import Frames
 from rotax.export.onnx_graph import Graph, Value, open_session, outputs_of
 from rotax.export.onnx_int8 import Int8Graph
+from rotax.export.onnx_scores import grid_of, score_image
 from rotax.images.framing import Shape
 from rotax.methods.registry import METHODS
 from rotax.model import Model
-from rotax.networks.pretrained import PretrainedEncoder
 from rotax.networks.vit import ViT
-from rotax.scoring.extraction import feature_shapes
-from rotax.scoring.patch_maps import worst_count
 
-TOLERANCE = 1e-3  # In normality, which is a cosine.
-
-
-def _encoder(model: Model) -> PretrainedEncoder:
-    encoder = model.method.extractor.network
-    assert isinstance(encoder, PretrainedEncoder)
-    return encoder
+TOLERANCE = 1e-3  # In a cosine.
+AUTO_TOLERANCE = 0.02  # In the score of `auto`, whose unit is about the deviation of good images.
 
 
 def check_exportable(model: Model, int8: bool = False) -> None:
     method = model.plan.method
     if not METHODS[method.name].has_bank or method.score.detector not in ("own", "knn"):
         raise UserError(
-            f"ONNX holds knn and patch with their own scores, and this model is {method.name}. "
+            f"ONNX holds auto, knn and patch with their own scores, and this model is {method.name}. "
             "Give --out another suffix for a jax.export file, which holds any method."
         )
     # An int8 file gets its own threshold, so the precision of the model's does not matter.
     if method.network.precision != "float32" and not int8:
         raise UserError("ONNX computes in float32, and this model's threshold is for bfloat16. Fit it in float32.")
-    if int8 and not (model.has_maps or isinstance(_encoder(model).backbone, ViT)):
+    if int8 and not (model.has_maps or isinstance(encoder_of(model).backbone, ViT)):
         raise UserError(f"--int8 would not make knn on {method.network.name} any faster. Export it without.")
-
-
-def _grid(model: Model) -> int:
-    """The patches along a side; 1 for a method that scores whole images."""
-    return feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1] if model.has_maps else 1
-
-
-def _turned(graph: Graph, planes: Value, side: int, degrees: np.ndarray) -> Value:
-    """[A, C, side, side], each turned by its angle as `geometry.warp` does."""
-    y, x = np.mgrid[:side, :side] * 2 / max(side - 1, 1) - 1
-    cos, sin = (function(np.radians(degrees))[:, None, None] for function in (np.cos, np.sin))
-    sources = np.stack([cos * x - sin * y, cos * y + sin * x], axis=-1)
-    return graph.GridSample(planes, sources, align_corners=1, padding_mode="reflection")
-
-
-def _score_turns(graph: Graph, model: Model, images: Value, turns: int) -> tuple[Value, Value]:
-    """[turns, 3, S, S] -> the normality of each [turns], and of its patches [turns, grid x grid]."""
-    score, encoder, grid = model.plan.method.score, _encoder(model), _grid(model)
-    bank = model.fitted["bank"].reshape(-1, model.fitted["bank"].shape[-1])
-    output = "features"
-    if model.has_maps:
-        output = "middle_patches" if score.depth == "middle" else "patches"
-    queries = graph.unit(encode(graph, encoder, model.variables, images, model.image_size, output))
-    cosines = graph.nearest(queries, bank, score.neighbours)
-    worst, _ = graph.TopK(cosines, [worst_count(grid**2)], largest=0, outputs=2)
-    return graph.ReduceMean(worst, [-1], keepdims=0), cosines
-
-
-def _score_one(graph: Graph, model: Model, image: Value) -> tuple[Value, Value]:
-    """An image [3, S, S] -> its normality and its map [grid, grid], at the turn that makes it most normal."""
-    score, grid = model.plan.method.score, _grid(model)
-    turns = {"none": 1, "quarter-turns": 4, "any-angle": score.angles}[score.search]
-    angles = 360 * np.arange(turns) / turns
-    images = graph.Unsqueeze(image, [0])
-    if turns > 1:
-        images = graph.Round(_turned(graph, graph.Tile(images, [turns, 1, 1, 1]), model.image_size, angles))
-    by_turn, by_patch = _score_turns(graph, model, images, turns)
-    maps = graph.Reshape(by_patch, [turns, 1, grid, grid])
-    if turns > 1 and grid > 1:
-        maps = _turned(graph, maps, grid, -angles)
-    best = graph.ArgMax(by_turn, keepdims=0)
-    return graph.Gather(by_turn, best), graph.Squeeze(graph.Gather(maps, best), [0])
 
 
 def _score_each(graph: Graph, model: Model, frames: Frames) -> list[Value]:
     """A loop over the `images`, which keeps memory flat."""
     before_the_loop = graph.take_nodes()
-    results = _score_one(graph, model, frames.prepared("image"))
+    results = score_image(graph, model, frames.prepared("image"))
     image = make_tensor_value_info("image", _input_type(model), [None] * 3)
     outputs = [make_tensor_value_info(result, TensorProto.FLOAT, None) for result in results]
     body = make_graph(graph.take_nodes(), "one", [image], outputs)
@@ -126,14 +77,14 @@ def serialise(model: Model, *, int8: bool = False, fixed_size: Shape | None = No
     frames = Frames(graph, model.pixel_rule, model.image_size, shape, exact=not (int8 or fixed_size))
     if fixed_size:
         image = frames.prepared(graph.Squeeze("images", [0]))
-        normality, maps = (graph.Unsqueeze(each, [0]) for each in _score_one(graph, model, image))
+        normality, maps = (graph.Unsqueeze(each, [0]) for each in score_image(graph, model, image))
     else:
         normality, maps = _score_each(graph, model, frames)
 
     results = {"normality": normality, "p_value": _p_values(graph, calibration.scores, normality)}
     metadata = {"threshold": calibration.threshold, "false_alarm_rate": calibration.rate}
     if model.has_maps:
-        results["map"] = frames.anomaly_maps("images", maps, _grid(model))
+        results["map"] = frames.anomaly_maps("images", maps, grid_of(model))
         metadata["pixel_threshold"] = calibration.pixel_threshold
     if calibration.threshold is not None:
         # A score of NaN must not pass.
@@ -152,4 +103,5 @@ def serialise(model: Model, *, int8: bool = False, fixed_size: Shape | None = No
 def check(content: bytes, model: Model, fixed_size: Shape | None = None) -> float:
     """Runs a float file beside the live model, and returns their largest difference."""
     run = functools.partial(outputs_of, open_session(content))
-    return largest_difference(model, run, sample_frames(model, frame_shape(model.pixel_rule, fixed_size)), TOLERANCE)
+    frames = sample_frames(model, frame_shape(model.pixel_rule, fixed_size))
+    return largest_difference(model, run, frames, AUTO_TOLERANCE if model.plan.method.name == "auto" else TOLERANCE)

@@ -20,7 +20,7 @@ BANK_BLOCK = 512  # Rows whose cosines with an image's patches still fit in a co
 
 
 class Graph:
-    """Its `dense` and `attention` take nearly all of a model's time. `Int8Graph` has quicker ones."""
+    """Its `dense`, `attention` and `products` take nearly all of a model's time. `Int8Graph` has quicker ones."""
 
     opsets: ClassVar[dict[str, int]] = {"": OPSET}
 
@@ -71,6 +71,10 @@ class Graph:
         attended = self.MatMul(weights, by_head(value, [0, 2, 1, 3]))
         return self.Reshape(self.Transpose(attended, perm=[0, 2, 1, 3]), [0, 0, -1])
 
+    def products(self, queries: Value, blocks: list[np.ndarray], biases: list[np.ndarray]) -> list[Value]:
+        """[N, Q, D] -> [N, Q, M] for each block [M, D] of a bank."""
+        return [self.dense(queries, block.T, bias) for block, bias in zip(blocks, biases, strict=True)]
+
     def nearest(self, queries: Value, bank: np.ndarray, neighbours: int) -> Value:
         """[N, Q, D] -> [N, Q]: the mean of each query's largest inner products with the bank [M, D]."""
 
@@ -79,11 +83,11 @@ class Graph:
 
         # About their mean the vectors are shorter, and so lose less to rounding.
         mean = bank.mean(axis=0, dtype=np.float32)
-        centred, by_block = self.Sub(queries, mean), []
-        for block in np.array_split(bank - mean, -(-len(bank) // BANK_BLOCK)):
-            by_block.append(largest(self.dense(centred, block.T, block @ mean), min(neighbours, len(block))))
+        blocks = np.array_split(bank - mean, -(-len(bank) // BANK_BLOCK))
+        products = self.products(self.Sub(queries, mean), blocks, [(block + mean) @ mean for block in blocks])
+        by_block = [largest(each, min(neighbours, len(block))) for each, block in zip(products, blocks, strict=True)]
         overall = largest(self.Concat(*by_block, axis=-1), min(neighbours, len(bank)))
-        return self.Add(self.ReduceMean(overall, [-1], keepdims=0), self.MatMul(queries, mean))
+        return self.Add(self.ReduceMean(overall, [-1], keepdims=0), self.MatMul(self.Sub(queries, mean), mean))
 
     def take_nodes(self) -> list[onnx.NodeProto]:
         """Those so far, for a subgraph. The constants stay, since a subgraph sees those of the graph round it."""

@@ -20,7 +20,7 @@ from rotax.scoring.search import tilt
 
 SIDE, NEIGHBOURS = 160, 3
 RED, CYAN = (255, 0, 0), (0, 230, 255)
-# The colours run from so far below the pixel threshold to so far above, in interquartile ranges of calibration.
+# The colours run from so far below the pixel threshold to so far above, in interquartile ranges of good peaks.
 BELOW, ABOVE = 1, 24
 
 
@@ -29,8 +29,8 @@ def heat_scale(model: Model) -> HeatScale | None:
     if (threshold := model.calibration.pixel_threshold) is None:
         return None
     spread = 0.1 * abs(threshold)  # For a threshold that was set by hand.
-    if len(model.calibration.scores) > 1:
-        spread = float(np.ptp(np.quantile(model.calibration.scores, [0.25, 0.75])))
+    if len(model.calibration.peaks) > 1:
+        spread = float(np.ptp(np.quantile(model.calibration.peaks, [0.25, 0.75])))
     return HeatScale(threshold - BELOW * spread, threshold + ABOVE * spread)
 
 
@@ -92,10 +92,11 @@ def _card(model: Model, file: ImageFile, result: Result, scale: HeatScale | None
             pictures.append(picture(_close_up(frame, found.map, defect), "close-up"))
 
     p_value = "" if result.p_value is None else f"p = {result.p_value:.3g}"
+    term = result.term and f"most unusual: {result.term}"
     return Card(
         title=result.name,
         pictures=pictures,
-        detail=" · ".join(filter(None, [result.verdict, f"normality {result.normality:.6g}", p_value])),
+        detail=" · ".join(filter(None, [result.verdict, f"normality {result.normality:.6g}", p_value, term])),
         tone="bad" if result.verdict == "anomalous" else "plain",
         small_pictures=_neighbours(model, file, result),
     )

@@ -1,5 +1,6 @@
 """`rotax export`, and the files that it writes, as their user runs them."""
 
+import csv
 import shutil
 import subprocess
 import sys
@@ -15,11 +16,12 @@ from PIL import Image
 
 import rotax
 from rotax.cli import main
-from rotax.export import onnx_export
+from rotax.export import onnx_export, onnx_scores
 from rotax.export.checks import sample_frames
 from rotax.export.jax_export import look_up_p_values
 from rotax.export.model_file import load_model, save_model
 from rotax.export.onnx_graph import outputs_of
+from rotax.images.resizing import resize_all
 from rotax.model import Model
 from rotax.scoring.training_record import History
 from tests.manual import ROOT, examples
@@ -218,7 +220,7 @@ def test_a_refusal_names_its_cause_and_keeps_the_earlier_file(flags, message, ho
 def test_a_size_other_than_the_region_s_and_a_trained_network_are_refused(home, capsys):
     for model, message in (
         (home / "region.rotax", "for frames of 80 x 48"),
-        (FROZEN / "format1" / "detector.rotax", "holds knn and patch"),
+        (FROZEN / "format1" / "detector.rotax", "holds auto, knn and patch"),
     ):
         with pytest.raises(SystemExit, match="2"):
             run("export", model, "--out", "m.onnx", "--fixed-size", "64x64")
@@ -250,7 +252,25 @@ def test_a_released_model_exports_to_jax(version):
 @pytest.mark.parametrize("out", ["m.jaxexport", "m.onnx"])
 def test_an_export_that_disagrees_is_not_written(out, home, monkeypatch):
     monkeypatch.setattr(Model, "pure_normality", lambda _, images: images[:, 0, 0, 0] * 0.0)
-    monkeypatch.setattr(onnx_export, "worst_count", lambda patches: patches)
+    monkeypatch.setattr(onnx_scores, "worst_count", lambda patches: patches)
     with pytest.raises(SystemExit, match="1"):
         run("export", home / "whole.rotax", "--out", out)
     assert not any(Path().iterdir())
+
+
+def test_the_default_for_unlike_images_exports_and_names_the_term_that_flags(resnet_weights, monkeypatch, capsys):
+    monkeypatch.setattr("rotax.detector.fitting._shows_one_part", lambda *_: False)
+    detector = rotax.Detector("resnet18", weights=resnet_weights, image_size=48).fit(frames(24, seed=0))
+    detector.save("m.rotax")
+    images = np.concatenate([flawed(frames(2, seed=2)), frames(3, seed=3)])
+    for file in ("m.onnx", "m.jaxexport"):
+        run("export", "m.rotax", "--out", file)
+        np.testing.assert_allclose(outputs(file, images)["normality"], detector.score_samples(images), atol=0.02)
+    capsys.readouterr()
+    run("score", "m.rotax", write_folder(Path("new"), images), "--report", "r.html")
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    blamed = detector.model_.blamed(detector.model_.score(resize_all(images, 48)))
+    flagged = detector.predict(images) < 0
+    assert flagged[0] and not flagged.all()
+    assert [row["term"] for row in rows] == np.where(flagged, blamed, "").tolist()
+    assert detector.inspect(images)[0].term == blamed[0] and f"unusual: {blamed[0]}" in Path("r.html").read_text()

@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_empty_tensor_value_info, make_tensor_value_info
+from scipy import ndimage, special
 
 from rotax.config.planning import make_plan
 from rotax.errors import RunError
-from rotax.export import jax_export, onnx_export
+from rotax.export import jax_export, onnx_export, onnx_scores
 from rotax.export.onnx_frames import Frames
 from rotax.export.onnx_graph import BANK_BLOCK, Graph, open_session, outputs_of
 from rotax.export.onnx_int8 import Int8Graph
@@ -19,6 +20,7 @@ from rotax.images.depth import PixelRule
 from rotax.images.framing import Region
 from rotax.model import Model
 from rotax.networks import encoders, pretrained, vit
+from rotax.scoring import registration
 from tests.pictures import landscapes, stripes
 
 
@@ -101,12 +103,12 @@ def test_int8_products_are_those_of_whole_numbers_that_the_graph_itself_rounds(r
 
 @pytest.fixture
 def transformer_model(rng, monkeypatch):
-    tiny = vit.ViT(128, depth=3, patch=14, layer_scale=True, middle=(1, 2))
+    tiny = vit.ViT(128, depth=3, patch=14, layer_scale=True, early=(1,), middle=(1, 2), texture=(1, 2))
     encoder = pretrained.PretrainedEncoder(tiny, None)
     kind = dataclasses.replace(encoders.ENCODERS["dinov2-base"], build=lambda _: encoder)
     monkeypatch.setitem(encoders.ENCODERS, "dinov2-base", kind)
 
-    def build(method, settings, side=42, scale=0.0):
+    def build(method, settings, side=42, scale=0.0, images=None):
         plan = make_plan({"method.name": method, "network.name": "dinov2-base", "network.image_size": side}, settings)
         shapes = jax.eval_shape(encoder.init, jax.random.key(0), np.zeros((1, side, side, 3), np.float32))
 
@@ -115,7 +117,9 @@ def transformer_model(rng, monkeypatch):
             return rng.normal(mean, 0.1, leaf.shape).astype(np.float32)
 
         variables = jax.tree.map_with_path(drawn, shapes)
-        return Model.unfitted(plan, variables, 0, side).fitted_to(landscapes(8))
+        if images is not None:
+            variables["layout"] = registration.find_layout(images)
+        return Model.unfitted(plan, variables, 0, side).fitted_to(landscapes(20) if images is None else images)
 
     return build
 
@@ -124,7 +128,7 @@ def transformer_model(rng, monkeypatch):
     ("method", "settings"),
     [
         ("knn", {"score.search": "any-angle"}),
-        ("patch", {"score.search": "quarter-turns"}),
+        ("patch", {"score.search": "quarter-turns", "score.depth": "middle"}),
         ("patch", {"score.depth": "last"}),
     ],
 )
@@ -139,3 +143,31 @@ def test_a_transformer_agrees_with_the_model_in_every_kind_of_file(method, setti
     np.testing.assert_allclose(in_int8["normality"], model.score(frames).normality, atol=0.01)
     with pytest.raises(RunError, match="disagrees"):
         onnx_export.check(content, model.fitted_to(stripes(8)))
+
+
+def test_the_log_of_the_normal_distribution_holds_far_into_its_tail():
+    graph, values = Graph(), np.linspace(-80, 8, 2000, dtype=np.float32)
+    (found,) = computed(graph, [onnx_scores._log_ndtr(graph, "given")], values)
+    np.testing.assert_allclose(found, special.log_ndtr(values), rtol=1e-4, atol=1e-6)
+
+
+def assert_both_files_agree(model, frames, atol, int8_atol):
+    live = model.score(frames)
+    found = outputs_of(open_session(onnx_export.serialise(model)), frames)
+    np.testing.assert_allclose(found["normality"], live.normality, atol=atol)
+    np.testing.assert_allclose(found["map"], model.canvas.anomaly_map(live.maps, frames.shape[1:3]), atol=1e-3)
+    in_int8 = outputs_of(open_session(onnx_export.serialise(model, int8=True)), frames)
+    np.testing.assert_allclose(in_int8["normality"], live.normality, atol=int8_atol)
+
+
+def test_the_three_terms_agree_with_the_model(transformer_model):
+    frames = np.concatenate([landscapes(3, seed=1, side=42), stripes(1, side=42)])
+    assert_both_files_agree(transformer_model("auto", {}, scale=1.0), frames, atol=0.01, int8_atol=0.3)
+
+
+def test_a_moved_frame_is_aligned_as_the_model_aligns_it(transformer_model, rng):
+    board = np.kron(rng.integers(40, 220, (7, 7, 3)), np.ones((10, 10, 1)))
+    boards = (board + rng.normal(0, 3, (6, *board.shape))).astype(np.uint8)
+    model = transformer_model("patch", {}, side=70, scale=1.0, images=boards[:4])
+    moved = ndimage.shift(ndimage.rotate(boards[4], 5, reshape=False, mode="nearest"), (5, -2, 0), mode="nearest")
+    assert_both_files_agree(model, np.stack([moved, boards[5]]), atol=5e-4, int8_atol=0.01)
