@@ -20,8 +20,13 @@ def local_mesh(most_devices: int = 0) -> Mesh:
 
 
 def on_every_device(constants: Any, mesh: Mesh) -> Any:
-    """Arrays that are there already are not copied again."""
-    return jax.device_put(constants, NamedSharding(mesh, jax.P()))
+    """Arrays that are there already are left as they are. `device_put` would take milliseconds over a network's."""
+    everywhere = NamedSharding(mesh, jax.P())
+
+    def placed(leaf: Any) -> jax.Array:
+        return leaf if getattr(leaf, "sharding", None) == everywhere else jax.device_put(leaf, everywhere)
+
+    return jax.tree.map(placed, constants)
 
 
 @functools.lru_cache(maxsize=64)
