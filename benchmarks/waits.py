@@ -98,7 +98,6 @@ class Tree(NamedTuple):
 
 
 def exported(commit: str, folder: Path) -> Path:
-    folder.mkdir()
     archive = subprocess.run(["git", "archive", commit], cwd=CLONE, stdout=subprocess.PIPE, check=True).stdout
     subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
     return folder
@@ -113,7 +112,7 @@ def noise_files(folder: Path, count: int) -> list[Path]:
 
 def lay_out(folder: Path, files: Sequence[Path], size: int) -> None:
     for name, chosen in {"good": files[:size], "new": files[-NEW_IMAGES:], "one": files[-1:]}.items():
-        (folder / name).mkdir(parents=True)
+        (folder / name).mkdir(parents=True, exist_ok=True)
         for file in chosen:
             shutil.copy(file, folder / name)
 
@@ -137,6 +136,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="of good images alone")
     parser.add_argument("--sizes", type=int, nargs="+", default=[24, 240], help="numbers of images (default 24 240)")
     parser.add_argument("--rounds", type=int, default=1, help="warm runs, of which the median counts (default 1)")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new one for the outputs, which later jobs reuse")
     parser.add_argument("--method", help="of the fit")
     parser.add_argument("--experiment", default="--config=digits_rai", metavar="FLAGS", help="of rotax.main")
     arguments = parser.parse_args()
@@ -149,13 +149,14 @@ def main() -> None:
     arguments = parse_arguments()
     options = {"method": f"--method={arguments.method}" if arguments.method else "", "experiment": arguments.experiment}
     with tempfile.TemporaryDirectory() as temporary:
-        scratch, count = Path(temporary), max(arguments.sizes) + NEW_IMAGES
+        scratch, count = (arguments.keep or Path(temporary)).absolute(), max(arguments.sizes) + NEW_IMAGES
+        scratch.mkdir(exist_ok=True)
         files = sorted(arguments.images.iterdir()) if arguments.images else noise_files(scratch, count)
         if len(files) < count:
             raise SystemExit(f"That takes {count} images, and {arguments.images} has {len(files)}. Lower --sizes.")
         trees = [Tree(CLONE, scratch / "ours")]
         if arguments.beside:
-            trees.append(Tree(exported(arguments.beside, scratch / "source"), scratch / "theirs"))
+            trees.append(Tree(exported(arguments.beside, Path(temporary)), scratch / "theirs"))
         for tree in trees:
             compileall.compile_dir(tree.source / "rotax", quiet=1)  # As pip does.
             for size in arguments.sizes:

@@ -112,6 +112,8 @@ class Model:
 
     def _blocks(self, images: np.ndarray, side: int, description: str = "") -> Iterator[np.ndarray]:
         """Of images at `side` pixels, small enough with their features and any patches cut from them."""
+        if len(images) == 1:  # Finding the features' size would take as long as computing them.
+            return resized_blocks(images, side, description)
         size, stride = self.plan.patches.size or side, self.plan.patches.stride
         inputs_per_image = ((side - size) // stride + 1) ** 2
         bytes_per_input = 3 * size**2 + feature_bytes(self.method.extractor, size)

@@ -32,7 +32,7 @@ def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str
     content = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         content.update(f"{name} {array.dtype} {array.shape}".encode())
-        content.update(array.tobytes())
+        content.update(array.data)
     return content.hexdigest()
 
 
