@@ -81,7 +81,8 @@ class Tree(NamedTuple):
         if job.output:
             subprocess.run(["rm", "-rf", folder / job.output], check=True)
         caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-        environment = {"HF_HOME": str(caches / "huggingface")} | dict(os.environ)
+        downloads = {"HF_HOME": str(caches / "huggingface"), "ROTAX_DATA_DIR": str(caches / "rotax")}
+        environment = downloads | dict(os.environ)
         environment |= {"PYTHONPATH": str(self.source), "XDG_CACHE_HOME": str(self.scratch / "cache")}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
         command, log = [sys.executable, *shlex.split(job.arguments.format(**options))], folder / "log"
