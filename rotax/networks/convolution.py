@@ -3,6 +3,9 @@
 XLA's own CPU convolution is several times slower than its matrix product, above all in the weight gradient.
 Maps are laid out [H, W, N, C]. With the batch inside the pixel, cutting tiles copies long runs of memory, and
 a transform over rows is one matrix product with no transposition.
+
+Check a change here against `compiled.as_text()` and a `jax.profiler` trace of the loop over steps. A loop over a map
+must end in its channel axis: one that XLA has fused with a reshape or a `jnp.tile` is not vectorised.
 """
 
 import functools
@@ -11,15 +14,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rotax.networks.products import product
 from rotax.networks.winograd import winograd
 from rotax.system.machine import platform_traced_for
 
 
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
     """Cross-correlates [H, W, N, C] with [k, k, C, F], with (k - 1) // 2 zeros on each side, as in PyTorch."""
-    if platform_traced_for() != "cpu" or maps.dtype not in (jnp.float32, jnp.bfloat16):
+    if platform_traced_for() != "cpu":
         return as_lax_conv(maps, kernel, stride)
+    if maps.dtype == jnp.bfloat16:  # Transposing and converting for a CPU's narrow products costs more than they save.
+        return convolve(maps.astype(jnp.float32), kernel.astype(jnp.float32), stride).astype(maps.dtype)
     if kernel.shape[0] > 5:
         return _as_products_in_training(maps, kernel, stride)
     return as_matrix_products(maps, kernel, stride)
@@ -112,5 +116,5 @@ def _unfolded(maps: Array, kernel: Array, stride: int) -> Array:
         for j in range(size)
     ]
     windows = jnp.concatenate(taps, axis=-1)
-    outputs = product(windows.reshape(-1, windows.shape[-1]), kernel.reshape(-1, kernel.shape[-1]), maps.dtype)
+    outputs = windows.reshape(-1, windows.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
     return outputs.reshape(*windows.shape[:3], -1)

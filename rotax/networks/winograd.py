@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
-from rotax.networks.products import apart, product
+from rotax.networks.products import apart
 
 # Where to interpolate besides infinity, by the number of points. Ratios near one round less than 0, 1, 2, ... do.
 _NODES = {
@@ -63,25 +62,19 @@ def _pair() -> _Tiling:
     return _Tiling(inputs, taps, np.array([[1, 1, 0], [1, 0, 1]], float))
 
 
-def _tilings(height: int, width: int, stride: int, dtype: DTypeLike) -> tuple[_Tiling, _Tiling]:
+def _tilings(height: int, width: int, stride: int) -> tuple[_Tiling, _Tiling]:
     if stride == 2:
         return _strided(), _strided()
     if max(height, width) <= 2:
         return _pair(), _pair()
     # Tiles of 8 x 8 would be a little faster than 8 x 4, and round five times as much.
-    # In bfloat16, tiles of 8 x 4 would be off by 5%, where those of 4 x 4 are off by 1%.
-    takes_tall_tiles = height % 8 == 0 and dtype != jnp.bfloat16
-    return _toom_cook(8 if takes_tall_tiles else 4, 3), _toom_cook(4, 3)
+    return _toom_cook(8 if height % 8 == 0 else 4, 3), _toom_cook(4, 3)
 
 
 def winograd(maps: Array, kernel: Array, stride: int) -> Array:
-    """Cross-correlates [H, W, N, C] with [3, 3, C, F] at stride 1 or 2, with one zero of padding on every side.
-
-    Of bfloat16 maps, only the products that mix the channels are in bfloat16. The transforms cancel large terms.
-    """
-    (height, width, batch, channels), dtype = maps.shape, maps.dtype
-    maps, kernel = (each.astype(jnp.promote_types(dtype, jnp.float32)) for each in (maps, kernel))
-    down, across = _tilings(height, width, stride, dtype)
+    """Cross-correlates [H, W, N, C] with [3, 3, C, F] at stride 1 or 2, with one zero of padding on every side."""
+    height, width, batch, channels = maps.shape
+    down, across = _tilings(height, width, stride)
     rows, columns = -(-height // down.block), -(-width // across.block)
     points = len(down.inputs) * len(across.inputs)
 
@@ -95,12 +88,12 @@ def winograd(maps: Array, kernel: Array, stride: int) -> Array:
         tiles = jax.vmap(jax.custom_gradient(functools.partial(_column_transform, across)))(blocks)
 
     weights = _times(np.kron(down.taps, across.taps), kernel, (points, channels, -1))
-    products = product(tiles.reshape(points, -1, channels), weights, dtype)
+    products = tiles.reshape(points, -1, channels) @ weights
 
     tile = (len(down.outputs), len(across.outputs))
     outputs = _times(np.kron(down.outputs, across.outputs), products, (*tile, rows, columns, batch, -1))
     outputs = outputs.transpose(2, 0, 3, 1, 4, 5).reshape(rows * tile[0], columns * tile[1], batch, -1)
-    return outputs[: -(-height // stride), : -(-width // stride)].astype(dtype)
+    return outputs[: -(-height // stride), : -(-width // stride)]
 
 
 def _row_transform(tiling: _Tiling, height: int) -> np.ndarray:

@@ -46,7 +46,7 @@ class Draw(NamedTuple):
     keys: Array  # [4], for the views, dropout, the whole batch, and the loss.
 
 
-def _for_each(function: Callable[[Example], Any], rows: Examples, keys: Array, batch_key: Array) -> Any:
+def for_each_example(function: Callable[[Example], Any], rows: Examples, keys: Array, batch_key: Array) -> Any:
     rows = jax.tree.map(jnp.asarray, rows)
 
     def of_row(row: Any, key: Array) -> Any:
@@ -59,7 +59,7 @@ def _for_each(function: Callable[[Example], Any], rows: Examples, keys: Array, b
 
 def views_of(phase: Phase, rows: Examples, keys: Array, batch_key: Array) -> tuple[Array, Labels]:
     """The views [B, V, ...] and labels [B, ...] of B examples, given a key for each."""
-    return _for_each(phase.views, rows, keys, batch_key)
+    return for_each_example(phase.views, rows, keys, batch_key)
 
 
 def initial_state(phase: Phase, rows: Examples, seed: Array) -> State:
@@ -99,8 +99,8 @@ def batch_metrics(
     batch_size = len(rows.inputs) * (lax.axis_size(axis) if axis else 1)
     network = sharing_rotations(phase.network) if phase.in_fours else phase.network
 
-    def own_keys(key: Array, for_each_example: int = 1) -> Array:
-        return _shard(jax.random.split(key, batch_size * for_each_example), axis)
+    def own_keys(key: Array, per_example: int = 1) -> Array:
+        return _shard(jax.random.split(key, batch_size * per_example), axis)
 
     def run(network: nn.Module, views: Array, key: Array) -> tuple[dict[str, Any], Variables]:
         training = Training(own_keys(key, views.shape[1]), axis, dtype, rematerialise)
@@ -109,7 +109,7 @@ def batch_metrics(
     views, labels = views_of(phase, rows, own_keys(view_key), batch_key)
     outputs, statistics = run(network, views, dropout_key)
     if phase.crops:
-        crops = _for_each(phase.crops, rows, own_keys(view_key), batch_key)
+        crops = for_each_example(phase.crops, rows, own_keys(view_key), batch_key)
         outputs["crops"], _ = run(for_half_the_side(network), crops, jax.random.fold_in(dropout_key, CROP_STREAM))
     if axis is not None:
         outputs, labels = lax.all_gather((outputs, labels), axis, tiled=True)

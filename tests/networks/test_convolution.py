@@ -1,5 +1,4 @@
 import functools
-import re
 
 import jax
 import jax.numpy as jnp
@@ -88,27 +87,9 @@ def test_a_large_kernel_scores_as_lax_conv():
     assert "stablehlo.convolution" in jax.jit(convolve).lower(maps, kernel).as_text()
 
 
-@pytest.mark.parametrize(
-    ("shape", "size", "stride"),
-    [((16, 16, 3, 16), 3, 1), ((16, 16, 128, 64), 3, 2), ((4, 4, 3, 16), 3, 1), ((16, 16, 8, 8), 5, 1)],
-)
-def test_in_bfloat16_values_and_gradients_are_within_two_per_cent_and_every_product_is_narrow(rng, shape, size, stride):
-    """Tiles of 8 x 4, as in float32, would be off by five."""
-    maps, kernel = rng.standard_normal(shape, np.float32), rng.standard_normal((size, size, shape[-1], 5), np.float32)
-
-    def with_gradients(convolution, dtype, maps, kernel):
-        output, pull_back = jax.vjp(
-            lambda *given: convolution(*given, stride), maps.astype(dtype), kernel.astype(dtype)
-        )
-        return output, *pull_back(jnp.cos(jnp.arange(output.size)).reshape(output.shape).astype(dtype))
-
-    jitted = jax.jit(with_gradients, static_argnums=(0, 1))
-    compiled = jitted.lower(as_matrix_products, jnp.bfloat16, maps, kernel).compile()
-    # In the compiled program, that is: XLA widens the factors of a product that reads one transposed.
-    text = compiled.as_text()
-    types = dict(re.findall(r"(%\S+) = (\w+)\[", text))
-    factors = [(types[left], types[right]) for left, right in re.findall(r" dot\((%\S+), (%[^)]+)\)", text)]
-    assert factors.count(("bf16", "bf16")) == 3
-    for ours, exact in zip(compiled(maps, kernel), with_gradients(as_lax_conv, np.float32, maps, kernel), strict=True):
-        assert ours.dtype == jnp.bfloat16
-        assert np.linalg.norm(ours.astype(np.float32) - exact) < 0.02 * np.linalg.norm(exact)
+def test_in_bfloat16_only_the_factors_and_the_result_are_rounded(rng):
+    """Winograd's transforms cancel large terms, and in bfloat16 would be off by five per cent."""
+    maps, kernel = (rng.standard_normal(shape).astype(jnp.bfloat16) for shape in ((16, 16, 3, 16), (3, 3, 16, 5)))
+    ours, exact = jax.jit(convolve)(maps, kernel), as_lax_conv(maps.astype(np.float32), kernel.astype(np.float32), 1)
+    assert ours.dtype == jnp.bfloat16
+    assert np.linalg.norm(ours.astype(np.float32) - exact) < 2**-8 * np.linalg.norm(exact)
