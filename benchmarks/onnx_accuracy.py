@@ -1,36 +1,54 @@
-"""The AUROC of ONNX files, and what each flags at its own threshold, as a Markdown table.
+"""The default detector beside its int8 file, on one class of each of some sets, as a Markdown table.
 
-    python benchmarks/onnx_accuracy.py parts.onnx fast.onnx --test mvtec/screw/test
+    python benchmarks/onnx_accuracy.py mvtec:screw:672 cifar10:bird [--data-dir DIR]
 
-The test folder has its good parts in good/, and its defects in any other folders, as MVTec AD does.
+A set is NAME:CLASS[:SIDE]. The model and the file's threshold get different training images.
 """
 
 import argparse
-from pathlib import Path
+import logging
 
 import numpy as np
-from onnx_speed import open_on_one_thread, read_batch
 from sklearn.metrics import roc_auc_score
 
-from rotax.images.folders import find_images
+import rotax
+from rotax.datasets import benchmarks, selection
+from rotax.detector.recalibration import calibrated_int8_file
+from rotax.export.onnx_graph import open_session, outputs_of
+from rotax.images.sources import ImageSource
+
+
+def measure(arguments: argparse.Namespace, name: str, normal: str, side: str = "0") -> list[str]:
+    dataset = benchmarks.load(name, arguments.data_dir, int(side), normal)
+    (index,) = selection.class_indices(dataset.classes, normal)
+    count = arguments.fitted + arguments.calibrating
+    train, test, is_normal = selection.one_class(dataset, index, count, 0, seed=0)
+    rng = np.random.default_rng(0)
+    fitted, calibrating = np.split(rng.permutation(train.images), [arguments.fitted])
+    good, bad = (rng.permutation(test.images[rows])[: arguments.tested] for rows in (is_normal, ~is_normal))
+    images, is_good = np.concatenate([good, bad]), np.arange(len(good) + len(bad)) < len(good)
+
+    detector = rotax.Detector().fit(fitted)
+    content, _ = calibrated_int8_file(detector.model_, ImageSource.of(calibrating), detector.false_alarm_rate)
+    by_model, by_file = detector.score_samples(images), outputs_of(open_session(content), images)
+    aurocs = [f"{100 * roc_auc_score(is_good, scores):.1f}" for scores in (by_model, by_file["normality"])]
+    flagged = [f"{by_file['anomalous'][rows].sum()} of {rows.sum()}" for rows in (is_good, ~is_good)]
+    return [f"{name}, {normal}", *aurocs, *flagged]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("files", nargs="+", type=Path, help="from rotax export")
-    parser.add_argument("--test", required=True, type=Path, metavar="DIR")
+    parser.add_argument("sets", nargs="+")
+    parser.add_argument("--fitted", type=int, default=100)
+    parser.add_argument("--calibrating", type=int, default=40)
+    parser.add_argument("--tested", type=int, default=100, help="the most normal test images, and anomalous ones")
+    parser.add_argument("--data-dir", default="")
     arguments = parser.parse_args()
-    pictures = find_images(arguments.test)
-    is_good = np.array([picture.parent.name == "good" for picture in pictures])
-    print("| File | AUROC | AUROC, odd images | Good parts flagged | Defects caught |\n|---|---:|---:|---:|---:|")
-    for file in arguments.files:
-        session = open_on_one_thread(file)
-        normality = np.concatenate([session.run(["normality"], {"images": read_batch(it)})[0] for it in pictures])
-        is_flagged = normality < float(session.get_modelmeta().custom_metadata_map["threshold"])
-        # The int8 file's settings were chosen on the even images, in order of name.
-        on_all, on_odd = (100 * roc_auc_score(is_good[rows], normality[rows]) for rows in np.s_[:, 1::2])
-        false_alarms, caught = (f"{is_flagged[rows].sum()} of {rows.sum()}" for rows in (is_good, ~is_good))
-        print(f"| `{file.name}` | {on_all:.1f} | {on_odd:.1f} | {false_alarms} | {caught} |", flush=True)
+    rotax.tune_process()
+    logging.getLogger("rotax").setLevel(logging.WARNING)
+    print("| Set | Model's AUROC | File's AUROC | Good images flagged | Anomalies caught |\n|---|---:|---:|---:|---:|")
+    for each in arguments.sets:
+        print(f"| {' | '.join(measure(arguments, *each.split(':')))} |", flush=True)
 
 
 if __name__ == "__main__":
