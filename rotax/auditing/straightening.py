@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import NamedTuple
 
 from rotax.auditing.turned_copies import turned_copy
 from rotax.errors import RunError, UserError, unknown
@@ -19,13 +18,6 @@ VERDICTS = ("turned", "upright", "unsure", "orientation-free")
 ORIGIN_FILE = "origin.json"
 
 
-class Origin(NamedTuple):
-    """Where an audit ran, which its relative paths start from, and the folder that it was given."""
-
-    working_folder: Path
-    audited_folder: Path
-
-
 def write_origin(out: Path, audited_folder: str) -> None:
     """Format 1. The working folder is relative to the audit's own, so that a project can be moved as a whole."""
     here, out = Path.cwd(), out.resolve()
@@ -34,12 +26,13 @@ def write_origin(out: Path, audited_folder: str) -> None:
     write_json(out / ORIGIN_FILE, origin)
 
 
-def _read_origin(audit: Path) -> Origin:
+def _read_origin(audit: Path) -> tuple[Path, Path]:
+    """Where the audit ran, which its relative paths start from, and the folder that it was given."""
     file = audit.parent / ORIGIN_FILE
     try:
         stored = json.loads(file.read_bytes())
         working_folder = (audit.parent / stored["working_folder"]).resolve()
-        return Origin(working_folder, working_folder / local_path(stored["audited_folder"]))
+        return working_folder, working_folder / local_path(stored["audited_folder"])
     except (OSError, ValueError, KeyError, TypeError):
         raise UserError(
             f"Cannot read {file}, which says where the pictures are. Put {audit.name} in the folder that "
@@ -47,16 +40,16 @@ def _read_origin(audit: Path) -> Origin:
         ) from None
 
 
-def _original(cell: str, origin: Origin, where: str) -> tuple[Path, Path]:
+def _original(cell: str, working_folder: Path, audited_folder: Path, where: str) -> tuple[Path, Path]:
     """The picture that a row names, and its place below the audited folder."""
     # The bytes of a name that is not UTF-8 were written as escapes.
     name = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), from_text_cell(cell))
-    file = origin.working_folder / local_path(name)
+    file = working_folder / local_path(name)
     if not file.is_file():
         raise UserError(f"{where}: there is no file {file}. Keep the audit where it was, and save as CSV UTF-8.")
-    place = Path(os.path.relpath(file, origin.audited_folder))
+    place = Path(os.path.relpath(file, audited_folder))
     if ".." in place.parts:
-        raise UserError(f"{where}: {file} is not in the audited folder, {origin.audited_folder}. Delete the row.")
+        raise UserError(f"{where}: {file} is not in the audited folder, {audited_folder}. Delete the row.")
     return file, place
 
 
@@ -100,7 +93,7 @@ def straighten(audit: Path, folder: Path) -> int:
             if re.search("[1-9]", row["fix_degrees"]):
                 warn(f"{where} has fix_degrees, but its verdict is not turned, so it is left as it is.")
             continue
-        original, place = _original(row["path"], origin, where)
+        original, place = _original(row["path"], *origin, where)
         if (folder / place).resolve() == original.resolve():
             raise UserError(f"{folder / place} is an original, which rotax never changes. Choose another --out.")
         jobs.append((original, _quarter_turns(row, where), folder / place))

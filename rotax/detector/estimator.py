@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rotax.detector import calibration, findings, updating
 from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, Options, fit_model
-from rotax.detector.inspection import Inspection, inspect_each
+from rotax.detector.inspection import Inspection, inspection_of
 from rotax.detector.results import check_has_maps, score_each
 from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
 from rotax.errors import UserError
@@ -328,7 +328,8 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
 
     def inspect(self, images: Any) -> list[Inspection]:
         """Each image's normality, p-value and verdict, and its map, mask and boxes, from one pass."""
-        return list(inspect_each(self._model, ImageSource.of(images)))
+        model = self._model
+        return [inspection_of(model, result) for result in score_each(model, ImageSource.of(images))]
 
     def transform(self, images: Any) -> np.ndarray:
         """[N, D]: embeddings of unit length."""

@@ -2,14 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from rotax.detector.results import Result, score_each
-from rotax.images.sources import ImageSource
+from rotax.detector.results import Result
 from rotax.model import Model
 
 WORST_SHARE = 0.01  # Of an image's patches, whose mean is its score.
@@ -91,7 +89,3 @@ def inspection_of(model: Model, result: Result, shape: tuple[int, int] | None = 
         return dataclasses.replace(judged, map=anomaly)
     mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.canvas.region_mask(shape))
     return dataclasses.replace(judged, map=anomaly, mask=mask, boxes=boxes_round(mask, anomaly))
-
-
-def inspect_each(model: Model, source: ImageSource) -> Iterator[Inspection]:
-    return (inspection_of(model, result) for result in score_each(model, source))

@@ -69,9 +69,8 @@ def by_pixel(model: Model, results: Sequence[Result], masks: Mapping[int, Path])
     maps = np.array([result.map for result in results])
 
     def pair(result: Result, its_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        anomaly = np.where(
-            model.canvas.region_mask(result.shape), model.canvas.anomaly_map(its_map, result.shape), np.nan
-        )
+        anomaly = model.canvas.anomaly_map(its_map, result.shape)
+        anomaly[~model.canvas.region_mask(result.shape)] = np.nan
         return anomaly, read_mask(masks[result.row]) if result.row in masks else np.zeros(result.shape, bool)
 
     return pixel_figures(map(pair, results, maps), low=1 - maps.max(), high=1 - maps.min())

@@ -148,16 +148,12 @@ def shape_of(picture: Picture) -> tuple[int, int]:
         return _upright_shape(stored)
 
 
-class Samples(NamedTuple):
-    samples: np.ndarray  # [H, W, C] at their stored depth, with any alpha last.
-    profile: bytes | None
-
-
-def upright_samples(picture: Picture) -> Samples:
+def upright_samples(picture: Picture) -> tuple[np.ndarray, bytes | None]:
+    """[H, W, C] at their stored depth, with any alpha last, and their colour profile."""
     with _opened(picture, 0) as stored:
         samples = stored.samples()
         is_cmyk = isinstance(samples, Image.Image) and samples.mode == "CMYK"
-        return Samples(_upright(_as_array(samples), stored), None if is_cmyk else stored.profile)
+        return _upright(_as_array(samples), stored), None if is_cmyk else stored.profile
 
 
 def decode(picture: Picture, size: int = 0, value_range: ValueRange | None = None) -> np.ndarray:

@@ -38,7 +38,7 @@ def _image_named_by(mask: Path) -> str:
 
 def _colour_and_opacity(file: Path) -> tuple[np.ndarray, np.ndarray]:
     """The samples [H, W, C], and bool [H, W] for what is not transparent."""
-    samples = upright_samples(file).samples
+    samples, _ = upright_samples(file)
     if samples.shape[-1] in (2, 4):
         return samples[..., :-1], samples[..., -1] > 0
     return samples, np.ones(samples.shape[:2], bool)

@@ -59,7 +59,7 @@ def _is_a_drawing(colours: np.ndarray, drawn: np.ndarray) -> bool:
 def _picture_mask(picture: Path | Image.Image | np.ndarray, frame: Shape) -> np.ndarray:
     subject = f"The region's picture {picture}" if isinstance(picture, Path) else "The region's picture"
     try:
-        colours = upright_samples(picture).samples.astype(np.float32)
+        colours = upright_samples(picture)[0].astype(np.float32)
     except Unreadable as reason:
         raise UserError(f"{subject} cannot be read: {reason}. Give a picture or a box.") from None
     if colours.shape[:2] != frame:

@@ -23,7 +23,7 @@ LABELS = {
 }
 
 
-def _scores(model: Model, good: Sequence[Result], bad: Sequence[Result]) -> Figure:
+def _scores(model: Model, good: Sequence[Result], bad: Sequence[Result], figures: Mapping[str, float | None]) -> Figure:
     normal, anomalous = np.array([it.normality for it in good]), np.array([it.normality for it in bad])
     samples = {f"normal ({len(good):,})": normal, f"anomalous ({len(bad):,})": anomalous}
     frame = charts.Frame("Distribution of normality", "Higher is more normal", "normality", "share of images (%)")
@@ -32,12 +32,8 @@ def _scores(model: Model, good: Sequence[Result], bad: Sequence[Result]) -> Figu
     is_anomalous = np.arange(len(good) + len(bad)) >= len(good)
     false_alarms, recall, _ = roc_curve(is_anomalous, -np.append(normal, anomalous))
     traces = [charts.Trace("ROC curve", 2, false_alarms, recall)]
-    if model.calibration.threshold is not None:
-        its_false_alarms, its_recall = (
-            (normal < model.calibration.threshold).mean(),
-            (anomalous < model.calibration.threshold).mean(),
-        )
-        traces.append(charts.Trace("this threshold", 10, [its_false_alarms], [its_recall]))
+    if figures["recall"] is not None and figures["false_alarm_rate"] is not None:
+        traces.append(charts.Trace("this threshold", 10, [figures["false_alarm_rate"]], [figures["recall"]]))
     frame = charts.Frame("ROC curve", "What any other threshold would give", "false-alarm rate", "recall")
     return Figure("", "", [histograms, charts.lines(frame, traces, diagonal=True)])
 
@@ -73,7 +69,7 @@ def write_page(
         lead = f"{counted(len(scored), 'image')} ranked. {model.calibration.why_no_threshold}"
     tiles = [Tile(f"{100 * value:.1f}%", LABELS[name]) for name, value in figures.items() if value is not None]
     sections = [
-        Section("Scores", [_scores(model, good, bad)]),
+        Section("Scores", [_scores(model, good, bad, figures)]),
         section("Misses", misses, "Anomalous images that passed. The most normal comes first."),
         section("False alarms", false_alarms, "Normal images that were flagged. The least normal comes first."),
         *page.closing_sections(source.names, [it.status for it in results], model_facts(model_path, model)),
