@@ -17,7 +17,8 @@ from rotax.system.arguments import split_list
 
 Settings = dict[str, Any]  # By dotted key, such as {"train.epochs": 10}.
 
-LAYOUT_SCORES = ("layout", "adaptive")
+SHORT_RECIPE_SCORES = ("windows", "robust", "adaptive")
+LAYOUT_SCORES = ("layout", *SHORT_RECIPE_SCORES)
 ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
 INVARIANCES = ("none", "quarter-turns", "any-angle")
@@ -96,6 +97,8 @@ _LEARNING = {
     "train.objective": _one_of("own", "rotation_head", "crops"),
     "train.temperature": Key(0.5, low=1e-3),
     "train.contrast_weight": Key(1.0),
+    "train.contrast_crops": Key(4, low=1, high=4),
+    "train.mask_head": Key(True),
     "train.rotation_weight": Key(0.0),
     "train.negative_weight": Key(0.0),
     "train.crop_weight": Key(0.5),

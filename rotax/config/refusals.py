@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from rotax.config.keys import ADDED_SCORES, LAYOUT_SCORES, Settings, parse_seeds, parse_viewpoints
+from rotax.config.keys import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES, Settings, parse_seeds, parse_viewpoints
 from rotax.config.usage import estimates, trains_method, trains_stage_one
 from rotax.errors import UserError
 from rotax.methods.pretraining import stage_one_of
@@ -61,11 +61,13 @@ def _score_conflicts(settings: Settings) -> Iterator[str]:
     if detector in LAYOUT_SCORES and not entry.needs_up:
         those_that_do = methods_that("needs_up")
         yield f"{name} does not learn to tell rotations apart. score.detector={detector} is for {those_that_do}."
-    if detector == "adaptive" and not (entry.names_negatives and settings["train.objective"] == "crops"):
+    if detector in SHORT_RECIPE_SCORES and not (entry.names_negatives and settings["train.objective"] == "crops"):
         yield (
-            f"score.detector=adaptive is for {methods_that('names_negatives')}, under train.objective=crops. "
+            f"score.detector={detector} is for {methods_that('names_negatives')}, under train.objective=crops. "
             "Set score.detector=layout or own."
         )
+    if detector == "robust" and settings["stage2.transformations"] != "rotation":
+        yield "score.detector=robust needs a head that learnt rotations. Set stage2.transformations=rotation."
     if detector in LAYOUT_SCORES and settings["patches.size"] and not settings["score.max_fit"]:
         yield f"The {detector} score of every patch would take many gigabytes. Set score.detector=own or score.max_fit."
     if detector == "margin" and not entry.takes_margin:

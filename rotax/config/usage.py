@@ -60,7 +60,7 @@ def _read_by_method(settings: Settings, method: Entry) -> set[str]:
         used.add("score.neighbours")
     if detector in LAYOUT_SCORES:
         used = (used | {"augment.flip"}).difference(OF_OWN_SCORE)
-    if settings["score.search"] == "any-angle":
+    if settings["score.search"] == "any-angle" or detector == "robust":
         used.add("score.angles")
     if settings["patches.size"]:
         used |= {"patches.count", "patches.stride"}

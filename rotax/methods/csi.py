@@ -22,7 +22,7 @@ from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import SETS
 
-SMALLEST_LOGIT_SCALE = 0.1  # A barely trained network's mean logit can be zero or negative.
+SMALLEST_LOGIT_SCALE = 0.1  # Ours: a barely trained network's mean logit can be zero or negative.
 
 
 def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float, contrast_weight: float = 1.0) -> Metrics:
@@ -63,9 +63,9 @@ def _published_phase(settings: MethodSettings) -> Phase:
 
 def build(settings: MethodSettings) -> Method:
     if settings.loss.objective == "crops":
-        weights = dataclasses.replace(settings.loss, rotation_weight=1.0)
+        weights = dataclasses.replace(settings.loss, rotation_weight=1.0, mask_head=True)
         with_shift_loss = dataclasses.replace(settings, loss=weights)
-        phase = short_recipe.phase("csi", with_shift_loss, rotated_views.instance_groups, masks_head=True)
+        phase = short_recipe.phase("csi", with_shift_loss, rotated_views.instance_groups)
     else:
         phase = _published_phase(settings)
     extractor = rotated_views.ensemble_extractor(phase.network, ("projection", "rotation"), settings)
@@ -81,7 +81,7 @@ RECIPES: Recipes = {
 READS = (
     simclr.READS
     | always("augment.before_rotation", "train.contrast_weight")
-    | only_with("train.objective", "train.crop_weight", "train.negative_weight", being=("crops",))
+    | only_with("train.objective", *short_recipe.KEYS, being=("crops",))
 )
 
 register(

@@ -1,4 +1,7 @@
-"""3-way CutPaste (Li et al., 2021): tell an image from copies with a pasted patch or scar, then fit a Gaussian."""
+"""3-way CutPaste (Li et al., 2021): tell an image from copies with a pasted patch or scar, then fit a Gaussian.
+
+There is no public code. Colour jitter is DROC's, and it scores whole images only.
+"""
 
 import jax
 import jax.numpy as jnp

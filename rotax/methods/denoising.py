@@ -1,4 +1,7 @@
-"""DROC's denoising baseline (Sohn et al., 2021): rebuild the clean image, then use a shallow detector on the code."""
+"""DROC's denoising baseline (Sohn et al., 2021): rebuild the clean image, then use a shallow detector on the code.
+
+There is no public code. The Gaussian noise and the small mirrored decoder are ours.
+"""
 
 import flax.linen as nn
 import jax

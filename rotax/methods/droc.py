@@ -1,6 +1,7 @@
 """DROC (Sohn et al., 2021): contrastive learning in which rotations are further instances, then a shallow detector.
 
 `contrastive` is the same without the rotations.
+Colour steps have one order, and clip to [0, 1]. There is no blur, which the original lists and never runs.
 """
 
 import functools

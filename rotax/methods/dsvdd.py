@@ -1,6 +1,8 @@
 """Deep SVDD (Ruff et al., 2018): pretrain as an autoencoder, then pull every code to a fixed centre.
 
 `dsvdd_aug` is GROC's DSVDD+, which trains under random viewpoints.
+This is the one-class objective. Contrast-normalised pixels are scaled by a constant, not by the training set's range,
+and the decoder uses plain convolutions.
 """
 
 import dataclasses

@@ -1,4 +1,7 @@
-"""Predict which of 72 transformations was applied (Golan and El-Yaniv, 2018): GEOM, and GROC's version of it, GT."""
+"""Predict which of 72 transformations was applied (Golan and El-Yaniv, 2018): GEOM, and GROC's version of it, GT.
+
+The Dirichlet fit uses log-softmax and float64. On 64-pixel images the last map is pooled, not flattened.
+"""
 
 import jax
 import numpy as np

@@ -1,4 +1,8 @@
-"""GOAD (Bergman and Hoshen, 2020): gather each of 72 transformations round its own centre."""
+"""GOAD (Bergman and Hoshen, 2020): gather each of 72 transformations round its own centre.
+
+The original's blocks skip a batch norm and ReLU, and its batch statistics freeze after one epoch; ours do neither.
+Centres come from a pass after training.
+"""
 
 import jax
 import jax.numpy as jnp

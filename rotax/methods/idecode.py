@@ -1,4 +1,8 @@
-"""iDECODe (Kaur et al., 2022): from an image and a turned copy of it, say by how much the copy was turned."""
+"""iDECODe (Kaur et al., 2022): from an image and a turned copy of it, say by how much the copy was turned.
+
+The original picks its checkpoint on test images, and its score averages four different images; we do neither. We rank
+by the score and not its p-value, and use the plain Wide ResNet with no noise layer.
+"""
 
 import flax.linen as nn
 import jax

@@ -1,4 +1,7 @@
-"""Predict each factor of a transformation separately (Hendrycks et al., 2019): MGT, Rot and Rot+Trans."""
+"""Predict each factor of a transformation separately (Hendrycks et al., 2019): MGT, Rot and Rot+Trans.
+
+Two Sides quotes ResNet-18 re-runs of Rot and Rot+Trans with no recipe. We use MGT's.
+"""
 
 import dataclasses
 import functools

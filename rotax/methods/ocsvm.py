@@ -1,4 +1,7 @@
-"""A one-class SVM (Schoelkopf et al., 2000) on the pixels themselves."""
+"""A one-class SVM (Schoelkopf et al., 2000) on the pixels themselves.
+
+GEOM's code tunes nu and gamma on test AUROC. We fix nu at 0.5 and gamma at 1 / (d x variance).
+"""
 
 import flax.linen as nn
 import jax

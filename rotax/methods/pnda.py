@@ -1,4 +1,8 @@
-"""PNDA (Miyai et al., 2023): its sampler of rotation-agnostic images, and its SimCLR, which takes any mask."""
+"""PNDA (Miyai et al., 2023): its sampler of rotation-agnostic images, and its SimCLR, which takes any mask.
+
+The sampler runs once, with no restart and no choice among three runs, and on CIFAR-10 with CIFAR-100's settings. If a
+short run calls every image agnostic, it needs more `stage1.train.steps`.
+"""
 
 import functools
 import math

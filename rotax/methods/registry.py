@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rotax.errors import UserError, unknown
-from rotax.methods.layout_scored import with_adaptive_score, with_layout_score
+from rotax.methods.layout_scored import with_adaptive_score, with_layout_score, with_window_score
 from rotax.methods.method import Method
 from rotax.methods.recipes import Recipes
 from rotax.methods.settings import MethodSettings
@@ -68,7 +68,7 @@ class Entry(Trainer):
     compares_patches: bool = False  # Its bank holds patches, so it gives maps and gains from larger images.
     needs_up: bool = False  # It learns to tell rotations apart, which fails on images that have no "up".
     names_rotations: bool = False  # It has a rotation head, whose accuracy can be followed.
-    names_negatives: bool = False  # Under the objective "crops" it has the head that the adaptive score reads.
+    names_negatives: bool = False  # Under the objective "crops" it has the heads that the window score reads.
     options: type | None = None  # A plug-in's dataclass of hyperparameters.
     plugin: str = ""  # The name of the file that a plug-in came from.
     plugin_code: dict[str, str] = dataclasses.field(default_factory=dict)  # The digest of each of its files.
@@ -97,6 +97,8 @@ def build_method(settings: MethodSettings) -> Method:
         return with_layout_score(build_method(settings.with_own_score()), settings)
     if settings.score.detector == "adaptive":
         return with_adaptive_score(build_method(settings.with_own_score()), settings)
+    if settings.score.detector in ("windows", "robust"):
+        return with_window_score(build_method(settings.with_own_score()), settings)
     return METHODS[settings.name].build(settings)
 
 

@@ -1,4 +1,7 @@
-"""RotNet as DROC runs it (Sohn et al., 2021): predict the rotation through a deep head, then use a shallow detector."""
+"""RotNet as DROC runs it (Sohn et al., 2021): predict the rotation through a deep head, then use a shallow detector.
+
+The head lacks the original's last plain linear layer.
+"""
 
 import jax
 import jax.numpy as jnp

@@ -16,6 +16,8 @@ class LossSettings:
     objective: str  # "own" is the loss of the method's paper.
     temperature: float
     contrast_weight: float
+    contrast_crops: int  # How many of the small crops enter the method's own contrast.
+    mask_head: bool  # UniCon's rotation head does not predict a preserving rotation.
     rotation_weight: float
     negative_weight: float
     crop_weight: float

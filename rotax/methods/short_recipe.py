@@ -1,8 +1,8 @@
 """The objective "crops", on which the short recipes train CSI and UniCon. It is in neither paper.
 
-A short run learns which way is up and little else, and that says nothing about a class with no "up". So each
-image also gives small crops under an instance contrast, as in EMP-SSL, and a negative whose kind a head has
-to name.
+The method's own contrast leads. It converges in a few epochs since each image also gives four small crops, as in
+EMP-SSL. Beside it are a rotation head, an instance contrast, and a head that names a further negative, which is
+what a class with no "up" learns from. Each of them obeys the mask.
 """
 
 import functools
@@ -28,6 +28,7 @@ CROPS = 4  # At half the side, they cost as much as one whole view.
 MOST_NEGATIVES = 15  # Kinds that the head can name, a user's own among them.
 NEGATIVE_HEAD = Head(1 + MOST_NEGATIVES, layers=1)
 PROJECTION_WIDTH = 64
+KEYS = ("train.contrast_crops", "train.crop_weight", "train.negative_weight")  # That only this objective reads.
 
 # From which views are `preserving` [B, V], and K, to a group for each view.
 Groups = Callable[[Array, int], Array]
@@ -65,22 +66,22 @@ def negative_error(of_images: Array, of_negatives: Array, kinds: Array, counts: 
     return (unchanged.mean() + (changed * counts).mean()) / 2
 
 
-def loss(
-    outputs: Outputs, labels: Labels, moment: Moment, settings: LossSettings, groups: Groups, masks_head: bool
-) -> Metrics:
+def loss(outputs: Outputs, labels: Labels, moment: Moment, settings: LossSettings, groups: Groups) -> Metrics:
     """The method's contrast and the rotation's cross-entropy, the crops' two losses, and the negatives' loss."""
     preserving, small = labels["preserving"], outputs["crops"]
     count = preserving.shape[1]
-    unpredicted = preserving if masks_head else jnp.zeros_like(preserving)
+    unpredicted = preserving if settings.mask_head else jnp.zeros_like(preserving)
 
-    # The first crop stands in for the second view of the published methods.
-    pairs = jnp.concatenate([outputs["projection"][:, :count], small["projection"][:, :count]], axis=1)
-    contrast = contrastive_terms(pairs, groups(jnp.tile(preserving, (1, 2)), count), settings.temperature).mean()
+    def contrast_of(head: str, groups: Groups, crops: int) -> Array:
+        """Over the whole view and so many crops, which stand in for the second view of the published methods."""
+        projections = jnp.concatenate([outputs[head][:, :count], small[head][:, : crops * count]], axis=1)
+        of_views = groups(jnp.tile(preserving, (1, 1 + crops)), count)
+        return contrastive_terms(projections, of_views, settings.temperature).mean()
+
+    contrast = contrast_of("projection", groups, settings.contrast_crops)
     shift, accuracy = rotated_views.rotation_error(outputs["rotation"][:, :count], unpredicted)
 
-    every_view = jnp.concatenate([outputs["instance"][:, :count], small["instance"]], axis=1)
-    instances = rotated_views.instance_groups(jnp.tile(preserving, (1, 1 + CROPS)), count)
-    instance = contrastive_terms(every_view, instances, settings.temperature).mean()
+    instance = contrast_of("instance", rotated_views.instance_groups, CROPS)
     crop_shift, _ = rotated_views.rotation_error(small["rotation"], jnp.tile(unpredicted, (1, CROPS)))
 
     of_images, of_negatives = outputs["negative"][:, 0], outputs["negative"][:, count]
@@ -93,14 +94,17 @@ def loss(
     return {"loss": total, **parts, "rotation_accuracy": accuracy}
 
 
-def phase(name: str, settings: MethodSettings, groups: Groups, masks_head: bool) -> Phase:
-    """With `masks_head`, a transformation that preserves an image is not predicted."""
+def rotation_head(settings: MethodSettings) -> Head:
+    return Head(len(SETS[settings.transformations]), layers=2)
+
+
+def phase(name: str, settings: MethodSettings, groups: Groups) -> Phase:
     transformations = SETS[settings.transformations]
     network = with_heads(
         build_encoder(settings.network),
         projection=Head(PROJECTION_WIDTH, settings.network.head_layers),
         instance=Head(PROJECTION_WIDTH, layers=1),
-        rotation=Head(len(transformations), layers=2),
+        rotation=rotation_head(settings),
         negative=NEGATIVE_HEAD,
     )
     # A transformer learns a position for each patch, so it takes the crops at the whole image's size.
@@ -109,7 +113,7 @@ def phase(name: str, settings: MethodSettings, groups: Groups, masks_head: bool)
         name,
         network,
         views=functools.partial(views, augment=settings.augment, transformations=transformations),
-        loss=functools.partial(loss, settings=settings.loss, groups=groups, masks_head=masks_head),
+        loss=functools.partial(loss, settings=settings.loss, groups=groups),
         train=settings.train,
         in_fours=settings.augment.before_rotation and transformations is ROTATIONS,
         crops=functools.partial(crops, augment=settings.augment, transformations=transformations, enlarge=has_one_size),
@@ -118,12 +122,8 @@ def phase(name: str, settings: MethodSettings, groups: Groups, masks_head: bool)
 
 def recipes(own: Settings) -> Recipes:
     """`fast` and `cpu`. An image costs three passes: whole, in small crops, and as a negative."""
-    loss = {
-        "train.objective": "crops",
-        "train.negative_weight": 1.0,
-        "train.contrast_weight": 0.1,
-        "train.temperature": 0.2,
-    }
+    loss = {"train.objective": "crops", "train.negative_weight": 0.5, "train.temperature": 0.2}
     # The paper's own score has ten test views, which would take longer than this training.
-    score = {"score.detector": "adaptive", "eval.own_score": False}
-    return extend(short_rotation_recipes(loss | score | own), fast={"train.steps": 3000}, cpu={"train.steps": 1000})
+    score = {"score.detector": "windows", "eval.own_score": False}
+    shared = short_rotation_recipes(loss | score | own)
+    return extend(shared, fast={"train.steps": 3000}, cpu={"network.width": 48, "train.steps": 1000})

@@ -1,4 +1,7 @@
-"""GROC's SimCLR (its Appendix A): the two views are anchor transformations, and the score is their agreement."""
+"""GROC's SimCLR (its Appendix A): the two views are anchor transformations, and the score is their agreement.
+
+The paper gives no optimiser, so we use CSI's. The two anchors of a pair always differ.
+"""
 
 import jax
 from jax import Array

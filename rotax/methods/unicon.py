@@ -1,4 +1,7 @@
-"""Basic UniCon (Wang et al., 2023): draw all inliers together, and keep each rotated image apart."""
+"""Basic UniCon (Wang et al., 2023): draw all inliers together, and keep each rotated image apart.
+
+There is no public code. The head, augmentations and test views are CSI's, with a bank for each rotation.
+"""
 
 import functools
 
@@ -64,7 +67,7 @@ def _phase_on_pairs(settings: MethodSettings) -> Phase:
 
 def build(settings: MethodSettings) -> Method:
     if settings.loss.objective == "crops":
-        return scored_by_encoder(short_recipe.phase("unicon", settings, groups, masks_head=False), settings)
+        return scored_by_encoder(short_recipe.phase("unicon", settings, groups), settings)
     return scored_by_encoder(_phase_on_pairs(settings), settings)
 
 
@@ -89,7 +92,7 @@ _FIRST_RUN = {
 }
 RECIPES: Recipes = {
     "paper": PAPER,
-    **short_recipe.recipes({"train.rotation_weight": 1.0, "score.neighbours": 5}),
+    **short_recipe.recipes({"train.rotation_weight": 0.5, "score.neighbours": 5}),
     "cpu/digits": _FIRST_RUN,
 }
 READS = (
@@ -98,7 +101,7 @@ READS = (
     | NEIGHBOURS
     | always("augment.before_rotation")
     | only_with("train.objective", "train.contrast_weight", "train.rotation_weight", being=("rotation_head", "crops"))
-    | only_with("train.objective", "train.crop_weight", "train.negative_weight", being=("crops",))
+    | only_with("train.objective", *short_recipe.KEYS, "train.mask_head", being=("crops",))
 )
 
 register(

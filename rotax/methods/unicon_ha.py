@@ -1,4 +1,8 @@
-"""UniCon-HA (Wang et al., 2023): UniCon at several depths, with milder views lower down and soft aggregation on top."""
+"""UniCon-HA (Wang et al., 2023): UniCon at several depths, with milder views lower down and soft aggregation on top.
+
+The printed soft aggregation has its weights inside the logarithm, where they would favour nothing; we weigh the terms.
+The levels' crops, jitter and heads are ours.
+"""
 
 import dataclasses
 import functools

@@ -33,14 +33,17 @@ def _fit_terms(features: Features) -> Fitted:
     return layout.fit_places(features["last"]) | {"pixels": pixels.fit(features["pixels"])}
 
 
-def _values(fitted: Fitted, features: Features) -> Array:
-    """[B, 5], from the `last` layouts [B, M, h, h, C], `negative` logits [B, M, kinds] and `pixels` [B, 21]."""
-    neighbour, upright = layout.place_terms(fitted, features["last"]).T
+def other_terms(fitted: Fitted, features: Features) -> Array:
+    """[B, 3], from the `negative` logits [B, M, kinds], the `last` maps [B, M, h, h, C] and `pixels` [B, 21]."""
     logits = features["negative"]
     negative = logits[..., 0] - jax.nn.logsumexp(logits[..., 1:], axis=-1)
     norm = jnp.log(jnp.linalg.norm(features["last"].mean(axis=(2, 3)), axis=-1) + 1e-6)
     usual_pixels = pixels.score(fitted["pixels"], features["pixels"])
-    return jnp.column_stack([neighbour, upright, negative.mean(axis=1), norm.mean(axis=1), usual_pixels])
+    return jnp.column_stack([negative.mean(axis=1), norm.mean(axis=1), usual_pixels])
+
+
+def _values(fitted: Fitted, features: Features) -> Array:
+    return jnp.column_stack([layout.place_terms(fitted, features["last"]), other_terms(fitted, features)])
 
 
 @jax.jit

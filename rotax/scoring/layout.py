@@ -42,22 +42,22 @@ def _vectors(layouts: Array) -> Array:
     return unit(jnp.asarray(layouts).reshape(len(layouts) * layouts.shape[1], -1))
 
 
-def _principal_axes(vectors: np.ndarray) -> np.ndarray:
-    """The leading axes [D, A] of the uncentred vectors, each scaled so as to go halfway to whitening.
+def principal_axes(layouts: Array, count: int = PRINCIPAL_AXES, whitening: float = 0.5) -> np.ndarray:
+    """The leading axes [D, A] of the uncentred layouts, each scaled so as to go that share of the way to whitening.
 
     The first is the mean direction. Shrinking it further than the second would forget what all normal images
     share.
     """
     from sklearn.utils.extmath import randomized_svd
 
-    count = min(PRINCIPAL_AXES, *vectors.shape)
-    _, singular_values, axes = randomized_svd(vectors, count, n_iter=1, random_state=0)
+    vectors = np.asarray(_vectors(layouts))
+    _, singular_values, axes = randomized_svd(vectors, min(count, *vectors.shape), n_iter=1, random_state=0)
     relative = singular_values / max(singular_values[1], 1e-12)
-    return axes.T * relative.clip(0.01, 1)[None] ** -0.5
+    return axes.T * relative.clip(0.01, 1)[None] ** -whitening
 
 
 @jax.jit
-def _embed(axes: Array, layouts: Array) -> Array:
+def embed(axes: Array, layouts: Array) -> Array:
     """[B, M, h, h, C] -> unit vectors [B, M, A] on the principal axes."""
     return unit(jnp.matmul(_vectors(layouts), axes, precision="highest")).reshape(*layouts.shape[:2], -1)
 
@@ -77,8 +77,8 @@ def _upright_direction(last: Array) -> np.ndarray:
 def fit_places(last: Array) -> Fitted:
     """For the two terms that read the last map place by place."""
     sample = last[:: math.ceil(len(last) / MOST_FOR_STATISTICS)]
-    axes = _principal_axes(np.asarray(_vectors(sample)))
-    embedded = map_chunks(functools.partial(_embed, jnp.asarray(axes)), last, CHUNK)
+    axes = principal_axes(sample)
+    embedded = map_chunks(functools.partial(embed, jnp.asarray(axes)), last, CHUNK)
     return {"axes": axes, "bank": embedded.reshape(-1, axes.shape[1]), "upright": _upright_direction(sample)}
 
 
@@ -89,7 +89,7 @@ def upright_term(fitted: Fitted, last: Array) -> Array:
 
 def place_terms(fitted: Fitted, last: Array) -> Array:
     """[B, 2]: `neighbour` and `upright`, each the mean over the image and its mirror image."""
-    embedded = _embed(fitted["axes"], last)
+    embedded = embed(fitted["axes"], last)
     neighbour = nearest(embedded.reshape(-1, embedded.shape[-1]), fitted["bank"])
     return jnp.column_stack([neighbour.reshape(len(last), -1).mean(axis=1), upright_term(fitted, last)])
 

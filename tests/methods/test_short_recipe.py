@@ -1,5 +1,6 @@
 """The short recipe's views and loss, each against its formula written with loops."""
 
+import dataclasses
 import functools
 
 import jax
@@ -17,6 +18,7 @@ from rotax.transforms.sets import ROTATIONS, SETS
 from tests.pictures import landscapes
 
 MASK = np.array([[True, False, True, False], [True, False, False, False], [True, True, True, True]])
+LABELS = {"preserving": MASK, "negative_kind": np.array([2, 1, 4]), "counts_as_negative": np.array([True, False, True])}
 WEIGHTS = {"contrast_weight": 0.1, "rotation_weight": 2.0, "crop_weight": 0.3, "negative_weight": 0.7}
 SETTINGS = make_plan({"method.name": "unicon", "budget": "cpu"}, {f"train.{k}": v for k, v in WEIGHTS.items()}).method
 
@@ -45,32 +47,76 @@ def inliers_together(a, b):
     return preserves(b) if preserves(a) else same_instance(a, b)
 
 
-@pytest.mark.parametrize(
-    ("groups", "masks_head", "is_positive"),
-    [(unicon.groups, False, inliers_together), (rotated_views.instance_groups, True, same_instance)],
-)
-def test_the_loss(rng, groups, masks_head, is_positive):
+def random_outputs(rng):
     def heads(views):
         widths = {"projection": 5, "instance": 5, "rotation": 4, "negative": 6}
         return {name: rng.standard_normal((3, views, width), np.float32) for name, width in widths.items()}
 
+    return heads(8) | {"crops": heads(16)}
+
+
+@pytest.mark.parametrize(
+    ("groups", "is_positive", "contrast_crops", "mask_head"),
+    [
+        (unicon.groups, inliers_together, 4, True),
+        (unicon.groups, inliers_together, 1, False),
+        (rotated_views.instance_groups, same_instance, 4, True),
+    ],
+)
+def test_the_loss(rng, groups, is_positive, contrast_crops, mask_head):
     def rotation_error(logits):
-        views = [view for view in np.ndindex(logits.shape[:2]) if not (masks_head and view[1] % 4 and preserves(view))]
+        views = [view for view in np.ndindex(logits.shape[:2]) if not (mask_head and view[1] % 4 and preserves(view))]
         return np.mean([-log_softmax(logits[view])[view[1] % 4] for view in views])
 
-    whole, crops = heads(8), heads(16)
-    kinds, counts = np.array([2, 1, 4]), np.array([True, False, True])
-    labels = {"preserving": MASK, "negative_kind": kinds, "counts_as_negative": counts}
-    loss = functools.partial(short_recipe.loss, settings=SETTINGS.loss, groups=groups, masks_head=masks_head)
-    ours = jax.jit(loss)(whole | {"crops": crops}, labels, Moment(0.0, None))["loss"]
+    whole = random_outputs(rng)
+    crops = whole["crops"]
+    settings = dataclasses.replace(SETTINGS.loss, contrast_crops=contrast_crops, mask_head=mask_head)
+    loss = functools.partial(short_recipe.loss, settings=settings, groups=groups)
+    ours = jax.jit(loss)(whole, LABELS, Moment(0.0, None))["loss"]
 
-    own = contrast(np.hstack([whole["projection"][:, :4], crops["projection"][:, :4]]), is_positive)
+    own = contrast(np.hstack([whole["projection"][:, :4], crops["projection"][:, : 4 * contrast_crops]]), is_positive)
     instance = contrast(np.hstack([whole["instance"][:, :4], crops["instance"]]), same_instance)
     log_p = log_softmax(whole["negative"], axis=2)
     negative = -(log_p[:, 0, 0].sum() + log_p[0, 4, 2] + log_p[2, 4, 4]) / 6
     expected = 0.1 * own + 2 * rotation_error(whole["rotation"][:, :4])
     expected += 0.3 * (instance + 2 * rotation_error(crops["rotation"])) + 0.7 * negative
     assert ours == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["unicon", "csi"])
+def test_no_term_pushes_a_preserving_view_away(rng, method):
+    """Every rotation preserves the last image, and its negative is still normal.
+
+    If all its views have one set of outputs, no term may move the turned ones from the upright one.
+    """
+    (phase,) = build_method(make_plan({"method.name": method, "budget": "cpu"}).method).phases
+    outputs = random_outputs(rng)
+    for views in (outputs, outputs["crops"]):
+        for head in ("projection", "instance"):
+            views[head][2] = outputs[head][2, 0]
+
+    @jax.jit
+    def gradients(preserving, counts):
+        labels = LABELS | {"preserving": preserving, "counts_as_negative": counts}
+        return jax.grad(lambda outputs: phase.loss(outputs, labels, Moment(0.0, None))["loss"])(outputs)
+
+    def pushes(of_outputs):
+        of_views = [jax.tree.map(lambda each: np.asarray(each)[2], it) for it in (of_outputs, of_outputs["crops"])]
+        apart = [views[head][1:4] - views[head][:1] for views in of_views for head in ("projection", "instance")]
+        named = [views["rotation"][1:4] for views in of_views] + [of_views[0]["negative"][4]]
+        return np.array([np.abs(push).max() for push in apart + named])
+
+    assert pushes(gradients(MASK, np.zeros(3, bool))).max() < 1e-6
+    without_mask = pushes(gradients(np.tile(np.arange(4) == 0, (3, 1)), np.ones(3, bool)))
+    assert without_mask[-3:].min() > 1e-4 and (method == "csi" or without_mask[0] > 1e-4)
+
+
+@pytest.mark.parametrize("method", ["unicon", "csi"])
+@pytest.mark.parametrize("budget", ["cpu", "fast"])
+def test_no_term_outweighs_the_method_s_own(method, budget):
+    loss = make_plan({"method.name": method, "budget": budget}).method.loss
+    assert (loss.contrast_weight, loss.contrast_crops) == (1, short_recipe.CROPS)
+    assert max(loss.rotation_weight * (1 + loss.crop_weight), loss.crop_weight, loss.negative_weight) <= 1
 
 
 def test_the_crops_share_the_whole_view_s_flip_and_the_negative_its_label():

@@ -270,9 +270,17 @@ _GROC = [
 
 # In neither paper.
 
+
+def _robust_item(benchmark: Benchmark) -> Item:
+    name = f"robust-{benchmark.name}"
+    rows = _methods(name, benchmark, f"{benchmark.name}_robust", "unicon+mask")
+    return Item(name, f"The robust score on {benchmark.title}", rows, _VIEWPOINTS)
+
+
 _EUROSAT_AT_32 = {"data.name": "folder", "data.image_size": 32}
 _OURS = [
     Item("mask-gain", "The mask's gain over Tables 1a and 1b", _among(_ROWS_1A + _ROWS_1B, _PAIRS), layouts=("gains",)),
+    *map(_robust_item, (CIFAR10, CIFAR100, SVHN)),
     Item(
         "eurosat",
         "EuroSAT at 32 pixels",
