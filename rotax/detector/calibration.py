@@ -6,12 +6,14 @@ scored by a model of the rest, so all of them both teach and calibrate.
 
 from collections.abc import Callable, Iterable
 
+import jax
 import numpy as np
 
 from rotax.detector import banks, poses
 from rotax.detector.banks import IMAGES, PATCHES, Memory
 from rotax.errors import UserError
 from rotax.methods import auto
+from rotax.methods.neighbours import padded
 from rotax.methods.registry import METHODS
 from rotax.model import Model, Scores
 from rotax.plan import MIN_IMAGES, Plan
@@ -215,7 +217,8 @@ def _on_one_scale(model: Model, memory: Memory, record: TrainingRecord) -> tuple
     encoder, is_scored = model.plan.method.network.name, ~np.isnan(record.normality)
     wholes = banks.image_features(model, memory[IMAGES].vectors)["features"][:, 0]
     scales = auto.scales(record.values[is_scored & ~record.left_out]) | {"weights": auto.weights(encoder, wholes)}
-    normality = np.where(is_scored, auto.joined(encoder, scales, record.values), record.normality)
+    joined = np.asarray(auto.joined(encoder, scales, jax.device_put(padded(record.values))))[: len(is_scored)]
+    normality = np.where(is_scored, joined, record.normality)
     return model.replace(fitted=model.fitted | scales), record._replace(normality=normality)
 
 

@@ -7,6 +7,7 @@ The weights and those levels were chosen on training images of CIFAR-10, EuroSAT
 """
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -82,8 +83,9 @@ def _prepare(fitted: Fitted) -> Fitted:
     return fitted | banks | {"wholes": neighbours.padded(fitted["wholes"], 2), "owners": ()}
 
 
-def as_term(distances: Array) -> Array:
-    return -jnp.log(distances.clip(0) + FLOOR)
+def as_term(distances: Any) -> Any:
+    """In numpy or JAX."""
+    return -distances.__array_namespace__().log(distances.clip(0) + FLOOR)
 
 
 def _unjoined(fitted: Fitted, features: Features) -> Details:
