@@ -5,20 +5,23 @@ import contextlib
 from collections.abc import Iterator
 from unittest import mock
 
+import jax
 import numpy as np
 
 from rotax.model import Model
 from rotax.scoring.extraction import FeatureCache, Features
+from rotax.system.digests import fingerprint
 
 
 @contextlib.contextmanager
 def encoding_once() -> Iterator[None]:
-    """For pretrained encoders, whose features follow from the method's settings and the image alone."""
+    """For pretrained encoders, whose features follow from the settings, what a fit added to them, and the image."""
     caches: dict[object, FeatureCache] = collections.defaultdict(dict)
     extract = Model._extract
 
     def cached(model: Model, inputs: np.ndarray, cache: FeatureCache | None = None) -> Features:
-        return extract(model, inputs, caches[model.plan.method])
+        added = [model.variables.get(name, {}) for name in ("layout", "shortening")]
+        return extract(model, inputs, caches[model.plan.method, fingerprint(*jax.tree.leaves(added))])
 
     with mock.patch.object(Model, "_extract", cached):
         yield

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rotax.methods import auto
-from rotax.methods.neighbours import BANK_PATCHES
+from rotax.methods.neighbours import BANK_PATCHES, SHORTENED_BANK_PATCHES
 from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.networks.layers import unit
@@ -129,6 +129,12 @@ def without_fold(model: Model, memory: Memory, number: int, is_in_fold: np.ndarr
     return _scoring_with(model, without(memory, is_in_fold), 1 + number)
 
 
+def _bank_size(model: Model) -> int:
+    if is_auto(model):
+        return auto.BANK_PATCHES
+    return SHORTENED_BANK_PATCHES if "shortening" in model.variables else BANK_PATCHES
+
+
 def grown(
     model: Model, earlier: Memory, vectors: Vectors, *, owners: np.ndarray, copies: np.ndarray, folds: list[np.ndarray]
 ) -> Memory:
@@ -137,7 +143,7 @@ def grown(
     if IMAGES in vectors:
         memory[IMAGES] = memory[IMAGES].joined(Banks.whole(vectors[IMAGES][:, 0], owners, copies))
     if PATCHES in vectors:
-        banks, size = memory[PATCHES], auto.BANK_PATCHES if is_auto(model) else BANK_PATCHES
+        banks, size = memory[PATCHES], _bank_size(model)
         is_used = np.isin(np.arange(len(owners)), model.rows_to_fit(len(owners)))
         adds_to = np.stack([is_used, *(is_used & ~fold[owners] for fold in folds)], axis=1)
         each = quota(size, banks.images_in_each() + adds_to.sum(axis=0), vectors[PATCHES].shape[1])

@@ -27,14 +27,14 @@ from rotax.images.reading import check_count, map_images, with_camera
 from rotax.images.regions import read_region
 from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
-from rotax.methods import auto
+from rotax.methods import auto, neighbours
 from rotax.methods.registry import METHODS, build_method, entry
 from rotax.model import Model
 from rotax.networks.encoders import ENCODERS, PRETRAINED
 from rotax.networks.weights import pretrained_variables
 from rotax.plan import Plan
 from rotax.plugin.trial import try_plugin
-from rotax.scoring.extraction import Features, feature_bytes
+from rotax.scoring.extraction import Features, feature_bytes, feature_shapes
 from rotax.scoring.groups import first_of_each
 from rotax.scoring.registration import find_layout
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
@@ -129,7 +129,12 @@ def fit_model(
     record = grouping.with_new_images(model, normal, labels, any_pose=invariance != "none")
     check_enough(plan, record.groups.max() + 1, rate, "that are distinct", f" {grouping.CHOOSING}.")
 
-    model, record = _with_poses(model, record, normal.images, invariance)
+    # Find the poses, and what else a few images tell of them all.
+    tested = normal.images[poses.tested_rows(record.groups, model.seed)]
+    if options.method == "patch":
+        model = _with_shortening(model, tested)
+    model, record = _with_poses(model, record, tested, invariance)
+
     model = learn(model, record, normal, rate, finds_groups=labels is None, given=given.take(normal.rows))
     model = with_defects(model, defective)
     findings.say_missed_defects(model)
@@ -146,11 +151,19 @@ def _shows_one_part(options: Options, source: ImageSource, rule: PixelRule) -> b
     return len(wholes) < 2 or auto.likeness(wholes) >= auto.LEVELS[options.encoder][-1]
 
 
+def _with_shortening(model: Model, tested: np.ndarray) -> Model:
+    each = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1] ** 2
+    if len(tested) * each < neighbours.FEWEST_FOR_AXES:
+        return model
+    patches = model.features(tested[: 2 * neighbours.FEWEST_FOR_AXES // each + 1])["patches"]
+    return model.replace(variables={**model.variables, "shortening": {"axes": neighbours.main_axes(patches)}})
+
+
 def _with_poses(
-    model: Model, record: TrainingRecord, images: np.ndarray, invariance: str
+    model: Model, record: TrainingRecord, tested: np.ndarray, invariance: str
 ) -> tuple[Model, TrainingRecord]:
     """Patches are aligned to any layout. A bank takes turned copies; any other method searches the turns."""
-    name, tested = model.plan.method.name, images[poses.tested_rows(record.groups, model.seed)]
+    name = model.plan.method.name
     if invariance == "any-angle" and METHODS[name].has_bank:
         return model, record._replace(tolerated=poses.EVERY_TURN, any_angle=True)
     if layout := name == "patch" and find_layout(tested):

@@ -36,13 +36,16 @@ class Registration:
         self.graph, self.images, self.filling = graph, images, layout["filling"]
         poses = graph.Unsqueeze(_poses(graph, layout["templates"], images, len(self.filling)), [1])
         down, right, degrees = graph.Split(poses, axis=-1, num_outputs=3, outputs=3)
-        radians = graph.Mul(degrees, np.pi / 180)
+        self.radians = graph.Mul(degrees, np.pi / 180)
         self.shifts = graph.Mul(graph.Concat(right, down, axis=-1), 2.0)  # [N, 1, 1, 2]
-        cosines, sines = graph.Mul(graph.Cos(radians), np.eye(2)), graph.Mul(graph.Sin(radians), [[0.0, -1], [1, 0]])
-        self.turns, self.turns_back = graph.Add(cosines, sines), graph.Sub(cosines, sines)  # [N, 1, 2, 2]
 
-    def _in_frame(self, side: int) -> Value:
-        return self.graph.Add(self.graph.MatMul(_centres(side), self.turns), self.shifts)
+    def _turns(self, times: float) -> Value:
+        """[N, 1, 2, 2], by so many times the tilt."""
+        graph, radians = self.graph, self.graph.Mul(self.radians, times)
+        return graph.Add(graph.Mul(graph.Cos(radians), np.eye(2)), graph.Mul(graph.Sin(radians), [[0.0, -1], [1, 0]]))
+
+    def _in_frame(self, side: int, times: float = 1.0) -> Value:
+        return self.graph.Add(self.graph.MatMul(_centres(side), self._turns(times)), self.graph.Mul(self.shifts, times))
 
     def _is_within(self, points: Value, limit: float) -> Value:
         """[N, side, side, 2] -> bool [N, 1, side, side]."""
@@ -58,8 +61,8 @@ class Registration:
     def where_seen(self, maps: Value, grid: int) -> Value:
         """Cosines [N, 1, grid, grid], with 1 for the patches that the frame does not show."""
         limit = 1 - (1 - 2 * registration.MOST_UNSEEN) / grid
-        return self.graph.Where(self._is_within(self._in_frame(grid), limit), maps, 1.0)
+        return self.graph.Where(self._is_within(self._in_frame(grid, registration.OVERHANG), limit), maps, 1.0)
 
     def onto_frames(self, maps: Value, grid: int) -> Value:
-        points = self.graph.MatMul(self.graph.Sub(_centres(grid), self.shifts), self.turns_back)
+        points = self.graph.MatMul(self.graph.Sub(_centres(grid), self.shifts), self._turns(-1.0))
         return self.graph.GridSample(maps, points, padding_mode="border")

@@ -38,6 +38,11 @@ def _by_neighbours(graph: Graph, model: Model, images: Value) -> tuple[Value, Va
     poses = Registration(graph, layout, images) if layout else None
     output = PATCHES_AT[score.depth] if model.has_maps else "features"
     (queries,) = encode(graph, model, poses.usual_views() if poses else images, [output])
+    if shortening := model.variables.get("shortening"):
+        queries = graph.unit(queries)
+        along = graph.MatMul(queries, shortening["axes"])
+        rest = graph.Sqrt(graph.Relu(graph.Sub(1.0, graph.ReduceSumSquare(along, [-1]))))
+        queries = graph.Concat(along, rest, axis=-1)
     if poses:
         width = model.fitted["bank"].shape[1]
         its_places = np.asarray(places(grid)).reshape(grid**2, -1)

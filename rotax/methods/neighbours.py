@@ -1,5 +1,6 @@
 """Nearest neighbours on a pretrained encoder: of whole images (`knn`), or of patches (`patch`)."""
 
+import dataclasses
 import functools
 
 import jax
@@ -12,7 +13,7 @@ from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import NEIGHBOURS, always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import PRETRAINED, build_encoder
-from rotax.networks.layers import Outputs, unit
+from rotax.networks.layers import Outputs, Variables, unit
 from rotax.networks.layouts import pool_to_grid
 from rotax.scoring import registration
 from rotax.scoring.cover import one_cover
@@ -22,6 +23,8 @@ from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Details, Fitted, Scorer
 
 BANK_PATCHES = 16_000  # At this size, searching the bank is quicker than encoding.
+# Shortened patches are a third as long, which pays for more of them. The axes take so many patches to find.
+AXES, SHORTENED_BANK_PATCHES, FEWEST_FOR_AXES = 123, 24_000, 4000
 ROUND_ROWS = 512
 
 
@@ -66,6 +69,40 @@ PATCHES_AT = {  # By `score.depth`.
 }
 
 
+def main_axes(patches: np.ndarray) -> np.ndarray:
+    """[D, AXES]: those along which the patches [..., D] have most of their length."""
+    vectors = patches.reshape(-1, patches.shape[-1]).astype(np.float32)
+    return np.linalg.eigh(vectors.T @ vectors)[1][:, -AXES:].copy()
+
+
+def _shortened(patches: Array, axes: Array) -> Array:
+    """Unit vectors along the axes, and the length of the rest, in which much of a defect lies."""
+    along = patches @ axes
+    return jnp.concatenate([along, jnp.linalg.norm(patches - along @ axes.T, axis=-1, keepdims=True)], axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class PatchExtractor(Extractor):
+    """A detector may add to the encoder's variables. With a `shortening`, the patches are shortened along its `axes`.
+
+    With a `layout`, they are of the usual view of each image and have their places, and there is a `pose` [B, 3].
+    """
+
+    def __call__(self, variables: Variables, seed: Array, images: Array) -> Features:
+        poses = {}
+        if "layout" in variables:
+            align = functools.partial(registration.in_usual_view, variables["layout"])
+            images, poses["pose"] = jax.lax.map(align, images)
+        features = super().__call__(variables, seed, images)
+        patches = features["patches"].astype(jnp.float32)
+        if "shortening" in variables:
+            patches = _shortened(patches, variables["shortening"]["axes"])
+        if poses:
+            places = jnp.broadcast_to(registration.places(patches.shape[1]), (*patches.shape[:3], 4))
+            patches = unit(jnp.concatenate([patches, places], axis=-1))
+        return features | poses | {"patches": patches.astype(jnp.float16)}
+
+
 def fit_patches(features: Features, size: int = 0) -> Fitted:
     """A bank that covers the patches, and the image that each of its rows is from."""
     patches = np.asarray(features["patches"])
@@ -92,7 +129,7 @@ def build_patch(settings: MethodSettings) -> Method:
 
     encoder, patches = build_encoder(settings.network), PATCHES_AT[settings.score.depth]
     scorer = Scorer(score, fit_patches, explain=explain, prepare=lambda fitted: {"bank": padded(fitted["bank"])})
-    return Method((), registration.RegisteringExtractor(encoder, features=patches), scorer)
+    return Method((), PatchExtractor(encoder, features=patches), scorer)
 
 
 KNN: Recipes = {

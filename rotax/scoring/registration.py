@@ -9,7 +9,6 @@ background. So each patch's vector is lengthened by a few numbers for its place,
 A pose is (down, right, degrees), with the shifts as shares of the side. Points are (row, column), from -0.5 to 0.5.
 """
 
-import dataclasses
 import functools
 
 import jax
@@ -17,9 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.ndimage import map_coordinates
-
-from rotax.networks.layers import Variables, unit
-from rotax.scoring.extraction import Extractor, Features
 
 SIDE = 64  # Of the thumbnails that are compared.
 REACH = 6  # The largest shift, in their pixels.
@@ -32,6 +28,7 @@ ROUNDS = 3
 LEAST_AGREEMENT = 0.6  # The correlation of a typical image's edges with the others', where they share a layout.
 MOST_UNSEEN = 0.15  # The share of a patch's side that may lie outside the frame, if the patch is to count.
 PLACE_WEIGHT, PLACE_RADIANS = 0.5, 1.5 * np.pi  # Of those numbers, and their phase across the image.
+OVERHANG = 1.5  # A move counts so many times there, since the seam disturbs the patches beside it too.
 CUBIC = -0.75  # The parameter of Keys's kernel, as in ONNX's GridSample.
 
 
@@ -77,7 +74,7 @@ def onto_frame(plane: Array, pose: Array) -> Array:
 
 def is_seen(pose: Array, grid: int) -> Array:
     """bool [grid, grid]: the patches of the usual view that a frame of that pose shows."""
-    return jnp.abs(in_frame(pose, grid)).max(axis=0) <= 0.5 - (0.5 - MOST_UNSEEN) / grid
+    return jnp.abs(in_frame(OVERHANG * pose, grid)).max(axis=0) <= 0.5 - (0.5 - MOST_UNSEEN) / grid
 
 
 def places(grid: int) -> Array:
@@ -130,20 +127,6 @@ def in_usual_view(layout: dict[str, Array], image: Array) -> tuple[Array, Array]
     points = in_frame(pose, len(image))
     resampled = jnp.rint(_sampled_sharply(image, points)).clip(0, 255).astype(jnp.uint8)
     return jnp.where(jnp.abs(points).max(axis=0)[..., None] <= 0.5, resampled, layout["filling"]), pose
-
-
-@dataclasses.dataclass(frozen=True)
-class RegisteringExtractor(Extractor):
-    """Where the variables hold a `layout`, it gives the placed `patches` of the usual view, and the `pose` [B, 3]."""
-
-    def __call__(self, variables: Variables, seed: Array, images: Array) -> Features:
-        if "layout" not in variables:
-            return super().__call__(variables, seed, images)
-        images, poses = lax.map(functools.partial(in_usual_view, variables["layout"]), images)
-        features = super().__call__(variables, seed, images)
-        patches = features["patches"]
-        placed = jnp.concatenate([patches, jnp.broadcast_to(places(patches.shape[1]), (*patches.shape[:3], 4))], -1)
-        return features | {"patches": unit(placed).astype(patches.dtype), "pose": poses}
 
 
 @jax.jit

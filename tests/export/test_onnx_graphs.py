@@ -119,6 +119,7 @@ def transformer_model(rng, monkeypatch):
         variables = jax.tree.map_with_path(drawn, shapes)
         if images is not None:
             variables["layout"] = registration.find_layout(images)
+            variables["shortening"] = {"axes": np.linalg.qr(rng.standard_normal((128, 60), np.float32))[0]}
         return Model.unfitted(plan, variables, 0, side).fitted_to(landscapes(20) if images is None else images)
 
     return build
