@@ -27,7 +27,7 @@ from rotax.images.reading import map_images
 from rotax.images.sources import ImageSource
 
 # The training images and the test images of each class.
-CLASSES = {"cifar10": (200, 100), "eurosat": (200, 50), "svhn": (100, 50), "cats_vs_dogs": (200, 100)}
+CLASSES = {"cifar10": (100, 50), "eurosat": (200, 50), "svhn": (60, 30), "cats_vs_dogs": (100, 100)}
 PARTS = ("screw", "transistor", "bottle")
 TRIALS = ("clean", "knn", "moved", "dirty", "few")
 FEW, DRAWS = 4, 3
