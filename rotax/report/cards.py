@@ -26,11 +26,12 @@ BELOW, ABOVE = 1, 24
 
 def heat_scale(model: Model) -> HeatScale | None:
     """It depends on the model alone, so that a colour means the same in every image and on every page."""
-    if (threshold := model.calibration.pixel_threshold) is None:
-        return None
-    spread = 0.1 * abs(threshold)  # For a threshold that was set by hand.
-    if len(model.calibration.peaks) > 1:
-        spread = float(np.ptp(np.quantile(model.calibration.peaks, [0.25, 0.75])))
+    threshold, peaks = model.calibration.pixel_threshold, 1 - model.calibration.peaks
+    if threshold is None:
+        if not len(peaks):
+            return None
+        threshold = float(peaks.max())  # Too few images for verdicts still say what good parts reach.
+    spread = float(np.ptp(np.quantile(peaks, [0.25, 0.75]))) if len(peaks) > 1 else 0.1 * abs(threshold)
     return HeatScale(threshold - BELOW * spread, threshold + ABOVE * spread)
 
 
