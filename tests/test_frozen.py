@@ -25,6 +25,7 @@ from tests.pictures import scenes
 FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
 FORMAT_2 = FORMAT_1.with_name("format2")
 FORMAT_3 = FORMAT_1.with_name("format3")
+FORMAT_4 = FORMAT_1.with_name("format4")
 
 
 @pytest.mark.parametrize("name", ["detector", "layout_score", "margin_score"])
@@ -49,7 +50,9 @@ def with_encoder(path, weights):
     """To keep them small, some samples were saved without their encoder, which is that of `resnet_weights`."""
     detector = rotax.load(path)
     network = dataclasses.replace(detector.model_.plan.method.network, weights=str(weights))
-    detector.model_ = dataclasses.replace(detector.model_, variables=pretrained_variables(network))
+    detector.model_ = dataclasses.replace(
+        detector.model_, variables=detector.model_.variables | pretrained_variables(network)
+    )
     return detector
 
 
@@ -63,10 +66,12 @@ def test_a_knn_of_format_2_gives_what_it_gave_and_can_be_updated(resnet_weights)
     assert len(detector.partial_fit(scenes(3, seed=2, side=12)).model_.calibration.scores) == 12
 
 
-@pytest.mark.parametrize("sample", [FORMAT_2, FORMAT_3], ids=lambda sample: sample.name)
-def test_a_patch_model_gives_what_it_gave_and_can_be_updated(sample, resnet_weights, tmp_path, capsys):
-    expected = json.loads((sample / "patch.json").read_text())
-    detector = with_encoder(sample / "patch.rotax", resnet_weights)
+@pytest.mark.parametrize(
+    ("sample", "name"), [(FORMAT_2, "patch"), (FORMAT_3, "patch"), (FORMAT_4, "patch"), (FORMAT_4, "auto")]
+)
+def test_a_model_with_maps_gives_what_it_gave_and_can_be_updated(sample, name, resnet_weights, tmp_path, capsys):
+    expected = json.loads((sample / f"{name}.json").read_text())
+    detector = with_encoder(sample / f"{name}.rotax", resnet_weights)
     images = np.array(expected["images"], np.uint8)
     np.testing.assert_allclose(detector.score_samples(images), expected["normality"], rtol=1e-4)
     np.testing.assert_allclose(detector.p_values(images), expected["p_values"])
@@ -74,7 +79,8 @@ def test_a_patch_model_gives_what_it_gave_and_can_be_updated(sample, resnet_weig
     assert (detector.threshold_, detector.pixel_threshold_) == (expected["threshold"], expected["pixel_threshold"])
     assert [list(defect) for defect in detector.known_defects_] == expected.get("known_defects", [])
 
-    detector.partial_fit(scenes(3, seed=2, side=12)).save(tmp_path / "updated")
+    more = images if "layout" in detector.model_.variables else scenes(3, seed=2, side=12)
+    detector.partial_fit(more, groups="none").save(tmp_path / "updated")
     assert len(rotax.load(tmp_path / "updated").model_.calibration.scores) == 12
     assert ("lets defects pass" in capsys.readouterr().err) == (sample == FORMAT_2)
 
