@@ -60,7 +60,7 @@ def build_gt(settings: MethodSettings) -> Method:
     return _build(settings, Scorer(probability_score))
 
 
-# At `cpu`, the steps give GEOM about the operations of CSI, and GT those of MGT.
+# At `cpu`, the steps give GEOM about 10 TFLOP, and GT the operations of MGT.
 GEOM: Recipes = {
     "paper": WIDE_RESNET_WITH_ADAM
     | {"network.initialiser": "he_fan_in", "train.epochs": 216, "train.weight_decay": 5e-4},

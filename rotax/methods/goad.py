@@ -49,7 +49,7 @@ def build(settings: MethodSettings) -> Method:
 RECIPES: Recipes = {
     "paper": WIDE_RESNET_WITH_ADAM | {"train.epochs": 16, "train.batch_size": 4},
     "fast": {"train.epochs": 1.6},
-    "cpu": {"train.steps": 450, "score.max_fit": 200},  # About the operations of CSI.
+    "cpu": {"train.steps": 450, "score.max_fit": 200},  # About 10 TFLOP.
     "cpu/digits": {"train.steps": 150},
 }
 

@@ -87,7 +87,7 @@ RECIPES: Recipes = {
         "score.views": 5,
     },
     "fast": {"train.epochs": 20},
-    "cpu": {"train.steps": 1050, "train.batch_size": 24, "score.views": 2},  # About the operations of CSI.
+    "cpu": {"train.steps": 1050, "train.batch_size": 24, "score.views": 2},  # About 10 TFLOP.
     "cpu/digits": {"train.steps": 150},
 }
 

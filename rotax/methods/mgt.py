@@ -164,7 +164,7 @@ FOR_MOVED_IMAGES = extend(_PREDICTING, fast=_MOVED, cpu=_MOVED)
 MGT = extend(FOR_MOVED_IMAGES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 _RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
 ON_A_RESNET = extend(_PREDICTING, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
-ROT = extend(ON_A_RESNET, cpu={"train.steps": 3150})  # About the operations of CSI, beside which it is shown.
+ROT = extend(ON_A_RESNET, cpu={"train.steps": 3150})  # About 10 TFLOP, as the other baselines of its table have.
 
 VIEW_READS = always("augment.flip") | only_with("augment.before_rotation", *CROPS_AND_COLOURS)
 ROTATION_READS = VIEW_READS | always("augment.tilt", "network.head_grid")

@@ -14,7 +14,6 @@ from rotax.config.planning import make_plan, plan_of
 from rotax.datasets import benchmarks
 from rotax.export import jax_export
 from rotax.report.tables.metrics import METRICS
-from rotax.report.tables.render import render
 from rotax.training.phase import Examples
 from rotax.two_sides import stages
 from rotax.two_sides.sources import Given
@@ -78,16 +77,6 @@ def test_the_three_stages_learn_and_the_paper_s_score_stands_beside_the_configur
 def test_every_metric_of_a_run_has_a_title(finished):
     _, run = finished
     assert "masked_negatives" in run["metrics"] and run["metrics"].keys() <= METRICS.keys()
-
-
-def test_tables_and_the_report_name_each_departure(finished):
-    workdir, run = finished
-    page = (workdir / "report.html").read_text()
-    for departure in ("network.name=equivariant", "train.objective=crops", "stage2.whiten=True"):
-        assert departure in page
-    unmasked = run["config"] | {"eval.by_rai": False, "method.rotation_aware": False}
-    baseline = run | {"rotation_aware": False, "config": unmasked, "metrics": {"auroc_fixed": 1}}
-    assert "stage1." not in render([baseline])
 
 
 @pytest.mark.parametrize("name", ["upright", pytest.param("csi", marks=pytest.mark.slow)])

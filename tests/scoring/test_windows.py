@@ -6,6 +6,7 @@ import pytest
 from rotax.config.planning import make_plan
 from rotax.methods.registry import build_method
 from rotax.scoring import windows
+from rotax.scoring.extraction import feature_shapes
 from rotax.transforms.geometry import warp
 from rotax.transforms.sets import anchors
 
@@ -78,3 +79,11 @@ def test_the_search_finds_a_planted_shift_and_turn(rng):
     tilted = np.stack([warp(images[1], degrees) for degrees in (30, 150)])
     np.testing.assert_allclose(neighbour(shifted_and_turned), 1, atol=1e-4)
     assert neighbour(tilted).min() > neighbour(images[16:]).max()
+
+
+@pytest.mark.parametrize("score", ["windows", "robust", "adaptive"])
+@pytest.mark.parametrize(("network", "copies"), [("equivariant", 2), ("resnet", 1)])
+def test_any_encoder_gives_a_map_for_each_copy(score, network, copies):
+    settings = {"budget": "cpu", "score.detector": score, "network.name": network, "augment.flip": copies == 2}
+    shapes = feature_shapes(build_method(make_plan(settings).method).extractor, 24)
+    assert shapes["last"].shape[:4] == (1, copies, 4, 4) and shapes["negative"].shape[:2] == (1, copies)
