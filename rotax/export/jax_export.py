@@ -7,6 +7,7 @@ import jax.export
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import max_dim, min_dim
 
 from rotax.export.checks import frame_shape, frame_type, largest_difference, sample_frames
 from rotax.images import framing
@@ -29,21 +30,13 @@ def look_up_p_values(calibration: np.ndarray, normality: Array) -> Array:
     return jnp.asarray(p_value_table(len(calibration)))[jnp.searchsorted(calibration, normality, side="right")]
 
 
-def _resizing_matrix(length: int, other_length: int, side: int, pads: bool) -> Array:
-    """[side, length]: the padding of `rotax.images.framing`, and then the filter of `rotax.images.resizing`.
-
-    The lengths may be symbolic. So it weighs the widest padding, and gives no weight to what this frame has not.
-    """
-    widest = framing.MOST_PADDING * length if pads else 0
-    margin = jnp.clip((jnp.array(other_length) - length) // 2, 0, widest)
-    padded = length + 2 * margin
-    sources = jnp.arange(length + 2 * widest)[None] - widest + margin
-    offsets = (2 * sources + 1) * side - (2 * jnp.arange(side)[:, None] + 1) * padded
-    x = jnp.abs(offsets) / (2 * jnp.maximum(padded, side))
-    cubic = jnp.select([x < 1, x < 2], [(1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2])
-    weights = jnp.where((sources >= 0) & (sources < padded), cubic, 0)
-    before, own, after = weights[:, :widest], weights[:, widest : widest + length], weights[:, widest + length :]
-    return own.at[:, 0].add(before.sum(axis=1)).at[:, -1].add(after.sum(axis=1)) / weights.sum(axis=1, keepdims=True)
+def _padded(pixels: Array) -> Array:
+    """`framing.padded`, for a height and a width that may be symbolic."""
+    height, width, _ = pixels.shape
+    for axis, length, other in ((0, height, width), (1, width, height)):
+        margin = min_dim(max_dim(other - length, 0) // 2, framing.MOST_PADDING * length)
+        pixels = pixels.take((jnp.arange(length + 2 * margin) - jnp.array(margin)).clip(0), axis, mode="clip")
+    return pixels
 
 
 def _prepared(rule: PixelRule, side: int, frame: Array) -> Array:
@@ -56,9 +49,9 @@ def _prepared(rule: PixelRule, side: int, frame: Array) -> Array:
     if rule.region:
         left, top, right, bottom = rule.region.box
         pixels = jnp.where(rule.region.inside[..., None], pixels[top:bottom, left:right], framing.GREY)
-    height, width, _ = pixels.shape
-    rows, columns = _resizing_matrix(height, width, side, rule.pads), _resizing_matrix(width, height, side, rule.pads)
-    resized = jnp.tensordot(jnp.tensordot(rows, pixels, 1), columns, (1, 1)).swapaxes(1, 2)
+    if rule.pads:
+        pixels = _padded(pixels)
+    resized = jax.image.resize(pixels, (side, side, 3), "cubic")
     return jnp.rint(resized).clip(0, 255).astype(jnp.uint8)
 
 

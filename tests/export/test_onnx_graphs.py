@@ -72,6 +72,13 @@ def test_deep_frames_get_the_model_s_range_and_padding_within_both_kinds_of_file
         assert np.abs(pixels - expected).max() <= 1 and (pixels != expected).mean() < 0.01
 
 
+def test_the_jax_file_pads_and_resizes_frames_of_any_size(noise):
+    rule, any_size = PixelRule(pads=True), jax.ShapeDtypeStruct(jax.export.symbolic_shape("H, W, 3"), np.uint8)
+    exported = jax.export.export(jax.jit(lambda frame: jax_export._prepared(rule, 28, frame)))(any_size)
+    for frame in (noise(90, 41, 3), noise(9, 200, 3)):
+        assert np.abs(exported.call(frame) - read(frame, 28, rule).pixels.astype(int)).max() <= 1
+
+
 @pytest.mark.parametrize(("rows", "neighbours"), [(3, 5), (2 * BANK_BLOCK + 1, 1), (2 * BANK_BLOCK + 1, 3)])
 def test_searching_in_blocks_finds_the_nearest_rows(rows, neighbours, rng):
     queries, bank = unit(rng.normal(size=(2, 7, 16))), unit(rng.normal(size=(rows, 16)))
