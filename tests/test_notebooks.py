@@ -5,6 +5,7 @@ ROTAX_PLATFORM=cpu jupyter execute --inplace notebooks/*.ipynb
 
 import importlib.metadata
 import importlib.util
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -118,7 +119,8 @@ def test_evaluate_checkpoint(execute):
 
 @pytest.mark.slow
 def test_your_own_images(execute, tmp_path, resnet_weights):
-    printed, figures = execute("your_own_images", encoder="resnet18", image_size=32, weights=resnet_weights)
+    encoder = {"encoder": "resnet18", "image_size": 32, "weights": str(resnet_weights)}
+    printed, figures = execute("your_own_images", encoder=json.dumps(encoder))
     assert "of 30 readable images are anomalous" in printed
     assert figures == 3
     assert (tmp_path / "work" / "detector.rotax").is_file()
