@@ -1,5 +1,6 @@
 """The benchmark data sets, by name."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -8,21 +9,19 @@ import platformdirs
 
 from rotax.datasets import prepared
 from rotax.datasets.cats_vs_dogs import read_cats_vs_dogs
-from rotax.datasets.cifar import read_cifar10, read_cifar100, read_cifar100_csi
+from rotax.datasets.cifar import read_cifar
 from rotax.datasets.class_folders import read_class_folders
 from rotax.datasets.digits import read_digits, read_svhn
 from rotax.datasets.mvtec import read_mvtec
 from rotax.datasets.splits import Dataset
 from rotax.datasets.tiny_imagenet import read_tiny_imagenet
-from rotax.errors import UserError, unknown
+from rotax.errors import unknown
 from rotax.images.depth import PixelRule
 
 # Each set's reader and usual image size.
 _READERS: dict[str, tuple[Callable[[Path, int], Dataset], int]] = {
     "digits": (read_digits, 16),
-    "cifar10": (read_cifar10, 32),
-    "cifar100": (read_cifar100, 32),
-    "cifar100_csi": (read_cifar100_csi, 32),
+    **{name: (functools.partial(read_cifar, name), 32) for name in ("cifar10", "cifar100", "cifar100_csi")},
     "svhn": (read_svhn, 32),
     "cats_vs_dogs": (read_cats_vs_dogs, 64),
     "tiny_imagenet": (read_tiny_imagenet, 64),
@@ -67,8 +66,6 @@ def load(
     A user's folder is read by the `rule` of an earlier run, if one is given.
     """
     check_name(name)
-    if image_size < 0:
-        raise UserError(f"The image size cannot be {image_size}. Give a number of pixels, or 0 for the usual one.")
     place = Path(directory).expanduser() if directory else default_directory()
     if name.startswith(prepared.PREFIX):
         places = [place] if directory else [place, prepared.tfds_directory()]

@@ -89,21 +89,10 @@ CIFAR100 = Edition(
 CSI_SUPER_CLASSES = dict(zip(range(25, 40), (5, 6, 13, 15, 3, 15, 0, 11, 1, 10, 12, 14, 16, 9, 11), strict=True))
 
 
-def read_cifar10(directory: Path, size: int) -> Dataset:
-    return _read("cifar10", CIFAR10, directory, size, {})
-
-
-def read_cifar100(directory: Path, size: int) -> Dataset:
-    """The 20 super-classes, by the data's own coarse labels."""
-    return _read("cifar100", CIFAR100, directory, size, {})
-
-
-def read_cifar100_csi(directory: Path, size: int) -> Dataset:
-    """The super-classes as CSI's code groups them, for comparison with figures that came from it."""
-    return _read("cifar100_csi", CIFAR100, directory, size, CSI_SUPER_CLASSES)
-
-
-def _read(name: str, edition: Edition, directory: Path, size: int, regrouped: dict[int, int]) -> Dataset:
+def read_cifar(name: str, directory: Path, size: int) -> Dataset:
+    """The classes of `cifar100` are its 20 super-classes, and `cifar100_csi` groups them as CSI's code does."""
+    edition = CIFAR10 if name == "cifar10" else CIFAR100
+    regrouped = CSI_SUPER_CLASSES if name == "cifar100_csi" else {}
     place = _locate(edition, directory)
     files = _contents(edition, place)
     binary = not files.keys().isdisjoint(edition.binary_files[:-1])

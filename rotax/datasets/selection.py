@@ -131,8 +131,6 @@ def subsample(split: Split, limit: int, seed: int) -> Split:
 
 def _stratified(strata: np.ndarray, limit: int, seed: int) -> np.ndarray:
     """Ascending positions of a proportional sample that has one of every stratum, as far as `limit` allows."""
-    if limit < 0:
-        raise UserError(f"A limit of {limit} images makes no sense. Use a positive number, or 0 for no limit.")
     if limit == 0 or limit >= len(strata):
         return np.arange(len(strata))
     order = np.random.default_rng(seed).permutation(len(strata))

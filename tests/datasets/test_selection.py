@@ -57,7 +57,6 @@ def test_a_tiny_test_set_has_both_kinds(limit, normal):
         (dataset_of(test=(0, 5, 5)), 0, "no normal test image"),
         (dataset_of(test=(5, 0, 0)), 0, "no anomalous test image"),
         (dataset_of(), 1, "2 or more"),
-        (dataset_of(), -3, "positive"),
     ],
 )
 def test_impossible_problems(dataset, max_test, message):

@@ -92,6 +92,11 @@ def test_runs_without_files_give_tables_and_settings_only(tmp_path):
     assert {"Results on cifar10, svhn", "80.0", "30.0"} <= set(page.texts)
 
 
+def test_the_report_names_a_short_recipe_s_departures(tmp_path):
+    store(tmp_path, made_up_run(budget="cpu", config={"train.optimizer": "muon"}))
+    assert "departs from the published one in: train.optimizer=muon." in report(tmp_path).text
+
+
 def test_a_shared_stage_is_drawn_once(tmp_path):
     for method in ("csi", "unicon"):
         store_estimates(store(tmp_path, made_up_run(method, mask=True, stages=[{"name": "stage I", "dir": "one"}])))

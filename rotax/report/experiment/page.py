@@ -14,6 +14,7 @@ from rotax.report.tables.render import coverage, metric_names, tables, tolerated
 from rotax.report.tables.series import Series, into_series
 from rotax.report.tables.summaries import class_means
 from rotax.system.progress import duration
+from rotax.workdir.identity import method_departures
 from rotax.workdir.results import Run, class_name, derive, grouped
 
 Drawing = Callable[[Sequence[Series], RunFiles], list[Block]]
@@ -122,15 +123,17 @@ def _settings(series: Sequence[Series], runs: Sequence[Run]) -> list[Block]:
             found.setdefault(name, set()).add(str(value))
     return [
         Facts({name: "; ".join(sorted(values)) for name, values in found.items()}),
-        *(Folded(f"{one.benchmark}: {one.described()}", [_run_table(one), Facts(one.settings)]) for one in series),
+        *(Folded(f"{one.benchmark}: {one.described()}", _details(one)) for one in series),
     ]
 
 
-def _run_table(series: Series) -> Table:
+def _details(series: Series) -> list[Block]:
     def row(run: Run) -> Row:
         counts = [f"{run.get('counts', {}).get(split, 0):,}" for split in ("train", "test")]
         seconds = run.get("seconds", 0)
         return Row([class_name(run), str(run["seed"]), *counts, duration(seconds), run.get("dir", "")])
 
     header = ["Class", "Seed", "Training images", "Test images", "Time", "Folder"]
-    return Table("", header, [row(run) for run in series.runs])
+    departures = "; ".join(method_departures(series.first))
+    notes = [Note(f"Its recipe departs from the published one in: {departures}.")] if departures else []
+    return [Table("", header, [row(run) for run in series.runs]), *notes, Facts(series.settings)]
