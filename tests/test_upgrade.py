@@ -8,9 +8,14 @@ import rotax
 from rotax.config.keys import DEFAULTS, Role, without
 from rotax.config.planning import make_plan, with_precision
 from rotax.errors import UserError
+from rotax.report.tables.series import into_series
 from rotax.training import loop
 from rotax.upgrade import SETTINGS_VERSION, stored_settings, upgrade_run
+from rotax.upgrade.settings import ADDED
+from rotax.workdir import provenance
 from rotax.workdir.identity import of_training, same_code
+from rotax.workdir.results import read_runs
+from tests.experiments.made_up_runs import made_up_run, store
 from tests.test_frozen import FORMAT_1, FORMAT_2, FORMAT_3
 
 
@@ -64,3 +69,16 @@ def test_pretrain_finds_the_folders_of_release_0_2(budget, folders, tmp_path, mo
     images = (np.arange(64 * 8 * 8 * 3) % 251).astype(np.uint8).reshape(64, 8, 8, 3)
     rotax.two_sides.pretrain(images, budget, workdir=tmp_path)
     assert sorted(trained_in) == folders
+
+
+def test_old_seeds_are_not_averaged_across_an_edit_to_rotax(tmp_path):
+    for seed, source in enumerate(("first", "first", "edited")):
+        folder = store(tmp_path, made_up_run(seed=seed, format=1))
+        provenance.record(folder, {"rotax/methods/csi.py": source})
+    assert sorted(len(series.runs) for series in into_series(read_runs(tmp_path))) == [1, 2]
+
+
+def test_no_later_key_makes_a_plug_in_train_again():
+    today = dict(with_precision(make_plan({"method.name": "rot"}), "float32").settings) | {"method.name": "mine"}
+    then = {key: value for key, value in today.items() if key not in ADDED}
+    assert of_training(stored_settings({"config": then})) == of_training(today)

@@ -18,12 +18,11 @@ _UNKNOWN_IN_FORMAT_1 = ("train_fingerprint", "test_fingerprint", "train_set", "t
 _RECIPES: dict[str, str] = json.loads(Path(__file__).with_name("recipes_of_0_2_0.json").read_text())
 
 
-def _plugin_code(run: Run, workdir: Path | None) -> dict[str, str]:
+def _recorded_code(run: Run, workdir: Path | None) -> dict[str, str]:
     """From the code.json of the run or, while it was under way, of its last stage. Empty if there is none."""
     for place in (run.get("dir", ""), *(stage["dir"] for stage in run.get("stages", [])[-1:])):
         if workdir and (file := workdir / place / "code.json").exists():
-            files = json.loads(file.read_text()).get("files", {})
-            return {name: source for name, source in files.items() if not name.startswith("rotax/")}
+            return json.loads(file.read_text()).get("files", {})
     return {}
 
 
@@ -33,8 +32,11 @@ def _from_format_1(run: Run, workdir: Path | None) -> Run:
         on_accelerator = re.match(r"\d+ x ", run.get("hardware", ""))
         config["system.precision"] = "bfloat16" if on_accelerator else "float32"
     upgraded = dict.fromkeys(_UNKNOWN_IN_FORMAT_1) | {"code": "", "left_out": 0} | run | {"format": 2, "config": config}
+    recorded = _recorded_code(run, workdir)
+    if own := {name: source for name, source in recorded.items() if name.startswith("rotax/")}:
+        upgraded["rotax_code"] = digest(own)
     if "plugin" in run and "code" not in run:
-        files = _plugin_code(run, workdir)
+        files = {name: source for name, source in recorded.items() if name not in own}
         upgraded |= {"plugin_code": files, "code": digest(files) if files else None}
     if config.get("score.views") == 0 and run["method"] in ("csi", "unicon") and "metrics" in run:
         # What was measured beside the short recipes' score lacked the paper's test views.

@@ -321,9 +321,33 @@ def test_runs_on_other_images_are_never_paired(before, after):
         render(runs, baseline="csi")
 
 
-def test_the_mask_is_not_paired_across_an_edit_of_a_plug_in():
-    runs = [made_up_run("mine", mask=mask, plugin="mine.py", code=f"code {mask}") for mask in (False, True)]
+@pytest.mark.parametrize("field", ["code", "rotax_code"])
+def test_the_mask_is_not_paired_across_an_edit(field):
+    runs = [made_up_run("mine", mask=mask, plugin="mine.py", **{field: str(mask)}) for mask in (False, True)]
     assert "paired" not in render(runs)
+
+
+@pytest.mark.parametrize(
+    ("difference", "remark"),
+    [
+        ({"overrides": {"train.batch_size": 7}}, "against train.batch_size=128"),
+        ({"budget": "cpu"}, "against paper budget"),
+        ({"rotax_code": "edited"}, "against other code of rotax"),
+    ],
+)
+def test_a_difference_says_what_its_baseline_does_not_share(difference, remark):
+    def setting(**of_baseline):
+        runs = [made_up_run("mine", **difference), made_up_run("csi", **of_baseline)]
+        return printed(runs, baseline="csi")[PAIRED][0]["Setting"]
+
+    assert remark in setting() and "against" not in setting(**difference)
+
+
+def test_a_seed_that_was_asked_for_again_after_an_edit_stays_in_its_row():
+    runs = [made_up_run(seed=seed, rotax_code="before") for seed in (0, 1)]
+    runs[1]["changed_code"] = "rotax/methods/csi.py"
+    (series,) = into_series(runs)
+    assert "made by earlier code" in series.caveats
 
 
 @pytest.mark.parametrize(("classes", "seeds"), [(5, 2), (1, 4)])

@@ -22,7 +22,7 @@ from rotax.workdir.results import AGAINST, Run, against, grouped
 Columns = dict[str, int]  # The classes or outlier sets in their order, each with its place in a published row.
 
 # What may differ between a masked run and the baseline that it is paired with. Images are compared run by run.
-MASK_KEYS = ("method.rotation_aware", *ESTIMATION_SECTIONS, "eval.", "rotax_code", "weights", "labels", *IMAGE_MARKS)
+MASK_KEYS = ("method.rotation_aware", *ESTIMATION_SECTIONS, "eval.", "weights", "labels", *IMAGE_MARKS)
 LONGEST_LABEL = 32
 FULL_RECIPE = "full recipe"
 FEWER_CLASSES = "†"
@@ -364,7 +364,7 @@ def _difference_table(
         if with_interval:  # The seeds of one class are not independent evidence about other classes.
             sample = class_means(differences).values() if len(differences) > 1 else every
             figures.append(interval([100 * difference for difference in sample]))
-        only_before = [f"against {caveat}" for caveat in before.caveats if caveat not in after.caveats]
+        only_before = [f"against {difference}" for difference in before.unlike(after)]
         setting = _setting(after, keys, only_before + coverage(len(differences), after.class_count))
         higher = f"{sum(difference > 0 for difference in every)} of {len(every)}"
         rows.append(Row([f"{after.name} minus {before.name}", setting, *_cells(after, keys), higher, *figures]))

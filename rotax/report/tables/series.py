@@ -92,7 +92,7 @@ class Series:
             caveats += method_departures(self.first)
         if (release := self.first.get("versions", {}).get("rotax", __version__)) != __version__:
             caveats.append(f"rotax {release}")
-        if _is_stale(self.first):
+        if any("earlier_code" in run or "changed_code" in run for run in self.runs):
             caveats.append(STALE)
         if self.first.get("subset"):
             caveats.append("subset of the data")
@@ -101,6 +101,18 @@ class Series:
         if left_out := max(run.get("left_out", 0) for run in self.runs):
             caveats.append(f"test images left out as trained on: {'up to ' if self.runs[1:] else ''}{left_out}")
         return caveats + [f"{key}={value}" for key, value in self.departures.items() if key not in keys]
+
+    def unlike(self, other: "Series") -> list[str]:
+        """What a reader of the other's caveats would not know of this one, or would wrongly assume."""
+        differences = [caveat for caveat in self.caveats if caveat not in other.caveats]
+        if self.first["budget"] == "paper" != other.first["budget"]:
+            differences.append("paper budget")
+        for key, value in other.departures.items():
+            if key not in self.departures and self.settings.get(key, value) != value:
+                differences.append(f"{key}={self.settings[key]}")
+        if self.settings.get("rotax_code") != other.settings.get("rotax_code"):
+            differences.append("other code of rotax")
+        return differences
 
     def described(self, *more_caveats: str) -> str:
         remarks = "; ".join([*self.caveats, *more_caveats])
@@ -180,8 +192,9 @@ def _protocol(run: Run) -> str:
     return ", ".join(words)
 
 
-def _is_stale(run: Run) -> bool:
-    return "earlier_code" in run or "changed_code" in run
+def _has_unknown_code(run: Run) -> bool:
+    """`changed_code` marks only the runs that were asked for again, so it divides none that name their code."""
+    return "earlier_code" in run or ("changed_code" in run and "rotax_code" not in run)
 
 
 def _declared(run: Run) -> tuple[str, ...]:
@@ -189,7 +202,7 @@ def _declared(run: Run) -> tuple[str, ...]:
     return (
         *(str(run.get(name) or "") for name in (*fields, "subset", "outside_data")),
         _protocol(run),
-        STALE if _is_stale(run) else "",
+        STALE if _has_unknown_code(run) else "",
         *(f"{key}={value}" for key, value in _overrides(run).items()),
     )
 
