@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from rotax.experiments.one_class import model_of, own_score_metrics, ranking_met
 from rotax.experiments.problems import Problem, one_class_problem, read_dataset, without_trained_images
 from rotax.export.model_file import load_model
 from rotax.images.depth import PixelRule
-from rotax.methods.registry import build_method, check_plugin_loaded
+from rotax.methods.registry import METHODS, build_method, check_plugin_loaded
 from rotax.plan import DataSettings, Plan
 from rotax.system.files import local_path
 from rotax.system.progress import say, warn
@@ -74,11 +74,22 @@ def _alone(checkpoint: Path) -> Stored:
     return Stored(run, checkpoint, {notes["step"]: checkpoint})
 
 
+def _without_earlier_edits(runs: Sequence[Run]) -> Iterator[Run]:
+    """An edited plug-in may not fit its earlier networks, so it scores those only where it has trained none since."""
+    codes = {name: method.code for name, method in METHODS.items() if method.plugin}
+    present = {run["method"] for run in runs if (run["method"], run.get("code")) in codes.items()}
+    for run in runs:
+        if run["method"] in present and run.get("code") != codes[run["method"]]:
+            say(f"Passing over {run['dir']}, which is of an earlier edit. Give its folder to score it all the same.")
+        else:
+            yield run
+
+
 def _stored_at(place: Path) -> list[Stored]:
     """The one-class runs of a workdir, or of a run's, a stage's or a checkpoint's folder."""
     workdir = next((it for it in (place, *place.parents[:4]) if read_started_runs(it)), place)
-    found = []
-    for run in read_started_runs(workdir):
+    runs, found = read_started_runs(workdir), []
+    for run in _without_earlier_edits(runs) if place == workdir else runs:
         is_chosen = (workdir / run["dir"]).is_relative_to(place)
         has_stage_there = any(place.is_relative_to(workdir / stage["dir"]) for stage in run["stages"])
         if run["task"] == "one_class" and (is_chosen or has_stage_there):

@@ -64,8 +64,7 @@ def register_method(
     if not callable(build):
         raise UserError(f"The build of {name} must be a function from settings to a Method, not {build!r}.")
     _check_options(name, options)
-    caller = inspect.stack(context=0)[1]
-    plugin = Path(caller.frame.f_globals.get("__file__") or name).name
+    plugin, code = _plugin_and_code(name, inspect.stack(context=0)[1:])
     given: dict[str, Any] = {
         "trains": trains,
         "networks": networks and tuple(networks),
@@ -80,7 +79,7 @@ def register_method(
         reads=PLUGIN_READS,
         options=options,
         plugin=plugin,
-        plugin_code=plugin_digests(plugin, caller.filename),
+        plugin_code=code,
         has_bank=False,  # Updates and ONNX would follow the built-in method's score.
         **{ability: value for ability, value in given.items() if value is not None},
     )
@@ -89,6 +88,19 @@ def register_method(
     joined = extend(entry.recipes, **_checked_recipes(name, entry, {} if recipes is None else recipes))
     entry = dataclasses.replace(entry, recipes=joined, build=_guarded(build, plugin, entry.trains))
     register(name, **vars(entry))
+
+
+def _plugin_and_code(name: str, callers: Sequence[inspect.FrameInfo]) -> tuple[str, dict[str, str]]:
+    """The file that registers the method. If that is a helper, the file that called it may hold the loss."""
+
+    def of(caller: inspect.FrameInfo) -> tuple[str, dict[str, str]]:
+        file = Path(caller.frame.f_globals.get("__file__") or name).name
+        return file, plugin_digests(file, caller.filename)
+
+    plugin, code = of(callers[0])
+    _, of_module = of(next((caller for caller in callers if caller.function == "<module>"), callers[0]))
+    imports_the_helper = code[plugin] in of_module.values()
+    return plugin, code | of_module if imports_the_helper else code
 
 
 def _built_in(name: str) -> Entry:

@@ -27,12 +27,14 @@ def _first_gradient(phase: Phase, batch: Examples, seed: Array, progress: Array)
 
 
 def program_digest(phases: Sequence[Phase], examples: Examples) -> str:
-    """It holds for one version of JAX and one platform. It is empty where a phase's `start` runs outside JAX."""
+    """It holds for one version of JAX and one platform. It is empty where a `start` or a callback runs outside JAX."""
     if any(phase.start for phase in phases):
         return ""
     programs = []
     for phase in phases:
         batch = take_rows(examples, slice(batch_size_for(phase.train, len(examples.inputs))))
-        lowered = jax.jit(functools.partial(_first_gradient, phase)).lower(batch, np.uint32(0), np.float32(0))
-        programs.append([phase.name, repr(phase.train), lowered.as_text()])
+        text = jax.jit(functools.partial(_first_gradient, phase)).lower(batch, np.uint32(0), np.float32(0)).as_text()
+        if "callback" in text:
+            return ""
+        programs.append([phase.name, repr(phase.train), text])
     return digest(programs)

@@ -15,7 +15,7 @@ def _is_of_command(stored: Run, resolution: Resolution) -> bool:
     """Whether it has what the command chooses, and nothing else but what its recipe gave it."""
     settings = resolution.settings
     defining = {key for key in settings if role_of(key) is Role.DEFINES and key != "system.precision"}
-    compared = defining | resolution.chosen | stored["overrides"].keys()
+    compared = defining | {"eval.viewpoints"} | resolution.chosen | stored["overrides"].keys()
     return all(
         stored["config"].get(key) == settings.get(key) for key in compared if role_of(key) not in _OF_THIS_MACHINE
     )

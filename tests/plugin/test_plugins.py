@@ -194,6 +194,32 @@ def test_a_program_is_known_by_what_it_trains(write_plugin, edit, trains_alike):
     assert (program(*before) == program(edit)) == trains_alike
 
 
+def test_a_program_that_calls_back_into_python_is_not_known(write_plugin):
+    views = "apply(jax.pure_callback(abs, example.input, example.input, vmap_method='sequential'))"
+    load_file(write_plugin(("apply(example.input)", views)))
+    plan = make_plan({"method.name": "upside_down", "budget": "smoke"})
+    assert program_digest(build_method(plan.method).phases, Examples.of(landscapes(8, side=8))) == ""
+
+
+def test_an_edit_is_noticed_in_a_file_that_registers_through_a_helper(write_plugin):
+    through_helper = ("rotax.register_method", "import my_lab\nmy_lab.register")
+    helper = "import rotax\ndef register(*given, **named):\n    rotax.register_method(*given, **named)"
+    write_plugin().with_name("my_lab.py").write_text(helper)
+    load_file(write_plugin(through_helper))
+    before = METHODS["upside_down"].code
+    load_file(write_plugin(through_helper, ("targets).mean()", "targets).sum()")))
+    assert METHODS["upside_down"].code != before
+
+
+def test_evaluate_passes_over_a_network_that_the_edited_plug_in_does_not_fit(tmp_path, write_plugin):
+    load_file(write_plugin())
+    run(tmp_path / "work")
+    load_file(write_plugin(("Head(2)", "Head(2, layers=1)")))
+    edited = run(tmp_path / "work")
+    (evaluated,) = rotax.evaluate(tmp_path / "work")
+    assert (evaluated["dir"], evaluated["metrics"]) == (edited["dir"], edited["metrics"])
+
+
 def test_a_loss_may_need_its_whole_batch_and_the_registering_file_is_the_plug_in(write_plugin):
     hardest = ("targets).mean()", "targets).ravel().sort()[-24:].reshape(24).mean()")
     wrapped = ('"upside_down", build, recipes=recipes', '"upside_down", functools.partial(build)')

@@ -5,6 +5,7 @@ import pytest
 
 import rotax
 from rotax.config import keys
+from rotax.config.files import configure
 from rotax.config.planning import make_plan, with_precision
 from rotax.methods import recipes
 from rotax.training import loop
@@ -13,6 +14,7 @@ from rotax.transforms import negatives
 from rotax.two_sides import stage_two
 from rotax.workdir import identity
 from rotax.workdir.identity import method_departures
+from rotax.workdir.resuming import left_unfinished
 
 MASKED = {"method.name": "unicon", "method.rotation_aware": True, "budget": "cpu"}
 SHORT = {"data.classes": "4", "system.devices": 1, "train.objective": "crops", "train.negative_weight": 1}
@@ -133,3 +135,10 @@ def test_the_command_that_began_a_run_finishes_it_after_its_recipe_has_changed(t
     assert (finished["config"]["train.snapshots"], finished["overrides"]) == (2, {})
     assert "Resuming" in capsys.readouterr().err
     assert run()["config"]["train.snapshots"] == 1
+
+
+def test_a_stopped_run_with_other_viewpoints_is_of_another_command():
+    _, asked = configure("digits_rai:smoke", {})
+    record = {"seed": 0, "data_fingerprint": "", "weights": "", "labelled_fingerprint": "", "code": "", "overrides": {}}
+    stored = [record | {"config": asked.settings | {"eval.viewpoints": name}} for name in ("random", "fixed")]
+    assert left_unfinished(asked, record, stored) is stored[1]
