@@ -29,7 +29,7 @@ from rotax.two_sides.examples import training_examples
 from rotax.workdir.precision import trains_faster_in_bfloat16
 
 SIDE, IMAGES = 32, 5000
-DETECTORS = {"knn": {}, "patch": {"network.image_size": 448}}
+DETECTORS = {"auto": {}, "patch": {"network.image_size": 448}}
 
 # From a mesh and the precision of training, to a jitted function and the shapes of its arguments.
 Program = Callable[[Mesh, str], tuple[Any, tuple[Any, ...]]]

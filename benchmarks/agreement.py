@@ -3,19 +3,18 @@
 import jax
 import numpy as np
 import optax
-import pytorch_csi
-import rotax_csi
+import rotax_step
 import torch
 from jax import Array
 from pytorch_networks import from_flax
+from pytorch_step import twin_of
 from timing import relative_error
 
 from rotax.methods.registry import build_method
 from rotax.methods.settings import MethodSettings
-from rotax.networks.layers import Training, Variables, run_on_views
+from rotax.networks.layers import Variables
 from rotax.training.optimizers import build_optimizer
-from rotax.training.phase import Examples, Moment
-from rotax.training.step import State, views_of
+from rotax.training.step import State, batch_metrics, for_each_example
 
 IMAGES = 4
 UPDATES = 2  # From one gradient. The second brings in the momentum.
@@ -23,39 +22,43 @@ UPDATES = 2  # From one gradient. The second brings in the momentum.
 TOLERANCES = {"loss_error": 1e-4, "gradient_error": 3e-2, "update_error": 3e-2}
 
 
-def _rotax_step(settings: MethodSettings, state: State) -> tuple[Array, Array, Variables, Variables]:
-    """The views, the loss, the gradients and the updated weights."""
-    phase, key = build_method(settings).phases[0], jax.random.key(0)
-    views, labels = views_of(phase, Examples.of(rotax_csi.generated_images(IMAGES)), jax.random.split(key, IMAGES), key)
-    training = Training(jax.random.split(key, IMAGES * rotax_csi.VIEWS))
+def _rotax_step(settings: MethodSettings, state: State) -> tuple[dict[str, Array], Array, Variables, Variables]:
+    """The views and their labels, the loss, the gradients and the updated weights."""
+    phase, rows = build_method(settings).phases[0], rotax_step.examples_for(settings, IMAGES)
+    view_key, _, batch_key, _ = keys = jax.random.split(jax.random.key(0), 4)
+    of_each = (rows, jax.random.split(view_key, IMAGES), batch_key)
+    views, labels = for_each_example(phase.views, *of_each)
+    images = {"views": views} | ({"crops": for_each_example(phase.crops, *of_each)} if phase.crops else {})
+    # PyTorch's equivariant network takes only the first of every four rotations.
+    images = {name: it[:, :: 4 if phase.in_fours else 1].reshape(-1, *it.shape[2:]) for name, it in images.items()}
 
     def objective(params: Variables) -> Array:
-        outputs, _ = run_on_views(phase.network, state.variables | {"params": params}, views, training)
-        return phase.loss(outputs, labels, Moment(0.0, key))["loss"]
+        return batch_metrics(phase, state.variables | {"params": params}, rows, keys, 0.0)[0]["loss"]
 
     params, optimizer = state.variables["params"], state.optimizer
     loss, gradients = jax.value_and_grad(objective)(params)
     for _ in range(UPDATES):
         updates, optimizer = build_optimizer(phase.train).update(gradients, optimizer, params)
-        params = optax.apply_updates(params, updates)
-    return views, loss, gradients, params
+        params = optax.apply_updates(params, optax.tree.scale(phase.train.learning_rate, updates))
+    return labels | {name: it.transpose(0, 3, 1, 2) for name, it in images.items()}, loss, gradients, params
 
 
 def errors(settings: MethodSettings) -> dict[str, float]:
     """rotax's relative errors in float32, against PyTorch on the CPU."""
-    state = rotax_csi.fresh_state(settings)
+    state = rotax_step.fresh_state(settings)
     with jax.default_matmul_precision("highest"):
-        views, loss, gradients, updated = jax.device_get(jax.jit(_rotax_step, static_argnums=0)(settings, state))
+        batch, loss, gradients, updated = jax.device_get(jax.jit(_rotax_step, static_argnums=0)(settings, state))
 
-    model, start = pytorch_csi.CSI(settings), from_flax(*state.variables.values())
+    model, start = twin_of(settings), from_flax(*state.variables.values())
     model.load_state_dict(start)
     weights = dict(model.named_parameters())
-    views = views[:, ::4] if settings.augment.before_rotation else views
-    their_loss = model(torch.tensor(views).flatten(0, 1).permute(0, 3, 1, 2))
+    their_loss = model(
+        {name: torch.tensor(it.astype(int) if it.dtype == np.int32 else it) for name, it in batch.items()}
+    )
     their_gradients = dict(zip(weights, torch.autograd.grad(their_loss, list(weights.values())), strict=True))
-    optimizer = pytorch_csi.LARS(weights.values(), settings.train)
+    optimizer = model.optimizer()
     for _ in range(UPDATES):
-        optimizer.step(list(their_gradients.values()), 1.0)
+        optimizer.step(list(their_gradients.values()), settings.train.learning_rate)
 
     def vector(tensors: dict[str, torch.Tensor]) -> np.ndarray:
         return torch.cat([tensors[name].detach().ravel() for name in weights]).numpy()

@@ -8,7 +8,7 @@ limits catch a broken path, not a small loss of AUROC. The exit status is 1 if o
 
 import jax
 import numpy as np
-import rotax_csi
+import rotax_step
 import timing
 
 from rotax.config.planning import with_precision
@@ -23,7 +23,7 @@ MOST_FIRST_LOSS_ERROR, LEAST_UPDATE_COSINE, MOST_LATER_LOSS_ERROR = 0.02, 0.7, 0
 def train(plan: Plan, precision: str, steps: int) -> tuple[float, np.ndarray, float]:
     """The first loss, the direction of the first update, and the mean of the later losses."""
     say(f"Training in {precision}.")
-    advance = rotax_csi.trainer(with_precision(plan, precision))
+    advance = rotax_step.trainer(with_precision(plan, precision))
     state, first_loss = advance(1)
     # After one step, LARS's momentum is that step's update.
     update = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(to_host(state.optimizer))]).astype(float)
@@ -32,11 +32,11 @@ def train(plan: Plan, precision: str, steps: int) -> tuple[float, np.ndarray, fl
 
 def main() -> None:
     parser = timing.parser_for(__doc__)
-    rotax_csi.add_arguments(parser)
+    rotax_step.add_arguments(parser)
     parser.add_argument("--steps", type=timing.positive, default=30, help="after the first (default 30)")
     arguments = parser.parse_args()
     figures = timing.machine() | {"network": arguments.network}
-    plan = rotax_csi.csi_plan(arguments.network, arguments.batch_size, figures["platform"])
+    plan = rotax_step.plan_for(arguments.network, arguments.batch_size, figures["platform"])
     runs = [train(plan, precision, arguments.steps) for precision in ("bfloat16", "float32")]
     first, updates, later = zip(*runs, strict=True)
     first_error, cosine, later_error = (

@@ -1,23 +1,17 @@
-"""A CSI step in PyTorch, which shares no arithmetic with rotax.
-
-The images stay on the device and are augmented there in batches. Convolutions are channels-last, the optimiser uses
-multi-tensor operations, and nothing waits for the device between steps.
-"""
+"""CSI's published step in PyTorch, which shares no arithmetic with rotax."""
 
 import math
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from pytorch_equivariant import EquivariantNet
-from pytorch_networks import ResNet, device_peak, head
-from timing import Workload
+from pytorch_networks import ResNet, head
 from torch import Tensor, nn
 
 from rotax.methods.settings import MethodSettings
 from rotax.training.settings import Optimisation
-from rotax.transforms.settings import Augmentation
+
+Rows = dict[str, Tensor]
 
 CROP_ATTEMPTS = 10
 
@@ -58,9 +52,9 @@ def crop(images: Tensor, size: Tensor, offset: Tensor) -> Tensor:
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def _random_crop(images: Tensor, min_area: float) -> Tensor:
+def random_crop(images: Tensor, areas: tuple[float, float]) -> Tensor:
     count, side = len(images), images.shape[2]
-    area = _uniform(min_area, 1, count, CROP_ATTEMPTS, like=images)
+    area = _uniform(*areas, count, CROP_ATTEMPTS, like=images)
     ratio = _uniform(math.log(3 / 4), math.log(4 / 3), count, CROP_ATTEMPTS, like=images).exp()
     sizes = (side * torch.stack([area * ratio, area / ratio], dim=2).sqrt()).round()
     found, first = (sizes <= side).all(2).max(1)
@@ -69,37 +63,41 @@ def _random_crop(images: Tensor, min_area: float) -> Tensor:
     return crop(images, size, ((torch.rand_like(size) * (2 * slack + 1)).floor() - slack) / 2)
 
 
-def augment(images: Tensor, settings: Augmentation) -> Tensor:
-    """[B, 3, S, S] in [0, 1] -> [B x 2 x 4, 3, S, S]: for each image, two copies at four rotations.
+def random_flip(images: Tensor, flips: bool) -> Tensor:
+    return torch.where(_coins(0.5 * flips, images), images.flip(3), images)
 
-    Under `before_rotation` the rotations are left to the equivariant network, and it gives [B x 2, 3, S, S].
-    """
-    copies = images.repeat_interleave(2, dim=0)
-    copies = torch.where(_coins(0.5 * settings.flip, copies), copies.flip(3), copies)
-    turns = range(1 if settings.before_rotation else 4)
-    views = torch.stack([copies.rot90(quarters, (2, 3)) for quarters in turns], dim=1).flatten(0, 1)
-    views = torch.where(_coins(0.8, views), _jitter(views, settings.jitter), views)
-    grey = 0.299 * views[:, :1] + 0.587 * views[:, 1:2] + 0.114 * views[:, 2:]
-    return _random_crop(torch.where(_coins(settings.grey, views), grey, views), settings.min_area)
+
+def random_colours(images: Tensor, jitter: float, grey: float) -> Tensor:
+    images = torch.where(_coins(0.8, images), _jitter(images, jitter), images)
+    luminance = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+    return torch.where(_coins(grey, images), luminance, images) if grey else images
 
 
 class CSI(nn.Module):
-    """Views as `augment` orders them -> the loss."""
-
     def __init__(self, settings: MethodSettings, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.encoder = (EquivariantNet if settings.network.name == "equivariant" else ResNet)(settings.network)
-        self.temperature, self.dtype = settings.loss.temperature, dtype
+        self.settings, self.dtype, self.encoder = settings, dtype, ResNet(settings.network)
         self.projection = head(self.encoder.features, 128, settings.network.head_layers)
         self.rotation = head(self.encoder.features, 4, 0)
 
-    def forward(self, views: Tensor) -> Tensor:
+    def views(self, rows: Rows) -> Rows:
+        """[B x 2 x 4, 3, S, S]: for each image, two copies at four rotations."""
+        augment = self.settings.augment
+        copies = random_flip(rows["inputs"].repeat_interleave(2, dim=0) / 255, augment.flip)
+        turned = torch.stack([copies.rot90(quarters, (2, 3)) for quarters in range(4)], dim=1).flatten(0, 1)
+        return {"views": random_crop(random_colours(turned, augment.jitter, augment.grey), (augment.min_area, 1))}
+
+    def forward(self, batch: Rows) -> Tensor:
+        views, temperature = batch["views"], self.settings.loss.temperature
         with torch.autocast(views.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             features = self.encoder(2 * views - 1).float()
         embeddings, index = F.normalize(self.projection(features)), torch.arange(len(features), device=views.device)
-        logits = (embeddings @ embeddings.T / self.temperature).masked_fill(index[:, None] == index, -math.inf)
+        logits = (embeddings @ embeddings.T / temperature).masked_fill(index[:, None] == index, -math.inf)
         other_copy = index ^ 4
         return F.cross_entropy(logits, other_copy) + F.cross_entropy(self.rotation(features), index % 4)
+
+    def optimizer(self) -> "LARS":
+        return LARS(self.parameters(), self.settings.train)
 
 
 class LARS:
@@ -116,27 +114,3 @@ class LARS:
         torch._foreach_mul_(self.velocities, self.momentum)
         torch._foreach_add_(self.velocities, updates)
         torch._foreach_add_(self.weights, self.velocities, alpha=-rate)
-
-
-def workload(
-    settings: MethodSettings, images: np.ndarray, device: str, precision: str = "float32", compiled: bool = False
-) -> Workload:
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
-    if device == "cuda":
-        torch.set_float32_matmul_precision("high")  # TF32, which rotax forgoes.
-    model = CSI(settings, getattr(torch, precision))
-    model.to(device, memory_format=torch.channels_last)
-    optimizer = LARS(model.parameters(), settings.train)
-    data = torch.from_numpy(images).to(device).permute(0, 3, 1, 2).contiguous()
-    views_of, loss_of = (torch.compile(it) if compiled else it for it in (augment, model))
-
-    def repeat(count: int) -> float:
-        for _ in range(count):
-            rows = torch.randperm(len(data), device=device)[: settings.train.batch_size]
-            loss = loss_of(views_of(data[rows] / 255, settings.augment))
-            # The warm-up's first rate, which rotax has hardly left when the benchmark ends.
-            optimizer.step(list(torch.autograd.grad(loss, optimizer.weights)), 0.1 * settings.train.learning_rate)
-        return loss.item()
-
-    return Workload(repeat, device_peak)

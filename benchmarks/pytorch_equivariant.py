@@ -9,7 +9,7 @@ from rotax.networks.settings import NetworkSettings
 
 
 class EquivariantNet(nn.Module):
-    """Standardised pixels [N, 3, 32, 32] -> features [N x 4, D], of each image's four rotations in turn."""
+    """Standardised pixels [N, 3, S, S] -> features [N x 4, D], of each image's four rotations in turn."""
 
     def __init__(self, network: NetworkSettings) -> None:
         super().__init__()

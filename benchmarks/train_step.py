@@ -1,4 +1,4 @@
-"""Times a whole CSI step (augmentation, network, loss, LARS) in rotax and in PyTorch, on the device that JAX finds.
+"""Times a whole step (augmentation, network, loss, optimiser) in rotax and in PyTorch, on the device that JAX finds.
 
     python benchmarks/train_step.py [--network equivariant] [--json]
 
@@ -12,7 +12,7 @@ import functools
 
 import jax
 import numpy as np
-import rotax_csi
+import rotax_step
 import timing
 
 from rotax.errors import RunError, exit_on_error
@@ -34,12 +34,12 @@ def ceiling(plan: Plan) -> float:
 def survey(arguments: argparse.Namespace) -> tuple[Plan, timing.Figures]:
     """All that is measured before the sides take turns."""
     figures = timing.machine()
-    plan = rotax_csi.csi_plan(arguments.network, arguments.batch_size, figures["platform"])
+    plan = rotax_step.plan_for(arguments.network, arguments.batch_size, figures["platform"])
     figures |= {
         "network": arguments.network,
         "width_depth_stages": [plan.method.network.width, plan.method.network.depth, plan.method.network.stages],
-        "views_per_step": plan.method.train.batch_size * rotax_csi.VIEWS,
-        "gigaflop_per_view": rotax_csi.operations_per_view(plan.method) / 1e9,
+        "images_per_step": plan.method.train.batch_size,
+        "gigaflop_per_image": rotax_step.operations_per_image(plan.method) / 1e9,
         "ceiling_gigaflop_per_second": ceiling(plan) / 1e9,
     }
     if arguments.pytorch:
@@ -55,23 +55,23 @@ def survey(arguments: argparse.Namespace) -> tuple[Plan, timing.Figures]:
 
 def main() -> None:
     parser = timing.parser_for(__doc__, rounds=5, pytorch=True)
-    rotax_csi.add_arguments(parser)
+    rotax_step.add_arguments(parser)
     arguments = parser.parse_args()
     if arguments.pytorch:
         timing.require("torch")
     plan, figures = timing.in_fresh_process(survey, arguments)
     theirs = None
     if arguments.pytorch:
-        import pytorch_csi
+        import pytorch_step
 
-        images = rotax_csi.generated_images(max(rotax_csi.IMAGES, plan.method.train.batch_size))
-        theirs = functools.partial(pytorch_csi.workload, plan.method, images, figures["pytorch_device"])
-    sides = timing.settings_to_try(functools.partial(rotax_csi.workload, plan), theirs, arguments.compiled, figures)
+        examples = rotax_step.examples_for(plan.method)
+        theirs = functools.partial(pytorch_step.workload, plan.method, examples, figures["pytorch_device"])
+    sides = timing.settings_to_try(functools.partial(rotax_step.workload, plan), theirs, arguments.compiled, figures)
     timings = timing.alternate(sides, arguments.rounds, figures["platform"], training=True)
-    figures |= timing.compared(timings, "views", figures["views_per_step"])
-    most_views = figures["ceiling_gigaflop_per_second"] / figures["gigaflop_per_view"]
+    figures |= timing.compared(timings, "images", figures["images_per_step"])
+    most_images = figures["ceiling_gigaflop_per_second"] / figures["gigaflop_per_image"]
     for library in ("rotax", "pytorch") if theirs else ("rotax",):
-        figures[f"{library}_share_of_ceiling"] = figures[f"{library}_views_per_second"] / most_views
+        figures[f"{library}_share_of_ceiling"] = figures[f"{library}_images_per_second"] / most_images
     timing.report(figures, arguments.json)
     if not figures.get("agree", True):
         raise RunError("rotax and PyTorch computed different steps, so their speeds cannot be compared.")

@@ -98,7 +98,7 @@ for class in "${classes[@]}"; do
   done
 done
 attempt benchmark train_step_compiled train_step "${comparison[@]}"
-attempt benchmark train_step_cpu_network train_step --network=equivariant "${comparison[@]}"
+attempt benchmark train_step_short train_step --network=equivariant "${comparison[@]}"
 attempt benchmark encoding encoding "${comparison[@]}"
 [[ -f $folder/waits.md ]] || attempt keep waits.md "$benchmarks/waits.py" fit score python_frame --sizes=240
 if [[ $platform != cpu ]]; then

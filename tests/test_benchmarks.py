@@ -28,7 +28,7 @@ def torch():
 def tiny_csi(benchmark_module):
     """Two stages bring in a strided block, a shortcut, and enough channels for Winograd's method."""
     network = {"network.stages": 2, "network.grid": 16, "network.stem": "twice_strided"}
-    return lambda changes: benchmark_module("rotax_csi").csi_plan("tiny", 2, "cpu", network | changes).method
+    return lambda changes: benchmark_module("rotax_step").plan_for("tiny", 2, "cpu", network | changes).method
 
 
 @pytest.mark.slow
@@ -40,10 +40,10 @@ def test_rotax_and_pytorch_agree_on_loss_gradients_and_update(torch, benchmark_m
 
 
 @pytest.mark.slow
-def test_the_equivariant_network_agrees_with_its_pytorch_twin(torch, benchmark_module):
-    plan = benchmark_module("rotax_csi").csi_plan("equivariant", 2, "cpu", {"network.width": 8, "network.stages": 2})
+def test_the_short_recipe_agrees_with_its_pytorch_twin(torch, benchmark_module):
+    plan = benchmark_module("rotax_step").plan_for("equivariant", 2, "cpu", {"network.width": 8, "network.stages": 2})
     errors = benchmark_module("agreement").errors(plan.method)
-    assert errors["loss_error"] < 1e-5 and errors["gradient_error"] < 2e-3
+    assert errors["loss_error"] < 1e-5 and errors["gradient_error"] < 2e-3 and errors["update_error"] < 2e-3
 
 
 @pytest.mark.slow
@@ -72,15 +72,16 @@ def test_both_sides_of_the_encoding_benchmark_give_the_same_features(torch, benc
 
 @pytest.mark.slow
 def test_the_pytorch_step_learns(torch, benchmark_module, tiny_csi):
-    images = benchmark_module("rotax_csi").generated_images(2)
-    workload = benchmark_module("pytorch_csi").workload(tiny_csi({"train.learning_rate": 20}), images, "cpu")
+    settings = tiny_csi({"train.learning_rate": 20})
+    examples = benchmark_module("rotax_step").examples_for(settings, 2)
+    workload = benchmark_module("pytorch_step").workload(settings, examples, "cpu")
     assert workload.repeat(1) > workload.repeat(40) + 0.5
 
 
 def test_operations_are_counted_as_for_the_published_resnet(benchmark_module):
-    csi = benchmark_module("rotax_csi")
-    assert csi.operations_per_view(csi.csi_plan("resnet18", None, "cpu").method) == pytest.approx(
-        6 * 0.555e9, rel=0.005
+    csi = benchmark_module("rotax_step")
+    assert csi.operations_per_image(csi.plan_for("resnet18", None, "cpu").method) == pytest.approx(
+        8 * 6 * 0.555e9, rel=0.005
     )
 
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 
 def apart(multiply: Callable[[Array, Array], Array]) -> Callable[[ArrayLike, ArrayLike], Array]:
-    """The same function, which XLA compiles on its own: it merges none of it with what makes the factors."""
+    """The same function, which XLA compiles on its own. An `optimization_barrier` would be removed before fusing."""
     jitted = jax.jit(multiply)
 
     def call(left: ArrayLike, right: ArrayLike) -> Array:

@@ -1,4 +1,8 @@
-"""The train step: a pure function of one device's share of a batch. Every collective but batch norm's is here."""
+"""The train step: a pure function of one device's share of a batch. Every collective but batch norm's is here.
+
+Every random key follows from the seed, the step and the example's place in the whole batch. So the number of devices
+changes only the rounding, and resuming needs only the step's number. Stored checkpoints rely on the order of the draws.
+"""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""rotax's CSI step on generated images, set up as the training loop sets it up."""
+"""rotax's train step on generated images, set up as the training loop sets it up."""
 
 import argparse
 import functools
@@ -20,33 +20,34 @@ from rotax.training.loop import compile_steps, initialise, make_feed
 from rotax.training.phase import Examples
 from rotax.training.step import MOST_STEPS, State
 
-SIDE, IMAGES, VIEWS = 32, 1024, 8
+SIDE, IMAGES = 32, 1024
 TOTAL_STEPS = 40_000  # The published run on CIFAR-10. Only the learning rate depends on it.
-NETWORK_BUDGETS = {"resnet18": "paper", "equivariant": "cpu", "narrow": "cpu", "tiny": "smoke"}
+NETWORK_BUDGETS = {"resnet18": "paper", "narrow": "cpu", "tiny": "smoke"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--network",
-        choices=NETWORK_BUDGETS,
+        choices=[*NETWORK_BUDGETS, "equivariant"],
         default="resnet18",
-        help="the paper's (default), that of CSI's cpu recipe, or SimCLR's at the cpu or smoke budget",
+        help="CSI's step on the paper's (default) or on a smaller ResNet; equivariant is UniCon's whole cpu recipe",
     )
     parser.add_argument(
-        "--batch-size", type=positive, help="source images, of 8 views each (default: 16 on a CPU, else 128)"
+        "--batch-size", type=positive, help="source images (default: the short recipe's; CSI 16 on a CPU, else 128)"
     )
 
 
-def csi_plan(network: str, batch_size: int | None, platform: str, changes: Settings | None = None) -> Plan:
-    """The published recipe, LARS included, on the named network. Of several accelerators it takes one."""
-    owner = make_plan(
-        {"method.name": "csi" if network == "equivariant" else "simclr", "budget": NETWORK_BUDGETS[network]}
-    )
+def plan_for(network: str, batch_size: int | None, platform: str, changes: Settings | None = None) -> Plan:
+    """Of several accelerators it takes one."""
+    devices = {"system.devices": int(platform != "cpu")}
+    if network == "equivariant":
+        batch = {"train.batch_size": batch_size} if batch_size else {}
+        return make_plan({"method.name": "unicon", "budget": "cpu"}, devices, batch, changes or {})
+    owner = make_plan({"method.name": "simclr", "budget": NETWORK_BUDGETS[network]})
     read = ("name", "head_layers", *ENCODERS[owner.method.network.name].reads)
-    shape = {key: owner.settings[key] for key in (*(f"network.{field}" for field in read), "augment.before_rotation")}
-    batch_size = batch_size or (16 if platform == "cpu" else 128)
-    csi = {"method.name": "csi", "train.batch_size": batch_size, "system.devices": int(platform != "cpu")}
-    return make_plan(shape, csi, changes or {})
+    shape = {f"network.{field}": owner.settings[f"network.{field}"] for field in read}
+    csi = {"method.name": "csi", "train.batch_size": batch_size or (16 if platform == "cpu" else 128)}
+    return make_plan(shape, csi, devices, changes or {})
 
 
 def generated_images(count: int) -> np.ndarray:
@@ -56,8 +57,21 @@ def generated_images(count: int) -> np.ndarray:
     return (coarse + rng.integers(0, 32, coarse.shape) + np.linspace(96, 0, SIDE)[:, None, None]).astype(np.uint8)
 
 
+def generated_examples(count: int) -> Examples:
+    """With four negatives of each image, and a mask under which every fourth has no "up"."""
+    images = generated_images(count)
+    preserving = (np.arange(count)[:, None] % 4 == 3) | (np.arange(4) == 0)
+    negatives = np.stack([255 - images, images[..., ::-1], images[:, ::-1], images // 2], axis=1)
+    return Examples.of(images, preserving, negatives=negatives, counts_as_negative=np.ones((count, 4), bool))
+
+
+def examples_for(settings: MethodSettings, count: int = 0) -> Examples:
+    count = count or max(IMAGES, settings.train.batch_size)
+    return generated_examples(count) if settings.loss.objective == "crops" else Examples.of(generated_images(count))
+
+
 def fresh_state(settings: MethodSettings) -> State:
-    return jax.device_get(initialise(build_method(settings).phases[0], Examples.of(generated_images(1)), np.uint32(0)))
+    return jax.device_get(initialise(build_method(settings).phases[0], examples_for(settings, 1), np.uint32(0)))
 
 
 def trainer(plan: Plan) -> Callable[[int], tuple[State, float]]:
@@ -66,7 +80,7 @@ def trainer(plan: Plan) -> Callable[[int], tuple[State, float]]:
     batch_size = plan.method.train.batch_size
     mesh = devices.mesh_for(batch_size, plan.system)
     (phase,) = build_method(plan.method).phases
-    examples = Examples.of(generated_images(max(IMAGES, batch_size)))
+    examples = examples_for(plan.method)
     state, feed = devices.replicate((fresh_state(plan.method), make_feed(examples, TOTAL_STEPS, 0)), mesh)
     # The first call compiles, as PyTorch's does.
     compiled = functools.cache(lambda: compile_steps(phase, state, feed, batch_size, mesh, plan.system))
@@ -87,5 +101,5 @@ def workload(plan: Plan, precision: str) -> Workload:
     return Workload(lambda count: advance(count)[1])
 
 
-def operations_per_view(settings: MethodSettings) -> float:
-    return per_image(build_method(settings).phases[0], SIDE) / VIEWS
+def operations_per_image(settings: MethodSettings) -> float:
+    return per_image(build_method(settings).phases[0], SIDE)
