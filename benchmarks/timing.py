@@ -19,7 +19,6 @@ import jax
 import numpy as np
 
 from rotax.errors import UserError
-from rotax.system.machine import multiplies_bfloat16
 from rotax.system.process import tune_process
 from rotax.system.progress import say
 from rotax.training.devices import describe_hardware
@@ -127,6 +126,11 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """A TPU serves one process at a time, so the parent leaves all work on a device to its children."""
     with _worker() as worker:
         return worker.submit(function, *arguments).result()
+
+
+def multiplies_bfloat16() -> bool:
+    """AMD's processors do from Zen 4 on, and Intel's Xeons from Sapphire Rapids on."""
+    return (listing := Path("/proc/cpuinfo")).exists() and "avx512_bf16" in listing.read_text()
 
 
 def machine() -> Figures:

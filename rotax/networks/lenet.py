@@ -5,17 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.networks.layers import (
-    Conv,
-    Outputs,
-    Training,
-    batch_norm,
-    enlarge,
-    linear,
-    map_outputs,
-    max_pool,
-    to_maps,
-)
+from rotax.networks.layers import Conv, Outputs, Training, batch_norm, enlarge, linear, map_outputs, max_pool, to_maps
 
 
 def _activate(maps: Array, training: Training | None, name: str) -> Array:

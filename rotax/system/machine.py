@@ -1,8 +1,8 @@
 """What the system says of its processor and its memory. Only Linux says much."""
 
 import contextlib
-import functools
 import platform
+import re
 from pathlib import Path
 
 import jax
@@ -23,24 +23,12 @@ def platform_traced_for() -> str:
     return str(traced_for.value or jax.default_backend()).replace("cuda", "gpu")
 
 
-@functools.cache
-def _facts() -> dict[str, str]:
-    listing = Path("/proc/cpuinfo")
-    first_core = listing.read_text().split("\n\n")[0] if listing.exists() else ""
-    pairs = (line.partition(":") for line in first_core.splitlines())
-    return {name.strip(): value.strip() for name, _, value in pairs}
-
-
 def processor_name() -> str:
-    facts = _facts()
+    listing = Path("/proc/cpuinfo")
+    facts = dict(re.findall(r"(.+?)\s*: (.*)", listing.read_text().split("\n\n")[0])) if listing.exists() else {}
     if {"model name", "cpu family", "model"} <= facts.keys():
-        return f"{facts['model name']} family {facts['cpu family']} model {facts['model']}"
+        return f"{facts['model name'].strip()} family {facts['cpu family']} model {facts['model']}"
     return platform.machine()
-
-
-def multiplies_bfloat16() -> bool:
-    """AMD's processors do from Zen 4 on, and Intel's Xeons from Sapphire Rapids on."""
-    return "avx512_bf16" in _facts().get("flags", "").split()
 
 
 def _cgroup_limits(system: Path) -> list[int]:

@@ -1,11 +1,16 @@
+import functools
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from rotax.config.planning import make_plan
 from rotax.methods.registry import METHODS
 from rotax.networks.encoders import build_encoder
+from rotax.networks.layers import Training
 from rotax.networks.resnet import ResNet, WideResNet
+from rotax.networks.vit import ViT
 
 
 def shapes(network):
@@ -49,3 +54,17 @@ def test_no_short_recipe_shrinks_images_of_the_size_that_was_asked_for(budget):
         return jax.eval_shape(encoder.init_with_output, jax.random.key(0), images)[0]["last_map"].shape[1]
 
     assert side_of_last_map(64) == 2 * side_of_last_map(32)
+
+
+def test_a_transformer_in_bfloat16_is_near_float32_in_scoring_and_in_its_gradient(rng):
+    images, network = rng.random((2, 8, 8, 3), np.float32), ViT(width=16, depth=2, patch=4)
+    variables = jax.jit(network.init)(jax.random.key(0), images)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def results(precision):
+        training = Training(None, dtype=jnp.dtype(precision))
+        gradient = jax.grad(lambda images: network.apply(variables, images, training)["features"][:, 0].sum())
+        return network.clone(precision=precision).apply(variables, images)["features"], gradient(images)
+
+    for narrow, wide in zip(results("bfloat16"), results("float32"), strict=True):
+        assert narrow.dtype == np.float32 and 0 < np.linalg.norm(narrow - wide) < 0.05 * np.linalg.norm(wide)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import correlation, fmean
 
-from scipy import stats
+import scipy
 
 Values = dict[str, dict[int, float]]  # By class, then by seed.
 
@@ -22,7 +22,7 @@ def interval(differences: Sequence[float]) -> str:
     """Student's 95% interval of their mean. One difference has none."""
     if len(differences) < 2:
         return ""
-    mean, reach = fmean(differences), stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
+    mean, reach = fmean(differences), scipy.stats.t.ppf(0.975, len(differences) - 1) * scipy.stats.sem(differences)
     return f"{mean - reach:+z.2f} to {mean + reach:+z.2f}"
 
 
@@ -32,4 +32,4 @@ def pearson(x: Sequence[float], y: Sequence[float]) -> float | None:
 
 
 def spearman(x: Sequence[float], y: Sequence[float]) -> float | None:
-    return pearson(list(stats.rankdata(x)), list(stats.rankdata(y)))
+    return pearson(list(scipy.stats.rankdata(x)), list(scipy.stats.rankdata(y)))
