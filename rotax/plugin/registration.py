@@ -95,7 +95,7 @@ def _plugin_and_code(name: str, callers: Sequence[inspect.FrameInfo]) -> tuple[s
 
     def of(caller: inspect.FrameInfo) -> tuple[str, dict[str, str]]:
         file = Path(caller.frame.f_globals.get("__file__") or name).name
-        return file, plugin_digests(file, caller.filename)
+        return file, plugin_digests(file, caller.filename, caller.frame.f_globals)
 
     plugin, code = of(callers[0])
     _, of_module = of(next((caller for caller in callers if caller.function == "<module>"), callers[0]))

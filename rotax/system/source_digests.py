@@ -1,8 +1,10 @@
 """A digest of Python source, to which comments, layout and docstrings make no difference."""
 
 import ast
+import inspect
 import linecache
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rotax.system.digests import digest
@@ -44,8 +46,21 @@ def _imported_files(source: str, folder: Path, package: Path) -> Iterator[Path]:
                 yield from filter(Path.is_file, (path.with_name(f"{part}.py"), path / "__init__.py"))
 
 
-def plugin_digests(plugin: str, filename: str) -> dict[str, str]:
-    """Digests of the file or notebook cell that registers a method, and of all that it imports from beside it."""
+def _from_other_cells(source: str, namespace: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """The value of each CONSTANT that a cell names, and the cell that defines each function or class."""
+    for name in set(re.findall(r"\w+", source)) & namespace.keys():
+        value = namespace[name]
+        if name.isupper() and isinstance(value, int | float | str):
+            yield name, f"{name} = {value!r}"
+        members = vars(value).values() if isinstance(value, type) else [value]
+        for function in (inspect.unwrap(member) for member in members if callable(member)):
+            is_of_notebook = inspect.isfunction(function) and function.__globals__ is namespace
+            if is_of_notebook and (lines := linecache.getlines(function.__code__.co_filename)):
+                yield f"the cell of {name}", "".join(lines)
+
+
+def plugin_digests(plugin: str, filename: str, namespace: Mapping[str, object]) -> dict[str, str]:
+    """Digests of the file or notebook cell that registers a method, and of what it uses from beside it."""
     linecache.checkcache()
     is_file = Path(filename).is_file()
     folder = Path(filename).absolute().parent if is_file else Path.cwd()
@@ -58,4 +73,9 @@ def plugin_digests(plugin: str, filename: str) -> dict[str, str]:
             if found not in sources and not found.startswith("rotax/"):
                 sources[found] = "".join(linecache.getlines(str(file)))
                 unread.append(found)
+        if not is_file:
+            for found, cell in _from_other_cells(sources[name], namespace):
+                if found not in sources and cell != sources[name]:
+                    sources[found] = cell
+                    unread.append(found)
     return {name: source_digest(source) for name, source in sources.items()}

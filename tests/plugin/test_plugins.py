@@ -1,6 +1,7 @@
 import csv
 import importlib
 import json
+import linecache
 import os
 import shlex
 import subprocess
@@ -209,6 +210,27 @@ def test_an_edit_is_noticed_in_a_file_that_registers_through_a_helper(write_plug
     before = METHODS["upside_down"].code
     load_file(write_plugin(through_helper, ("targets).mean()", "targets).sum()")))
     assert METHODS["upside_down"].code != before
+
+
+def test_a_notebook_s_plug_in_is_also_the_cells_that_it_uses(monkeypatch):
+    cells = [
+        "import flax.linen as nn\nimport rotax\nWEIGHT = 1\nseed = 0",
+        "def loss(x):\n    return WEIGHT * x",
+        "class Net(nn.Module):\n    def __call__(self, x):\n        return loss(x) + 1",
+        "def plot(seed):\n    return 0",
+        "def build(settings, seed=0):\n    return Net\nrotax.register_method('in_cells', build)",
+    ]
+
+    def code(old="", new=""):
+        namespace = {"__name__": __name__}
+        for cell in (cell.replace(old, new) for cell in cells):
+            file = f"<cell {hash(cell)}>"
+            monkeypatch.setitem(linecache.cache, file, (len(cell), None, cell.splitlines(True), file))
+            exec(compile(cell, file, "exec"), namespace)
+        return METHODS["in_cells"].code
+
+    assert len({code(), code("WEIGHT = 1", "WEIGHT = 2"), code("* x", "/ x"), code("+ 1", "+ 2")}) == 4
+    assert code() == code("return 0", "return 1") == code("seed = 0", "seed = 1")
 
 
 def test_evaluate_passes_over_a_network_that_the_edited_plug_in_does_not_fit(tmp_path, write_plugin):
