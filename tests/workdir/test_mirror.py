@@ -57,7 +57,11 @@ def second(url, tmp_path):
 
 def stored(place):
     store, root = fsspec.url_to_fs(str(place))
-    return {name.removeprefix(f"{root}/"): store.cat_file(name) for name in store.find(root) if "/." not in name}
+    return {
+        name.removeprefix(f"{root}/"): store.cat_file(name)
+        for name in store.find(root)
+        if "/." not in name[len(root) :]
+    }
 
 
 def checkpoint(step, content=b"new"):
