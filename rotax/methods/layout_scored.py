@@ -78,13 +78,14 @@ def with_adaptive_score(method: Method, settings: MethodSettings) -> Method:
     return Method(method.phases, Extractor(network, views, features), adaptive.SCORER)
 
 
-def _test_crops(image: Array) -> list[Array]:
+def _test_crops(image: Array, settings: MethodSettings) -> list[Array]:
     side = jnp.full(2, len(image))
     return [resample(image, share * side, corner * (1 - share) * side / 2) for share, corner in TEST_CROPS]
 
 
-def _tilts(image: Array, angles: int) -> list[Array]:
+def _tilts(image: Array, settings: MethodSettings) -> list[Array]:
     """Those below a quarter turn, since the network sees every view in its four rotations."""
+    angles = settings.score.angles
     return [warp(image, 360 * step / angles) for step in range(1, angles // 4)]
 
 
@@ -107,13 +108,12 @@ def with_window_score(method: Method, settings: MethodSettings) -> Method:
         build_encoder(settings.network), (("rotation", rotation_head(settings)), ("negative", NEGATIVE_HEAD))
     )
     if settings.score.detector == "robust":
-        further_views = functools.partial(_tilts, angles=settings.score.angles)
-        of_copy, scorer = _in_best_pose, windows.ROBUST_SCORER
+        further_views, of_copy, scorer = _tilts, _in_best_pose, windows.ROBUST_SCORER
     else:
         further_views, of_copy, scorer = _test_crops, _mean_of_crops, windows.SCORER
 
     def views(key: Array, image: Array) -> Array:
-        unturned = [view for copy in _copies(image, settings) for view in (copy, *further_views(copy))]
+        unturned = [view for copy in _copies(image, settings) for view in (copy, *further_views(copy, settings))]
         return ROTATIONS.apply_to_each(jnp.stack(unturned))
 
     def features(outputs: Outputs) -> Features:

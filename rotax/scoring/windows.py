@@ -70,7 +70,7 @@ def _values(fitted: Fitted, features: Features, of_best_window: bool) -> Array:
 def _terms(with_up: tuple[float, ...], of_best_window: bool) -> Terms:
     def weights(fitted: Fitted, unseen: Features) -> np.ndarray:
         at_shares = {adaptive.NO_UP: WEIGHTS_WITHOUT_UP, adaptive.CLEAR_UP: with_up}
-        return blend(unseen["is_found_upright"].mean(), at_shares)
+        return blend(float(unseen["is_found_upright"].mean()), at_shares)
 
     values = functools.partial(_values, of_best_window=of_best_window)
     return Terms(NAMES, _fit_terms, values, weights, by_fisher=True)
