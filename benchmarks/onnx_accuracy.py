@@ -39,9 +39,9 @@ def measure(arguments: argparse.Namespace, name: str, normal: str, side: str = "
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="+")
-    parser.add_argument("--fitted", type=int, default=100)
-    parser.add_argument("--calibrating", type=int, default=40)
-    parser.add_argument("--tested", type=int, default=100, help="the most normal test images, and anomalous ones")
+    parser.add_argument("--fitted", type=int, default=60)
+    parser.add_argument("--calibrating", type=int, default=20)
+    parser.add_argument("--tested", type=int, default=60, help="the most normal test images, and anomalous ones")
     parser.add_argument("--data-dir", default="")
     arguments = parser.parse_args()
     rotax.tune_process()

@@ -21,7 +21,7 @@ from rotax.scoring.training_record import TrainingRecord
 from rotax.system.arguments import check_rate
 from rotax.system.progress import Progress, say
 
-LEAST_CORRELATION = 0.5  # Of the file's scores with the model's. Rounding alone leaves it far higher.
+LEAST_CORRELATION = 0.9  # Of the file's scores with the model's. Below it, rounding would hide faint defects.
 
 
 def _check_enough(count: int, rate: float, what: str) -> None:

@@ -35,10 +35,12 @@ def _norm(graph: Graph, vit: ViT, tokens: Value, layer: Variables) -> Value:
     return graph.LayerNormalization(tokens, layer["scale"], layer["bias"], epsilon=vit.eps)
 
 
-def _block(graph: Graph, vit: ViT, tokens: Value, layers: Variables) -> Value:
+def _block(graph: Graph, vit: ViT, tokens: Value, layers: Variables, is_first: bool) -> Value:
     def dense(inputs: Value, name: str, layer_scale: str = "") -> Value:
         scale = layers.get(layer_scale, 1.0)
-        return graph.dense(inputs, layers[name]["kernel"] * scale, layers[name]["bias"] * scale)
+        # In DINOv2's first MLP a few huge channels would leave the others no bits, and flat areas would be garbled.
+        multiply = graph.float_dense if is_first and name in ("hidden", "output") else graph.dense
+        return multiply(inputs, layers[name]["kernel"] * scale, layers[name]["bias"] * scale)
 
     normed = _norm(graph, vit, tokens, layers["norm1"])
     query, key, value = (dense(normed, name) for name in ("query", "key", "value"))
@@ -59,7 +61,7 @@ def _transformer(graph: Graph, vit: ViT, params: Variables, pixels: Value, names
     summed = {"early_patches": vit.early, "middle_patches": vit.middle, "texture": vit.texture}
     by_block = [tokens]
     for number in range(max(max(summed.get(name, [vit.depth])) for name in names)):
-        by_block.append(_block(graph, vit, by_block[-1], params[f"block{number}"]))
+        by_block.append(_block(graph, vit, by_block[-1], params[f"block{number}"], is_first=not number))
 
     def output(name: str) -> Value:
         if name in summed:

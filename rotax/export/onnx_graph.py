@@ -57,8 +57,10 @@ class Graph:
     def centred_unit(self, vectors: Value) -> Value:
         return self.unit(self.Sub(vectors, self.ReduceMean(vectors, [-1])))
 
-    def dense(self, inputs: Value, kernel: np.ndarray, bias: np.ndarray) -> Value:
+    def float_dense(self, inputs: Value, kernel: np.ndarray, bias: np.ndarray) -> Value:
         return self.Add(self.MatMul(inputs, kernel), bias)
+
+    dense = float_dense
 
     def attention(self, query: Value, key: Value, value: Value, heads: int) -> Value:
         """Of three times [N, T, heads x 64]."""

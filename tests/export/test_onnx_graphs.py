@@ -179,3 +179,11 @@ def test_a_moved_frame_is_aligned_as_the_model_aligns_it(transformer_model, rng)
     model = transformer_model("patch", {}, side=70, scale=1.0, images=boards[:4])
     moved = ndimage.shift(ndimage.rotate(boards[4], 5, reshape=False, mode="nearest"), (5, -2, 0), mode="nearest")
     assert_both_files_agree(model, np.stack([moved, boards[5]]), atol=5e-4, int8_atol=0.01)
+
+
+def test_a_huge_channel_in_the_first_block_costs_the_int8_file_nothing(transformer_model):
+    model = transformer_model("patch", {}, scale=1.0)
+    first = model.variables["params"]["backbone"]["block0"]
+    first["norm2"]["bias"][0], first["hidden"]["kernel"][0] = 500, 0
+    model = dataclasses.replace(model).fitted_to(landscapes(20))
+    assert_both_files_agree(model, landscapes(3, seed=1, side=42), atol=5e-4, int8_atol=0.005)
