@@ -153,9 +153,9 @@ def _shows_one_part(options: Options, source: ImageSource, rule: PixelRule) -> b
 
 def _with_shortening(model: Model, tested: np.ndarray) -> Model:
     each = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1] ** 2
-    if len(tested) * each < neighbours.FEWEST_FOR_AXES:
+    if len(tested) * each < neighbours.PATCHES_FOR_AXES:
         return model
-    patches = model.features(tested[: 2 * neighbours.FEWEST_FOR_AXES // each + 1])["patches"]
+    patches = np.asarray(model.features(tested)["patches"])
     return model.replace(variables={**model.variables, "shortening": {"axes": neighbours.main_axes(patches)}})
 
 

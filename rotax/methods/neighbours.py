@@ -24,7 +24,7 @@ from rotax.scoring.scorer import Details, Fitted, Scorer
 
 BANK_PATCHES = 16_000  # At this size, searching the bank is quicker than encoding.
 # Shortened patches are a third as long, which pays for more of them. The axes take so many patches to find.
-AXES, SHORTENED_BANK_PATCHES, FEWEST_FOR_AXES = 123, 24_000, 4000
+AXES, SHORTENED_BANK_PATCHES, PATCHES_FOR_AXES = 123, 24_000, 3000
 ROUND_ROWS = 512
 
 
@@ -70,8 +70,12 @@ PATCHES_AT = {  # By `score.depth`.
 
 
 def main_axes(patches: np.ndarray) -> np.ndarray:
-    """[D, AXES]: those along which the patches [..., D] have most of their length."""
-    vectors = patches.reshape(-1, patches.shape[-1]).astype(np.float32)
+    """[D, AXES]: those along which patches [N, h, w, D] have most of their length.
+
+    They are of a cover of the patches, since a plain background would else take most of them.
+    """
+    patches = patches.reshape(len(patches), -1, patches.shape[-1])
+    vectors = one_cover(patches, PATCHES_FOR_AXES).vectors.astype(np.float32)
     return np.linalg.eigh(vectors.T @ vectors)[1][:, -AXES:].copy()
 
 

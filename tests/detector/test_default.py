@@ -59,7 +59,7 @@ def test_a_planted_pose_is_found_and_undone(rng):
 
 
 def test_a_moved_board_passes_and_one_with_a_component_too_few_or_too_many_does_not(unfitted, tmp_path, monkeypatch):
-    monkeypatch.setattr(neighbours, "FEWEST_FOR_AXES", 1000)
+    monkeypatch.setattr(neighbours, "PATCHES_FOR_AXES", 1000)
     clone(unfitted).set_params(image_size=64, invariance="none").fit(boards(40, 0), groups="none").save(tmp_path / "m")
     detector = rotax.load(tmp_path / "m")
     assert detector.method == "patch" and {"layout", "shortening"} < set(detector.model_.variables)
