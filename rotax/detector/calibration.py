@@ -197,7 +197,8 @@ def _scored_again(model: Model, memory: Memory, record: TrainingRecord, is_wante
         if record.worst_patches is None:
             normality[rows] = of_fold.score_features(features).normality
             continue
-        details = of_fold.score_features(features | {"patches": record.worst_patches[rows, None]})
+        features["patches"] = record.worst_patches[rows, None]
+        details = of_fold.score_features(features)
         grid = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1]
         worst = np.sort(details.by_patch[:, 0], axis=1)[:, : worst_count(grid**2)].mean(axis=1)
         if values is None:

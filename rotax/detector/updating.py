@@ -178,8 +178,8 @@ def _without_learnt_defects(model: Model, defective: TrainingSet) -> Model:
     if names := [record.names[row] for row in np.flatnonzero(is_defect & ~record.left_out)]:
         say(listing(f"{len(names)} of these defects had been learnt as normal, and are now left out:", names))
     # With no score, they never count as good images that happen to score low.
-    unscored = {name: np.where(is_defect, np.nan, getattr(record, name)) for name in ("normality", "peaks")}
-    record = record._replace(left_out=record.left_out | is_defect, **unscored)
+    normality, peaks = np.where(is_defect, np.nan, record.normality), np.where(is_defect, np.nan, record.peaks)
+    record = record._replace(left_out=record.left_out | is_defect, normality=normality, peaks=peaks)
     kept = np.flatnonzero(~is_defect[gallery.rows])
     shown = [gallery.names[row] for row in kept]
     gallery = Gallery(shown, gallery.thumbnails[kept], gallery.descriptors[kept], gallery.rows[kept])

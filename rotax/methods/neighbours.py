@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -62,7 +63,7 @@ def _inner_patches(output: str, outputs: Outputs) -> Features:
     return {"patches": patches.astype(jnp.float16), "descriptor": unit(layout)}
 
 
-PATCHES_AT = {  # By `score.depth`.
+PATCHES_AT: dict[str, Callable[[Outputs], Features]] = {  # By `score.depth`.
     "early": functools.partial(_inner_patches, "early_patches"),
     "middle": functools.partial(_inner_patches, "middle_patches"),
     "last": last_patches,

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.ndimage import map_coordinates
+from numpy.lib.stride_tricks import sliding_window_view
 
 SIDE = 64  # Of the thumbnails that are compared.
 REACH = 6  # The largest shift, in their pixels.
@@ -26,6 +27,7 @@ CLEAR_EDGE = 4.0  # In grey levels. Stronger edges count no more, so that a glar
 SHARPNESS = 20.0  # Of the softmax over poses. It is soft enough to find a pose between two that are tried.
 ROUNDS = 3
 LEAST_AGREEMENT = 0.6  # The correlation of a typical image's edges with the others', where they share a layout.
+MOST_RIVAL = 0.85  # Of the correlation at another shift, over that in place.
 MOST_UNSEEN = 0.15  # The share of a patch's side that may lie outside the frame, if the patch is to count.
 PLACE_WEIGHT, PLACE_RADIANS = 0.5, 1.5 * np.pi  # Of those numbers, and their phase across the image.
 OVERHANG = 1.5  # A move counts so many times there, since the seam disturbs the patches beside it too.
@@ -145,6 +147,13 @@ def _aligned(images: Array) -> tuple[Array, Array, Array]:
     return aligned, _templates(aligned.mean(axis=0)), poses[-1]
 
 
+def _rival(template: np.ndarray, usual_edges: np.ndarray) -> float:
+    """How well the usual view fits at a clearly wrong shift. A strip or a mesh has no one pose to be put in."""
+    correlations = np.einsum("yxij,ij->yx", sliding_window_view(usual_edges, template.shape), template)
+    is_far = np.abs(np.indices(correlations.shape) - REACH).max(axis=0) > 2
+    return correlations[is_far].max() / max(correlations.max(), 1e-6)
+
+
 def find_layout(images: np.ndarray) -> dict[str, np.ndarray] | None:
     """What `in_usual_view` needs, from a few good images. None if they share no layout, or one alone is given."""
     if len(images) < 2:
@@ -154,7 +163,7 @@ def find_layout(images: np.ndarray) -> dict[str, np.ndarray] | None:
     others = own.sum(axis=0) - own
     lengths = np.linalg.norm(own, axis=1) * np.linalg.norm(others, axis=1)
     agreement = (own * others).sum(axis=1) / lengths.clip(1e-6)
-    if np.median(agreement) < LEAST_AGREEMENT:
+    if np.median(agreement) < LEAST_AGREEMENT or _rival(templates[len(TILTS) // 2], aligned.mean(axis=0)) > MOST_RIVAL:
         return None
     typical = np.flatnonzero(agreement >= np.median(agreement))
     best_placed = typical[np.abs(poses[typical, :2]).max(axis=1).argmin()]

@@ -56,6 +56,8 @@ def test_a_planted_pose_is_found_and_undone(rng):
     assert (np.abs(pose - np.array([6 / 128, -3 / 128, 5])) < [0.004, 0.004, 0.4]).all()
     assert np.abs(undone - usual[0].astype(float))[16:-16, 16:-16].mean() < 4
     assert registration.find_layout(rng.integers(256, size=usual.shape, dtype=np.uint8)) is None
+    strip, mesh = usual[:, :1].repeat(128, axis=1), np.tile(usual[:, :10, :10], (1, 13, 13, 1))[:, :128, :128]
+    assert registration.find_layout(strip) is None and registration.find_layout(mesh) is None
 
 
 def test_a_moved_board_passes_and_one_with_a_component_too_few_or_too_many_does_not(unfitted, tmp_path, monkeypatch):
