@@ -32,7 +32,7 @@ class Inspection:
         normality: the score. Higher is more normal; NaN for an unreadable file.
         p_value: about the share of normal images that score no higher; NaN where there is none.
         verdict: "normal" or "anomalous"; "" for an unreadable file, another camera's, or without a threshold.
-        term: what flagged it: "whole image", "patches" or "texture". "" if it passes, and for other methods.
+        term: what flagged it: "whole image", "patches" or "texture". "" if none did, and for other methods.
         map: float [H, W] at the image's own size, higher where it is anomalous; None for a method without maps.
         mask: bool [H, W], the predicted defects. It marks something exactly when the verdict is "anomalous",
             and is None without a verdict.

@@ -26,7 +26,7 @@ class Result(NamedTuple):
     normality: float | None = None
     p_value: float | None = None
     verdict: str = ""
-    term: str = ""  # That lowers the score most, unless the image passes.
+    term: str = ""  # That flagged it.
     shape: tuple[int, int] = (0, 0)  # The image's own.
     angle: float = 0.0  # That viewpoint search chose.
     map: np.ndarray | None = None  # Normality by patch, where the method has it.
@@ -54,7 +54,7 @@ def _score_block(model: Model, source: ImageSource, block: Block) -> dict[int, R
             normality=float(scores.normality[index]),
             p_value=p_values[index] if is_judged else None,
             verdict=verdicts[index] if is_judged else "",
-            term=terms[index] if is_judged and verdicts[index] != "normal" else "",
+            term=terms[index] if is_judged and verdicts[index] == "anomalous" else "",
             shape=block.shapes[index],
             angle=float(scores.angles[index]),
             map=scores.maps[index] if scores.maps.ndim == 3 else None,

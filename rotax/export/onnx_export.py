@@ -82,7 +82,9 @@ def serialise(model: Model, *, int8: bool = False, fixed_size: Shape | None = No
         normality, maps = _score_each(graph, model, frames)
 
     results = {"normality": normality, "p_value": _p_values(graph, calibration.scores, normality)}
-    metadata = {"threshold": calibration.threshold, "false_alarm_rate": calibration.rate}
+    metadata = {"threshold": calibration.threshold}
+    if calibration.own_threshold is None and calibration.threshold is not None:
+        metadata["false_alarm_rate"] = calibration.rate
     if model.has_maps:
         results["map"] = frames.anomaly_maps("images", maps, grid_of(model))
         metadata["pixel_threshold"] = calibration.pixel_threshold
