@@ -150,7 +150,8 @@ def threshold_of(model: Model) -> str:
 def summary(model: Model) -> str:
     assert model.history.record and model.calibration.rate
     used, skipped = (~model.history.record.left_out).sum(), len(model.history.record.skipped)
-    caught = f"; known defects caught: {defects_caught(model)}" if model.history.defects else ""
+    can_catch = model.history.defects and model.calibration.threshold is not None
+    caught = f"; known defects caught: {defects_caught(model)}" if can_catch else ""
     return (
         f"{model.plan.method.name}, {used} images used, {skipped} skipped, threshold {threshold_of(model)} "
         f"for {100 * model.calibration.rate:g}% false alarms{caught}"

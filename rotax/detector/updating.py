@@ -87,7 +87,7 @@ def changes(earlier: Model, model: Model) -> str:
         f"Added {(~is_false_alarm).sum()} good image(s) and {is_false_alarm.sum()} false alarm(s).",
         f"Threshold: {threshold}.",
     ]
-    if model.history.defects:
+    if model.history.defects and model.calibration.threshold is not None:
         # The earlier model is tried on the new defects too, so that the two counts compare.
         before = findings.defects_caught(with_defects(_with_history(earlier, defects=model.history.defects), None))
         sentences.append(f"Known defects caught: {findings.defects_caught(model)} (before: {before}).")
