@@ -35,7 +35,7 @@ print(statistics.median(timeit.timeit(lambda: detector.score_samples([file]), nu
 
 
 class Job(NamedTuple):
-    arguments: str  # Python's. It starts in a folder that holds `good/`, `new/` and `one/`.
+    arguments: str  # Python's. It starts in a folder that holds `good/`, `new/`, `one/` and `odd/`.
     needs: str = ""  # The job whose output it reads.
     output: str = ""  # Which is deleted first.
     is_sized: bool = True  # Whether it depends on the number of images.
@@ -47,7 +47,7 @@ JOBS = {
     "fit": Job("-m rotax.cli fit good --out=model {method}", output="model"),
     "score_one": Job("-m rotax.cli score model one", "fit"),
     "score": Job("-m rotax.cli score model good", "fit"),
-    "test": Job("-m rotax.cli test model --normal=good --anomalous=new", "fit"),
+    "test": Job("-m rotax.cli test model --normal=new --anomalous=odd", "fit"),
     "update": Job("-m rotax.cli update model --good=new --out=updated", "fit", "updated"),
     "export": Job("-m rotax.cli export model --out=model.onnx", "fit", "model.onnx"),
     "audit": Job("-m rotax.cli audit good --out=audit", output="audit"),
@@ -104,8 +104,9 @@ def exported(commit: str, folder: Path) -> Path:
     return folder
 
 
-def noise_files(folder: Path, count: int) -> list[Path]:
-    rng, files = np.random.default_rng(0), [folder / f"{index}.jpg" for index in range(count)]
+def noise_files(folder: Path, count: int, seed: int = 0) -> list[Path]:
+    folder.mkdir(exist_ok=True)
+    rng, files = np.random.default_rng(seed), [folder / f"{index}.jpg" for index in range(count)]
     for file in files:
         Image.fromarray(rng.integers(0, 256, (8, 8, 3), np.uint8)).resize((256, 256)).save(file)
     return files
@@ -116,6 +117,7 @@ def lay_out(folder: Path, files: Sequence[Path], size: int) -> None:
         (folder / name).mkdir(parents=True, exist_ok=True)
         for file in chosen:
             shutil.copy(file, folder / name)
+    noise_files(folder / "odd", size, seed=1)
 
 
 def cell(figures: Sequence[float]) -> str:
