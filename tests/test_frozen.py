@@ -91,8 +91,9 @@ def test_a_model_without_a_record_says_why_it_cannot_be_updated():
         check_can_learn(without_record)
 
 
-def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(capsys):
-    workdir = FORMAT_1 / "workdir"
+@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_1.with_name("runs2")], ids=lambda sample: sample.name)
+def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(sample, capsys):
+    workdir = sample / "workdir"
     (run,) = read_runs(workdir)
     main(["table", str(workdir)])
     assert f"{100 * run['metrics']['auroc_fixed']:.1f}" in capsys.readouterr().out
