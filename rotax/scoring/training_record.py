@@ -12,6 +12,8 @@ from rotax.scoring.conformal import Calibration, images_needed
 FENCE, INNER_FENCE = 3, 1.5
 FEWEST_FOR_FENCE = 8
 CHANCE_SHARE, CHANCE_COUNT = 0.025, 2  # Of a clean set's images, the most that are taken to lie outside it.
+# A part's faint defects may all lie inside it. Then more than a clean set's share lie outside a nearer one.
+FAINT_FENCE, FAINT_SHARE, FAINT_COUNT = 2, 0.03, 5
 GROUP_QUANTILE = 0.1
 
 
@@ -107,7 +109,11 @@ class TrainingRecord(NamedTuple):
         if len(scores) >= FEWEST_FOR_FENCE:
             lower, upper = np.quantile(scores, [0.25, 0.75])
             found = len(np.unique(self.groups[self.left_out & ~np.isnan(self.normality)]))
-            fence = INNER_FENCE if found > max(CHANCE_SHARE * len(scores), CHANCE_COUNT) else FENCE
+            has_defects = found > max(CHANCE_SHARE * len(scores), CHANCE_COUNT)
+            if self.worst_patches is not None and self.values is None:  # The scores are of patches alone.
+                faint = (scores < lower - FAINT_FENCE * (upper - lower)).sum()
+                has_defects |= faint > max(FAINT_SHARE * len(scores), FAINT_COUNT)
+            fence = INNER_FENCE if has_defects else FENCE
             is_suspect |= (self.normality < lower - fence * (upper - lower)) & ~self.is_other_kind
         order = np.argsort(self.normality, kind="stable")
         return order[is_suspect[order]]

@@ -129,6 +129,15 @@ def test_a_few_suspects_still_count_towards_the_rate_and_many_do_not():
     assert thresholds == [9, 9, 19 + 8]
 
 
+def test_many_faint_defects_of_a_part_are_suspects_and_a_clean_tail_is_not():
+    usual = stats.norm.ppf(np.linspace(0.005, 0.995, 200))
+    record = TrainingRecord.unscored(list(map(str, range(200))), np.arange(200))
+    record = record._replace(worst_patches=np.zeros((200, 1, 1)))
+    for count, suspects in ((3, 0), (12, 12)):
+        normality = np.where(np.arange(200) < count, -4.0, usual)
+        assert len(record._replace(normality=normality).suspects()) == suspects
+
+
 def test_defects_among_the_good_images_are_left_out_and_a_second_product_is_not(unfitted):
     good, other = landscapes(60), 255 - landscapes(12, seed=1)
     detector = clone(unfitted).set_params(method="knn").fit(np.concatenate([good, other[:6], flawed(3, 1)]))
