@@ -123,7 +123,8 @@ def with_window_score(method: Method, settings: MethodSettings) -> Method:
 
         logits = by_view("rotation")
         upright = logits[..., 0] - logits.mean(axis=-1)
-        by_turn = upright[:, :, :4].mean(axis=1)
+        # A turn of the image turns its mirror image the other way.
+        by_turn = upright[:, 0, :4] + upright[:, 1:, ROTATIONS.order_after_mirror()].sum(axis=1)
         return _of_images(outputs) | {
             "last": pool_to_grid(of_copy(by_view("last_map"), upright), layout.NEIGHBOUR_GRID),
             "upright": of_copy(upright, upright),

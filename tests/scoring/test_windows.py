@@ -87,3 +87,12 @@ def test_any_encoder_gives_a_map_for_each_copy(score, network, copies):
     settings = {"budget": "cpu", "score.detector": score, "network.name": network, "augment.flip": copies == 2}
     shapes = feature_shapes(build_method(make_plan(settings).method).extractor, 24)
     assert shapes["last"].shape[:4] == (1, copies, 4, 4) and shapes["negative"].shape[:2] == (1, copies)
+
+
+def test_exactly_one_turn_of_an_image_is_found_upright(rng):
+    """So that a class with no "up" has a share of a quarter."""
+    extractor = build_method(make_plan({"budget": "cpu"}).method).extractor
+    images = rng.random((12, 32, 32, 3), np.float32)
+    outputs = [outputs_of_a_known_network(extractor, np.rot90(images, quarters, (1, 2))) for quarters in range(4)]
+    found = np.stack([extractor.features(each)["is_found_upright"] for each in outputs])
+    assert (found.sum(axis=0) == 1).all()
