@@ -123,4 +123,5 @@ def test_the_added_scores_take_search_a_threshold_and_export(method, network, mo
     assert (detector.predict(stripes(5, side=8)) == -1).all() and (detector.predict(fresh) == 1).mean() >= 0.7
     turned = detector.score_samples(np.rot90(fresh, 1, (1, 2)))
     np.testing.assert_allclose(turned, detector.score_samples(fresh), atol=0.01)
-    assert jax_export.check(jax_export.serialise(detector.model_), detector.model_) < 0.05
+    _, difference = jax_export.checked_file(detector.model_)
+    assert difference < 0.05

@@ -50,9 +50,9 @@ def test_one_equivariant_pass_gives_the_table_of_four():
 
 
 def test_the_stages_called_from_python_are_those_of_an_experiment(tmp_path, capsys):
-    for split in ("train", "test"):
-        write_folder(tmp_path / split / "fields", IMAGES[:32])
-    write_folder(tmp_path / "test" / "other", IMAGES[:2])
+    write_folder(tmp_path / "train" / "fields", IMAGES[:32])
+    write_folder(tmp_path / "test" / "fields", IMAGES[32:62])
+    write_folder(tmp_path / "test" / "other", IMAGES[62:])
     settings = {"data.name": "folder", "data.dir": tmp_path, "data.image_size": 8} | SHORT
     (run,) = rotax.run_experiment("cifar10_transformations:smoke", tmp_path / "work", settings)
     capsys.readouterr()
