@@ -102,8 +102,11 @@ def test_a_slow_pan_and_tight_clusters_get_a_warning(rng, capsys):
 @pytest.mark.slow
 def test_fit_predict_judges_each_image_by_the_others(unfitted, method, tmp_path):
     (write_folder(tmp_path, np.concatenate([landscapes(60), flawed(2, 1)])) / "zz.png").touch()
-    labels = clone(unfitted).set_params(method=method, invariance="none").fit_predict(tmp_path)
-    assert labels.tolist() == [1] * 60 + [-1] * 3
+    detector = clone(unfitted).set_params(method=method, invariance="none", drop_suspects=False)
+    assert detector.fit_predict(tmp_path).tolist() == [1] * 60 + [-1] * 3
+    # Once they are left out, the flawed ones no longer use up the share that may be flagged.
+    labels = detector.set_params(drop_suspects=True).fit_predict(tmp_path)
+    assert (labels[60:] == -1).all() and (labels[:60] == -1).mean() <= detector.false_alarm_rate
 
 
 @pytest.mark.slow
