@@ -24,7 +24,7 @@ from rotax.images.folders import find_images
 
 def upright_images(folder: str | None, count: int) -> list[np.ndarray]:
     if folder:
-        return [decode(file) for file in find_images(folder)[:count]]
+        return [decode(file) for file in find_images(Path(folder))[:count]]
     dataset = benchmarks.load("cifar10")
     return [image for label in range(10) for image in selection.one_class(dataset, label, count // 10, 0, 0)[0].images]
 

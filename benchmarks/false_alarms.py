@@ -12,6 +12,7 @@ import io
 import json
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from caching import encoding_once
@@ -63,7 +64,7 @@ def pool_of(name: str, side: int) -> list[np.ndarray]:
         dataset = benchmarks.load("cifar10")
         (label,) = selection.class_indices(dataset.classes, name.partition(":")[2])
         return list(selection.one_class(dataset, label, POOL, 0, 0)[0].images)
-    files = find_images(name)
+    files = find_images(Path(name))
     return [decode(files[row], side) for row in rng.permutation(len(files))[:POOL]]
 
 

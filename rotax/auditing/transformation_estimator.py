@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rotax.auditing.verdicts import MIN_IMAGES, Calibrated, cross_fit
 from rotax.images.depth import PixelRule
-from rotax.images.reading import Rows, check_count, map_images, say_failures
+from rotax.images.reading import Rows, check_count, map_images
 from rotax.images.sources import ImageSource
 from rotax.plan import Plan
 from rotax.scoring.extraction import FeatureCache
@@ -90,9 +90,7 @@ class StageTwo(NamedTuple):
     def _tables(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> Rows:
         table_of = functools.partial(self.encoder.table, self.transformations, cache=cache)
         description = f"Encoding under {len(self.transformations.names)} transformations"
-        rows = map_images(table_of, source, self.encoder.image_size, rule, description)
-        say_failures(source, rows)
-        return rows
+        return map_images(table_of, source, self.encoder.image_size, rule, description)
 
     def fit(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> tuple[Rows, Calibrated]:
         check_count(len(source), MIN_IMAGES, "Estimating transformations")

@@ -25,7 +25,8 @@ HEADER = ["path", "status", "normality", "p_value", "verdict", "term"]
 
 
 def cells_of(result: "Result") -> list[object]:
-    return [result.name, result.status, result.normality, result.p_value, result.verdict, result.term]
+    figures = [None if math.isnan(figure) else figure for figure in (result.normality, result.p_value)]
+    return [result.name, result.status, *figures, result.verdict, result.term]
 
 
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.maps:
         from rotax.cli.map_files import MapWriter  # Like the report it needs Matplotlib, which is slow to import.
 
-        maps = MapWriter(arguments.maps, model, source, arguments.paths)
+        maps = MapWriter(arguments.maps, model, source.names, arguments.paths)
     with growing(arguments.out) if arguments.out else contextlib.nullcontext(sys.stdout) as stream:
 
         def write(cells: list) -> None:
@@ -85,27 +86,21 @@ def run(arguments: argparse.Namespace) -> None:
             if maps:
                 maps.write(result)
 
-    counts = tally.counts
-    found = f": {counts['anomalous']} anomalous, {counts['normal']} normal"
-    if model.calibration.threshold is None:
-        found = f". {model.calibration.why_no_threshold.removesuffix('.')}"
-    elif counts["no_verdict"]:
-        found += f", {counts['no_verdict']} without a verdict"
-    say(f"Scored {counts['scored']} of {len(source)} images{found}.")
     drift = tally.drift(model.calibration)
-    if drift.detected:
+    say(tally.headline(model.calibration))
+    if drift.stretches:
         warn(drift.message)
     if arguments.summary:
         summary = {
-            "counts": counts,
+            "counts": tally.counts,
             "threshold": model.calibration.threshold,
             "false_alarm_rate": model.calibration.rate if model.calibration.own_threshold is None else None,
-            "drift": drift.detected,
+            "drift": bool(drift.stretches),
             "drift_message": drift.message,
             "stretches": [stretch._asdict() for stretch in drift.stretches],
         }
         write_json(arguments.summary, summary)
     if arguments.report:
-        from rotax.report.score_page import write_page
+        from rotax.report.scored_pages import write_score_page
 
-        write_page(arguments.report, arguments.model, model, source, tally, drift)
+        write_score_page(arguments.report, arguments.model, model, tally, drift)

@@ -39,7 +39,7 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
         class_names = np.array([*folder_of.values()], object)
         splits.append(dataclasses.replace(split, paths=paths[split.ids], class_names=class_names[split.ids]))
     dataset = Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule, read_file=pixels)
-    return dataclasses.replace(dataset, own_side=int(np.median(surveyed.sizes[:, 0])))
+    return dataclasses.replace(dataset, own_side=int(np.median(surveyed.shapes.min(axis=1))))
 
 
 def _files_by_class(folder: Path) -> dict[str, list[Path]]:

@@ -8,7 +8,7 @@ import numpy as np
 from rotax.datasets.layouts import Layout, find_root, read_split
 from rotax.datasets.selection import class_groups
 from rotax.datasets.splits import Dataset, Split
-from rotax.images.decoding import Unreadable, decode, shape_of
+from rotax.images.decoding import Unreadable, decode, header
 from rotax.images.defect_masks import read_mask
 from rotax.images.folders import find_images, subfolders
 from rotax.system.parallel import map_ahead
@@ -70,7 +70,7 @@ def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
     kinds = [f"{names[label]}/{file.parent.name}" for label, file in zip(test.labels, files, strict=True)]
     test = replace(test, defective=defective, masks=masks, class_names=np.array(kinds, object))
     is_published = all(names[label] in FULL_COUNTS for label in chosen)
-    return Dataset("mvtec", names, train, test, complete, own_side=0 if is_published else min(shape_of(files[0])))
+    return Dataset("mvtec", names, train, test, complete, own_side=0 if is_published else min(header(files[0]).shape))
 
 
 def _categories(folder: Path) -> list[Path]:
@@ -88,7 +88,7 @@ def _read_chosen(part: str, by_category: list[list[Path]], chosen: list[int], si
 def _mask(image: Path, size: int) -> np.ndarray:
     file = image.parents[2] / "ground_truth" / image.parent.name / f"{image.stem}_mask.png"
     try:
-        if (its := shape_of(file)) != (own := shape_of(image)):
+        if (its := header(file).shape) != (own := header(image).shape):
             raise Unreadable(f"it is {its[1]} x {its[0]} pixels, and its image {own[1]} x {own[0]}")
         return decode(255 * read_mask(file).astype(np.uint8), size)[..., 0] > 127
     except Unreadable as reason:

@@ -33,17 +33,15 @@ class Stretch(NamedTuple):
 
 
 class Drift(NamedTuple):
-    detected: bool
     message: str
-    stretches: Sequence[Stretch] = ()
+    stretches: Sequence[Stretch] = ()  # Empty if there is none.
 
 
 def _lies_lower(calibration: np.ndarray, normality: np.ndarray) -> bool:
     """The test of Mann and Whitney, which notices a small shift of every score."""
     test = scipy.stats.mannwhitneyu(normality, calibration, alternative="less", method="asymptotic")
-    return bool(
-        test.pvalue <= SHIFT_LEVEL and test.statistic < HIGHEST_MEAN_P_VALUE * len(normality) * len(calibration)
-    )
+    mean_p_value = test.statistic / (len(normality) * len(calibration))
+    return bool(test.pvalue <= SHIFT_LEVEL and mean_p_value < HIGHEST_MEAN_P_VALUE)
 
 
 def too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
@@ -81,12 +79,12 @@ def _lowest_stretch(normality: np.ndarray) -> range | None:
 
 def _lower(calibration: np.ndarray, normality: np.ndarray, rate: float, names: list[str]) -> Drift:
     if len(normality) < FEWEST_IMAGES:
-        return Drift(False, f"Drift was not checked: that takes {FEWEST_IMAGES} images.")
+        return Drift(f"Drift was not checked: that takes {FEWEST_IMAGES} images.")
     rows, whole = _lowest_stretch(normality), range(len(normality))
     if rows is None or not _is_low(calibration, normality[rows], rate):
         rows = whole
     if not _is_low(calibration, normality[rows], rate):
-        return Drift(False, "No drift: these images score much as the training images did.")
+        return Drift("No drift: these images score much as the training images did.")
     rest = np.delete(normality, rows)
     if len(rest) >= FEWEST_IMAGES and too_many_flagged(calibration, np.sort(rest)[DEFECTS:], rate):
         rows = whole
@@ -97,24 +95,14 @@ def _lower(calibration: np.ndarray, normality: np.ndarray, rate: float, names: l
         f"images did, and {flagged:.0%} fall below the threshold for {100 * rate:g}% false alarms. Either the parts "
         "or the camera changed there. If the parts are good, fit again on images from the camera as it is now."
     )
-    return Drift(True, message, [stretch])
+    return Drift(message, [stretch])
 
 
-def find_drift(
-    calibration: Calibration,
-    normality: np.ndarray,
-    names: Sequence[str] = (),
-    digests: Sequence[int] = (),
-) -> Drift:
-    """For a run's scores [N], in order.
-
-    `digests` are equal for equal pixels. The frames of a frozen camera count as one.
-    """
-    names = names or [str(row) for row in range(len(normality))]
-    digests = digests or range(len(normality))
+def find_drift(calibration: Calibration, normality: np.ndarray, names: list[str], digests: list[int]) -> Drift:
+    """For a run's scores [N], in order. `digests` are equal for equal pixels: a frozen camera's frames count once."""
     repeats = [list(rows) for _, rows in itertools.groupby(range(len(normality)), digests.__getitem__)]
     firsts = [rows[0] for rows in repeats]
-    lower = Drift(False, "Drift was not checked: this model has too few calibration images.")
+    lower = Drift("Drift was not checked: this model has too few calibration images.")
     if calibration.rate and calibration.rate_threshold is not None:
         lower = _lower(calibration.scores, normality[firsts], calibration.rate, [names[row] for row in firsts])
     frozen = [Stretch("frozen", names[it[0]], names[it[-1]], len(it)) for it in repeats if len(it) >= FEWEST_FROZEN]
@@ -126,4 +114,4 @@ def find_drift(
         f"Frozen: the {longest.images} images from {longest.first} to {longest.last} are identical{others}. "
         "Restart the camera, and inspect those parts again."
     )
-    return Drift(True, f"{message} {lower.message}" if lower.detected else message, [*frozen, *lower.stretches])
+    return Drift(f"{message} {lower.message}" if lower.stretches else message, [*frozen, *lower.stretches])

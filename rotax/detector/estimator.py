@@ -16,13 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from rotax.detector import calibration, findings, updating
 from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, Options, fit_model
-from rotax.detector.inspection import Inspection, inspection_of
-from rotax.detector.results import check_has_maps, score_each
+from rotax.detector.inspection import Inspection
+from rotax.detector.results import check_has_maps, score_each, with_map
 from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
 from rotax.images.folders import check_replaceable
-from rotax.images.reading import Rows, can_be_judged, map_images, say_failures
+from rotax.images.reading import Rows, can_be_judged, map_images
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.networks.encoders import PRETRAINED
@@ -287,10 +287,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         return findings.known_defects(self._model)
 
     def _rows(self, function: Callable[[np.ndarray], np.ndarray], images: Any, description: str) -> Rows:
-        source, model = ImageSource.of(images), self.model_
-        rows = map_images(function, source, model.image_size, model.pixel_rule, description)
-        say_failures(source, rows)
-        return rows
+        return map_images(function, ImageSource.of(images), self.model_.image_size, self.model_.pixel_rule, description)
 
     def score_samples(self, images: Any) -> np.ndarray:
         """[N]: normality. Higher is more normal."""
@@ -324,12 +321,12 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         check_has_maps(model := self._model)
         unreadable = np.full((1, 1), np.nan, np.float32)
         results = score_each(model, ImageSource.of(images))
-        return [unreadable if each.map is None else model.canvas.anomaly_map(each.map, each.shape) for each in results]
+        return [unreadable if it.patches is None else model.canvas.anomaly_map(it.patches, it.shape) for it in results]
 
     def inspect(self, images: Any) -> list[Inspection]:
         """Each image's normality, p-value and verdict, and its map, mask and boxes, from one pass."""
         model = self._model
-        return [inspection_of(model, result) for result in score_each(model, ImageSource.of(images))]
+        return [with_map(model, result) for result in score_each(model, ImageSource.of(images))]
 
     def transform(self, images: Any) -> np.ndarray:
         """[N, D]: embeddings of unit length."""

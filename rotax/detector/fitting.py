@@ -119,7 +119,7 @@ def fit_model(
     shapes = [rule.region.inside.shape] if rule.region else rows.shapes
     findings.say_what_resizing_hides(shapes, side)
     no_images = TrainingRecord.unscored([], np.empty(0, int))._replace(
-        skipped=rows.failures(source),
+        skipped=rows.failures,
         drops_suspects=bool(options.drop_suspects),
         aspect=1.0 if rule.pads else poses.usual_aspect(shapes),
     )
@@ -248,7 +248,7 @@ def side_for_patches(sizes: np.ndarray) -> int:
     """That of the images [N, 2], since enlarging them shows nothing more, within what two cores do in minutes."""
     if not 0 < len(sizes) <= MOST_IMAGES_AT_LARGE_SIDES:
         return PATCH_SIDES[0]
-    return int(np.clip(np.median(sizes[:, 1]), *PATCH_SIDES))
+    return int(np.clip(np.median(sizes.max(axis=1)), *PATCH_SIDES))
 
 
 def _plan(options: Options, invariance: str, sizes: np.ndarray, transformations: str, has_mask: bool) -> Plan:

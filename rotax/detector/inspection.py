@@ -7,9 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from rotax.detector.results import Result
-from rotax.model import Model
-
 WORST_SHARE = 0.01  # Of an image's patches, whose mean is its score.
 
 
@@ -41,10 +38,10 @@ class Inspection:
 
     name: str
     status: str
-    normality: float
-    p_value: float
-    verdict: str
-    term: str
+    normality: float = math.nan
+    p_value: float = math.nan
+    verdict: str = ""
+    term: str = ""
     map: np.ndarray | None = dataclasses.field(default=None, repr=False)
     mask: np.ndarray | None = dataclasses.field(default=None, repr=False)
     boxes: list[Box] = dataclasses.field(default_factory=list)
@@ -69,23 +66,3 @@ def boxes_round(mask: np.ndarray, anomaly: np.ndarray) -> list[Box]:
         box = Box(left=columns.start, top=rows.start, right=columns.stop, bottom=rows.stop)
         peaks[box] = anomaly[rows, columns][labels[rows, columns] == label].max()
     return sorted(peaks, key=lambda box: -peaks[box])
-
-
-def inspection_of(model: Model, result: Result, shape: tuple[int, int] | None = None) -> Inspection:
-    """The result with its map at the image's own size, or at that of a smaller picture of it."""
-    judged = Inspection(
-        name=result.name,
-        status=result.status,
-        normality=math.nan if result.normality is None else result.normality,
-        p_value=math.nan if result.p_value is None else result.p_value,
-        verdict=result.verdict,
-        term=result.term,
-    )
-    if result.map is None:
-        return judged
-    shape = shape or result.shape
-    anomaly, pixel_threshold = model.canvas.anomaly_map(result.map, shape), model.calibration.pixel_threshold
-    if pixel_threshold is None or not result.verdict:
-        return dataclasses.replace(judged, map=anomaly)
-    mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.canvas.region_mask(shape))
-    return dataclasses.replace(judged, map=anomaly, mask=mask, boxes=boxes_round(mask, anomaly))

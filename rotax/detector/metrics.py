@@ -7,13 +7,31 @@ import numpy as np
 from scipy import ndimage
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from rotax.detector.grouping import is_seen
 from rotax.detector.results import Result
 from rotax.errors import UserError
 from rotax.images.defect_masks import read_mask
+from rotax.images.reading import listing, map_images
+from rotax.images.sources import ImageSource
 from rotax.model import Model
+from rotax.system.progress import warn
 
 LEVELS = 2**16  # Pixels are counted by level, so that memory does not grow with their number.
 PRO_LIMIT = 0.3  # The false-positive rate up to which MVTec AD's authors integrate the overlap.
+IMAGES_AT_ONCE = 500
+
+
+def without_learnt(model: Model, normal: ImageSource) -> ImageSource:
+    """Images that the model has learnt would score too well, and so would any copy of them."""
+    parts = (map_images(np.asarray, it, model.image_size, model.pixel_rule) for it in normal.parts(IMAGES_AT_ONCE))
+    is_learnt = (
+        np.concatenate([rows.spread(is_seen(model, rows.values) if rows.shapes else None) for rows in parts]) > 0
+    )
+    if is_learnt.all():
+        raise UserError("The model has learnt every image of --normal, or a copy of it. Test on other images.")
+    if learnt := normal.take(is_learnt).names:
+        warn(listing(f"Left out {len(learnt)} normal image(s) that the model has learnt, or copies of them:", learnt))
+    return normal.take(~is_learnt)
 
 
 def by_image(normal: Sequence[Result], anomalous: Sequence[Result]) -> dict[str, float | None]:
@@ -64,13 +82,14 @@ def pixel_figures(pairs: Iterable[tuple[np.ndarray, np.ndarray]], low: float, hi
     }
 
 
-def by_pixel(model: Model, results: Sequence[Result], masks: Mapping[int, Path]) -> dict[str, float]:
-    """At each image's own size, within the model's region. `masks` are by row; an image without one is sound."""
-    maps = np.array([result.map for result in results])
+def by_pixel(model: Model, results: Sequence[Result], masks: Mapping[str, Path]) -> dict[str, float]:
+    """At each image's own size, within the model's region. `masks` are by name; an image without one is sound."""
 
-    def pair(result: Result, its_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        anomaly = model.canvas.anomaly_map(its_map, result.shape)
+    def pair(result: Result) -> tuple[np.ndarray, np.ndarray]:
+        assert result.patches is not None
+        anomaly = model.canvas.anomaly_map(result.patches, result.shape)
         anomaly[~model.canvas.region_mask(result.shape)] = np.nan
-        return anomaly, read_mask(masks[result.row]) if result.row in masks else np.zeros(result.shape, bool)
+        return anomaly, read_mask(masks[result.name]) if result.name in masks else np.zeros(result.shape, bool)
 
-    return pixel_figures(map(pair, results, maps), low=1 - maps.max(), high=1 - maps.min())
+    patches = np.array([result.patches for result in results])
+    return pixel_figures(map(pair, results), low=1 - patches.max(), high=1 - patches.min())

@@ -36,7 +36,7 @@ def _unseen_images(model: Model, source: ImageSource, shape: Shape | None) -> tu
     """Those that can be read, and their groups."""
     check_images_fit(len(source), model.image_size, feature_bytes=0)
     unseen, rows = read_images(source, model.image_size, model.pixel_rule._replace(shape=shape))
-    check_same_camera(source, rows)
+    check_same_camera(rows)
     if model.history.defects:
         unseen = without_defects(unseen, model.history.defects.images)
     if not unseen.names:

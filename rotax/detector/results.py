@@ -2,14 +2,18 @@
 
 import bisect
 import collections
+import dataclasses
+import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from rotax.detector.drift import Drift, find_drift
+from rotax.detector.inspection import Inspection, boxes_round, predicted_mask
 from rotax.errors import UserError
-from rotax.images.reading import CAVEAT, Block, Rows, blocks_of, can_be_judged, is_read, say_failures
+from rotax.images.decoding import Picture
+from rotax.images.framing import Shape
+from rotax.images.reading import CAVEAT, Rows, blocks_of, can_be_judged, is_read
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.scoring.conformal import Calibration
@@ -17,100 +21,106 @@ from rotax.scoring.conformal import Calibration
 MOST_SHOWN = 200  # Images in a gallery of a report.
 
 
-class Result(NamedTuple):
-    """Of a file that could not be read, only the first three are known."""
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Inspection):
+    """With what its map and its card in a report are made from. Only `with_map` makes the map, which is large."""
 
-    row: int
-    name: str
-    status: str
-    normality: float | None = None
-    p_value: float | None = None
-    verdict: str = ""
-    term: str = ""  # That flagged it.
-    shape: tuple[int, int] = (0, 0)  # The image's own.
+    picture: Picture
+    shape: Shape = (0, 0)  # The image's own.
     angle: float = 0.0  # That viewpoint search chose.
-    map: np.ndarray | None = None  # Normality by patch, where the method has it.
+    patches: np.ndarray | None = None  # Their normality, where the method has it.
     descriptor: np.ndarray | None = None
     digest: int = 0  # Equal for equal pixels.
 
+    @property
+    def is_scored(self) -> bool:
+        return is_read(self.status)
 
-def _score_block(model: Model, source: ImageSource, block: Block) -> dict[int, Result]:
-    """The results of its readable images, by row."""
-    readable = [(row, status) for row, status in zip(block.rows, block.status, strict=True) if is_read(status)]
-    if not readable:
-        return {}
-    features = None if model.plan.patches.size else model.features(block.images)
-    scores = model.score(block.images, features=features)
-    p_values, verdicts = model.calibration.judge(scores.normality)
-    terms, results = model.blamed(scores), {}
-    for index, (row, status) in enumerate(readable):
-        is_judged = can_be_judged(status)
+
+def _results(model: Model, block: Rows) -> list[Result]:
+    files = zip(block.source.names, block.status, block.source.pictures, strict=True)
+    results = [Result(name, status, picture=picture) for name, status, picture in files]
+    if not block.shapes:
+        return results
+    features = None if model.plan.patches.size else model.features(block.values)
+    scores = model.score(block.values, features=features)
+    (p_values, verdicts), terms = model.calibration.judge(scores.normality), model.blamed(scores)
+    for index, row in enumerate(block.readable):
+        status, is_judged = block.status[row], can_be_judged(block.status[row])
         if caveat := model.calibration.caveat:
             status = CAVEAT + caveat if status == "ok" else f"{status}; {caveat}"
-        results[row] = Result(
-            row=row,
-            name=source.names[row],
+        results[row] = dataclasses.replace(
+            results[row],
             status=status,
             normality=float(scores.normality[index]),
-            p_value=p_values[index] if is_judged else None,
+            p_value=(p_values[index] or math.nan) if is_judged else math.nan,
             verdict=verdicts[index] if is_judged else "",
             term=terms[index] if is_judged and verdicts[index] == "anomalous" else "",
             shape=block.shapes[index],
             angle=float(scores.angles[index]),
-            map=scores.maps[index] if scores.maps.ndim == 3 else None,
+            patches=scores.maps[index] if scores.maps.ndim == 3 else None,
             descriptor=np.asarray(features["descriptor"][index]) if features else None,
-            digest=hash(block.images[index].tobytes()),
+            digest=hash(block.values[index].tobytes()),
         )
     return results
 
 
 def score_each(model: Model, source: ImageSource) -> Iterator[Result]:
     """One result for every image, in order."""
-    statuses: list[str] = []
     for block in blocks_of(source, model.image_size, model.pixel_rule, "Scoring"):
-        scored = _score_block(model, source, block)
-        for row, status in zip(block.rows, block.status, strict=True):
-            yield scored.get(row) or Result(row, source.names[row], status)
-        statuses += block.status
-    say_failures(source, Rows(np.empty(0), statuses))
+        yield from _results(model, block)
+
+
+def with_map(model: Model, result: Result, shape: Shape | None = None) -> Result:
+    """At the image's own size, or at that of a smaller picture of it. One with a verdict gets its mask too."""
+    if result.patches is None:
+        return result
+    shape = shape or result.shape
+    anomaly, pixel_threshold = model.canvas.anomaly_map(result.patches, shape), model.calibration.pixel_threshold
+    if pixel_threshold is None or not result.verdict:
+        return dataclasses.replace(result, map=anomaly)
+    mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.canvas.region_mask(shape))
+    return dataclasses.replace(result, map=anomaly, mask=mask, boxes=boxes_round(mask, anomaly))
 
 
 class Tally:
     """What a summary and a report need of any number of results."""
 
     def __init__(self) -> None:
-        self.normality: list[float] = []
-        self.verdicts: collections.Counter[str] = collections.Counter()
-        self.statuses: list[str] = []
+        self.results: list[Result] = []  # Without their arrays.
         self.least_normal: list[Result] = []
-        self._run: list[Result] = []  # Those from the model's camera, without their arrays.
 
     def add(self, result: Result) -> None:
-        self.statuses.append(result.status)
-        if result.normality is None:
-            return
-        self.normality.append(result.normality)
-        self.verdicts[result.verdict] += 1
-        if can_be_judged(result.status):
-            self._run.append(result._replace(map=None, descriptor=None))
-        bisect.insort(self.least_normal, result, key=lambda each: each.normality or 0)
-        del self.least_normal[MOST_SHOWN:]
+        self.results.append(dataclasses.replace(result, patches=None, descriptor=None))
+        if result.is_scored:
+            bisect.insort(self.least_normal, result, key=lambda each: each.normality)
+            del self.least_normal[MOST_SHOWN:]
 
     def drift(self, calibration: Calibration) -> Drift:
-        names, digests = [result.name for result in self._run], [result.digest for result in self._run]
-        return find_drift(calibration, np.array([result.normality for result in self._run]), names, digests)
+        run = [result for result in self.results if can_be_judged(result.status)]
+        normality = np.array([result.normality for result in run])
+        return find_drift(calibration, normality, [result.name for result in run], [result.digest for result in run])
 
     @property
     def counts(self) -> dict[str, int]:
+        verdicts = collections.Counter(result.verdict for result in self.results if result.is_scored)
         return {
-            "images": len(self.statuses),
-            "scored": len(self.normality),
-            "normal": self.verdicts["normal"],
-            "anomalous": self.verdicts["anomalous"],
-            "no_verdict": self.verdicts[""],
-            "unreadable": len(self.statuses) - len(self.normality),
-            "with_caveats": sum(status.startswith(CAVEAT) for status in self.statuses),
+            "images": len(self.results),
+            "scored": verdicts.total(),
+            "normal": verdicts["normal"],
+            "anomalous": verdicts["anomalous"],
+            "no_verdict": verdicts[""],
+            "unreadable": len(self.results) - verdicts.total(),
+            "with_caveats": sum(result.status.startswith(CAVEAT) for result in self.results),
         }
+
+    def headline(self, calibration: Calibration) -> str:
+        counts = self.counts
+        scored = "Scored {scored} of {images} images".format_map(counts)
+        if calibration.threshold is None:
+            return f"{scored}. {calibration.why_no_threshold}"
+        unjudged = f", {counts['no_verdict']} without a verdict" if counts["no_verdict"] else ""
+        return f"{scored}: {counts['anomalous']} anomalous, {counts['normal']} normal{unjudged}."
 
 
 def check_has_maps(model: Model) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
-from rotax.images.reading import Rows, listing, map_images, say_failures
+from rotax.images.reading import Rows, listing, map_images
 from rotax.images.sameness import are_copies
 from rotax.images.sources import ImageSource
 from rotax.system import machine
@@ -52,7 +52,6 @@ def check_images_fit(count: int, side: int, feature_bytes: int) -> None:
 
 def read_images(source: ImageSource, side: int, rule: PixelRule) -> tuple[TrainingSet, Rows]:
     rows = map_images(np.asarray, source, side, rule, "Decoding")
-    say_failures(source, rows)
     names = [source.names[row] for row in rows.readable]
     shapes = [rule.region.inside.shape] if rule.region else rows.shapes or [(side, side)]
     own_side = int(np.median(np.min(shapes, axis=1)))

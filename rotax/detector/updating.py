@@ -101,10 +101,10 @@ def _read_new(model: Model, source: ImageSource) -> tuple[Model, TrainingSet]:
     check_images_fit(len(source), side, feature_bytes(model.method.extractor, side))
     new, rows = read_images(source, side, model.pixel_rule)
     check_count(len(new.names), 1, "An update")
-    check_same_camera(source, rows)
+    check_same_camera(rows)
     if model.history.defects:
         new = without_defects(new, model.history.defects.images)
-    return model.with_record(skipped=[*record.skipped, *rows.failures(source)]), new
+    return model.with_record(skipped=[*record.skipped, *rows.failures]), new
 
 
 def _check_fair(model: Model, new: TrainingSet, features: Features) -> None:

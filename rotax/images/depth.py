@@ -1,6 +1,5 @@
 """From samples of more than 8 bits to 8 bits, by one range for a whole set of images."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +20,7 @@ LEAST_FILL, LEAST_FILL_OF_UNIT_RANGE = 1 / 4, 1 / 16
 HEADROOM = 1 / 8  # On either side of stretched values, so that a defect can be brighter than anything normal.
 FENCE = 2  # An outlier lies beyond the usual values by more than so many times their spread.
 SAMPLES_AT_ONCE = 2**20
+ANOTHER_CAMERA = "from another camera: "  # It begins a caveat about an image of which the threshold says nothing.
 
 
 class PixelRule(NamedTuple):
@@ -34,13 +34,6 @@ class PixelRule(NamedTuple):
     pads: bool = False  # Whether an oblong image is padded to a square, in place of being stretched.
     shape: Sequence[int] | None = None  # The height and width of the training images, if all had the same.
     is_grey: bool | None = None  # Whether they were grey; None if some were and some were not.
-
-
-class Caveat(NamedTuple):
-    """Why an image's pixels may not be what the model should see."""
-
-    text: str
-    is_another_camera: bool = False  # The threshold then says nothing of the image.
 
 
 class Extent(NamedTuple):
@@ -139,27 +132,26 @@ def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray
     return pixels, clipped
 
 
-def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[Caveat]]:
+def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[str]]:
     """uint8 pixels, and any caveat about them. `in_unit_range` promises that floats are in [0, 1]."""
     is_stretched = rule.value_range not in (None, UNIT_RANGE, *((0.0, 2.0**bits - 1) for bits in SENSOR_BITS))
-    another_depth = functools.partial(Caveat, is_another_camera=True)
     if samples.dtype == np.uint8:
-        return samples, [another_depth("it has 8 bits, and the model is of deeper images")] if is_stretched else []
+        return samples, [ANOTHER_CAMERA + "it has 8 bits, and the model is of deeper images"] if is_stretched else []
     low, high = _range_in_force(samples, rule.value_range, in_unit_range)
     pixels, clipped = _to_8_bits(samples, low, high)
     of_the_model = f"the model's range of {low:g} to {high:g}"
     if is_stretched and (low, high) != rule.value_range:
-        return pixels, [another_depth("its values are of another kind than the training images'")]
+        return pixels, [ANOTHER_CAMERA + "its values are of another kind than the training images'"]
     if (clipped > 2 * np.array(rule.stray_shares) * samples.size).any():
         share = clipped.sum() / samples.size
-        # A hot spot is a defect, and must get its verdict.
-        return pixels, [Caveat(f"{100 * share:.3g}% of its values lie outside {of_the_model}", share > 0.5)]
+        camera = ANOTHER_CAMERA if share > 0.5 else ""  # A hot spot is a defect, and must get its verdict.
+        return pixels, [f"{camera}{100 * share:.3g}% of its values lie outside {of_the_model}"]
     if samples.dtype.kind == "f" or is_stretched or not (samples % 257).any():
         return pixels, []
     if np.ptp(pixels) < 16 <= np.ptp(samples):
-        return pixels, [another_depth(f"its values fill under a sixteenth of {of_the_model}")]
+        return pixels, [ANOTHER_CAMERA + f"its values fill under a sixteenth of {of_the_model}"]
     if rule.value_range is None and pixels.max() < 64:
-        return pixels, [another_depth("it seems to have fewer than 16 bits, and the model is of 8-bit images")]
+        return pixels, [ANOTHER_CAMERA + "it seems to have fewer than 16 bits, and the model is of 8-bit images"]
     return pixels, []
 
 

@@ -1,7 +1,6 @@
 """Image files on disk: listing those under a folder, and never writing over one."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from rotax.errors import UserError
@@ -9,17 +8,11 @@ from rotax.system.files import check_writable, local_path
 from rotax.system.progress import say
 
 LISTED = 10
-
-
-def _suffixes(words: str) -> frozenset[str]:
-    return frozenset(f".{word}" for word in words.split())
-
-
-RAW_SUFFIXES = _suffixes("3fr arw cr2 cr3 crw dng erf iiq kdc mrw nef nrw orf pef raf rw2 rwl sr2 srw x3f")
+_RAW = "3fr arw cr2 cr3 crw dng erf iiq kdc mrw nef nrw orf pef raf rw2 rwl sr2 srw x3f"
+_OTHERS = "apng avif bmp dcm exr gif heic heif hif jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm tga tif tiff webp"
+RAW_SUFFIXES = {f".{word}" for word in _RAW.split()}
 # Some are not decoded. Listing them gets each a row with its reason, instead of vanishing from the results.
-IMAGE_SUFFIXES = RAW_SUFFIXES | _suffixes(
-    "apng avif bmp dcm exr gif heic heif hif jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm tga tif tiff webp"
-)
+IMAGE_SUFFIXES = RAW_SUFFIXES | {f".{word}" for word in _OTHERS.split()}
 # Where systems and storage boxes keep thumbnails, snapshots and deleted files.
 SYSTEM_FOLDERS = {
     *("__macosx", "network trash folder", "temporary items", "lost+found"),
@@ -28,14 +21,10 @@ SYSTEM_FOLDERS = {
 }
 
 
-def find_images(path: Path | str) -> list[Path]:
-    """The image files at any depth under `path`, sorted by name folder by folder; a file gives just itself."""
-    root = Path(path)
-    if not root.is_dir():
-        return [root] if root.exists() else []
+def find_images(root: Path) -> list[Path]:
+    """The image files at any depth under a folder, sorted by name folder by folder."""
     real_root = root.resolve()
     visited = set(real_root.parents)
-    passed_over: list[Path] = []
 
     def walk(folder: Path) -> Iterator[Path]:
         real = folder.resolve()
@@ -45,7 +34,6 @@ def find_images(path: Path | str) -> list[Path]:
         visited.add(real)
         try:
             entries = [(entry, entry.is_dir()) for entry in _visible(folder)]
-            passed_over.extend(entry for entry in folder.iterdir() if entry.name.lower() in SYSTEM_FOLDERS)
         except OSError as error:
             say(f"Passing over {folder}: {error.strerror}.")
             return
@@ -55,26 +43,13 @@ def find_images(path: Path | str) -> list[Path]:
             elif entry.suffix.lower() in IMAGE_SUFFIXES:
                 yield entry
 
-    found = list(walk(root))
-    if passed_over:
-        names = ", ".join(sorted({folder.name for folder in passed_over}))
-        say(f"Passed over {len(passed_over)} system folder(s) in {root}: {names}.")
-    return found
+    return list(walk(root)) if root.is_dir() else []
 
 
 def listing(heading: str, lines: list[str]) -> str:
     """A message that names the first few of some files."""
     rest = [f"and {len(lines) - LISTED} more"] if len(lines) > LISTED else []
     return "\n  ".join([heading, *lines[:LISTED], *rest])
-
-
-def relative_names(files: Sequence[Path]) -> list[Path]:
-    """Each file's place below the deepest folder that holds them all."""
-    whole = [Path(os.path.normpath(file.absolute())) for file in files]
-    if len({file.anchor for file in whole}) != 1:  # Several drives of Windows, or no file at all.
-        return [Path(file.drive.strip(":\\"), *file.parts[1:]) for file in whole]
-    common = os.path.commonpath([file.parent for file in whole])
-    return [file.relative_to(common) for file in whole]
 
 
 def subfolders(folder: Path) -> list[Path]:

@@ -32,6 +32,17 @@ class Stored(NamedTuple):
     orientation: object = 1
     profile: bytes | None = None
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width, as a viewer shows it."""
+        return self.size if self.orientation in range(5, 9) else self.size[::-1]
+
+    def upright(self, samples: np.ndarray) -> np.ndarray:
+        """EXIF's orientations 5 to 8 are transposed, and then flipped as 1 to 4 are."""
+        flipped: dict[object, tuple[int, ...]] = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
+        samples = samples.swapaxes(0, 1) if self.orientation in range(5, 9) else samples
+        return np.flip(samples, flipped.get(self.orientation, ()))
+
 
 class _Whole(io.BytesIO):
     """Pillow would pad a truncated file in silence, if the host program has set its LOAD_TRUNCATED_IMAGES."""
@@ -129,10 +140,8 @@ def _png(content: bytes) -> Stored:
     with contextlib.suppress(ValueError):  # Broken EXIF leaves the image as it is stored.
         hex_lines = facts.info.get("Raw profile type exif", "").split()[2:]
         facts.info.setdefault("exif", bytes.fromhex("".join(hex_lines)))
-    is_deep = content[24] == 16
-    return of_pillow(facts)._replace(
-        is_deep=is_deep, samples=lambda: imagecodecs.png_decode(_png_with(content, _PNG_PIXELS, end))
-    )
+    stored = of_pillow(facts)._replace(is_deep=content[24] == 16)
+    return stored._replace(samples=lambda: imagecodecs.png_decode(_png_with(content, _PNG_PIXELS, end)))
 
 
 def _tiff(stream: IO[bytes]) -> Stored:

@@ -31,13 +31,6 @@ class Region:
         left, top, right, bottom = self.box
         return self.mask[top:bottom, left:right]
 
-    def misfit(self, shape: Shape) -> str:
-        """Why a frame of that shape cannot be inspected; empty if it can."""
-        height, width = self.mask.shape
-        if tuple(shape) == (height, width):
-            return ""
-        return f"is {shape[1]} x {shape[0]} pixels, and the model's region is for frames of {width} x {height}"
-
     def cropped(self, samples: np.ndarray) -> np.ndarray:
         """A frame [H, W, C] of any depth, cut to the bounding box.
 

@@ -1,5 +1,6 @@
 """Decoding a source of images block by block, keeping track of the files that cannot be read."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from rotax.errors import UserError
 from rotax.images.decoding import Unreadable, is_grey
-from rotax.images.depth import Caveat, PixelRule
+from rotax.images.depth import ANOTHER_CAMERA, PixelRule
 from rotax.images.folders import listing as listing
+from rotax.images.framing import Shape
 from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
 from rotax.system.parallel import LOOK_AHEAD, map_ahead
@@ -18,41 +20,32 @@ from rotax.system.progress import Progress, say, warn
 
 RESULT_BYTES_PER_BLOCK = 2**28
 CAVEAT = "read, but "  # This begins the status of an image that has a result, but perhaps not the right one.
-ANOTHER_CAMERA = CAVEAT + "from another camera, so it gets no verdict: "
-
-
-def _status(caveats: list[Caveat]) -> str:
-    start = ANOTHER_CAMERA if any(caveat.is_another_camera for caveat in caveats) else CAVEAT
-    return start + "; ".join(caveat.text for caveat in caveats) if caveats else "ok"
-
-
-def can_be_judged(status: str) -> bool:
-    return is_read(status) and not status.startswith(ANOTHER_CAMERA)
 
 
 def is_read(status: str) -> bool:
     return status == "ok" or status.startswith(CAVEAT)
 
 
-class Block(NamedTuple):
-    """Some consecutive images of a source."""
-
-    rows: range
-    status: list[str]  # For each of the rows.
-    images: np.ndarray  # uint8 [n, side, side, 3], of those that were read.
-    shapes: list[tuple[int, int]]  # Their own heights and widths.
+def can_be_judged(status: str) -> bool:
+    return is_read(status) and ANOTHER_CAMERA not in status
 
 
 class Rows(NamedTuple):
-    """A result for each readable image of a source."""
+    """A value for each readable one of some images."""
 
-    values: np.ndarray  # [readable, ...]
+    source: ImageSource
     status: list[str]  # [N]: "ok", a caveat about the image, or why it could not be read.
-    shapes: Sequence[tuple[int, int]] = ()  # [readable]: their own heights and widths.
+    values: np.ndarray  # [readable, ...]
+    shapes: Sequence[Shape]  # [readable]: their own.
 
     @property
     def readable(self) -> np.ndarray:
         return np.flatnonzero([is_read(status) for status in self.status])
+
+    @property
+    def failures(self) -> list[tuple[str, str]]:
+        """The name and the reason for each image that could not be read."""
+        return [(name, it) for name, it in zip(self.source.names, self.status, strict=True) if not is_read(it)]
 
     def spread(self, values: np.ndarray | None = None) -> np.ndarray:
         """[N, ...]: one row for every image, NaN for the unreadable."""
@@ -61,62 +54,52 @@ class Rows(NamedTuple):
         full[self.readable] = values
         return full
 
-    def failures(self, source: ImageSource) -> list[tuple[str, str]]:
-        return failures(source.names, self.status)
 
+def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str = "") -> Iterator[Rows]:
+    """Whose values are uint8 [n, side, side, 3]. Decoding runs a block ahead of the consumer.
 
-def failures(names: Sequence[str], statuses: Sequence[str]) -> list[tuple[str, str]]:
-    """The name and the reason for each image that could not be read."""
-    return [(name, status) for name, status in zip(names, statuses, strict=True) if not is_read(status)]
-
-
-def caveats(names: Sequence[str], statuses: Sequence[str]) -> list[tuple[str, str]]:
-    """The name and the caveat for each image that has one."""
-    pairs = zip(names, statuses, strict=True)
-    return [(name, status.removeprefix(CAVEAT)) for name, status in pairs if status.startswith(CAVEAT)]
-
-
-def blocks_of(source: ImageSource, side: int, rule: PixelRule, description: str = "") -> Iterator[Block]:
-    """Decoding runs a block ahead of the consumer."""
+    Work that has a `description` shows its progress, and ends by naming the files that were not read well.
+    """
     check_not_forked()
-    length = block_length(side)
+    length, skipped, doubtful = block_length(side), [], []
     outcomes = source.stream(side, rule, ahead=max(length, LOOK_AHEAD))
     with Progress(description, len(source)) as progress:
-        for start in range(0, len(source), length):
-            rows = range(start, min(start + length, len(source)))
+        for part in source.parts(length):
             status, read = [], []
-            for _, outcome in zip(rows, outcomes, strict=False):
+            for name, outcome in zip(part.names, itertools.islice(outcomes, length), strict=True):
                 if isinstance(outcome, Unreadable):
                     status.append(str(outcome))
-                else:
-                    status.append(_status(outcome.caveats))
-                    read.append(outcome)
+                    skipped.append(f"{name}: {outcome}")
+                    continue
+                caveats = "; ".join(outcome.caveats)
+                status.append(CAVEAT + caveats if caveats else "ok")
+                doubtful += [f"{name}: {caveats}"] if caveats else []
+                read.append(outcome)
             images = np.array([each.pixels for each in read], np.uint8).reshape(-1, side, side, 3)
-            yield Block(rows, status, images, [each.shape for each in read])
-            progress.advance(len(rows))
+            yield Rows(part, status, images, [each.shape for each in read])
+            progress.advance(len(part))
             if len(source) > length:
                 release_freed_memory()
+    if skipped and description:
+        say(listing(f"Skipped {len(skipped)} unreadable of {len(source)}:", skipped))
+    if doubtful and description:
+        warn(listing(f"The results for {len(doubtful)} of {len(source)} images may be wrong:", doubtful))
 
 
 def map_images(
-    function: Callable[[np.ndarray], np.ndarray],
-    source: ImageSource,
-    side: int,
-    rule: PixelRule,
-    description: str = "",
+    function: Callable[[np.ndarray], np.ndarray], source: ImageSource, side: int, rule: PixelRule, description: str = ""
 ) -> Rows:
-    """`function` of each block of uint8 images [n, side, side, 3]. Only its results are kept."""
-    status, shapes, values, filled = [], [], np.empty(0), 0
+    """`function` of each of the `blocks_of`. Only its results are kept."""
+    status, shapes, values = [], list[Shape](), np.empty(0)
     for block in blocks_of(source, side, rule, description):
+        if block.shapes:
+            result = function(block.values)
+            if not shapes:
+                values = np.empty((len(source), *result.shape[1:]), result.dtype)
+            values[len(shapes) : len(shapes) + len(result)] = result
         status += block.status
         shapes += block.shapes
-        if len(block.images):
-            result = function(block.images)
-            if not filled:
-                values = np.empty((len(source), *result.shape[1:]), result.dtype)
-            values[filled : filled + len(result)] = result
-            filled += len(result)
-    return Rows(values[:filled], status, shapes)
+    return Rows(source, status, values[: len(shapes)], shapes)
 
 
 def with_camera(rule: PixelRule, rows: Rows) -> PixelRule:
@@ -128,20 +111,12 @@ def with_camera(rule: PixelRule, rows: Rows) -> PixelRule:
     )
 
 
-def check_same_camera(source: ImageSource, rows: Rows) -> None:
+def check_same_camera(rows: Rows) -> None:
     """For images that are to change a model or its threshold."""
-    pairs = zip(source.names, rows.status, strict=True)
-    others = [f"{name}: {it.removeprefix(ANOTHER_CAMERA)}" for name, it in pairs if it.startswith(ANOTHER_CAMERA)]
-    if others:
+    pairs = zip(rows.source.names, rows.status, strict=True)
+    if others := [f"{name}: {status}" for name, status in pairs if ANOTHER_CAMERA in status]:
         heading = f"{len(others)} image(s) are from another camera. Leave them out, or fit a new model:"
         raise UserError(listing(heading, others))
-
-
-def say_failures(source: ImageSource, rows: Rows) -> None:
-    if skipped := [f"{name}: {reason}" for name, reason in rows.failures(source)]:
-        say(listing(f"Skipped {len(skipped)} unreadable of {len(source)}:", skipped))
-    if lines := [f"{name}: {caveat}" for name, caveat in caveats(source.names, rows.status)]:
-        warn(listing(f"The results for {len(lines)} of {len(source)} images may be wrong:", lines))
 
 
 def check_count(count: int, needed: int, job: str) -> None:
@@ -157,12 +132,7 @@ def block_length(side: int, result_bytes: int = 0) -> int:
     return int(np.clip(RESULT_BYTES_PER_BLOCK // max(result_bytes, 1), 1, by_pixels))
 
 
-def resized_blocks(
-    images: np.ndarray,
-    side: int,
-    description: str = "",
-    result_bytes: int = 0,
-) -> Iterator[np.ndarray]:
+def resized_blocks(images: np.ndarray, side: int, description: str = "", result_bytes: int = 0) -> Iterator[np.ndarray]:
     """uint8 [N, S, S, 3] in order, at `side` pixels, or their own for 0. The next is resized meanwhile."""
     side = side or images.shape[1]
     length = block_length(side, result_bytes)

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections import Counter
-from contextlib import suppress
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import scipy
 from PIL import Image
 
 from rotax.errors import UserError
-from rotax.images.decoding import Unreadable, dimensions, shape_of, upright_samples
+from rotax.images.decoding import Unreadable, dimensions, split_alpha, upright_samples
 from rotax.images.framing import Region, Shape
 from rotax.images.sources import ImageSource
 from rotax.system.files import local_path
@@ -21,16 +20,6 @@ HOW_TO_DRAW = "Paint the part to inspect white, and all the rest black."
 MOST_LABELS = 32  # No brush is this dark, so such values number the parts.
 FLATNESS = 0.1  # How far a drawing's paint and background may stray, as a share of the paint's brightness.
 SOFT_EDGE = 8  # In pixels, at the least: JPEG's blocks, or a soft brush.
-
-
-def _commonest_shape(source: ImageSource) -> Shape:
-    shapes: Counter[Shape] = Counter()
-    for picture in source.pictures:
-        with suppress(Unreadable):
-            shapes[shape_of(picture)] += 1
-    if not shapes:
-        raise UserError(f"None of the images can be read. Check the files, such as {source.names[0]}.")
-    return shapes.most_common(1)[0][0]
 
 
 def _box_mask(box: Any, frame: Shape) -> np.ndarray:
@@ -59,16 +48,13 @@ def _is_a_drawing(colours: np.ndarray, drawn: np.ndarray) -> bool:
 def _picture_mask(picture: Path | Image.Image | np.ndarray, frame: Shape) -> np.ndarray:
     subject = f"The region's picture {picture}" if isinstance(picture, Path) else "The region's picture"
     try:
-        colours = upright_samples(picture)[0].astype(np.float32)
+        colours, alpha = split_alpha(upright_samples(picture)[0].astype(np.float32))
     except Unreadable as reason:
         raise UserError(f"{subject} cannot be read: {reason}. Give a picture or a box.") from None
     if colours.shape[:2] != frame:
-        raise UserError(
-            f"{subject} is {dimensions(colours.shape)} pixels, and the images are {dimensions(frame)}. "
-            "Give it their size."
-        )
-    if colours.shape[2] in (2, 4):
-        colours = colours[..., :-1] * colours[..., -1:] / max(colours[..., -1].max(), 1e-6)
+        raise UserError(f"{subject} is {dimensions(colours.shape)} pixels, and the images are {dimensions(frame)}.")
+    if alpha is not None:
+        colours = colours * alpha / max(alpha.max(), 1e-6)
     brightness = colours.max(axis=2)
     if brightness.max() <= 0:
         raise UserError(f"{subject} is all black, so the region is empty. {HOW_TO_DRAW}")
@@ -84,7 +70,9 @@ def read_region(region: Any, source: ImageSource) -> Region | None:
     """From a box or a picture, for frames of the size that most of the source's have."""
     if region is None:
         return None
-    frame = _commonest_shape(source)
+    if not (shapes := source.survey().shapes.tolist()):
+        raise UserError(f"None of the images can be read. Check the files, such as {source.names[0]}.")
+    frame = statistics.mode(map(tuple, shapes))
     if isinstance(region, str) and re.fullmatch(r"[-\d., ]+", region):
         return Region(_box_mask(region.split(","), frame))
     if isinstance(region, str | os.PathLike):

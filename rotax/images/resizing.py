@@ -8,8 +8,7 @@ import functools
 
 import numpy as np
 
-from rotax.system.parallel import map_ahead
-from rotax.system.progress import Progress
+from rotax.system.parallel import map_counting
 
 WEIGHT_SCALE = 2**20
 ROWS_PER_BAND = 16
@@ -32,12 +31,8 @@ def resize_all(images: np.ndarray, size: int) -> np.ndarray:
     """uint8 [N, H, W, 3] -> contiguous uint8 [N, size, size, 3]."""
     if images.shape[1:3] == (size, size):
         return np.ascontiguousarray(images)
-    resized = np.empty((len(images), size, size, 3), np.uint8)
-    with Progress("Resizing", len(images)) as progress:
-        for row, image in enumerate(map_ahead(functools.partial(resize, size=size), images)):
-            resized[row] = image
-            progress.advance()
-    return resized
+    resized = map_counting(functools.partial(resize, size=size), images, "Resizing")
+    return np.fromiter(resized, np.dtype((np.uint8, (size, size, 3))), len(images))
 
 
 def _filter_rows(image: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -50,6 +50,10 @@ class ImageSource:
         rows = np.arange(len(self))[list(indices)]
         return ImageSource([self.names[row] for row in rows], [self.pictures[row] for row in rows])
 
+    def parts(self, length: int) -> Iterator["ImageSource"]:
+        for start in range(0, len(self), length):
+            yield ImageSource(self.names[start : start + length], self.pictures[start : start + length])
+
     def joined(self, other: "ImageSource") -> "ImageSource":
         return ImageSource(self.names + other.names, self.pictures + other.pictures)
 
@@ -118,12 +122,9 @@ def _checked(array: np.ndarray, subject: str, batched: bool) -> np.ndarray:
     if len(shape) not in (2, 3) or shape[2:] > (MAX_CHANNELS,):
         raise UserError(f"{has_shape}. Give [{leading}H, W], or [{leading}H, W, C] with 1 to 4 channels.")
     if array.dtype.kind == "f":
-        low, high = array.min(), array.max()
-        if not np.isfinite([low, high]).all():
-            raise UserError(f"{subject} holds NaN or infinite values. Replace them, or leave those images out.")
-        if low < 0 or high > 1:
-            remedy = "Divide floats in [0, 255] by 255" if low >= 0 and high <= 255 else "Undo any normalisation"
-            raise UserError(f"{subject} holds floats from {low:g} to {high:g}, outside [0, 1]. {remedy}.")
+        if not 0 <= array.min() <= array.max() <= 1:
+            found = f"{subject} holds floats from {array.min():g} to {array.max():g}, outside [0, 1]"
+            raise UserError(f"{found}. Divide floats in [0, 255] by 255, undo any normalisation, and replace NaN.")
     elif array.dtype.kind != "u" or array.itemsize > 2:
         raise UserError(f"{subject} has dtype {array.dtype}. Convert it to uint8, uint16, or floats in [0, 1].")
     return array

@@ -58,5 +58,5 @@ def write_page(path: Path, source: ImageSource, found: Audit, facts: dict[str, s
         shown = f"Showing {len(cards):,} of {count:,}, the most confident first."
         caption = f"{meaning} {shown} Click an image to enlarge it."
         sections.append(Section(verdict.capitalize(), [Gallery("", caption, cards, side=SIDE)]))
-    sections += page.closing_sections(found.paths, found.status, facts)
+    sections += page.closing_sections(dict(zip(found.paths, found.status, strict=True)), facts)
     page.write_page(path, "Orientation audit", headline(found), [Tiles(tiles)], sections)

@@ -7,39 +7,36 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from rotax.detector.inspection import Inspection, boxes_round, inspection_of
-from rotax.detector.results import Result
-from rotax.images.decoding import Picture as ImageFile
+from rotax.detector.inspection import boxes_round
+from rotax.detector.results import Result, with_map
 from rotax.images.decoding import Unreadable, read
 from rotax.images.defect_masks import read_mask
-from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.report.blocks import Card, Gallery, Picture
 from rotax.report.pictures import HeatScale, outlined, picture, shrunk
 from rotax.scoring.search import tilt
 
-SIDE, NEIGHBOURS = 160, 3
+SIDE, NEIGHBOURS = 168, 3
 RED, CYAN = (255, 0, 0), (0, 230, 255)
 # The colours run from so far below the pixel threshold to so far above, in interquartile ranges of good peaks.
 BELOW, ABOVE = 1, 24
 
 
-def heat_scale(model: Model) -> HeatScale | None:
-    """It depends on the model alone, so that a colour means the same in every image and on every page."""
+def heat_scale(model: Model, results: Sequence[Result]) -> HeatScale | None:
+    """A calibrated model's own, so that a colour means the same in every image and on every page. None without maps."""
+    maps = [1 - result.patches for result in results if result.patches is not None]
     threshold, peaks = model.calibration.pixel_threshold, 1 - model.calibration.peaks
-    if threshold is None:
-        if not len(peaks):
-            return None
+    if threshold is None and len(peaks):
         threshold = float(peaks.max())  # Too few images for verdicts still say what good parts reach.
+    if threshold is None or not maps:
+        return HeatScale.spanning(maps)
     spread = float(np.ptp(np.quantile(peaks, [0.25, 0.75]))) if len(peaks) > 1 else 0.1 * abs(threshold)
     return HeatScale(threshold - BELOW * spread, threshold + ABOVE * spread)
 
 
-def overlay(model: Model, pixels: np.ndarray, found: Inspection, scale: HeatScale | None = None) -> np.ndarray:
+def overlay(model: Model, pixels: np.ndarray, found: Result, scale: HeatScale | None) -> np.ndarray:
     """The frame under its map, with a red line round the predicted mask, and dimmed outside the region."""
-    assert found.map is not None
-    scale = scale or heat_scale(model) or HeatScale.spanning([found.map])
-    assert scale
+    assert found.map is not None and scale
     marked = scale.tinted(pixels, found.map)
     if found.mask is not None:
         marked = outlined(marked, found.mask, RED)
@@ -51,36 +48,33 @@ def _close_up(frame: np.ndarray, anomaly: np.ndarray, mask: np.ndarray) -> np.nd
     zoom, shorter, box = len(frame) / len(mask), min(frame.shape[:2]), boxes_round(mask, anomaly)[0]
     extent = zoom * max(box.right - box.left, box.bottom - box.top)
     side = math.ceil(np.clip(1.5 * extent, shorter / 5, shorter / 2))
-    row, column = np.unravel_index(np.where(mask, anomaly, -np.inf).argmax(), mask.shape)
-    top = round(np.clip(zoom * row - side / 2, 0, frame.shape[0] - side))
-    left = round(np.clip(zoom * column - side / 2, 0, frame.shape[1] - side))
+    worst = np.array(np.unravel_index(np.where(mask, anomaly, -np.inf).argmax(), mask.shape))
+    top, left = np.clip(zoom * worst - side / 2, 0, np.subtract(frame.shape[:2], side)).astype(int)
     return frame[top : top + side, left : left + side]
 
 
-def _neighbours(model: Model, file: ImageFile, result: Result) -> list[Picture]:
-    if model.history.gallery is None:
+def _neighbours(model: Model, result: Result) -> list[Picture]:
+    descriptor, rule, learnt = result.descriptor, model.pixel_rule, model.history.gallery
+    if learnt is None:
         return []
-    descriptor, rule = result.descriptor, model.pixel_rule
     if descriptor is None or result.angle:
-        image = read(file, model.image_size, rule).pixels
-        descriptor = model.descriptors(np.asarray(tilt(image[None], float(result.angle))))[0]
+        image = read(result.picture, model.image_size, rule).pixels
+        descriptor = model.descriptors(np.asarray(tilt(image[None], result.angle)))[0]
     # Thumbnails are square, as the model saw them. A stretched one gets its proportions back.
-    shape = rule.region.inside.shape if rule.region else rule.shape or result.shape
-    pictures = []
-    for row in np.argsort(-(model.history.gallery.descriptors @ descriptor))[:NEIGHBOURS]:
-        thumbnail = Image.fromarray(model.history.gallery.thumbnails[row])
-        if not rule.pads:
-            height, width = (max(thumbnail.width * side // max(shape), 1) for side in shape)
-            thumbnail = thumbnail.resize((width, height))
-        pictures.append(picture(np.asarray(thumbnail), model.history.gallery.names[row]))
-    return pictures
+    shape = (1, 1) if rule.pads else rule.region.inside.shape if rule.region else rule.shape or result.shape
+    height, width = (max(learnt.thumbnails.shape[1] * side // max(shape), 1) for side in shape)
+    rows = np.argsort(-(learnt.descriptors @ descriptor))[:NEIGHBOURS]
+    thumbnails = {row: Image.fromarray(learnt.thumbnails[row]).resize((width, height)) for row in rows}
+    return [picture(np.asarray(thumbnail), learnt.names[row]) for row, thumbnail in thumbnails.items()]
 
 
-def _card(model: Model, file: ImageFile, result: Result, scale: HeatScale | None, true_mask: Path | None) -> Card:
-    frame = read(file, 0, model.pixel_rule).pixels
+def _card(model: Model, result: Result, scale: HeatScale | None, true_mask: Path | None) -> Card:
+    try:
+        frame, neighbours = read(result.picture, 0, model.pixel_rule).pixels, _neighbours(model, result)
+    except Unreadable as reason:
+        return Card(result.name, [], f"{result.verdict}; it has changed since: {reason}", "warning")
     small = shrunk(frame)
-    found = inspection_of(model, result, (small.shape[0], small.shape[1]))
-    pictures = [picture(small, "this image")]
+    found, pictures = with_map(model, result, small.shape[:2]), [picture(small, "this image")]
     if found.map is not None:
         marked, defect = overlay(model, small, found, scale), found.mask
         if true_mask:
@@ -91,36 +85,21 @@ def _card(model: Model, file: ImageFile, result: Result, scale: HeatScale | None
         pictures.append(picture(marked, "anomaly map"))
         if defect is not None and defect.any():
             pictures.append(picture(_close_up(frame, found.map, defect), "close-up"))
-
-    p_value = "" if result.p_value is None else f"p = {result.p_value:.3g}"
+    p_value = "" if math.isnan(result.p_value) else f"p = {result.p_value:.3g}"
     term = result.term and f"most unusual: {result.term}"
-    return Card(
-        title=result.name,
-        pictures=pictures,
-        detail=" · ".join(filter(None, [result.verdict, f"normality {result.normality:.6g}", p_value, term])),
-        tone="bad" if result.verdict == "anomalous" else "plain",
-        small_pictures=_neighbours(model, file, result),
+    detail = " · ".join(
+        filter(None, [result.verdict or "no verdict", f"normality {result.normality:.6g}", p_value, term])
     )
+    return Card(result.name, pictures, detail, "bad" if result.verdict == "anomalous" else "plain", neighbours)
 
 
-def gallery(
-    model: Model, source: ImageSource, results: Sequence[Result], caption: str, true_masks: Mapping[int, Path]
-) -> Gallery:
-    """The images are read a second time. `true_masks` are by row."""
-    maps = [model.canvas.anomaly_map(result.map, (64, 64)) for result in results if result.map is not None]
-    scale = (heat_scale(model) or HeatScale.spanning(maps)) if maps else None
-    cards = []
-    for result in results:
-        try:
-            cards.append(_card(model, source.pictures[result.row], result, scale, true_masks.get(result.row)))
-        except Unreadable as reason:
-            cards.append(Card(result.name, [], f"{result.verdict}; it has changed since: {reason}", "warning"))
-
+def gallery(model: Model, results: Sequence[Result], caption: str, true_masks: Mapping[str, Path]) -> Gallery:
+    """The images are read a second time. `true_masks` are by name."""
+    scale = heat_scale(model, results)
+    cards = [_card(model, result, scale, true_masks.get(result.name)) for result in results]
     caption += " Click an image to enlarge it."
-    if maps and any(result.verdict == "anomalous" for result in results):
-        caption += " A red line surrounds the predicted defect."
-    if any(result.row in true_masks for result in results):
-        caption += " A blue line surrounds the true defect."
+    if scale:
+        caption += f" A red line surrounds a predicted defect{', and a blue line a true one' if true_masks else ''}."
     if model.history.gallery is not None:
         caption += " The small pictures are the training images most like it."
     return Gallery("", caption, cards, side=SIDE, colour_bar=scale.colour_bar if scale else None)

@@ -78,6 +78,12 @@ def lines(frame: Frame, traces: Sequence[Trace], *, diagonal: bool = False) -> C
         return _chart(frame, axes, {trace.label: trace.colour for trace in traces})
 
 
+def roc(normal: np.ndarray, anomalous: np.ndarray) -> list[np.ndarray]:
+    """The shares of the normal and of the anomalous images at or below each threshold."""
+    thresholds = np.unique([-np.inf, *normal, *anomalous])
+    return [np.searchsorted(np.sort(scores), thresholds, "right") / len(scores) for scores in (normal, anomalous)]
+
+
 def scatter(frame: Frame, traces: Sequence[Trace]) -> Chart:
     """Points, with a least-squares line through each trace, or through all if each is a single point."""
     single = all(len(trace.x) == 1 for trace in traces)

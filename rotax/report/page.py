@@ -1,12 +1,11 @@
 """The one way a page is written: blocks in, a single HTML file that needs no network out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import jinja2
 
-from rotax.images.reading import caveats, failures
-from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row, Section, Table, counted
+from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row, Section, Table
 from rotax.system.files import write_text
 
 MOST_FILES_LISTED = 200
@@ -27,19 +26,12 @@ def write_page(path: Path, title: str, lead: str, opening: Iterable[Block], sect
     write_text(Path(path), page)
 
 
-def closing_sections(names: Sequence[str], statuses: Sequence[str], facts: Mapping[str, str]) -> list[Section]:
+def closing_sections(statuses: Mapping[str, str], facts: Mapping[str, str]) -> list[Section]:
     """How a page about a user's files ends: those that were not read well, and what the page was made with."""
-
-    def table(files: Sequence[tuple[str, str]], trouble: str) -> Table:
-        rows = [Row(name_and_reason) for name_and_reason in files[:MOST_FILES_LISTED]]
-        notes = [f"The first {len(rows)} are listed."] if len(rows) < len(files) else []
-        return Table(f"{counted(len(files), 'file')} {trouble}", ["File", "Reason"], rows, notes)
-
-    return [
-        Section("Files to check", [table(caveats(names, statuses), "may have a wrong result")]),
-        Section("Unreadable files", [table(failures(names, statuses), "could not be read")]),
-        Section("Details", [Facts(facts)]),
-    ]
+    rows = [Row([name, status]) for name, status in statuses.items() if status != "ok"]
+    notes = [f"The first {MOST_FILES_LISTED} of {len(rows):,} are listed."] if rows[MOST_FILES_LISTED:] else []
+    table = Table("", ["File", "Status"], rows[:MOST_FILES_LISTED], notes)
+    return [Section("Files to check", [table]), Section("Details", [Facts(facts)])]
 
 
 def _filled(blocks: Iterable[Block]) -> list[Block]:

@@ -4,9 +4,11 @@ import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from rotax.system.progress import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -47,3 +49,11 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_counting(function: Callable[[Item], Result], images: Collection[Item], description: str) -> Iterator[Result]:
+    """`map_ahead`, showing its progress."""
+    with Progress(description, len(images)) as progress:
+        for result in map_ahead(function, images):
+            yield result
+            progress.advance()

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from rotax.errors import UserError
-from rotax.images.reading import map_images, say_failures
+from rotax.images.reading import map_images
 from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
 from rotax.networks.encoders import ENCODERS
@@ -63,7 +63,6 @@ class Encoder(abc.ABC):
     def __call__(self, images: Any) -> np.ndarray:
         source = ImageSource.of(images)
         rows = map_images(self.view_features, source, self.image_size, source.survey().rule, "Encoding")
-        say_failures(source, rows)
         return rows.spread(rows.values.mean(axis=1)) if len(rows.values) else rows.spread()
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from rotax.config.keys import TRANSFORMATIONS, flatten
 from rotax.config.planning import make_plan, with_precision
 from rotax.errors import UserError
-from rotax.images.reading import Rows, check_count, map_images, say_failures
+from rotax.images.reading import Rows, check_count, map_images
 from rotax.images.sources import ImageSource
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES, Plan
@@ -101,7 +101,6 @@ def estimate(
 
 def _decode(source: ImageSource, side: int, job: str) -> Rows:
     rows = map_images(np.asarray, source, side, source.survey().rule, "Decoding")
-    say_failures(source, rows)
     check_count(len(rows.values), MIN_IMAGES, job)
     return rows
 

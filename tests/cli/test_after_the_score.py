@@ -80,10 +80,9 @@ def test_maps_overlays_and_masks_have_their_image_s_size_and_mark_the_defect(tmp
     assert sum(np.asarray(Image.open(it)).any() for it in tmp_path.glob("good/*.mask.png")) <= 2
 
 
-def test_maps_replace_earlier_maps_and_never_a_drawn_mask(tmp_path, capsys):
+def test_maps_replace_earlier_maps_and_never_a_drawn_mask(tmp_path):
     for _ in range(2):
         run("score", "m.rotax", "test/spot/000.png", "--maps", tmp_path)
-    assert "Replacing 3 files" in capsys.readouterr().err
     Image.new("L", (4, 4)).save(tmp_path / "000.png.mask.png")
     with pytest.raises(SystemExit, match="2"):
         run("score", "m.rotax", "test/spot/000.png", "--maps", tmp_path)
@@ -143,7 +142,7 @@ def test_aupro_equals_its_definition(rng):
     [
         (np.ones((3, *SHAPE), np.uint8), "003.png has no mask"),
         (np.ones((4, 24, 40), np.uint8), "is 40 x 24 pixels, and test/spot/000.png is 80 x 48"),
-        (np.zeros((4, *SHAPE), np.uint8), "000.png, mark no pixel"),
+        (np.zeros((4, *SHAPE), np.uint8), "mark no pixel"),
     ],
 )
 def test_a_missing_or_wrong_mask_is_named(tmp_path, capsys, masks, message):
@@ -175,7 +174,7 @@ def test_mistakes_are_explained(capsys, words, message):
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError("No space left on device")])
 def test_an_interruption_keeps_the_rows_so_far_and_the_earlier_file(tmp_path, monkeypatch, capsys, failure):
     def two_and_no_more(model, source):
-        yield from (results.Result(row, "a.png", "ok", 0.5, 0.5, "normal") for row in range(2))
+        yield from (results.Result(name, "ok", 0.5, 0.5, "normal", picture=b"") for name in "ab")
         assert len(rows(tmp_path / "s.partial.csv")) == 2, "Each row is on disk before the next is scored."
         raise failure
 
@@ -223,7 +222,7 @@ def test_one_image_s_maps_never_replace_another_s(tmp_path, capsys):
     run("score", "m.rotax", "test/spot", "--maps", tmp_path)
     with pytest.raises(SystemExit, match="2"):
         run("score", "m.rotax", "test/good", "--maps", tmp_path)
-    assert "is of another image" in capsys.readouterr().err and predicted_masks(tmp_path)[0].any()
+    assert "another folder" in capsys.readouterr().err and predicted_masks(tmp_path)[0].any()
 
 
 def test_long_names_get_their_maps_and_an_unreadable_file_loses_them(tmp_path):

@@ -10,13 +10,14 @@ from rotax.scoring.conformal import Calibration
 TRIPLING_SHIFT = stats.norm.ppf(0.15) - stats.norm.ppf(0.05)
 
 
-def drift_of(scores, run, **order):
-    return find_drift(Calibration(scores, rate=0.05), run, **order)
+def drift_of(scores, run, digests=None):
+    rows = list(range(len(run)))
+    return find_drift(Calibration(scores, rate=0.05), run, list(map(str, rows)), digests or rows)
 
 
 def share_called_drift(rng, make_run, calibration_size=200, runs=400):
     calibrations = np.sort(rng.standard_normal((runs, calibration_size)), axis=1)
-    return np.mean([drift_of(calibration, make_run()).detected for calibration in calibrations])
+    return np.mean([bool(drift_of(calibration, make_run()).stretches) for calibration in calibrations])
 
 
 @pytest.mark.parametrize("calibration_size", [19, 200])
@@ -38,7 +39,7 @@ def test_many_flagged_among_very_normal_images_are_drift(rng):
 
 def test_a_slight_change_in_a_long_run_is_no_drift(rng):
     calibration = np.sort(rng.standard_normal(5000))
-    assert not drift_of(calibration, rng.standard_normal(5000) - 0.2).detected
+    assert not drift_of(calibration, rng.standard_normal(5000) - 0.2).stretches
 
 
 @pytest.mark.parametrize("start", [0, 200, 470])
@@ -47,7 +48,7 @@ def test_thirty_flagged_in_a_row_among_five_hundred_are_found_where_they_lie(rng
     run[start : start + 30] -= 6
     (stretch,) = drift_of(calibration, run).stretches
     assert abs(int(stretch.first) - start) <= 3 and abs(int(stretch.last) - (start + 29)) <= 3
-    assert not drift_of(calibration, rng.permutation(run)).detected
+    assert not drift_of(calibration, rng.permutation(run)).stretches
 
 
 def test_a_frozen_camera_is_found_even_without_a_threshold_and_its_frames_count_once(rng):
@@ -55,9 +56,9 @@ def test_a_frozen_camera_is_found_even_without_a_threshold_and_its_frames_count_
     run = np.append(rng.standard_normal(29), -3)[digests]
     for given in (calibration, calibration[:3]):
         drift = drift_of(given, run, digests=digests)
-        assert drift.detected and drift.stretches == [("frozen", "30", "69", 40)]
+        assert drift.stretches == [("frozen", "30", "69", 40)]
 
 
 def test_a_short_run_is_not_checked():
-    assert not drift_of(np.arange(99.0), np.full(9, -1.0)).detected
-    assert not drift_of(np.arange(99.0), np.empty(0)).detected
+    assert not drift_of(np.arange(99.0), np.full(9, -1.0)).stretches
+    assert not drift_of(np.arange(99.0), np.empty(0)).stretches

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from rotax.errors import UserError
-from rotax.images.defect_masks import check_masks, find_masks, read_mask
+from rotax.images.defect_masks import find_masks, read_mask
 from rotax.images.sources import ImageSource
 from tests.pictures import scenes
 
@@ -50,7 +50,7 @@ def test_a_palette_s_background_may_have_any_colour(save, suffix, mask):
 @pytest.mark.parametrize("name", ["a.png", "a_label.bmp", "a_GT.png", "A-mask.jpg", "a.jpg.mask.png", "mask_a.png"])
 def test_a_mask_is_found_by_any_usual_name_and_is_never_scored(save, tmp_path, capsys, name):
     photo, mask = save("a.jpg", PHOTO), save(name, WHITE_ON_BLACK)
-    assert find_masks([str(photo)], tmp_path) == [mask]
+    assert find_masks([str(photo)], tmp_path) == {str(photo): mask}
     assert ImageSource.of(tmp_path).pictures == [photo] and name in capsys.readouterr().err
     assert ImageSource.of(mask).pictures == [mask]
 
@@ -67,8 +67,8 @@ def test_two_unusual_names_are_refused_and_a_usual_one_wins(save, tmp_path):
     save("masks/a_gt.png", 0), save("masks/a_label.png", 0)
     with pytest.raises(UserError, match=r"Both .*a_gt.png and .*a_label.png"):
         find_masks(photo, tmp_path / "masks")
-    usual = save("masks/a_mask.png", 0)
-    assert find_masks(photo, tmp_path / "masks") == [usual]
+    usual = save("masks/a_mask.png", WHITE_ON_BLACK)
+    assert find_masks(photo, tmp_path / "masks") == {photo[0]: usual}
 
 
 BANDED = np.where(np.eye(40, dtype=bool), np.uint8(255), DEFECT.astype(np.uint8))
@@ -77,30 +77,34 @@ BANDED = np.where(np.eye(40, dtype=bool), np.uint8(255), DEFECT.astype(np.uint8)
 @pytest.mark.parametrize(
     ("mask", "orientation", "words"),
     [
-        (0 * WHITE_ON_BLACK, 1, "are blank"),
-        (DEFECT + np.uint8(1), 1, "over three quarters"),
-        (255 - WHITE_ON_BLACK, 1, "over three quarters"),
-        (PHOTO, 1, "look like photographs"),
-        (BANDED, 1, "hold 255"),
-        (with_palette(BANDED, (0, 0, 0), *[(128, 0, 0)] * 254, (224, 224, 192)), 1, "hold 255"),
-        (WHITE_ON_BLACK, 3, "lack the EXIF orientation"),
+        (0 * WHITE_ON_BLACK, 1, "marks 0%"),
+        (DEFECT + np.uint8(1), 1, "marks 100%"),
+        (255 - WHITE_ON_BLACK, 1, "marks 84%"),
+        (PHOTO, 1, "photograph"),
+        (BANDED, 1, "holds 255"),
+        (with_palette(BANDED, (0, 0, 0), *[(128, 0, 0)] * 254, (224, 224, 192)), 1, "holds 255"),
+        (WHITE_ON_BLACK, 3, "EXIF orientation"),
     ],
 )
 def test_a_mask_that_may_be_wrong_is_named(save, capsys, mask, orientation, words):
     photos = [str(save("a.jpg", PHOTO, exif=turned_by_exif(orientation))), str(save("b.jpg", PHOTO))]
-    check_masks(photos, [save("odd.png", mask), save("sound.png", WHITE_ON_BLACK)])
+    save("masks/a.png", mask)
+    find_masks(photos, save("masks/b.png", WHITE_ON_BLACK).parent)
     said = capsys.readouterr().err
-    assert said.count("Warning: 1 of 2 masks") == 1 and words in said and "odd.png" in said and "sound" not in said
+    assert words in said and "masks/a.png" in said and "masks/b.png" not in said
 
 
 def test_sound_masks_get_no_warning(save, capsys):
     turned = {"exif": turned_by_exif(6)}
-    masks = [
-        save("turned.png", WHITE_ON_BLACK, **turned),
-        save("lossy.jpg", WHITE_ON_BLACK),
-        save("labels.png", DEFECT.astype(np.uint8)),
-        save("bits.png", Image.fromarray(DEFECT)),
-        save("blank.png", 0 * WHITE_ON_BLACK),
-    ]
-    check_masks([str(save("a.jpg", PHOTO, **turned))] + [str(save("b.jpg", PHOTO))] * 4, masks)
+    folder = save("masks/a.png", WHITE_ON_BLACK, **turned).parent
+    save("masks/b.jpg", WHITE_ON_BLACK)
+    save("masks/c.png", DEFECT.astype(np.uint8))
+    save("masks/d.png", Image.fromarray(DEFECT))
+    find_masks([str(save("a.jpg", PHOTO, **turned)), *(str(save(f"{name}.jpg", PHOTO)) for name in "bcd")], folder)
     assert not capsys.readouterr().err
+
+
+def test_a_mask_in_another_defect_s_folder_is_never_taken(save, tmp_path):
+    save("masks/crack/a.png", WHITE_ON_BLACK)
+    with pytest.raises(UserError, match="has no mask"):
+        find_masks([str(save("test/hole/a.png", PHOTO))], tmp_path / "masks")

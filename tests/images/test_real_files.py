@@ -16,8 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageCms, ImageFile, PngImagePlugin
 
 from rotax.images.decoding import Unreadable, decode, read, survey
-from rotax.images.depth import PixelRule
-from rotax.images.folders import find_images
+from rotax.images.depth import ANOTHER_CAMERA, PixelRule
 from rotax.system.parallel import Allowance
 from tests.pictures import landscapes
 
@@ -177,7 +176,7 @@ def test_dead_pixels_do_not_excuse_a_hot_spot():
     frames[:, 0, :6] = 0
     hot = frames[0].copy()
     hot[8:10, 8:10] = 60_000
-    assert "lie outside" in read(hot, 0, survey(list(frames)).rule).caveats[0].text
+    assert "lie outside" in read(hot, 0, survey(list(frames)).rule).caveats[0]
 
 
 def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
@@ -188,7 +187,7 @@ def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
 def test_another_depth_is_another_camera_and_a_hot_spot_is_not():
     rule, hot = survey(list(THERMAL)).rule, THERMAL[0].copy()
     hot[:8, :8] = 40_000
-    assert [caveat.is_another_camera for caveat in read(hot, 0, rule).caveats] == [False]
+    assert [ANOTHER_CAMERA in caveat for caveat in read(hot, 0, rule).caveats] == [False]
     deep = RAMP.astype(np.uint16)
     for image, its_rule in [
         (landscapes(1)[0], rule),
@@ -197,14 +196,14 @@ def test_another_depth_is_another_camera_and_a_hot_spot_is_not():
         (deep * 64, PixelRule()),
         (deep * 16, PixelRule((0, 65535))),
     ]:
-        assert read(image, 0, its_rule).caveats[0].is_another_camera
+        assert ANOTHER_CAMERA in read(image, 0, its_rule).caveats[0]
 
 
 def test_a_bad_orientation_tag_is_reported(save):
     exif = Image.Exif()
     exif[274] = 9
     for suffix in ("jpg", "png"):
-        assert "orientation tag, 9" in as_a_new_model_sees(save(f"a.{suffix}", 9, exif=exif)).caveats[0].text
+        assert "orientation tag, 9" in as_a_new_model_sees(save(f"a.{suffix}", 9, exif=exif)).caveats[0]
 
 
 def test_exif_after_a_png_s_pixels_counts(save, png, noise):
@@ -213,13 +212,6 @@ def test_exif_after_a_png_s_pixels_counts(save, png, noise):
     body, plain = b"eXIf" + exif.tobytes()[6:], png(scene[::-1, ::-1], 9, 5, 8, 0)
     chunk = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
     assert_array_equal(decode(plain[:-12] + chunk + plain[-12:])[..., 0], scene)
-
-
-def test_system_folders_are_passed_over_and_counted(save, tmp_path, capsys):
-    for name in ("a.jpg", "#recycle/a.jpg", "sub/$Recycle.Bin/a.jpg", "@eaDir/a.jpg/THUMB.jpg"):
-        save(name, 9)
-    assert find_images(tmp_path) == [tmp_path / "a.jpg"]
-    assert "Passed over 3 system folder" in capsys.readouterr().err
 
 
 def test_decoding_a_deep_image_takes_little_more_than_its_own_size():

@@ -17,7 +17,8 @@ from rotax.system.parallel import LOOK_AHEAD, map_ahead
 
 def test_finds_images_in_a_stable_order_and_passes_over_the_rest(save, tmp_path):
     wanted = ["=1+1.png", "a.JPG", "b.JpEg", "c.tif", "d.bmp", "e.webp", "f.heic", "sub/deep/图 é.png", "z.png"]
-    for name in ["._a.jpg", ".DS_Store", "Thumbs.db", "notes.txt", ".git/a.png", "__MACOSX/a.png", *reversed(wanted)]:
+    system = ["__MACOSX/a.png", "#recycle/a.jpg", "sub/$Recycle.Bin/a.jpg", "@eaDir/a.jpg/THUMB.jpg"]
+    for name in ["._a.jpg", ".DS_Store", "Thumbs.db", "notes.txt", ".git/a.png", *system, *reversed(wanted)]:
         save(f"root/{name}", b"")
     root = tmp_path / "root"
     outside = save("outside/linked.png", b"").parent
@@ -113,8 +114,8 @@ def test_a_frame_is_of_another_camera_only_if_the_training_images_agreed(noise):
     rows = read_under(with_camera(PixelRule(), read_under(PixelRule(), [colour, colour])), images)
     assert list(map(can_be_judged, rows.status)) == [True, True, False]
     assert "is grey" in rows.status[1] and "12 x 6 pixels" in rows.status[2] and len(rows.values) == 3
-    with pytest.raises(UserError, match=r"another camera.*\n  2: it is 12 x 6"):
-        check_same_camera(ImageSource.of(images), rows)
+    with pytest.raises(UserError, match=r"another camera.*\n  2: .*it is 12 x 6"):
+        check_same_camera(rows)
     mixed = with_camera(PixelRule(), read_under(PixelRule(), [colour, grey, wide]))
     assert read_under(mixed, images).status == ["ok"] * 3
 

@@ -46,11 +46,10 @@ def test_a_section_with_nothing_to_show_is_left_out(tmp_path):
 
 
 def test_a_long_list_of_unreadable_files_is_cut_short(tmp_path):
-    sections = closing_sections(["b\udcff.png"] * 301, ["empty"] * 300 + ["read, but it is grey"], {})
-    write_page(tmp_path / "page.html", "Title", "Lead", [], sections)
-    page = Page(tmp_path / "page.html")
-    assert page.sections == ["Files to check", "Unreadable files"]
-    assert {"300 files could not be read", "The first 200 are listed.", "b\\udcff.png", "it is grey"} <= set(page.texts)
+    statuses = {"a.png": "ok", "b\udcff.png": "read, but it is grey"} | dict.fromkeys(map(str, range(300)), "empty")
+    write_page(tmp_path / "page.html", "Title", "Lead", [], closing_sections(statuses, {}))
+    texts = Page(tmp_path / "page.html").texts
+    assert texts.count("empty") == 199 and "b\\udcff.png" in texts and "a.png" not in texts
 
 
 def test_a_map_colours_only_where_it_passes_the_scale_s_low_end():
