@@ -40,8 +40,7 @@ def is_name(name: str) -> bool:
 
 
 def usual_side(name: str) -> int:
-    _, side = _READERS[name]
-    return side
+    return _READERS[name][1]
 
 
 def other_names(name: str) -> str:
@@ -68,7 +67,8 @@ def load(
     check_name(name)
     place = Path(directory).expanduser() if directory else default_directory()
     if name.startswith(prepared.PREFIX):
-        places = [place] if directory else [place, prepared.tfds_directory()]
+        of_tfds = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+        places = [place] if directory else [place, of_tfds]
         return prepared.read_prepared(name.removeprefix(prepared.PREFIX), places, image_size)
     read, usual_size = _READERS[name]
     if name == "mvtec":

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax.datasets.layouts import Layout, read_split
+from rotax.datasets.layouts import read_split
 from rotax.datasets.selection import composed
 from rotax.datasets.splits import NO_CLASS, Dataset
+from rotax.errors import UserError
 from rotax.images.decoding import read, survey
 from rotax.images.depth import PixelRule
 from rotax.images.folders import find_images, subfolders
 from rotax.system.progress import warn
-
-LAYOUT = Layout("Image folder", "train/<class>/ and test/<class>/, each with image files")
 
 
 def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None) -> Dataset:
@@ -33,8 +32,8 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
     splits = []
     for part, by_class in (("train", train), ("test", test)):
         folder_of = {file: name for name, files in by_class.items() for file in files}
-        labels = [label_of.get(composed(name), NO_CLASS) for name in folder_of.values()]
-        split = read_split(LAYOUT, part, [*folder_of], labels, size, read=pixels, skip_unreadable=True)
+        labelled = [(file, label_of.get(composed(name), NO_CLASS)) for file, name in folder_of.items()]
+        split = read_split(str(directory / part), labelled, size, pixels, skip_unreadable=True)
         paths = np.array([file.relative_to(directory).as_posix() for file in folder_of], object)
         class_names = np.array([*folder_of.values()], object)
         splits.append(dataclasses.replace(split, paths=paths[split.ids], class_names=class_names[split.ids]))
@@ -45,6 +44,5 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
 def _files_by_class(folder: Path) -> dict[str, list[Path]]:
     found = {place.name: files for place in subfolders(folder) if (files := find_images(place))}
     if not found:
-        problem = "has no class folders with images" if folder.is_dir() else "is missing"
-        raise LAYOUT.error(f"{folder} {problem}")
+        raise UserError(f"{folder} has no class folders with images. data.dir needs train/<class>/ and test/<class>/.")
     return found

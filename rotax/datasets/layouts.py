@@ -1,48 +1,53 @@
-"""Finding and decoding a publisher's files, and saying what was expected when they are not right."""
+"""Finding and decoding a publisher's files, and saying where to get them when they are not right."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rotax.datasets.downloads import Download, fetch
 from rotax.datasets.splits import Split
 from rotax.errors import UserError
 from rotax.images.decoding import Unreadable, decode
-from rotax.system.parallel import map_ahead
-from rotax.system.progress import Progress, say
-
-SKIPS_TO_NAME = 10
-
-
-@dataclass(frozen=True)
-class Layout:
-    title: str
-    expected: str = ""
-    source: str = ""
-
-    def error(self, problem: str) -> UserError:
-        expected = f" Expected under data.dir: {self.expected}." if self.expected else ""
-        where = f" Get it from {self.source}" if self.source else ""
-        return UserError(f"{self.title}: {problem}.{expected}{where}")
+from rotax.images.folders import listing
+from rotax.system.parallel import map_counting
+from rotax.system.progress import say
 
 
-def find_root(directory: Path, names: tuple[str, ...], holds_data: Callable[[Path], bool]) -> Path | None:
-    """The first of `directory/name`, and then `directory` itself, that holds the data."""
-    return next(filter(holds_data, (*(directory / name for name in names), directory)), None)
+class Layout(NamedTuple):
+    places: tuple[str, ...]  # The folders and archives that may hold a set, in order of preference.
+    marks: tuple[str, ...]  # Patterns, of which such a folder matches at least one.
+    source: Download | str  # An address, if users must get the set themselves.
+
+    def find(self, directory: Path) -> Path:
+        """The first of the places in `directory`, and then `directory` itself, that holds the set."""
+        for place in (*(directory / name for name in self.places), directory):
+            if place.is_file() or any(file for mark in self.marks for file in place.glob(mark)):
+                return place
+        if isinstance(self.source, Download):
+            return fetch(self.source, directory)
+        expected = f"{self.places[0]}/{self.marks[0]}"
+        raise UserError(f"There is no {expected} in {directory}. Unpack {self.source} there, or set data.dir.")
+
+
+@contextlib.contextmanager
+def reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The libraries raise nearly anything on a damaged file.
+        raise UserError(f"{file} is missing, truncated or damaged ({error}). Get it anew.") from error
 
 
 def read_split(
-    layout: Layout,
-    part: str,
-    files: Sequence[object],
-    labels: Sequence[int],
+    name: str,
+    labelled: Sequence[tuple[Any, int]],
     size: int,
-    *,
-    read: Callable[..., np.ndarray] = decode,
+    read: Callable[[Any, int], np.ndarray] = decode,
     skip_unreadable: bool = False,
 ) -> Split:
-    """Stacks `read(file, size)`. A skipped file is reported, and leaves a gap in the ids."""
+    """Stacks `read(file, size)` for each file and its label. A skipped one is reported, and leaves a gap in the ids."""
 
     def attempt(file: object) -> np.ndarray | str:
         try:
@@ -50,22 +55,17 @@ def read_split(
         except Unreadable as reason:
             return f"{file} ({reason})"
 
-    images = np.empty((len(files), size, size, 3), np.uint8)
-    ids: list[int] = []
-    skipped = []
-    with Progress(f"Reading {layout.title} {part}", len(files)) as progress:
-        for position, outcome in enumerate(map_ahead(attempt, files)):
-            if not isinstance(outcome, str):
-                images[len(ids)] = outcome
-                ids.append(position)
-            elif skip_unreadable:
-                skipped.append(outcome)
-            else:
-                raise layout.error(f"cannot read {outcome}")
-            progress.advance()
+    images, ids, skipped = np.empty((len(labelled), size, size, 3), np.uint8), list[int](), []
+    for position, outcome in enumerate(map_counting(attempt, [file for file, _ in labelled], f"Reading {name}")):
+        if not isinstance(outcome, str):
+            images[len(ids)] = outcome
+            ids.append(position)
+        elif skip_unreadable:
+            skipped.append(outcome)
+        else:
+            raise UserError(f"Cannot read {outcome}. Get it anew.")
     if skipped:
-        named = "; ".join(skipped[:SKIPS_TO_NAME]) + ("; ..." if len(skipped) > SKIPS_TO_NAME else "")
-        say(f"{layout.title}: skipped {len(skipped)} of {len(files)} {part} files: {named}")
+        say(listing(f"Skipped {len(skipped)} of the {len(labelled)} files of {name}:", skipped))
     if not ids:
-        raise layout.error(f"there are no readable {part} images")
-    return Split(images[: len(ids)], np.asarray(labels, np.int64)[ids], np.array(ids))
+        raise UserError(f"There are no readable images in {name}.")
+    return Split(images[: len(ids)], np.array([labelled[position][1] for position in ids]), np.array(ids))

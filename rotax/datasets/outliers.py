@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from rotax.datasets import benchmarks, selection
-from rotax.datasets.layouts import Layout, read_split
+from rotax.datasets.layouts import read_split
 from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.folders import find_images
 from rotax.images.resizing import resize_all
 
-LAYOUT = Layout("Outlier folder")
 # A few images may be in two sets by chance, as a black frame may. A tenth of a sample is no chance.
 SAMPLE_SIZE, MOST_SHARED = 200, 0.1
 
@@ -54,11 +53,9 @@ def _read_folder(folder: Path, normal: Dataset, side: int) -> Dataset:
     """Every image is a test image, unless the folder is divided into train/ and test/."""
 
     def read(place: Path) -> Split:
-        if not (files := find_images(place)):
-            raise UserError(f"The outlier folder {place} holds no images.")
-        labels = [NO_CLASS] * len(files)
-        split = read_split(LAYOUT, str(place), files, labels, side, read=normal.read_file, skip_unreadable=True)
-        readable = [files[position] for position in split.ids]
+        unlabelled = [(file, NO_CLASS) for file in find_images(place)]
+        split = read_split(f"the outlier folder {place}", unlabelled, side, normal.read_file, skip_unreadable=True)
+        readable = [unlabelled[position][0] for position in split.ids]
         subfolders = [file.relative_to(place).parts[0] if file.parent != place else "" for file in readable]
         paths = np.array([str(file) for file in readable], object)
         return dataclasses.replace(split, paths=paths, class_names=np.array(subfolders, object))

@@ -30,7 +30,7 @@ def test_names_and_directory(monkeypatch, tmp_path):
     [("mvtec", "mvtec.com"), ("tiny_imagenet", "wnids.txt"), ("folder", "train/<class>/"), ("tfds:x", "tfds build x")],
 )
 def test_missing_data_names_the_layout(tmp_path, name, hint):
-    with pytest.raises(UserError, match=f"Expected under data.dir.*{hint}"):
+    with pytest.raises(UserError, match=hint):
         load(name, str(tmp_path))
 
 
@@ -52,7 +52,7 @@ def test_svhn(tmp_path, noise):
     assert (svhn.train.labels.tolist(), svhn.complete, svhn.shifts_preserve_class) == ([0, 3], False, False)
     file = tmp_path / "test_32x32.mat"
     file.write_bytes(file.read_bytes()[:999])
-    with pytest.raises(UserError, match="mat is truncated"):
+    with pytest.raises(UserError, match="mat is missing, truncated"):
         load("svhn", str(tmp_path))
 
 

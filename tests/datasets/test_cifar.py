@@ -1,4 +1,3 @@
-import dataclasses
 import hashlib
 import http.server
 import pickle
@@ -67,17 +66,17 @@ def test_reads_every_form(write, images, tmp_path, version, packed):
 def test_truncated_and_missing_files_are_refused(write, tmp_path, version, name):
     file = write(version) / name
     file.write_bytes(file.read_bytes()[:-100])
-    with pytest.raises(UserError, match=f"{name} is truncated.*Expected.*cs.toronto.edu"):
+    with pytest.raises(UserError, match=f"{name} is .*truncated"):
         load("cifar10", str(tmp_path))
     file.unlink()
-    with pytest.raises(UserError, match=f"lacks {name}"):
+    with pytest.raises(UserError, match=f"{name} is missing"):
         load("cifar10", str(tmp_path))
 
 
 def test_a_truncated_archive_is_refused(write, tmp_path):
     archive = pack(write("bin"))
     archive.write_bytes(archive.read_bytes()[:-5000])
-    with pytest.raises(UserError, match="gz is truncated"):
+    with pytest.raises(UserError, match=r"gz is .*truncated"):
         load("cifar10", str(tmp_path))
 
 
@@ -122,8 +121,8 @@ def publisher(write, monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}/{archive.name}"
-    download = Download(url, len(content), hashlib.sha256(content).hexdigest())
-    monkeypatch.setattr(cifar, "CIFAR10", dataclasses.replace(cifar.CIFAR10, download=download))
+    download = Download(url, hashlib.sha256(content).hexdigest())
+    monkeypatch.setattr(cifar, "CIFAR10", cifar.CIFAR10._replace(download=download))
     yield served
     served.may_answer.set()
     server.shutdown()
