@@ -32,8 +32,10 @@ def tune_process(training: bool = False) -> None:
     """
     import jax
 
+    from rotax.system import threefry
     from rotax.system.machine import processor_name
 
+    threefry.use_on_cpus()
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined, unused-ignore]
         # Code compiled for one processor may not run on another, and clusters share home folders.
         folder = platformdirs.user_cache_path("rotax") / "compiled" / processor_name().replace(" ", "-")

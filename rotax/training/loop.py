@@ -71,7 +71,8 @@ def mapped_steps(
 
     In a `hurry` it compiles in about half the time, and a step takes about a third longer.
     """
-    step = functools.partial(train_step, phase, axis=devices.AXIS, dtype=dtype, rematerialise=rematerialise)
+    axis = devices.AXIS if mesh.size > 1 else None  # XLA would keep a lone device's collectives, as copies.
+    step = functools.partial(train_step, phase, axis=axis, dtype=dtype, rematerialise=rematerialise)
     steps = functools.partial(train_steps, step, batch_size)
     mapped = jax.shard_map(steps, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())
     options = {"xla_backend_optimization_level": 1} if hurry else None
