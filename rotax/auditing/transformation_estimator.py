@@ -93,7 +93,6 @@ class StageTwo(NamedTuple):
         return map_images(table_of, source, self.encoder.image_size, rule, description)
 
     def fit(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> tuple[Rows, Calibrated]:
-        check_count(len(source), MIN_IMAGES, "Estimating transformations")
         rows, seed = self._tables(source, rule, cache), self.plan.seeds[0]
         check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
 

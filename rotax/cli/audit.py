@@ -6,7 +6,6 @@ It writes audit.csv and report.html, and never changes the pictures.
 """
 
 import argparse
-import collections
 
 from rotax.cli.options import add_encoder_options, check_outputs, path
 from rotax.system.files import check_writable, write_csv
@@ -48,13 +47,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     write_csv(arguments.out / "audit.csv", HEADER, map(cells, range(len(source))))
     write_origin(arguments.out, arguments.folder)
-    facts = {
-        "Folder": arguments.folder,
-        "Reference": arguments.reference or "the folder's majority",
-        "Encoder": encoder,
-    }
+    facts = {"Folder": arguments.folder, "Reference": arguments.reference or "its majority", "Encoder": encoder}
     write_page(arguments.out / "report.html", source, found, facts)
-    print(headline(found))
-    counts = collections.Counter(filter(None, found.verdicts.tolist()))
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
-    print(*found.advice, sep="\n")
+    print(headline(found), *found.advice, sep="\n")

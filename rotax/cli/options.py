@@ -87,12 +87,12 @@ def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], are_models: bool = False
 ) -> None:
     """Refuses outputs that cannot be written, or would replace an input, a picture, a model or each other."""
-    from rotax.images.folders import check_replaceable, is_picture
+    from rotax.images.folders import check_replaceable
 
     files = list(filter(None, outputs))
     taken = {os.path.realpath(file) for file in files}.intersection(map(os.path.realpath, filter(None, inputs)))
     for file in files:
-        if os.path.realpath(file) in taken and not is_picture(file):
-            raise UserError(f"{file} is already an input or an output of this command. Choose another name.")
         check_replaceable(file, are_models)
+        if os.path.realpath(file) in taken:
+            raise UserError(f"{file} is already an input or an output of this command. Choose another name.")
         taken.add(os.path.realpath(file))

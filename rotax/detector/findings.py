@@ -12,7 +12,7 @@ from rotax.model import Model
 from rotax.scoring.groups import first_of_each, nearest_others
 from rotax.system.progress import say, warn
 
-HARMLESS_SHRINKING, STRIP_SHAPE = 4, 3
+HARMLESS_SHRINKING = 4
 FEWEST_TO_JUDGE, MOST_COMPARED = 16, 1000
 # Two kinds each have a few images, and lie so many times further from each other than each one's images do.
 FEWEST_OF_A_KIND, SEPARATION = 4, 2
@@ -21,19 +21,11 @@ LAST_SHARE, FEWEST_LAST = 0.1, 8
 
 def say_what_resizing_hides(shapes: Sequence[tuple[int, int]], side: int) -> None:
     """For the height and width of what is inspected in each image."""
-    shorter, longer = np.median(np.sort(shapes, axis=1), axis=0)
-    if longer < HARMLESS_SHRINKING * side:
-        return
-    is_upright = np.mean([height > width for height, width in shapes]) > 0.5
-    width, height = (shorter, longer) if is_upright else (longer, shorter)
-    finding = (
-        f"Resizing shrinks these {width:.0f} x {height:.0f} images {longer / side:.0f} times, which is likely to "
-        f"hide defects narrower than {longer / side:.0f} pixels."
-    )
-    if longer >= STRIP_SHAPE * shorter:
-        warn(f"{finding} Cut such strips into square tiles, both to fit and to score.")
-    else:
-        say(f"{finding} To find those, give a --region round the part, or a larger --image-size.")
+    if (shrinking := np.median(np.max(shapes, axis=1)) / side) >= HARMLESS_SHRINKING:
+        say(
+            f"Resizing is likely to hide defects narrower than {shrinking:.0f} pixels. To find those, give a --region "
+            "round the part or a larger --image-size, or cut long strips into square tiles."
+        )
 
 
 def warn_of_dependence(groups: np.ndarray, descriptors: np.ndarray) -> None:

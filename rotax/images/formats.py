@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
@@ -17,6 +18,8 @@ CAMERA_RAW = "camera raw is not supported; export it as TIFF or JPEG"
 _PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PNG_FACTS = (b"IHDR", b"acTL", b"iCCP", b"eXIf", b"zTXtRaw profile type exif", b"iTXtXML:com.adobe.xmp\0\0")
 _PACKED_XMP, LONGEST_PACKED_XMP = b"iTXtXML:com.adobe.xmp\0\1", 1000  # Any longer may unpack past Pillow's limit.
+# libpng reads every interlaced file rightly, and then complains of how it was called.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
 class Unreadable(Exception):

@@ -6,7 +6,6 @@ and the parts on one belt for copies.
 """
 
 import numpy as np
-import scipy
 
 from rotax.images.alignment import compare, edge_spectrum
 from rotax.images.resizing import resize_all
@@ -77,29 +76,27 @@ def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
     if count < 2:
         return np.arange(count)
     signatures, tolerance = _signatures(pictures, poses), _tolerance(pictures)
-    scenes, tried = scipy.cluster.hierarchy.DisjointSet(range(count)), set()
+    scenes, tried = np.arange(count), set()  # A scene is known by its first image.
 
     def are_one_scene(first: int, second: int) -> bool:
         forms = (_in_pose(pictures[first, None], pose)[0] for pose in range(poses))
         return any(compare(form, pictures[second]).difference < tolerance for form in forms)
 
     # A long burst first joins up in pieces. Each later round looks at one frame of each piece, until none join.
-    firsts = np.arange(count)
-    while len(firsts) > 1:
+    earlier_count = count + 1
+    while 1 < len(firsts := np.unique(scenes)) < earlier_count:
+        earlier_count = len(firsts)
         nearest = _most_alike(signatures[firsts], min(CANDIDATES, len(firsts) - 1))
         with Progress("Looking for copies and bursts", len(firsts)) as progress:
             for first, candidates in zip(firsts.tolist(), firsts[nearest].tolist(), strict=True):
                 for second in candidates:
                     pair = (min(first, second), max(first, second))
-                    if pair not in tried and not scenes.connected(*pair) and are_one_scene(*pair):
-                        scenes.merge(*pair)
+                    kept, joined = sorted(scenes[[first, second]])
+                    if kept != joined and pair not in tried and are_one_scene(*pair):
+                        scenes[scenes == joined] = kept
                     tried.add(pair)
                 progress.advance()
-        if scenes.n_subsets == len(firsts):
-            break
-        firsts = np.sort([min(scene) for scene in scenes.subsets()])
-    number_of = {scenes[first]: number for number, first in enumerate(firsts.tolist())}
-    return np.array([number_of[scenes[row]] for row in range(count)])
+    return np.unique(scenes, return_inverse=True)[1]
 
 
 def is_placed_anew(pictures: np.ndarray) -> bool:

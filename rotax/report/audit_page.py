@@ -1,5 +1,6 @@
 """The page of `rotax audit`: a contact sheet for each verdict, and which augmentations are safe."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,7 +24,8 @@ VERDICTS: dict[str, tuple[Tone, int, str]] = {
 
 
 def headline(found: Audit) -> str:
-    turned = f"{(found.verdicts == 'turned').sum():,} of {np.count_nonzero(found.verdicts):,} images look turned."
+    counts = Counter(filter(None, found.verdicts.tolist()))
+    turned = f"{counts['turned']:,} of {counts.total():,} images look turned, and {counts['unsure']:,} are in doubt."
     if all(advice.safe for advice in found.advice[:2]):
         return f'{turned} The set has no consistent "up": rotations are safe as augmentation.'
     return turned

@@ -117,7 +117,7 @@ def test_the_audit_calls_rotations_safe_where_there_is_no_up(resnet_weights):
         (["fit", "good", "--out", "good/000.png"], "never writes over"),
         (["fit", "good", "--out", "m", "--method", "csi", "--encoder", "resnet18"], "its own network"),
         (["fit", "good", "--out", "m", "--weights", "nothing"], "no weights file"),
-        (["score", "model", "good", "--out", "model"], "already an input"),
+        (["score", "model", "good", "--out", "model"], "is a model"),
         (["score", "good/000.png", "good"], "not a rotax model"),
         (["audit", "good/000.png", "--out", "o"], "at least 20"),
         (["evaluate", "good"], "no checkpoint"),

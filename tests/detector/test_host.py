@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 import subprocess
 import sys
 
@@ -84,7 +83,7 @@ def test_a_fit_that_cannot_hold_its_images_is_refused_before_they_are_decoded(re
 
 def test_fit_says_when_resizing_would_hide_a_scratch(capsys):
     findings.say_what_resizing_hides([(5000, 200)], 224)
-    assert re.search("these 200 x 5000 images.*narrower than 22 pixels. Cut such strips", capsys.readouterr().err)
+    assert "narrower than 22 pixels" in capsys.readouterr().err
     findings.say_what_resizing_hides([(600, 800)], 224)
     assert not capsys.readouterr().err
 
