@@ -38,14 +38,10 @@ def run(arguments: argparse.Namespace) -> None:
     encoder = arguments.encoder or "dinov2-small"
     options = {name: getattr(arguments, name) for name in ("image_size", "weights", "seed")}
     found = audit(source, reference, encoder=encoder, **options)
-
-    def cells(row: int) -> list[object]:
-        turns = [found.fix_degrees[row], *found.probabilities[row], found.likeliest_degrees[row]]
-        if not found.verdicts[row]:
-            turns = [None] * len(turns)
-        return [found.paths[row], found.status[row], found.verdicts[row], *turns]
-
-    write_csv(arguments.out / "audit.csv", HEADER, map(cells, range(len(source))))
+    turns = zip(found.fix_degrees, *found.probabilities.T, found.likeliest_degrees, strict=True)
+    images = zip(found.paths, found.status, found.verdicts, turns, strict=True)
+    rows = ([name, status, verdict, *(its if verdict else [None] * len(its))] for name, status, verdict, its in images)
+    write_csv(arguments.out / "audit.csv", HEADER, rows)
     write_origin(arguments.out, arguments.folder)
     facts = {"Folder": arguments.folder, "Reference": arguments.reference or "its majority", "Encoder": encoder}
     write_page(arguments.out / "report.html", source, found, facts)

@@ -27,7 +27,6 @@ class Result(Inspection):
 
     picture: Picture
     shape: Shape = (0, 0)  # The image's own.
-    angle: float = 0.0  # That viewpoint search chose.
     patches: np.ndarray | None = None  # Their normality, where the method has it.
     descriptor: np.ndarray | None = None
     digest: int = 0  # Equal for equal pixels.
@@ -57,7 +56,6 @@ def _results(model: Model, block: Rows) -> list[Result]:
             verdict=verdicts[index] if is_judged else "",
             term=terms[index] if is_judged and verdicts[index] == "anomalous" else "",
             shape=block.shapes[index],
-            angle=float(scores.angles[index]),
             patches=scores.maps[index] if scores.maps.ndim == 3 else None,
             descriptor=np.asarray(features["descriptor"][index]) if features else None,
             digest=hash(block.values[index].tobytes()),

@@ -113,19 +113,12 @@ class Card:
 
 
 @dataclass(frozen=True)
-class ColourBar:
-    uri: str
-    low: str
-    high: str
-
-
-@dataclass(frozen=True)
 class Gallery:
     title: str
     caption: str
     cards: Sequence[Card]
     side: int = 112  # Of each picture on the page, in pixels, until a click enlarges it.
-    colour_bar: ColourBar | None = None
+    colour_bar: Picture | None = None
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from rotax.detector.inspection import boxes_round
 from rotax.detector.results import Result, with_map
 from rotax.images.decoding import Unreadable, read
 from rotax.images.defect_masks import read_mask
 from rotax.model import Model
-from rotax.report.blocks import Card, Gallery, Picture
+from rotax.report.blocks import Card, Gallery, Picture, Tone
 from rotax.report.pictures import HeatScale, outlined, picture, shrunk
-from rotax.scoring.search import tilt
 
 SIDE, NEIGHBOURS = 168, 3
 RED, CYAN = (255, 0, 0), (0, 230, 255)
@@ -45,32 +43,27 @@ def overlay(model: Model, pixels: np.ndarray, found: Result, scale: HeatScale | 
 
 def _close_up(frame: np.ndarray, anomaly: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """A square of the frame round the worst pixel of the mask. The map and mask may be smaller than it."""
-    zoom, shorter, box = len(frame) / len(mask), min(frame.shape[:2]), boxes_round(mask, anomaly)[0]
-    extent = zoom * max(box.right - box.left, box.bottom - box.top)
-    side = math.ceil(np.clip(1.5 * extent, shorter / 5, shorter / 2))
+    zoom, side = len(frame) / len(mask), math.ceil(min(frame.shape[:2]) / 4)
     worst = np.array(np.unravel_index(np.where(mask, anomaly, -np.inf).argmax(), mask.shape))
     top, left = np.clip(zoom * worst - side / 2, 0, np.subtract(frame.shape[:2], side)).astype(int)
     return frame[top : top + side, left : left + side]
 
 
 def _neighbours(model: Model, result: Result) -> list[Picture]:
-    descriptor, rule, learnt = result.descriptor, model.pixel_rule, model.history.gallery
-    if learnt is None:
+    rule, learnt = model.pixel_rule, model.history.gallery
+    if learnt is None or result.descriptor is None:
         return []
-    if descriptor is None or result.angle:
-        image = read(result.picture, model.image_size, rule).pixels
-        descriptor = model.descriptors(np.asarray(tilt(image[None], result.angle)))[0]
     # Thumbnails are square, as the model saw them. A stretched one gets its proportions back.
     shape = (1, 1) if rule.pads else rule.region.inside.shape if rule.region else rule.shape or result.shape
     height, width = (max(learnt.thumbnails.shape[1] * side // max(shape), 1) for side in shape)
-    rows = np.argsort(-(learnt.descriptors @ descriptor))[:NEIGHBOURS]
+    rows = np.argsort(-(learnt.descriptors @ result.descriptor))[:NEIGHBOURS]
     thumbnails = {row: Image.fromarray(learnt.thumbnails[row]).resize((width, height)) for row in rows}
     return [picture(np.asarray(thumbnail), learnt.names[row]) for row, thumbnail in thumbnails.items()]
 
 
 def _card(model: Model, result: Result, scale: HeatScale | None, true_mask: Path | None) -> Card:
     try:
-        frame, neighbours = read(result.picture, 0, model.pixel_rule).pixels, _neighbours(model, result)
+        frame = read(result.picture, 0, model.pixel_rule).pixels
     except Unreadable as reason:
         return Card(result.name, [], f"{result.verdict}; it has changed since: {reason}", "warning")
     small = shrunk(frame)
@@ -87,10 +80,9 @@ def _card(model: Model, result: Result, scale: HeatScale | None, true_mask: Path
             pictures.append(picture(_close_up(frame, found.map, defect), "close-up"))
     p_value = "" if math.isnan(result.p_value) else f"p = {result.p_value:.3g}"
     term = result.term and f"most unusual: {result.term}"
-    detail = " · ".join(
-        filter(None, [result.verdict or "no verdict", f"normality {result.normality:.6g}", p_value, term])
-    )
-    return Card(result.name, pictures, detail, "bad" if result.verdict == "anomalous" else "plain", neighbours)
+    details = [result.verdict or "no verdict", f"normality {result.normality:.6g}", p_value, term]
+    tone: Tone = "bad" if result.verdict == "anomalous" else "plain"
+    return Card(result.name, pictures, " · ".join(filter(None, details)), tone, _neighbours(model, result))
 
 
 def gallery(model: Model, results: Sequence[Result], caption: str, true_masks: Mapping[str, Path]) -> Gallery:

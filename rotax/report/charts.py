@@ -85,14 +85,9 @@ def roc(normal: np.ndarray, anomalous: np.ndarray) -> list[np.ndarray]:
 
 
 def scatter(frame: Frame, traces: Sequence[Trace]) -> Chart:
-    """Points, with a least-squares line through each trace, or through all if each is a single point."""
-    single = all(len(trace.x) == 1 for trace in traces)
     with _axes(frame) as axes:
         for trace in traces:
-            axes.plot(trace.x, trace.y, "o", color=_colour(trace.colour), markersize=6 if single else 2.5)
-            _fit_line(axes, trace.x, trace.y, _colour(trace.colour))
-        if single:
-            _fit_line(axes, [trace.x[0] for trace in traces], [trace.y[0] for trace in traces], SOFT)
+            axes.plot(trace.x, trace.y, "o", color=_colour(trace.colour), markersize=6 if len(trace.x) == 1 else 2.5)
         return _chart(frame, axes, {trace.label: trace.colour for trace in traces})
 
 
@@ -161,12 +156,6 @@ def _name_groups(axes: Axes, groups: Sequence[str], letters_that_fit: int) -> No
 
 def _colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
-
-
-def _fit_line(axes: Axes, x: Values, y: Values, colour: str) -> None:
-    if len(x) >= 3 and np.ptp(x) > 1e-6:
-        ends = np.array([min(x), max(x)])
-        axes.plot(ends, np.polynomial.Polynomial.fit(x, y, 1)(ends), color=colour, linewidth=0.8, zorder=1)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from rotax.report.blocks import Block, Facts, Figure, Folded, Gallery, Note, Row, Section, Table
+from rotax.report.blocks import Block, Facts, Row, Section, Table
 from rotax.system.files import write_text
 
 MOST_FILES_LISTED = 200
@@ -20,10 +20,9 @@ def write_page(path: Path, title: str, lead: str, opening: Iterable[Block], sect
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(kind=lambda block: type(block).__name__, filled=_filled)
-    shown = [section for section in sections if _filled(section.blocks)]
-    page = environment.get_template("page.html").render(title=title, lead=lead, opening=opening, sections=shown)
-    write_text(Path(path), page)
+    environment.filters["kind"] = lambda block: type(block).__name__
+    page = environment.get_template("page.html").render(title=title, lead=lead, opening=opening, sections=sections)
+    write_text(path, page)
 
 
 def closing_sections(statuses: Mapping[str, str], facts: Mapping[str, str]) -> list[Section]:
@@ -32,18 +31,3 @@ def closing_sections(statuses: Mapping[str, str], facts: Mapping[str, str]) -> l
     notes = [f"The first {MOST_FILES_LISTED} of {len(rows):,} are listed."] if rows[MOST_FILES_LISTED:] else []
     table = Table("", ["File", "Status"], rows[:MOST_FILES_LISTED], notes)
     return [Section("Files to check", [table]), Section("Details", [Facts(facts)])]
-
-
-def _filled(blocks: Iterable[Block]) -> list[Block]:
-    return [block for block in blocks if _has_content(block)]
-
-
-def _has_content(block: Block) -> bool:
-    match block:
-        case Folded(blocks=blocks):
-            return bool(_filled(blocks))
-        case Note(text=content) | Facts(facts=content) | Table(rows=content) | Figure(charts=content):
-            return bool(content)
-        case Gallery(cards=cards):
-            return bool(cards)
-    return True

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from PIL import Image
 from scipy import ndimage
 
-from rotax.report.blocks import ColourBar, Picture
+from rotax.report.blocks import Picture
 
 LONGEST_SIDE = 640  # About the size to which a click enlarges a picture.
 LONGEST_LOSSLESS_SIDE = 64  # JPEG's 8-pixel blocks would show on smaller images, which the page enlarges.
@@ -67,7 +67,7 @@ class HeatScale:
         return picture(self.tinted(shrunk(image), heat), "anomaly map")
 
     @property
-    def colour_bar(self) -> ColourBar:
+    def colour_bar(self) -> Picture:
         white = np.full((1, LONGEST_LOSSLESS_SIDE, 3), 255, np.uint8)
         ramp = self.tinted(white, np.linspace(self.low, self.high, LONGEST_LOSSLESS_SIDE)[None])
-        return ColourBar(picture(ramp).uri, f"normal, {self.low:.3g}", f"{self.high:.3g}, anomalous")
+        return picture(ramp, f"The map, from normal ({self.low:.3g}) to anomalous ({self.high:.3g})")

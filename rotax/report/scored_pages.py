@@ -14,7 +14,7 @@ from rotax.report.page import closing_sections, write_page
 
 FEWEST_SHOWN = 24
 BLUE, GREEN, GREY, NAVY = 0, 2, 9, 10  # Places in the charts' palette. Red is kept for what is anomalous.
-DISTRIBUTION = ("Distribution of normality", "Higher is more normal", "normality", "share of images (%)")
+DISTRIBUTION = charts.Frame("Distribution of normality", "Higher is more normal", "normality", "share of images (%)")
 LABELS = {
     "auroc": "AUROC",
     "average_precision": "average precision",
@@ -43,21 +43,22 @@ def write_score_page(path: Path, model_path: Path, model: Model, tally: Tally, d
         tiles.append(Tile(f"{flagged:,}", "anomalous", "bad" if flagged else "good"))
         if calibration.rate and calibration.own_threshold is None:
             expected = calibration.rate * (flagged + counts["normal"])
-            detail = f"if all were normal, at a rate of {100 * calibration.rate:g}%"
+            detail = f"{100 * calibration.rate:g}%, if all were normal"
             tiles.append(Tile(f"{expected:,.1f}", "false alarms to expect", detail=detail))
     for label, count in {"without a verdict": counts["no_verdict"], "unreadable": counts["unreadable"]}.items():
         tiles += [Tile(f"{count:,}", label, "warning")] if count else []
 
     normality = np.array([result.normality for result in tally.results if result.is_scored])
-    samples = {f"calibration set ({len(calibration.scores):,})": calibration.scores}
-    samples[f"scored images ({len(normality):,})"] = normality
-    frame = charts.Frame(*DISTRIBUTION, wide=True)
-    chart = charts.histograms(frame, samples, threshold=calibration.threshold, colours=[GREY, BLUE])
+    scored = f"scored images ({len(normality):,})"
+    samples = {f"calibration set ({len(calibration.scores):,})": calibration.scores, scored: normality}
+    histograms = charts.histograms(DISTRIBUTION, samples, threshold=calibration.threshold, colours=[GREY, BLUE])
+    frame = charts.Frame("Through the run", "A long run is sampled evenly", "image", "normality")
+    course = charts.lines(frame, [charts.Trace(scored, BLUE, np.arange(len(normality)) + 1, normality)])
     shown, caption = tally.least_normal[: max(flagged, FEWEST_SHOWN)], "The least normal comes first."
     if flagged > len(shown):
         caption += f" {len(shown):,} of the {flagged:,} flagged images are shown; the CSV has them all."
     sections = [
-        Section("Scores", [Figure("", "", [chart])]),
+        Section("Scores", [Figure("", "", [histograms, course])]),
         Section("Least normal images", [cards.gallery(model, shown, caption, true_masks={})]),
         *_closing(tally.results, model_path, model),
     ]
@@ -78,7 +79,7 @@ def write_test_page(
     """`good` and `bad` are the scored ones of all the `results`, by their labels."""
     normal, anomalous = np.array([it.normality for it in good]), np.array([it.normality for it in bad])
     samples = {f"normal ({len(good):,})": normal, f"anomalous ({len(bad):,})": anomalous}
-    histograms = charts.histograms(charts.Frame(*DISTRIBUTION), samples, threshold=model.calibration.threshold)
+    histograms = charts.histograms(DISTRIBUTION, samples, threshold=model.calibration.threshold)
     traces = [charts.Trace("ROC curve", GREEN, *charts.roc(normal, anomalous))]
     if figures["recall"] is not None and figures["false_alarm_rate"] is not None:
         traces.append(charts.Trace("this threshold", NAVY, [figures["false_alarm_rate"]], [figures["recall"]]))
