@@ -1,4 +1,4 @@
-"""The whole step of UniCon's short recipe in PyTorch: whole views, small crops, negatives, four heads and Muon."""
+"""The whole step of UniCon's short recipe in PyTorch: whole views, small crops, negatives, three heads and Muon."""
 
 import math
 
@@ -36,7 +36,6 @@ class ShortRecipe(nn.Module):
         super().__init__()
         self.settings, self.dtype, self.encoder = settings, dtype, EquivariantNet(settings.network)
         self.projection = head(self.encoder.features, PROJECTION_WIDTH, settings.network.head_layers)
-        self.instance = head(self.encoder.features, PROJECTION_WIDTH, 1)
         self.rotation = head(self.encoder.features, 4, 2)
         self.negative = head(self.encoder.features, 1 + MOST_NEGATIVES, 1)
 
@@ -66,8 +65,6 @@ class ShortRecipe(nn.Module):
 
         projections = self.projection(views[:, : 1 + weights.contrast_crops])
         contrast = _contrast(projections, torch.where(preserving, -1, numbers), weights.temperature)
-        instances = torch.where(preserving, numbers[:, :1], numbers)
-        instance = _contrast(self.instance(views), instances, weights.temperature)
 
         predicted = ~(preserving & weights.mask_head) | (numbers % 4 == 0)
         shift, crop_shift = (_rotation_error(it, predicted) for it in self.rotation(views).split([1, CROPS], dim=1))
@@ -77,7 +74,7 @@ class ShortRecipe(nn.Module):
         negative = (F.cross_entropy(of_images, torch.zeros_like(kinds)) + changed.mean()) / 2
 
         of_whole = weights.contrast_weight * contrast + weights.rotation_weight * shift
-        of_crops = instance + weights.rotation_weight * crop_shift
+        of_crops = weights.rotation_weight * crop_shift
         return of_whole + weights.crop_weight * of_crops + weights.negative_weight * negative
 
     def optimizer(self) -> "NormalisedMuon":

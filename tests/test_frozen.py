@@ -127,6 +127,7 @@ def test_an_interrupted_run_resumes_and_ends_as_it_would_have(sample, tmp_path, 
     unbroken = json.loads((sample / "interrupted.json").read_text())
     if sample == FORMAT_3:
         unbroken["overrides"] |= {"train.objective": "crops", "train.contrast_crops": 1, "train.mask_head": False}
+        unbroken["overrides"] |= {"train.instance_weight": 1}
     workdir = shutil.copytree(sample / "interrupted", tmp_path / "workdir")
     (run,) = rotax.run_experiment(unbroken["config"], workdir, unbroken["overrides"])
     assert run["dir"] == unbroken["dir"] and "from step 4" in capsys.readouterr().err

@@ -102,6 +102,7 @@ _LEARNING = {
     "train.rotation_weight": Key(0.0),
     "train.negative_weight": Key(0.0),
     "train.crop_weight": Key(0.5),
+    "train.instance_weight": Key(0.0),
     "train.shift_weight": Key(1.0),
     "train.likelihood_weight": Key(1e-4),
     "train.separation_weight": Key(0.0),

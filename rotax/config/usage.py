@@ -11,7 +11,8 @@ from rotax.training.settings import Optimisation
 # Nothing is known of what a plug-in's code reads, so none of these is ever left out for having no effect.
 PLUGIN_READS = always(*(key for key in KEYS if key.startswith((*LEARNING_SECTIONS, "score."))))
 # But for keys that only a later objective reads. They would orphan the runs that a plug-in made before them.
-PLUGIN_READS |= only_with("train.objective", "train.contrast_crops", "train.mask_head", being=("crops",))
+_LATER_KEYS = ("train.contrast_crops", "train.mask_head", "train.instance_weight")
+PLUGIN_READS |= only_with("train.objective", *_LATER_KEYS, being=("crops",))
 OF_OWN_SCORE = ("score.neighbours", "score.views", "score.crop_area")
 _OPTIMISATION = {"train.objective"} | {f"train.{field.name}" for field in dataclasses.fields(Optimisation)}
 _SCORING_SECTIONS = ("score.", "patches.", "eval.")

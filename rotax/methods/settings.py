@@ -21,6 +21,7 @@ class LossSettings:
     rotation_weight: float
     negative_weight: float
     crop_weight: float
+    instance_weight: float  # Of a contrast of instances, among the crops' losses.
     shift_weight: float  # Of MGT's shift heads, beside its rotation head.
     likelihood_weight: float  # GROC-CL's nu.
     separation_weight: float  # PNDA's lambda.

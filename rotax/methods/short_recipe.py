@@ -1,8 +1,8 @@
 """The objective "crops", on which the short recipes train CSI and UniCon. It is in neither paper.
 
 The method's own contrast leads. It converges in a few epochs since each image also gives four small crops, as in
-EMP-SSL. Beside it are a rotation head, an instance contrast, and a head that names a further negative, which is
-what a class with no "up" learns from. Each of them obeys the mask.
+EMP-SSL. Beside it are a rotation head, and a head that names a further negative, which teaches something even where
+a class has no "up". A contrast of instances can be added, and gains nothing. Each term obeys the mask.
 """
 
 import functools
@@ -28,7 +28,8 @@ CROPS = 4  # At half the side, they cost as much as one whole view.
 MOST_NEGATIVES = 15  # Kinds that the head can name, a user's own among them.
 NEGATIVE_HEAD = Head(1 + MOST_NEGATIVES, layers=1)
 PROJECTION_WIDTH = 64
-KEYS = ("train.contrast_crops", "train.crop_weight", "train.negative_weight")  # That only this objective reads.
+# That only this objective reads.
+KEYS = ("train.contrast_crops", "train.crop_weight", "train.instance_weight", "train.negative_weight")
 
 # From which views are `preserving` [B, V], and K, to a group for each view.
 Groups = Callable[[Array, int], Array]
@@ -67,7 +68,7 @@ def negative_error(of_images: Array, of_negatives: Array, kinds: Array, counts: 
 
 
 def loss(outputs: Outputs, labels: Labels, moment: Moment, settings: LossSettings, groups: Groups) -> Metrics:
-    """The method's contrast and the rotation's cross-entropy, the crops' two losses, and the negatives' loss."""
+    """The method's contrast and the rotation's cross-entropy, the crops' losses, and the negatives' loss."""
     preserving, small = labels["preserving"], outputs["crops"]
     count = preserving.shape[1]
     unpredicted = preserving if settings.mask_head else jnp.zeros_like(preserving)
@@ -81,17 +82,16 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, settings: LossSetting
     contrast = contrast_of("projection", groups, settings.contrast_crops)
     shift, accuracy = rotated_views.rotation_error(outputs["rotation"][:, :count], unpredicted)
 
-    instance = contrast_of("instance", rotated_views.instance_groups, CROPS)
+    instance = contrast_of("instance", rotated_views.instance_groups, CROPS) if settings.instance_weight else 0
     crop_shift, _ = rotated_views.rotation_error(small["rotation"], jnp.tile(unpredicted, (1, CROPS)))
 
     of_images, of_negatives = outputs["negative"][:, 0], outputs["negative"][:, count]
     negative = negative_error(of_images, of_negatives, labels["negative_kind"], labels["counts_as_negative"])
 
     of_whole = settings.contrast_weight * contrast + settings.rotation_weight * shift
-    of_crops = instance + settings.rotation_weight * crop_shift
+    of_crops = settings.instance_weight * instance + settings.rotation_weight * crop_shift
     total = of_whole + settings.crop_weight * of_crops + settings.negative_weight * negative
-    parts = {"contrast": contrast, "shift": shift, "instance": instance, "negative": negative}
-    return {"loss": total, **parts, "rotation_accuracy": accuracy}
+    return {"loss": total, "contrast": contrast, "shift": shift, "negative": negative, "rotation_accuracy": accuracy}
 
 
 def rotation_head(settings: MethodSettings) -> Head:
@@ -100,12 +100,11 @@ def rotation_head(settings: MethodSettings) -> Head:
 
 def phase(name: str, settings: MethodSettings, groups: Groups) -> Phase:
     transformations = SETS[settings.transformations]
+    heads = {"projection": Head(PROJECTION_WIDTH, settings.network.head_layers)}
+    if settings.loss.instance_weight:
+        heads["instance"] = Head(PROJECTION_WIDTH, layers=1)
     network = with_heads(
-        build_encoder(settings.network),
-        projection=Head(PROJECTION_WIDTH, settings.network.head_layers),
-        instance=Head(PROJECTION_WIDTH, layers=1),
-        rotation=rotation_head(settings),
-        negative=NEGATIVE_HEAD,
+        build_encoder(settings.network), 1, **heads, rotation=rotation_head(settings), negative=NEGATIVE_HEAD
     )
     # A transformer learns a position for each patch, so it takes the crops at the whole image's size.
     has_one_size = "patch" in ENCODERS[settings.network.name].reads

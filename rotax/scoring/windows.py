@@ -30,7 +30,7 @@ OWN_NEIGHBOURS = 5
 MOST_FOR_AXES = 500  # Images, of eight windows each.
 
 NAMES = ("neighbour", "own", "upright", "negative", "norm", "pixels")
-WEIGHTS_WITH_UP = (1.0, 0.15, 0.4, 0.1, 0.0, 0.1)
+WEIGHTS_WITH_UP = (1.0, 0.4, 0.4, 0.1, 0.0, 0.1)
 WEIGHTS_OF_POSED = (1.0, 0.15, 1.0, 0.2, 0.0, 0.2)
 WEIGHTS_WITHOUT_UP = (0.3, 0.5, 0.0, 0.5, 0.3, 1.0)
 

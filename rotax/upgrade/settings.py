@@ -21,6 +21,7 @@ ADDED: Settings = {
     "eval.own_score": True,
     "train.contrast_crops": 1,
     "train.mask_head": False,
+    "train.instance_weight": 1.0,
 }
 
 

@@ -20,6 +20,7 @@ from tests.pictures import landscapes
 MASK = np.array([[True, False, True, False], [True, False, False, False], [True, True, True, True]])
 LABELS = {"preserving": MASK, "negative_kind": np.array([2, 1, 4]), "counts_as_negative": np.array([True, False, True])}
 WEIGHTS = {"contrast_weight": 0.1, "rotation_weight": 2.0, "crop_weight": 0.3, "negative_weight": 0.7}
+WEIGHTS |= {"instance_weight": 0.6}
 SETTINGS = make_plan({"method.name": "unicon", "budget": "cpu"}, {f"train.{k}": v for k, v in WEIGHTS.items()}).method
 
 
@@ -79,7 +80,7 @@ def test_the_loss(rng, groups, is_positive, contrast_crops, mask_head):
     log_p = log_softmax(whole["negative"], axis=2)
     negative = -(log_p[:, 0, 0].sum() + log_p[0, 4, 2] + log_p[2, 4, 4]) / 6
     expected = 0.1 * own + 2 * rotation_error(whole["rotation"][:, :4])
-    expected += 0.3 * (instance + 2 * rotation_error(crops["rotation"])) + 0.7 * negative
+    expected += 0.3 * (0.6 * instance + 2 * rotation_error(crops["rotation"])) + 0.7 * negative
     assert ours == pytest.approx(expected, rel=1e-4)
 
 
@@ -89,7 +90,8 @@ def test_no_term_pushes_a_preserving_view_away(rng, method):
 
     If all its views have one set of outputs, no term may move the turned ones from the upright one.
     """
-    (phase,) = build_method(make_plan({"method.name": method, "budget": "cpu"}).method).phases
+    plan = make_plan({"method.name": method, "budget": "cpu"}, {"train.instance_weight": 1})
+    (phase,) = build_method(plan.method).phases
     outputs = random_outputs(rng)
     for views in (outputs, outputs["crops"]):
         for head in ("projection", "instance"):
