@@ -40,7 +40,7 @@ def _metadata(original: Path, quarters: int) -> dict[str, Any]:
     if xmp := info.get("xmp") or b"":
         xmp = _XMP_ORIENTATION.sub(rb"\g<1>1", xmp.encode() if isinstance(xmp, str) else bytes(xmp))
         notes.add_itxt("XML:com.adobe.xmp", xmp)
-    kept = {"exif": exif or b"", "xmp": xmp, "pnginfo": notes}
+    kept: dict[str, Any] = {"exif": exif or b"", "xmp": xmp, "pnginfo": notes}
     across, down = map(float, info.get("dpi") or (0, 0))
     if across > 0 and down > 0:
         kept["dpi"] = (down, across) if quarters % 2 else (across, down)
@@ -49,7 +49,7 @@ def _metadata(original: Path, quarters: int) -> dict[str, Any]:
 
 def _as_tiff(samples: np.ndarray, kept: dict[str, Any]) -> bytes:
     channels, exif, xmp = np.atleast_3d(samples).shape[2], dict(kept["exif"]), kept["xmp"]
-    texts = [(tag, "s", 0, str(exif[tag]).encode()) for tag in TIFF_TEXT_TAGS if tag in exif]
+    texts: list[Any] = [(tag, "s", 0, str(exif[tag]).encode()) for tag in TIFF_TEXT_TAGS if tag in exif]
     tifffile.imwrite(
         content := io.BytesIO(),
         samples,

@@ -53,13 +53,9 @@ def composed(name: str) -> str:
 
 
 def _class_index(names: Sequence[str], word: str) -> int:
-    if word in names:
-        return names.index(word)
-    if not word.removeprefix("-").isdecimal():
-        raise unknown("class", word, names)
-    if not 0 <= int(word) < len(names):
-        raise UserError(f"There is no class {word}. Give a name, or an index from 0 to {len(names) - 1}.")
-    return int(word)
+    if word not in names and not (word.isdecimal() and int(word) < len(names)):
+        raise UserError(f"{unknown('class', word, names)} Or give an index from 0 to {len(names) - 1}.")
+    return names.index(word) if word in names else int(word)
 
 
 def held_out(dataset: Dataset) -> Dataset:

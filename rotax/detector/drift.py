@@ -37,13 +37,6 @@ class Drift(NamedTuple):
     stretches: Sequence[Stretch] = ()  # Empty if there is none.
 
 
-def _lies_lower(calibration: np.ndarray, normality: np.ndarray) -> bool:
-    """The test of Mann and Whitney, which notices a small shift of every score."""
-    test = scipy.stats.mannwhitneyu(normality, calibration, alternative="less", method="asymptotic")
-    mean_p_value = test.statistic / (len(normality) * len(calibration))
-    return bool(test.pvalue <= SHIFT_LEVEL and mean_p_value < HIGHEST_MEAN_P_VALUE)
-
-
 def too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
     """The count of new scores below the k-th lowest of n is beta-binomial with (k, n + 1 - k)."""
     flagged = int((p_values(calibration, normality) <= rate).sum())
@@ -53,8 +46,11 @@ def too_many_flagged(calibration: np.ndarray, normality: np.ndarray, rate: float
 
 
 def _is_low(calibration: np.ndarray, normality: np.ndarray, rate: float) -> bool:
+    """By the count of flagged images, or by the test of Mann and Whitney, which notices a small shift of all."""
     rest = np.sort(normality)[max(DEFECTS, int(DEFECT_SHARE * len(normality))) :]
-    return _lies_lower(calibration, rest) or too_many_flagged(calibration, rest, rate)
+    test = scipy.stats.mannwhitneyu(rest, calibration, alternative="less", method="asymptotic")
+    is_shifted = test.pvalue <= SHIFT_LEVEL and test.statistic < HIGHEST_MEAN_P_VALUE * len(rest) * len(calibration)
+    return is_shifted or too_many_flagged(calibration, rest, rate)
 
 
 def _lowest_stretch(normality: np.ndarray) -> range | None:

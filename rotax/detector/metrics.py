@@ -51,10 +51,6 @@ def by_image(normal: Sequence[Result], anomalous: Sequence[Result]) -> dict[str,
     }
 
 
-def _cumulative_shares(counts: np.ndarray) -> np.ndarray:
-    return np.append(0, counts.cumsum() / counts.sum())
-
-
 def pixel_figures(pairs: Iterable[tuple[np.ndarray, np.ndarray]], low: float, high: float) -> dict[str, float]:
     """For anomaly maps with values from `low` to `high`, each with its bool mask. NaN pixels are not counted.
 
@@ -73,7 +69,7 @@ def pixel_figures(pairs: Iterable[tuple[np.ndarray, np.ndarray]], low: float, hi
         by_region += np.bincount(levels[mask], 1 / np.bincount(regions)[regions], LEVELS)
     if not defective.any():
         raise UserError("The masks mark no pixel as defective in what the model inspects.")
-    false_rate, true_rate, overlap = map(_cumulative_shares, (sound, defective, by_region))
+    false_rate, true_rate, overlap = (np.append(0, it.cumsum() / it.sum()) for it in (sound, defective, by_region))
     within = false_rate < PRO_LIMIT
     curve = np.append(overlap[within], np.interp(PRO_LIMIT, false_rate, overlap))
     return {

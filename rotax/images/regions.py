@@ -27,10 +27,9 @@ def _box_mask(box: Any, frame: Shape) -> np.ndarray:
     if not re.fullmatch(r" *-?\d+ *(, *-?\d+ *){3}", written):
         raise UserError(f"The region {written} is no box. Give four whole numbers: left,top,right,bottom.")
     (left, top, right, bottom), (height, width) = map(int, written.split(",")), frame
-    if left >= right or top >= bottom:
-        raise UserError(f"The region {written} is empty. Give left,top,right,bottom, not a width and height.")
-    if left < 0 or top < 0 or right > width or bottom > height:
-        raise UserError(f"The region {written} reaches outside the frame, which is {width} x {height} pixels.")
+    if not (0 <= left < right <= width and 0 <= top < bottom <= height):
+        fault = f"The region {written} is empty, or reaches outside the frame, which is {dimensions(frame)} pixels"
+        raise UserError(f"{fault}. Give left,top,right,bottom, not a width and height.")
     mask = np.zeros(frame, bool)
     mask[top:bottom, left:right] = True
     return mask

@@ -111,16 +111,13 @@ def _is_numeric_array(value: Any) -> bool:
 
 
 def _checked(array: np.ndarray, subject: str, batched: bool) -> np.ndarray:
-    shape, leading = array.shape[batched:], "N, " if batched else ""
-    has_shape = f"{subject} has shape {array.shape}"
-    if not array.size:
-        raise UserError(f"{has_shape}, so it is empty. Give at least one image with pixels.")
-    if len(shape) == 3 and shape[0] <= MAX_CHANNELS < shape[2]:
-        raise UserError(f"{has_shape}, which is channels-first. Use np.moveaxis(x, -3, -1).")
-    if batched and len(shape) == 2 and shape[1] in (1, 3, 4):
-        raise UserError(f"{has_shape}, which looks like one image and not a batch. Pass [image] or image[None].")
-    if len(shape) not in (2, 3) or shape[2:] > (MAX_CHANNELS,):
-        raise UserError(f"{has_shape}. Give [{leading}H, W], or [{leading}H, W, C] with 1 to 4 channels.")
+    shape = array.shape[batched:]
+    is_one_image = batched and len(shape) == 2 and shape[1] in (1, 3, 4)
+    if not array.size or is_one_image or len(shape) not in (2, 3) or shape[2:] > (MAX_CHANNELS,):
+        raise UserError(
+            f"{subject} has shape {array.shape}. An image is [H, W], or [H, W, C] with 1 to 4 channels last, and not "
+            "empty. An array is a batch of images, so give a single one as [image]."
+        )
     if array.dtype.kind == "f":
         if not 0 <= array.min() <= array.max() <= 1:
             found = f"{subject} holds floats from {array.min():g} to {array.max():g}, outside [0, 1]"

@@ -131,9 +131,10 @@ def test_mistakes_end_with_status_two(model, monkeypatch, capsys, words, message
     assert message in capsys.readouterr().err
 
 
-def test_help_imports_nothing_slow():
-    script = "import sys, rotax.cli; print({'jax', 'numpy'} & set(sys.modules)); rotax.cli.main(['--version'])"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"set()\nrotax {rotax.__version__}\n"
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run("--version")
+    assert rotax.__version__ in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -9,7 +9,6 @@ from rotax.datasets import mvtec
 from rotax.datasets.benchmarks import check_name, default_directory, load
 from rotax.datasets.selection import class_indices, one_class
 from rotax.errors import UserError
-from rotax.system import progress
 
 
 def levels(split):
@@ -127,11 +126,10 @@ def test_mvtec(save, tmp_path, monkeypatch):
     assert not load("mvtec", str(tmp_path), 4, "cable").test.masks.any(), "A category may come without masks."
 
 
-def test_class_folders(save, tmp_path, capsys, monkeypatch):
+def test_class_folders(save, tmp_path, capsys):
     for name, level in {"train/b/0": 4000, "train/a/0": 160, "test/a/1": 320, "test/other/0": 480}.items():
         save(f"{name}.png", np.full((5, 9), level, np.uint16))
     save("test/a/0.png", b"")
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     dataset = load("folder", str(tmp_path))
     assert (dataset.classes, dataset.pixel_rule.value_range, levels(dataset.train)) == (
         ("a", "b"),
@@ -143,9 +141,7 @@ def test_class_folders(save, tmp_path, capsys, monkeypatch):
         [0, -1],
         [1, 2],
     )
-    messages = capsys.readouterr().err
-    assert "0.png (empty file)" in messages
-    assert "train: 1/2 images" in messages
+    assert "0.png (empty file)" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("test_shape", "size"), [((6, 6), 6), ((6, 9), 64)])

@@ -214,6 +214,13 @@ def test_exif_after_a_png_s_pixels_counts(save, png, noise):
     assert_array_equal(decode(plain[:-12] + chunk + plain[-12:])[..., 0], scene)
 
 
+def test_an_interlaced_png_is_read_in_silence(png, caplog):
+    plain = png([[77]], 1, 1, 8, 0)  # Interlacing moves no pixel of so small an image.
+    header = plain[12:28] + b"\1"
+    assert_array_equal(decode(plain[:12] + header + struct.pack(">I", zlib.crc32(header)) + plain[33:]), 77)
+    assert not caplog.records
+
+
 def test_decoding_a_deep_image_takes_little_more_than_its_own_size():
     image = np.full((2000, 3000, 3), 3000, np.uint16)
     tracemalloc.start()

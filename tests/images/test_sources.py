@@ -75,14 +75,14 @@ def test_arrays_of_any_accepted_type_agree(noise):
 @pytest.mark.parametrize(
     ("images", "cause"),
     [
-        (np.zeros((2, 3, 8, 8), np.uint8), "channels-first"),
-        ([np.zeros((3, 8, 8))], "Image 0 .* channels-first"),
+        (np.zeros((2, 3, 8, 8), np.uint8), "channels last"),
+        ([np.zeros((3, 8, 8))], "Image 0 .* channels last"),
         (np.full((2, 8, 8), 200.0), "Divide floats in .0, 255. by 255"),
         (np.full((2, 8, 8), -1.0), "normalisation"),
         (np.full((2, 8, 8), np.nan), "NaN"),
         (np.zeros((0, 8, 8, 3)), "empty"),
         ([], "empty"),
-        (np.zeros((8, 8, 3), np.uint8), "one image"),
+        (np.zeros((8, 8, 3), np.uint8), "a single one"),
         (np.zeros((8, 64)), r"shape \(8, 64\)"),
         (np.zeros((2, 8, 8), np.int64), "dtype int64"),
         ("no/such/place", "no file or folder 'no/such/place'"),
