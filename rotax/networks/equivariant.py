@@ -92,7 +92,7 @@ class EquivariantNet(nn.Module):
         def activate(maps: Array, name: str) -> Array:
             return nn.hard_swish(batch_norm(maps, training, f"{name}_norm", tied_blocks=4))
 
-        maps = to_maps(2 * (images[::4] if self.in_fours else images) - 1, training)
+        maps = to_maps(2 * (images.reshape(-1, 4, *images.shape[1:])[:, 0] if self.in_fours else images) - 1, training)
         side = self._input_side(len(maps))
         maps = jax.image.resize(maps, (side, side, *maps.shape[2:]), "linear")
         first_filters = -(-self.width // 4)
@@ -120,10 +120,7 @@ class EquivariantNet(nn.Module):
         return multiple * -(-wanted // multiple)
 
     def _for_each_image(self, maps: Array) -> Array:
-        if not self.in_fours:
-            return maps
-        rotations = jnp.stack([turn_layout(maps, quarters) for quarters in range(4)], axis=1)
-        return rotations.reshape(-1, *maps.shape[1:])
+        return turn_layout(maps, range(4)).reshape(-1, *maps.shape[1:]) if self.in_fours else maps
 
 
 def sharing_rotations(network: nn.Module) -> nn.Module:

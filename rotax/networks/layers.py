@@ -177,6 +177,7 @@ def enlarge(maps: Array) -> Array:
     return maps.repeat(2, axis=0).repeat(2, axis=1)
 
 
+@jax.jit
 def unit(vectors: Array) -> Array:
     """Scales the last axis to length one. The small constant keeps the gradient finite at zero."""
     return vectors * jax.lax.rsqrt((vectors**2).sum(-1, keepdims=True) + 1e-16)

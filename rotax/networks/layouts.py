@@ -3,15 +3,23 @@
 Block r of the channels is what a network sees in the image turned back by r quarters, laid on the image as given.
 """
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 
-def turn_layout(layout: Array, quarters: int) -> Array:
-    """The layout of the image after `quarters` counter-clockwise quarter turns."""
-    block = layout.shape[-1] // 4
-    return jnp.roll(jnp.rot90(layout, quarters, axes=(-3, -2)), quarters * block, axis=-1)
+def turn_layout(layout: Array, quarters: int | Sequence[int]) -> Array:
+    """The layout of the image after `quarters` counter-clockwise quarter turns. Several turns add an axis before H.
+
+    It is one look-up of blocks, so a numpy array needs nothing compiled.
+    """
+    *leading, height, width, channels = layout.shape
+    places = np.arange(height * width * 4).reshape(height, width, 4)
+    order = np.stack([np.roll(np.rot90(places, each), each, axis=-1) for each in range(4)])[np.mod(quarters, 4)]
+    turned = layout.reshape(*leading, -1, channels // 4)[..., order, :]
+    return turned.reshape(*turned.shape[:-2], channels)
 
 
 def join_rotations(maps: Array) -> Array:

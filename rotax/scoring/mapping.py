@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from rotax.system.chunks import map_chunks
+from rotax.system.parallel import CORES
 from rotax.system.progress import say
 from rotax.training.devices import AXIS, is_out_of_memory, out_of_memory
 
@@ -56,7 +57,7 @@ def map_over_devices(
     while True:
         try:
             # A second chunk fills the gaps of the first: copies on an accelerator, one-core operations on a CPU.
-            return map_chunks(run, rows, size * mesh.size, description, 2)
+            return map_chunks(run, rows, size * mesh.size, description, min(CORES, 2))
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
             if not is_out_of_memory(error):
                 raise

@@ -13,6 +13,7 @@ from rotax.system.progress import Progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 THREADS = min(os.cpu_count() or 1, 8)
 LOOK_AHEAD = 64
 

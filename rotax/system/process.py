@@ -46,11 +46,12 @@ def tune_process(training: bool = False) -> None:
     if platform.libc_ver()[0] == "glibc":
         # XLA allocates its scratch space afresh for every call. Fresh pages fault, which can cost a third of
         # the time.
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        trim_threshold, top_pad, mmap_max, arena_max = -1, -2, -4, -8
         never = -1
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, never)
         mallopt(mmap_max, 0)
+        mallopt(top_pad, 2**26)  # Or other threads' arenas would still give back each heap that they empty.
         # Only the main thread's arena keeps blocks above 64 MB. Sharing it among all threads takes the least
         # memory, but a step's many small operations would queue for its lock. So steps start on the main
         # thread instead.

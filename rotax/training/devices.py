@@ -1,7 +1,6 @@
 """The hardware of a run: platform, devices, and other hosts."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from rotax.errors import RunError, UserError
 from rotax.system.machine import processor_name
+from rotax.system.parallel import CORES
 from rotax.system.process import check_not_forked
 from rotax.system.progress import say
 from rotax.training.cluster import join_hosts
@@ -118,5 +118,4 @@ def explain_out_of_memory(remedy: str) -> Iterator[None]:
 def describe_hardware() -> str:
     if jax.default_backend() != "cpu":
         return f"{jax.device_count()} x {jax.devices()[0].device_kind}"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{processor_name()}, {cores} {'core' if cores == 1 else 'cores'}"
+    return f"{processor_name()}, {CORES} {'core' if CORES == 1 else 'cores'}"

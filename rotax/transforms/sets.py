@@ -62,7 +62,9 @@ class TransformationSet:
 
     def apply_to_each(self, images: Array) -> Array:
         """[V, S, S, C] -> [V x K, S, S, C], with each image's transformations together."""
-        return jax.vmap(self.apply)(images).reshape(-1, *images.shape[1:])
+        # The identity is no gather, since an equivariant network reads nothing else.
+        others = jax.vmap(lambda image: self.apply(image, slice(1, None)))(images)
+        return jnp.concatenate([images[:, None], others], axis=1).reshape(-1, *images.shape[1:])
 
     def each(self, images: np.ndarray) -> Iterator[np.ndarray]:
         """[N, S, S, C] under each transformation in turn, on the host."""

@@ -73,10 +73,6 @@ def _as_stored(features: np.ndarray) -> np.ndarray:
     return (features / np.linalg.norm(features, axis=-1, keepdims=True).clip(1e-8)).astype(np.float16)
 
 
-def _rotations(key: Array, image: Array) -> Array:
-    return ROTATIONS.apply(image)
-
-
 def halves(images: np.ndarray) -> list[np.ndarray] | None:
     """The rows of each half of the images; None if either is too small to learn from."""
     rows = [np.flatnonzero(part_of(images, 2) == half) for half in range(2)]
@@ -94,13 +90,19 @@ def _layout_features(outputs: Outputs) -> Features:
 
 
 @functools.lru_cache(maxsize=8)
-def view_extractor(network: nn.Module, settings: StageTwoSettings, augment: Augmentation) -> Extractor:
+def view_extractor(
+    network: nn.Module, settings: StageTwoSettings, augment: Augmentation, in_fours: bool = False
+) -> Extractor:
+    """Of the views of an image; or, `in_fours`, of its rotations."""
+
     def views(key: Array, image: Array) -> Array:
-        """Every second view is mirrored."""
+        if in_fours:
+            return ROTATIONS.apply_to_each(image[None])
         drawn = ensemble_views(key, image[None], settings.views, settings.crop_area, augment)[0]
+        # Every second view is mirrored.
         return jnp.stack([flip_if(augment.flip and index % 2 == 1, view) for index, view in enumerate(drawn)])
 
-    return Extractor(network, views, _layout_features if settings.features == "layout" else pooled_features)
+    return Extractor(network, views, _layout_features if settings.features == "layout" else pooled_features, in_fours)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -119,26 +121,27 @@ class NetworkEncoder(Encoder):
 
     @property
     def _extractor(self) -> Extractor:
-        return view_extractor(self.network, self.estimation.stage_two, self.estimation.stage_one.augment)
+        """Without random views, one pass of an equivariant network gives an image's four rotations."""
+        first, second = self.estimation.stage_one, self.estimation.stage_two
+        in_fours = ENCODERS[first.network.name].equivariant and not second.views
+        return view_extractor(self.network, second, first.augment, in_fours)
 
     def width(self, images: np.ndarray) -> int:
         return feature_shapes(self._extractor, self.image_size)["features"].shape[-1]
 
-    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
+    def _extract(self, images: np.ndarray, cache: FeatureCache | None) -> np.ndarray:
         features = extract(self._extractor, self._on_device, self.seed, images, "", cache, self.most_devices)
         return np.asarray(features["features"])
+
+    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
+        return self._extract(images, cache)[:, : 1 if self._extractor.in_fours else None]
 
     def table(
         self, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
     ) -> np.ndarray:
-        """Without random views, one pass of an equivariant network gives an image's four rotations."""
-        is_equivariant = ENCODERS[self.estimation.stage_one.network.name].equivariant
-        if not is_equivariant or transformations is not ROTATIONS or self.estimation.stage_two.views:
-            return super().table(transformations, images, cache)
-        extractor = dataclasses.replace(self._extractor, views=_rotations, in_fours=True)
-        images = resize_all(images, self.image_size)
-        features = extract(extractor, self._on_device, self.seed, images, most_devices=self.most_devices)
-        return _as_stored(np.asarray(features["features"]))[:, :, None]
+        if self._extractor.in_fours and transformations is ROTATIONS:
+            return _as_stored(self._extract(resize_all(images, self.image_size), cache))[:, :, None]
+        return super().table(transformations, images, cache)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

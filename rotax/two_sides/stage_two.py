@@ -139,7 +139,7 @@ def matching_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature:
     shuffle_key, gumbel_key = jax.random.split(moment.key)
     image, transformation = xy_shuffle(shuffle_key, pools, transformations)
     picks = gumbel_pick(gumbel_key, scores[image, transformation], temperature)
-    picked = (picks[:, :, None] * points[image, transformation]).sum(axis=1)
+    picked = jnp.einsum("pk,pkd->pd", picks, points[image, transformation])
     return {
         "loss": mmd_squared(picked, points[pools:, 0], 1.0),
         "identity_share": (picks * (transformation == 0)).sum() / pools,
