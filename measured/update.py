@@ -13,7 +13,7 @@ from rotax.errors import exit_on_error
 from rotax.experiments.reproduce import measurements
 from rotax.experiments.reproduce.items import ITEMS, Item
 from rotax.experiments.reproduce.measurements import Measurement
-from rotax.experiments.reproduce.tables import lines_of, tables_of
+from rotax.experiments.reproduce.tables import series_of, tables_of
 from rotax.report.text import as_markdown
 from rotax.system.files import write_text
 
@@ -24,9 +24,9 @@ GENERATED = "<!-- Written by measured/update.py. -->\n\n"
 def progress(item: Item, measured: Sequence[Measurement]) -> str:
     """How many of the item's runs exist at each budget, with its present recipes or with earlier ones."""
     finished = {
-        (run.budget, line.is_current, run.item, run.row, run.normal_class)
-        for line in lines_of(item, measured)
-        for run in line.runs
+        (run["budget"], run["is_current"], run["item"], run["row"], run["normal_class"])
+        for one in series_of(item, measured)
+        for run in one.runs
     }
     counts = Counter((budget, is_current) for budget, is_current, *_ in finished)
     ages = {True: "", False: " (earlier recipe)"}

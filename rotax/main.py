@@ -10,63 +10,46 @@ docs/configuration.md lists the keys. The same command run again resumes, and sk
 
 import argparse
 import logging
-from collections.abc import Sequence
 
 from absl import app
 from absl.flags import argparse_flags
 
 from rotax.cli.options import add_plugin_option, load_plugins
-from rotax.config.listing import listing
-from rotax.config.sweeps import GridPoint, configure_grid
+from rotax.config.files import GridPoint, configure_grid
+from rotax.config.usage import unused
 from rotax.errors import UserError, exit_on_error
 from rotax.system.arguments import split_list
 from rotax.system.process import collect_garbage_seldom, tune_process
 from rotax.system.progress import warn
 
-Choice = str | list[str]  # A key's value, or the values of its sweep.
 
+def parse_overrides(words: list[str]) -> dict[str, str | list[str]]:
+    """Each key's value, or the values of its sweep. Of two flags for one key the last wins, as the launchers need.
 
-def parse_overrides(words: list[str]) -> dict[str, Choice]:
-    """The --config.KEY and --sweep flags. Of two for one key the last wins, which the launchers rely on."""
-    choices: dict[str, Choice] = {}
+    The syntax is that of ml-collections: --config.KEY=VALUE, --config.KEY VALUE, --config.KEY and --noconfig.KEY. Its
+    own parser cannot be used, since the values here choose the recipe that lies under the config file.
+    """
+    choices: dict[str, str | list[str]] = {}
     words = list(words)
     while words:
-        key, value = _take_sweep(words) if words[0].partition("=")[0] == "--sweep" else _take_setting(words)
+        flag, equals, text = words.pop(0).partition("=")
+        prefix, _, key = flag.partition(".")
+        if not equals and prefix != "--noconfig":
+            text = words.pop(0) if words and not words[0].startswith("--") else "True"
+        value: str | list[str] = text
+        if flag == "--sweep":
+            key, equals, listed = text.removeprefix("config.").partition("=")
+            if not equals:
+                raise UserError("--sweep takes a key and its values, as in --sweep train.steps=100,200.")
+            value = split_list(listed)
+        elif prefix == "--noconfig" and key and not equals:
+            value = "False"
+        elif prefix != "--config" or not key:
+            raise UserError(f"Unknown argument {flag!r}. Give settings as --config.KEY=VALUE.")
         if choices.get(key, value) != value:
-            earlier, later = _in_words(choices[key]), _in_words(value)
-            warn(f"{key} is given twice, as {earlier} and as {later}. The last one counts.")
+            warn(f"{key} is given twice, as {choices[key]!r} and as {value!r}. The last one counts.")
         choices[key] = value
     return choices
-
-
-def _take_setting(words: list[str]) -> tuple[str, Choice]:
-    """As in ml-collections: --config.KEY=VALUE, --config.KEY VALUE, --config.KEY and --noconfig.KEY.
-
-    Its own parser cannot be used, since the values here choose the recipe that lies under the config file.
-    """
-    word = words.pop(0)
-    flag, equals, value = word.partition("=")
-    prefix, _, key = flag.partition(".")
-    if prefix not in ("--config", "--noconfig") or not key or (equals and prefix == "--noconfig"):
-        raise UserError(f"Unknown argument {word!r}. Give settings as --config.KEY=VALUE.")
-    if not equals:
-        has_value = prefix == "--config" and words and not words[0].startswith("--")
-        value = words.pop(0) if has_value else str(prefix == "--config")
-    return key, value
-
-
-def _take_sweep(words: list[str]) -> tuple[str, Choice]:
-    _, equals, text = words.pop(0).partition("=")
-    if not equals and words:
-        text = words.pop(0)
-    key, equals, values = text.partition("=")
-    if not equals or key.startswith("-"):
-        raise UserError(f"--sweep takes a key and its values, as in --sweep train.steps=100,200; not {text!r}.")
-    return key.removeprefix("config."), split_list(values)
-
-
-def _in_words(choice: Choice) -> str:
-    return repr(choice) if isinstance(choice, str) else f"a sweep of {','.join(choice)}"
 
 
 def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -85,26 +68,15 @@ def parse_flags(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_known_args(argv[1:])
 
 
-def print_config(grid: Sequence[GridPoint]) -> None:
-    for point in grid:
-        if point.label:
-            print(f"# {point.label}")
-        print(listing(point.resolution))
-
-
-def run(arguments: argparse.Namespace, name: str, grid: Sequence[GridPoint]) -> None:
-    # These import JAX, which takes seconds that --help and --print-config should not.
-    from rotax.experiments.runner import close_workdir, run_grid
-    from rotax.report.tables.render import summary
-
-    tune_process(training=True)
-    runs, workdir = run_grid(name, grid, arguments.workdir, redo=arguments.redo)
-    try:
-        if runs:
-            # A sweep compares its rows with each other, and published ones would bury them.
-            print(summary(runs, ours=len(grid) > 1), flush=True)
-    finally:  # The report does not depend on anyone's reading the tables.
-        close_workdir(workdir)
+def print_config(point: GridPoint) -> None:
+    """A line for each key: its name, its value and the layer that gave it."""
+    settings, origins = point.resolution.settings, point.resolution.origins
+    never_read, width = unused(settings), max(map(len, settings))
+    if point.label:
+        print(f"# {point.label}")
+    for key, value in settings.items():
+        shown = str(value) or '""'
+        print(f"{key:<{width}}  {shown:<16}  {origins[key]}{' (unused)' if key in never_read else ''}")
 
 
 def main(parsed: tuple[argparse.Namespace, list[str]]) -> None:
@@ -119,9 +91,13 @@ def main(parsed: tuple[argparse.Namespace, list[str]]) -> None:
         load_plugins(arguments.plugin)
         name, grid = configure_grid(arguments.config, overrides, sweep, arguments.scale)
         if arguments.print_config:
-            print_config(grid)
-        else:
-            run(arguments, name, grid)
+            for point in grid:
+                print_config(point)
+            return
+        from rotax.experiments.runner import run_grid  # It takes seconds that --help and --print-config should not.
+
+        tune_process(training=True)
+        run_grid(name, grid, arguments.workdir, arguments.redo, prints_tables=True)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from rotax.errors import UserError
 from rotax.networks.weights import pretrained_variables
 from rotax.report.tables.series import into_series
 from rotax.scoring.training_record import History
-from rotax.upgrade import upgrade_run
+from rotax.upgrade.runs import upgrade_run
 from rotax.workdir.results import read_runs, read_started_runs
 from tests.pictures import scenes
 
@@ -112,9 +112,10 @@ def test_a_workdir_tabulates_scores_and_evaluates_as_it_did(sample, capsys):
 def test_a_run_from_before_a_key_existed_shares_its_row_with_a_later_one():
     old = json.loads(min(FORMAT_1.glob("workdir/runs/*/run.json")).read_text())
     assert DEFAULTS.keys() - old["config"].keys()
-    later = upgrade_run(old) | {"normal_class": "7", "class_index": 7}
+    old = upgrade_run(old)
+    later = old | {"normal_class": "7", "class_index": 7}
     (series,) = into_series([old, later])
-    assert series.caveats == into_series([old])[0].caveats
+    assert series.caveats() == into_series([old])[0].caveats()
 
 
 @pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2, FORMAT_3], ids=lambda sample: sample.name)

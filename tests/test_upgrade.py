@@ -10,8 +10,8 @@ from rotax.config.planning import make_plan, with_precision
 from rotax.errors import UserError
 from rotax.report.tables.series import into_series
 from rotax.training import loop
-from rotax.upgrade import SETTINGS_VERSION, stored_settings, upgrade_run
-from rotax.upgrade.settings import ADDED
+from rotax.upgrade.runs import upgrade_run
+from rotax.upgrade.settings import ADDED, SETTINGS_VERSION, stored_settings
 from rotax.workdir import provenance
 from rotax.workdir.identity import of_training, same_code
 from rotax.workdir.results import read_runs

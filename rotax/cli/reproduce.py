@@ -9,6 +9,9 @@ The same command run again resumes. Rows share their stages, and items their run
 import argparse
 
 from rotax.errors import UserError
+from rotax.system.arguments import split_list
+from rotax.system.files import check_writable, local_path
+from rotax.system.progress import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,29 +46,23 @@ def _changes(assignments: list[str]) -> dict[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.experiments.reproduce.items import chosen_items, listing
+    from rotax.experiments.reproduce.items import chosen_items
 
     items = chosen_items(arguments.items)
     if arguments.list:
-        print(listing(items))
+        print(f"{'Item':<24}{'Runs':>5}  Rows")
+        for item in items:
+            print(f"{item.name:<24}{item.runs:>5}  {','.join(dict.fromkeys(row.name for row in item.rows))}")
         return
 
-    from rotax.config.keys import BUDGETS, parse_seeds
-    from rotax.datasets.benchmarks import default_directory
+    from rotax.config.keys import parse_seeds
     from rotax.experiments.reproduce import measurements, running
     from rotax.experiments.reproduce.report import write_outputs
-    from rotax.experiments.reproduce.tables import tables_of
-    from rotax.report.text import as_markdown
-    from rotax.system.arguments import check_choice, split_list
-    from rotax.system.files import check_writable, local_path
     from rotax.system.process import tune_process
-    from rotax.system.progress import say
     from rotax.workdir.mirror import open_workdir
 
-    check_choice("budget", arguments.budget, BUDGETS)
-    workdir = local_path(arguments.workdir or f"runs/reproduce-{arguments.budget}")
+    workdir, changes = local_path(arguments.workdir or f"runs/reproduce-{arguments.budget}"), _changes(arguments.set)
     check_writable(workdir, folder=True)
-    changes = _changes(arguments.set)
     _, mirror = open_workdir(workdir, changes.get("system.mirror", ""))
     measurements.read_folder(workdir / "measured")  # A damaged file is refused now, and not after a training.
     if arguments.join:
@@ -75,17 +72,14 @@ def run(arguments: argparse.Namespace) -> None:
         running.record(workdir, new)
     else:
         jobs = running.jobs_of(items, split_list(arguments.rows), arguments.classes, parse_seeds(arguments.seeds))
-        data_dir = local_path(arguments.data_dir) if arguments.data_dir else default_directory()
         tune_process(training=True)
-        new = running.measure(jobs, arguments.budget, workdir, data_dir, changes)
-    if mirror and new:
+        new = running.measure(jobs, arguments.budget, workdir, arguments.data_dir, changes)
+    if not new:  # Of several hosts, only the first has any.
+        return
+    if mirror:
         with mirror.fetched(lambda name: name.startswith("measured/")) as store:
             running.record(workdir, measurements.joined(measurements.read_folder(store / "measured"), new))
-
-    if measured := measurements.read_folder(workdir / "measured"):  # Of several hosts, only the first has any.
-        page = write_outputs(workdir, measured)
-        print(as_markdown([table for item in items for table in tables_of(item, measured)]), end="")
-        say(f"Tables: {workdir / 'tables'}\nReport: {page}")
-        if mirror and new:
-            mirror.push(measured=True)
-            say(f"The tables are kept at {mirror.url}")
+    write_outputs(workdir, printed=items)
+    if mirror:
+        mirror.push(measured=True)
+        say(f"The tables are kept at {mirror.url}")

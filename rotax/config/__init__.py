@@ -1,1 +1,1 @@
-"""From config files, flags and recipes to a typed `Plan`. Nothing here imports JAX."""
+"""From config files, flags and recipes to a typed `Plan`."""

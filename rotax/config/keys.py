@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from rotax.errors import UserError, unknown
 from rotax.networks.encoders import ENCODERS
 from rotax.system.arguments import split_list
+from rotax.transforms.sets import SETS
 
 Settings = dict[str, Any]  # By dotted key, such as {"train.epochs": 10}.
 
@@ -23,15 +24,7 @@ ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
 INVARIANCES = ("none", "quarter-turns", "any-angle")
 VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned", "brightness", "contrast", "sharpness", "temperature")
-TRANSFORMATIONS = (
-    "rotation",
-    "hflip",
-    "vflip",
-    "shift",
-    "rotation_vflip",
-    "shift_rotation",
-    "hflip_shift_rotation",
-)
+TRANSFORMATIONS = tuple(SETS)
 
 
 class Role(enum.Enum):
@@ -43,6 +36,9 @@ class Role(enum.Enum):
     SELECTS = "chooses which runs there are"
     LOCATES = "is a path, of which only the content counts"
     HARDWARE = "changes a result by rounding at most"
+
+
+NAMELESS = (Role.SELECTS, Role.LOCATES, Role.HARDWARE)  # No stored work is named by such keys.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,6 +185,11 @@ def without(settings: Mapping[str, Any], *roles: Role) -> Settings:
     return {name: value for name, value in settings.items() if role_of(name) not in roles}
 
 
+def deciding(settings: Mapping[str, Any]) -> Settings:
+    """Those that can change a figure."""
+    return without(settings, *NAMELESS, Role.MEASURES)
+
+
 def section(settings: Mapping[str, Any], prefix: str) -> Settings:
     """The settings under a prefix such as "stage1.", without it."""
     return {name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)}
@@ -217,18 +218,13 @@ def checked(name: str, value: Any, keys: Mapping[str, Key] = KEYS) -> Any:
         number = math.nan
     if not (math.isfinite(number) and key.low <= number <= key.high):
         kind = "a whole number" if isinstance(key.default, int) else "a number"
-        raise UserError(f"{name} must be {kind}{_limits(key)}, not {value!r}.")
+        if math.isfinite(key.low):
+            kind += f" from {key.low} to {key.high}" if math.isfinite(key.high) else f" of at least {key.low}"
+        raise UserError(f"{name} must be {kind}, not {value!r}.")
     return number
 
 
-def _limits(key: Key) -> str:
-    if math.isfinite(key.high):
-        return f" from {key.low} to {key.high}"
-    return f" of at least {key.low}" if math.isfinite(key.low) else ""
-
-
 def flatten(nested: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Settings:
-    """Flax has such a function, but importing it would import JAX."""
     flat: Settings = {}
     for name, value in nested.items():
         is_section = isinstance(value, Mapping | ConfigDict)

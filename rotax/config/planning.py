@@ -4,12 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from rotax.config.keys import (
-    Settings,
-    parse_seeds,
-    parse_viewpoints,
-    section,
-)
+from rotax.config.keys import Settings, parse_seeds, parse_viewpoints, section
 from rotax.config.resolution import Layer, merge, recipe, resolve
 from rotax.config.usage import OF_OWN_SCORE, estimates, masks_negatives, unused
 from rotax.errors import UserError
@@ -25,10 +20,10 @@ from rotax.transforms.settings import Augmentation
 Section = TypeVar("Section")
 
 
-def _typed(kind: type[Section], settings: Settings, prefix: str) -> Section:
+def _typed(kind: type[Section], settings: Settings, prefix: str, **parsed: Any) -> Section:
     """A dataclass whose fields are the keys under `prefix`."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: settings[f"{prefix}.{name}"] for name in names})
+    return kind(**{name: settings[f"{prefix}.{name}"] for name in names} | parsed)
 
 
 def _learning(settings: Settings) -> Learning:
@@ -47,14 +42,12 @@ def _method(settings: Settings) -> MethodSettings:
         options = kind and _typed(kind, settings, "method")
     except ValueError as error:  # A plug-in may check its hyperparameters in __post_init__.
         raise UserError(f"{name} refuses its settings: {error}") from error
-    score = _typed(ScoreSettings, settings, "score")
-    transformations = settings["stage2.transformations"] if METHODS[name].takes_any_set else "rotation"
     return MethodSettings(
         **vars(learning),
         name=name,
-        score=score,
+        score=_typed(ScoreSettings, settings, "score"),
         options=options,
-        transformations=transformations,
+        transformations=settings["stage2.transformations"] if METHODS[name].takes_any_set else "rotation",
         code=METHODS[name].code,
     )
 
@@ -82,9 +75,7 @@ def plan_of(settings: Settings) -> Plan:
         estimation=_estimation(settings) if estimates(settings) else None,
         use_mask=settings["method.rotation_aware"],
         method=_method(settings),
-        evaluation=Evaluation(
-            viewpoints, settings["eval.own_score"], settings["eval.by_rai"], settings["eval.trajectory"]
-        ),
+        evaluation=_typed(Evaluation, settings, "eval", viewpoints=viewpoints),
         system=_typed(System, settings, "system"),
         settings=settings,
     )

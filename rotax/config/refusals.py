@@ -1,38 +1,33 @@
 """Combinations of settings that make no sense, each refused with its reason."""
 
-import itertools
 from collections.abc import Iterator
+from pathlib import Path
 
 from rotax.config.keys import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES, Settings, parse_seeds, parse_viewpoints
 from rotax.config.usage import estimates, trains_method, trains_stage_one
+from rotax.datasets.benchmarks import other_names
 from rotax.errors import UserError
 from rotax.methods.pretraining import stage_one_of
 from rotax.methods.registry import METHODS
 from rotax.methods.settings import PROBE_BATCH_SIZE
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES
+from rotax.system.arguments import split_list
 
 
 def methods_that(ability: str) -> str:
     return ", ".join(name for name, entry in METHODS.items() if getattr(entry, ability))
 
 
-def _length_conflicts(settings: Settings) -> Iterator[str]:
-    needs_length = {
-        "train": METHODS[settings["method.name"]].trains,
-        "stage1.train": settings["stage1.method"] != "pretrained",
-    }
-    for prefix, needed in needs_length.items():
-        epochs, steps = settings[f"{prefix}.epochs"], settings[f"{prefix}.steps"]
-        if epochs and steps:
-            yield f"{prefix}.epochs and {prefix}.steps both give the length of training. Set one of them."
-        if needed and not (epochs or steps):
-            yield f"{prefix}.epochs must be above 0 (or set {prefix}.steps)."
-
-
 def _method_conflicts(settings: Settings) -> Iterator[str]:
     name, network, on_patches = settings["method.name"], settings["network.name"], settings["patches.size"]
     entry = METHODS[name]
+    for prefix, trains in (("train", entry.trains), ("stage1.train", stage_one_of(settings)[1].trains)):
+        epochs, steps = settings[f"{prefix}.epochs"], settings[f"{prefix}.steps"]
+        if epochs and steps:
+            yield f"{prefix}.epochs and {prefix}.steps both give the length of training. Set one of them."
+        if trains and not (epochs or steps):
+            yield f"{prefix}.epochs must be above 0 (or set {prefix}.steps)."
     if settings["method.rotation_aware"] and not entry.takes_mask:
         yield (
             f"{name} has no loss that could use the rotation mask. Set method.rotation_aware=False, or choose one of "
@@ -120,25 +115,43 @@ def _stage_one_conflicts(settings: Settings) -> Iterator[str]:
         yield "PNDA's sampler trains its own network in place of stage I. Leave stage1.method alone."
 
 
-def _patch_conflicts(settings: Settings) -> Iterator[str]:
-    if not settings["patches.size"]:
-        return
-    if settings["data.no_up_class"]:
-        yield "data.no_up_class plants whole images, so it cannot go with patches.size."
-    judges_whole_images = settings["eval.by_rai"] or settings["data.rai_labels"]
-    if judges_whole_images or settings["task"] != "one_class":
-        yield "Training on patches is for task=one_class, without eval.by_rai or labels of whole images."
+def _protocol_conflicts(settings: Settings) -> Iterator[str]:
+    name, normal, outliers = settings["data.name"], settings["data.normal"], split_list(settings["data.outliers"])
+    choices = f"a folder, or any of {other_names(name)}"
+    if normal == "all" and not outliers:
+        yield f"data.normal=all leaves no class to be the anomaly. Set data.outliers to {choices}."
+    if normal == "all" and settings["stage1.method"] == "supervised":
+        yield "data.normal=all has no labels for stage1.method=supervised. Choose simclr or pretrained."
+    if normal == "all-but" and outliers:
+        yield "data.normal=all-but takes its anomalies from data.classes. With data.outliers, choose one or all."
+    if name in outliers:
+        yield f"{name} is the normal set, so it cannot be in data.outliers. Give {choices}."
+    if len({Path(item).name for item in outliers}) < len(outliers):
+        yield "Each outlier set gets a figure under its name, and two have the same name. Rename one folder."
 
 
-def _multi_class_conflicts(settings: Settings) -> Iterator[str]:
+def _task_conflicts(settings: Settings) -> Iterator[str]:
+    of_whole_images = [key for key in ("data.no_up_class", "data.rai_labels", "eval.by_rai") if settings[key]]
+    if settings["patches.size"] and of_whole_images:
+        yield f"{of_whole_images[0]} is about whole images, so it cannot go with patches.size."
+    if settings["patches.size"] and settings["task"] != "one_class":
+        yield "Training on patches is for task=one_class."
     if settings["task"] != "multi_class":
         return
     if settings["network.image_size"] and settings["network.name"] not in PRETRAINED:
         yield "network.image_size is for a pretrained encoder. For a network that trains, set data.image_size."
     if settings["method.name"] == "idecode":
         yield "idecode's network takes pairs of images, so it has no features of one image to probe."
-    if settings["data.no_up_class"] or settings["eval.by_rai"] or settings["eval.trajectory"]:
-        yield "task=multi_class has no normal class. Leave out data.no_up_class, eval.by_rai and eval.trajectory."
+    for key in (
+        "data.normal",
+        "data.outliers",
+        "data.contamination",
+        "data.no_up_class",
+        "eval.by_rai",
+        "eval.trajectory",
+    ):
+        if settings[key] and settings[key] != "one":
+            yield f"task=multi_class has no anomalies and no normal class. Leave out {key}."
 
 
 def _host_conflicts(settings: Settings) -> Iterator[str]:
@@ -164,15 +177,7 @@ def _host_conflicts(settings: Settings) -> Iterator[str]:
 def check_consistent(settings: Settings) -> None:
     parse_seeds(settings["seeds"])
     parse_viewpoints(settings["eval.viewpoints"])
-    kinds = (
-        _length_conflicts,
-        _method_conflicts,
-        _score_conflicts,
-        _mask_conflicts,
-        _stage_one_conflicts,
-        _patch_conflicts,
-        _multi_class_conflicts,
-        _host_conflicts,
-    )
-    if reason := next(itertools.chain.from_iterable(kind(settings) for kind in kinds), None):
-        raise UserError(reason)
+    of_training = (_method_conflicts, _score_conflicts, _mask_conflicts, _stage_one_conflicts)
+    for conflicts in (*of_training, _task_conflicts, _protocol_conflicts, _host_conflicts):
+        for reason in conflicts(settings):
+            raise UserError(reason)

@@ -14,13 +14,9 @@ from rotax.methods.recipes import SHARED, Recipes
 from rotax.methods.registry import entry
 from rotax.networks.encoders import ENCODERS
 
-_NETWORKS = ("network", "stage1.network")
 # The length of training has two spellings, and the one that is set last counts.
-_OTHER_SPELLING = {
-    f"{prefix}train.{this}": f"{prefix}train.{other}"
-    for prefix in ("", "stage1.")
-    for this, other in (("epochs", "steps"), ("steps", "epochs"))
-}
+_OTHER_SPELLING = {"train.epochs": "train.steps", "train.steps": "train.epochs"}
+_OTHER_SPELLING |= {f"stage1.{this}": f"stage1.{other}" for this, other in _OTHER_SPELLING.items()}
 
 
 class Layer(NamedTuple):
@@ -55,7 +51,7 @@ def merge(layers: Sequence[Layer]) -> tuple[Settings, dict[str, str]]:
             other = _OTHER_SPELLING.get(name)
             if other and settings[name] and other not in layer.settings:
                 settings[other], origins[other] = 0 * settings[other], layer.name
-    for network in _NETWORKS:
+    for network in ("network", "stage1.network"):
         kind, key = ENCODERS[settings[f"{network}.name"]], f"{network}.image_size"
         if kind.pretrained and settings[key] != (side := kind.fitting_side(settings[key])):
             settings[key], origins[key] = side, f"fitted to {settings[f'{network}.name']}"
@@ -63,9 +59,7 @@ def merge(layers: Sequence[Layer]) -> tuple[Settings, dict[str, str]]:
 
 
 def _layers_of(owner: str, own: Recipes, budget: str, dataset: str) -> list[Layer]:
-    steps = ["paper", f"paper/{dataset}"]
-    if budget != "paper":
-        steps += [budget, f"{budget}/{dataset}"]
+    steps = dict.fromkeys(["paper", f"paper/{dataset}", budget, f"{budget}/{dataset}"])
     return [
         Layer(f"{whose} {step}", recipes[step])
         for step in steps
@@ -75,8 +69,7 @@ def _layers_of(owner: str, own: Recipes, budget: str, dataset: str) -> list[Laye
 
 
 def _for_stages_one_and_two(layer: Layer) -> Layer:
-    of_learning = [key for key in layer.settings if key.startswith(LEARNING_SECTIONS)]
-    stage_one = {f"stage1.{key}": layer.settings[key] for key in of_learning}
+    stage_one = {f"stage1.{key}": value for key, value in layer.settings.items() if key.startswith(LEARNING_SECTIONS)}
     stage_two = {key: value for key, value in layer.settings.items() if key.startswith("stage2.")}
     return Layer(f"stage I, {layer.name}", stage_one | stage_two)
 
@@ -112,10 +105,6 @@ def _over_recipes(choices: Sequence[Layer]) -> tuple[Settings, dict[str, str]]:
     return merge([*_recipe_layers(chosen, chosen["budget"]), *choices])
 
 
-def _without(choices: Sequence[Layer], names: dict[str, str]) -> list[Layer]:
-    return [Layer(name, {key: chosen[key] for key in chosen if key not in names}) for name, chosen in choices]
-
-
 def _check_needs_nothing_else(key: str, settings: Settings) -> None:
     """Refuses a choice that only the published network or score would read, since its user meant to try those."""
     published = recipe(settings, "published")
@@ -134,7 +123,8 @@ def resolve(choices: Sequence[Layer]) -> Resolution:
     # Leaving a choice out can leave another without effect.
     while more := {key: why for key, why in unused(settings).items() if key in chosen_keys - left_out.keys()}:
         left_out |= more
-        settings, origins = _over_recipes(_without(choices, left_out))
+        kept = [Layer(name, {key: chosen[key] for key in chosen if key not in left_out}) for name, chosen in choices]
+        settings, origins = _over_recipes(kept)
     ignored = {}
     for key, why in left_out.items():
         if as_chosen[key] != settings[key]:

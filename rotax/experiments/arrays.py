@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rotax.config.planning import stored_plan
-from rotax.config.protocols import check_protocol, located_outliers
+from rotax.config.files import with_absolute_paths
+from rotax.config.keys import flatten
+from rotax.config.planning import make_plan
 from rotax.datasets import selection
 from rotax.datasets.splits import Dataset, Split
 from rotax.errors import UserError
 from rotax.experiments.problems import named_classes, problem_of, read_dataset
-from rotax.system.files import local_path
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,22 +57,19 @@ def load_dataset(
     `classes` is one class, or several joined, as in "cat+dog". With no class and no protocol, the whole set is
     returned with its labels, and only MVTec's defects are not normal.
     """
-    plan = stored_plan(
-        {
-            "seeds": seed,
-            "data.name": name,
-            "data.dir": local_path(data_dir) if data_dir else "",
-            "data.classes": "all" if classes is None else classes,
-            "data.normal": normal,
-            "data.outliers": located_outliers(outliers),
-            "data.contamination": contamination,
-            "data.image_size": image_size,
-            "data.max_train": max_train,
-            "data.max_test": max_test,
-            "data.holdout": holdout,
-        }
-    )
-    check_protocol(dict(plan.settings))
+    chosen = {
+        "name": name,
+        "dir": data_dir or "",
+        "classes": "all" if classes is None else classes,
+        "normal": normal,
+        "outliers": outliers,
+        "contamination": contamination,
+        "image_size": image_size,
+        "max_train": max_train,
+        "max_test": max_test,
+        "holdout": holdout,
+    }
+    plan = make_plan({"seeds": seed}, with_absolute_paths(flatten(chosen, "data.")))
     if normal == "all" and classes not in (None, "all"):
         raise UserError('Under normal="all" every class is normal, so leave out `classes`.')
     dataset, data = read_dataset(plan.data), plan.data

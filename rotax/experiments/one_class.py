@@ -9,7 +9,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from rotax.config.planning import with_published_score
 from rotax.errors import RunError
-from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import Problem
 from rotax.experiments.records import ActiveRun
 from rotax.export.model_file import save_model
@@ -17,27 +16,16 @@ from rotax.images.resizing import resize_all
 from rotax.model import Model, Scores
 from rotax.networks.layers import Variables
 from rotax.plan import Plan
+from rotax.report.tables.metrics import AGAINST
 from rotax.report.tables.summaries import pearson
 from rotax.scoring.extraction import FeatureCache
 from rotax.system.files import write_csv
 from rotax.training import checkpoints
 from rotax.training.loop import snapshot_steps
 from rotax.transforms.viewpoints import seen_from
-from rotax.two_sides import stages
 from rotax.two_sides.mask import Estimate
-from rotax.workdir.results import against
-
-Measure = Callable[[np.ndarray, np.ndarray], float]  # Of bool is_normal [N] and normality [N].
 
 HEAT_EXAMPLES, HEAT_SIDE = 6, 128
-
-
-def score_viewpoint(model: Model, problem: Problem, viewpoint: str, cache: FeatureCache | None = None) -> Scores:
-    images = seen_from(viewpoint, problem.test.images, problem.seed, problem.dataset.shifts_preserve_class)
-    scores = model.score(images, f"Scoring ({viewpoint})", cache)
-    if not np.isfinite(scores.normality).all():
-        raise RunError(f"{model.plan.method.name} gave scores that are not finite. Lower train.learning_rate.")
-    return scores
 
 
 def auroc(is_normal: np.ndarray, normality: np.ndarray) -> float:
@@ -55,14 +43,25 @@ def fpr95(is_normal: np.ndarray, normality: np.ndarray) -> float:
     return float(false_alarms[np.argmax(detections >= 0.95)])
 
 
-def _by_outlier_set(name: str, measure: Measure, problem: Problem, scores: Scores) -> dict[str, float]:
-    """The figure over all the test images, and then against each outlier set alone."""
-    is_normal, normality = problem.is_normal, scores.normality
-    metrics = {name: measure(is_normal, normality)}
+def _scores(model: Model, problem: Problem, viewpoint: str, cache: FeatureCache | None = None) -> Scores:
+    images = seen_from(viewpoint, problem.test.images, problem.seed, problem.dataset.shifts_preserve_class)
+    scores = model.score(images, f"Scoring ({viewpoint})", cache)
+    if not np.isfinite(scores.normality).all():
+        raise RunError(f"{model.plan.method.name} gave scores that are not finite. Lower train.learning_rate.")
+    return scores
+
+
+def _ranking_metrics(problem: Problem, scores: dict[str, Scores], **measures: Callable[..., float]) -> dict[str, float]:
+    """Each measure under each viewpoint: over all the test images, and then against each outlier set alone."""
+    subsets = {"": np.ones(len(problem.test), bool)}
     for outliers in problem.dataset.outliers:
-        rows = is_normal | (problem.test.outlier_sets == outliers.name)
-        metrics[against(name, outliers.name)] = measure(is_normal[rows], normality[rows])
-    return metrics
+        subsets[AGAINST + outliers.name] = problem.is_normal | (problem.test.outlier_sets == outliers.name)
+    return {
+        f"{name}_{viewpoint}{suffix}": measure(problem.is_normal[rows], scores[viewpoint].normality[rows])
+        for viewpoint in scores
+        for name, measure in measures.items()
+        for suffix, rows in subsets.items()
+    }
 
 
 def _masks(problem: Problem) -> np.ndarray | None:
@@ -71,38 +70,30 @@ def _masks(problem: Problem) -> np.ndarray | None:
     return masks if masks is not None and masks.any() else None
 
 
-def ranking_metrics(model: Model, problem: Problem, scores: dict[str, Scores]) -> dict[str, float]:
-    metrics: dict[str, float] = {}
-    for viewpoint, scored in scores.items():
-        for name, measure in (("auroc", auroc), ("aupr", aupr), ("fpr95", fpr95)):
-            metrics |= _by_outlier_set(f"{name}_{viewpoint}", measure, problem, scored)
-    masks = _masks(problem)
+def score_and_measure(
+    model: Model, problem: Problem, viewpoints: Iterable[str], cache: FeatureCache | None = None
+) -> tuple[dict[str, Scores], dict[str, float]]:
+    """The scores by viewpoint, and the metrics. Those include the paper's own score's, if `eval.own_score` asks."""
+    plan, masks = model.plan, _masks(problem)
+    if plan.method.score.detector == "margin" and not plan.patches.size:
+        cache = {}  # The paper's own score reads the same features, which take longer than the training.
+    scores = {name: _scores(model, problem, name, cache) for name in viewpoints}
+    metrics = _ranking_metrics(problem, scores, auroc=auroc, aupr=aupr, fpr95=fpr95)
     if masks is not None and "fixed" in scores:
         heat = model.heat_maps(scores["fixed"], masks.shape[1])
         if heat is not None:
             metrics["pixel_auroc"] = auroc(masks.ravel(), heat.ravel())
-    return metrics
+    if plan.method.score.detector != "own" and plan.evaluation.own_score:
+        own = model_of(with_published_score(plan), problem, model.variables, cache)
+        own_scores = {name: _scores(own, problem, name, cache) for name in scores}
+        metrics |= _ranking_metrics(problem, own_scores, auroc_own=auroc)
+    return scores, metrics
 
 
-def own_score_metrics(
-    model: Model, problem: Problem, viewpoints: Iterable[str], cache: FeatureCache | None = None
-) -> dict[str, float]:
-    """The AUROC of the same network under its paper's score, where another is configured."""
-    if model.plan.method.score.detector == "own" or not model.plan.evaluation.own_score:
-        return {}
-    unfitted = dataclasses.replace(model, plan=with_published_score(model.plan), fitted={})
-    own = unfitted.fitted_to(problem.train.images, cache)
-    metrics: dict[str, float] = {}
-    for viewpoint in viewpoints:
-        scores = score_viewpoint(own, problem, viewpoint, cache)
-        metrics |= _by_outlier_set(f"auroc_own_{viewpoint}", auroc, problem, scores)
-    return metrics
-
-
-def model_of(plan: Plan, problem: Problem, variables: Variables) -> Model:
+def model_of(plan: Plan, problem: Problem, variables: Variables, cache: FeatureCache | None = None) -> Model:
     """With its scorer fitted afresh."""
     images = problem.train.images
-    return Model.unfitted(plan, variables, problem.seed, images.shape[1]).fitted_to(images)
+    return Model.unfitted(plan, variables, problem.seed, images.shape[1]).fitted_to(images, cache)
 
 
 def _rotation_accuracy(model: Model, problem: Problem) -> np.ndarray | None:
@@ -129,13 +120,13 @@ def metrics_apart(
     return metrics
 
 
-def _trajectory(run: ActiveRun, folder: Path, workdir: Path) -> None:
+def _trajectory(run: ActiveRun, folder: Path) -> None:
     """Figure 1(a). It only watches: the run's result is the last checkpoint's, whatever the others score."""
-    stage, problem, rows = workdir / run.store.used[-1]["dir"], run.problem, []
+    stage, problem, rows = folder.parents[1] / run.store.used[-1]["dir"], run.problem, []
     for step in sorted(snapshot_steps(run.plan.method.train, checkpoints.saved_steps(stage)[-1])):
         model = model_of(run.plan, problem, checkpoints.read_variables(stage, step))
         accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
-        normality = score_viewpoint(model, problem, "fixed").normality
+        normality = _scores(model, problem, "fixed").normality
         rows.append((step, accuracy, auroc(problem.is_normal, normality)))
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], rows)
     _, accuracies, aurocs = zip(*rows, strict=True)
@@ -156,50 +147,35 @@ def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, 
     return {"anomalous": resize_all(images, min(images.shape[1], 256)), "heat": heat} | truth
 
 
-def _measure_rotations(run: ActiveRun, model: Model, fixed: Scores | None, test_estimate: Estimate | None) -> None:
-    """The metrics that `eval.by_rai` and `eval.trajectory` ask for."""
-    evaluation, problem = run.plan.evaluation, run.problem
-    accuracy = _rotation_accuracy(model, problem)
-    if accuracy is not None:
-        run.metrics["rotation_accuracy"] = float(accuracy.mean())
-    if evaluation.by_rai and fixed and test_estimate:
-        run.metrics |= metrics_apart(fixed.normality, accuracy, problem.is_normal, test_estimate.agnostic)
-    if evaluation.trajectory and run.folder and run.store.workdir:
-        _trajectory(run, run.folder, run.store.workdir)
-
-
 def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> None:
     test = problem.test
-    class_names = problem.dataset.class_names_of(test)
-    origins = {"class": class_names, "outlier_set": test.outlier_sets, "path": test.paths}
+    origins = {"class": problem.dataset.class_names_of(test), "outlier_set": test.outlier_sets, "path": test.paths}
     known = {name: column for name, column in origins.items() if column is not None}
-    origin_cells = list(zip(*known.values(), strict=True))
     rows = (
-        (test.ids[row], viewpoint, int(problem.is_normal[row]), float(normality), *origin_cells[row])
+        (test.ids[row], viewpoint, int(problem.is_normal[row]), float(normality), *(it[row] for it in known.values()))
         for viewpoint, scored in scores.items()
         for row, normality in enumerate(scored.normality)
     )
     write_csv(path, ["id", "viewpoint", "is_normal", "normality", *known], rows)
 
 
-def run_one_class(run: ActiveRun, cache: FeatureCache | None) -> None:
-    plan, problem = run.plan, run.problem
-    model, estimate = stages.fit(plan, problem.train.images, run.store, problem.given(plan), cache)
-    model = dataclasses.replace(model, pixel_rule=problem.dataset.pixel_rule)
-    estimates = report_estimate(run, estimate) if estimate else {}
-
-    if plan.method.score.detector == "margin" and not plan.patches.size:
-        cache = {}  # The paper's own score reads the same features, which take longer than the training.
-    scores = {name: score_viewpoint(model, problem, name, cache) for name in plan.evaluation.viewpoints}
-    run.metrics |= ranking_metrics(model, problem, scores) | own_score_metrics(model, problem, scores, cache)
+def measure_one_class(run: ActiveRun, model: Model, test_estimate: Estimate | None, cache: FeatureCache | None) -> None:
+    evaluation, problem = run.plan.evaluation, run.problem
+    scores, metrics = score_and_measure(model, problem, evaluation.viewpoints, cache)
+    run.metrics |= metrics
     for viewpoint, (normality, *_) in scores.items():
         if np.ptp(normality) <= 1e-6 * np.abs(normality).max():
             run.warnings.append(f"The {viewpoint} viewpoint's scores are constant: the model has collapsed.")
 
-    if plan.evaluation.by_rai or plan.evaluation.trajectory:
-        _measure_rotations(run, model, scores.get("fixed"), estimates.get("test"))
+    accuracy = _rotation_accuracy(model, problem) if evaluation.by_rai or evaluation.trajectory else None
+    if accuracy is not None:
+        run.metrics["rotation_accuracy"] = float(accuracy.mean())
+    if evaluation.by_rai and test_estimate:
+        run.metrics |= metrics_apart(scores["fixed"].normality, accuracy, problem.is_normal, test_estimate.agnostic)
+    if evaluation.trajectory and run.folder:
+        _trajectory(run, run.folder)
     if "fixed" in scores:
         run.examples |= _heat_examples(model, problem, scores["fixed"])
     if run.folder:
-        save_model(model, run.folder / "model.safetensors")
+        save_model(dataclasses.replace(model, pixel_rule=problem.dataset.pixel_rule), run.folder / "model.safetensors")
         _write_scores(run.folder / "test_scores.csv", problem, scores)

@@ -1,7 +1,5 @@
 """What an experiment reports of its estimate: metrics, a table of every image, and example images."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rotax.datasets.splits import Split
@@ -29,37 +27,27 @@ def _by_split(run: ActiveRun, estimate: Estimate) -> dict[str, tuple[Split, Esti
     return found
 
 
-def _against_truth(found: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    found, truth = found[truth >= 0], truth[truth >= 0] == 1
-    shares = {"rai_precision": truth[found], "rai_recall": found[truth]}
-    return {name: float(hits.mean()) for name, hits in shares.items() if len(hits)}
-
-
-def _rows(name: str, split: Split, estimate: Estimate) -> Iterator[list[object]]:
-    for row, agnostic in enumerate(estimate.agnostic):
-        path = [] if split.paths is None else [split.paths[row]]
-        yield [split.ids[row], name, int(agnostic), *estimate.probabilities[row], *path]
-
-
-def report_estimate(run: ActiveRun, estimate: Estimate) -> dict[str, Estimate]:
-    """Given the estimate for the training inputs, returns that for each split."""
-    estimation, problem = run.plan.estimation, run.problem
-    assert estimation
-    found, names = _by_split(run, estimate), SETS[estimation.stage_two.transformations].names
+def report_estimate(run: ActiveRun, estimate: Estimate) -> Estimate | None:
+    """Given the estimate for the training inputs, returns that for the normal test images, if there is one."""
+    found, names = _by_split(run, estimate), SETS[run.plan.settings["stage2.transformations"]].names
+    rows = []
     for name, (split, its_estimate) in found.items():
         run.metrics[f"rai_fraction_{name}"] = float(its_estimate.agnostic.mean())
         most_agnostic_first = np.argsort(its_estimate.probabilities[:, 0], kind="stable")
         run.examples[f"agnostic_{name}"] = split.images[most_agnostic_first[:EXAMPLES]]
         run.examples[f"oriented_{name}"] = split.images[most_agnostic_first[::-1][:EXAMPLES]]
-    if problem.agnostic_train is not None:
-        run.metrics |= _against_truth(estimate.agnostic, problem.agnostic_train)
+        paths = {} if split.paths is None else {"path": split.paths}
+        columns = [its_estimate.agnostic.astype(int), *its_estimate.probabilities.T, *paths.values()]
+        rows += [(image_id, name, *cells) for image_id, *cells in zip(split.ids, *columns, strict=True)]
     if run.folder:
-        path = [] if found["train"][0].paths is None else ["path"]
-        header = ["id", "split", "rai", *(f"p_{name}" for name in names), *path]
-        rows = [row for name, pair in found.items() for row in _rows(name, *pair)]
-        write_csv(run.folder / "transformations.csv", header, rows)
+        write_csv(
+            run.folder / "transformations.csv", ["id", "split", "rai", *(f"p_{it}" for it in names), *paths], rows
+        )
+    if (truth := run.problem.agnostic_train) is not None:
+        is_found, is_true = estimate.agnostic[truth >= 0], truth[truth >= 0] == 1
+        hits = {"rai_precision": is_true[is_found], "rai_recall": is_found[is_true]}
+        run.metrics |= {name: float(hits[name].mean()) for name in hits if len(hits[name])}
     if estimate.of_negatives:
         run.metrics["masked_negatives"] = float(estimate.of_negatives.preserving[:, 1:].mean())
-    shares = estimate.preserving.mean(axis=0).tolist()
-    run.preserved = dict(zip(names[1:], shares[1:], strict=True))
-    return {name: its_estimate for name, (_, its_estimate) in found.items()}
+    run.preserved = dict(zip(names[1:], estimate.preserving.mean(axis=0).tolist()[1:], strict=True))
+    return found["test"][1] if "test" in found else None

@@ -14,7 +14,6 @@ import numpy as np
 from rotax.datasets import benchmarks, selection
 from rotax.datasets.outliers import MOST_SHARED, are_among, as_outliers, read_outliers
 from rotax.datasets.rai_labels import read_rai_labels
-from rotax.datasets.selection import Classes, members
 from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
@@ -26,6 +25,8 @@ from rotax.training.loop import snapshot_steps, total_steps_for
 from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
 from rotax.two_sides.sources import Given
+
+Classes = tuple[int, ...]  # By index. Several count as one.
 
 NO_ID = -1  # Of a training image that came from another set, and so has no position in this one.
 _COPIES: dict[str, np.ndarray] = {}  # By problem. The search is slow, and each seed and setting would repeat it.
@@ -52,7 +53,7 @@ class Problem:
     @property
     def name(self) -> str:
         """Of the normal class."""
-        named = self.dataset.name_of(members(self.named))
+        named = self.dataset.name_of(self.named)
         return f"all but {named}" if self.all_but else named or "all"
 
     @functools.cached_property
@@ -60,19 +61,14 @@ class Problem:
         train, test = self.train, self.test
         return fingerprint(train.images, train.labels, test.images, self.is_normal, self.agnostic_train)
 
-    def labelled(self, plan: Plan) -> Examples | None:
-        """Every class's training images, if stage I is to learn from their labels."""
-        if plan.estimation is None or plan.estimation.pretraining != "supervised":
-            return None
-        limit = plan.data.max_train * len(self.dataset.classes)
-        every = selection.subsample(self.dataset.train, limit, self.seed)
-        return Examples.of(every.images, labels=every.labels)
-
     def given(self, plan: Plan) -> Given:
         """What the plan's source of the mask may know besides the normal images."""
         if plan.estimation and plan.estimation.source == "truth":
             return Given(mask=every_rotation_or_none(np.asarray(self.agnostic_train) == 1))
-        return Given(labelled=self.labelled(plan))
+        if plan.estimation and plan.estimation.pretraining == "supervised":
+            every = selection.subsample(self.dataset.train, plan.data.max_train * len(self.dataset.classes), self.seed)
+            return Given(labelled=Examples.of(every.images, labels=every.labels))
+        return Given()
 
 
 def read_dataset(data: DataSettings, rule: PixelRule | None = None) -> Dataset:
@@ -87,7 +83,7 @@ def read_dataset(data: DataSettings, rule: PixelRule | None = None) -> Dataset:
     return dataclasses.replace(dataset, outliers=tuple(outliers))
 
 
-def named_classes(plan: Plan, dataset: Dataset) -> list[tuple[int, ...]]:
+def named_classes(plan: Plan, dataset: Dataset) -> list[Classes]:
     """What each run of a seed takes from `data.classes`."""
     if plan.task == "multi_class" or plan.data.normal == "all":
         return [()]
@@ -98,7 +94,7 @@ def problem_of(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Probl
     """Refuses one on which something that the plan asks for could not be had."""
     draw = _multi_class_problem if plan.task == "multi_class" else one_class_problem
     problem = without_trained_images(draw(plan, dataset, named, seed))
-    if reason := next(_cannot_be_had(plan, problem), None):
+    for reason in _cannot_be_had(plan, problem):
         raise UserError(reason)
     return problem
 
@@ -109,10 +105,6 @@ def _cannot_be_had(plan: Plan, problem: Problem) -> Iterator[str]:
         yield f"data.contamination={data.contamination} replaces none of {count} training images. Raise it, or set 0."
     if data.no_up_share and not np.any(problem.agnostic_train):
         yield f"data.no_up_share={data.no_up_share} plants nothing among {count} training images. Raise it, or set 0."
-    if plan.task != "one_class":
-        return
-    if evaluation.by_rai and "fixed" not in evaluation.viewpoints:
-        yield "eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints."
     if evaluation.by_rai and plan.estimation and plan.estimation.source == "truth" and problem.agnostic_test is None:
         yield "eval.by_rai divides the test images, and data.rai_labels has none of them. Use another mask_source."
     if evaluation.trajectory:
@@ -122,13 +114,15 @@ def _cannot_be_had(plan: Plan, problem: Problem) -> Iterator[str]:
 
 
 def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
-    data, normal, source = plan.data, members(named), dataset
+    data, normal, source = plan.data, named, dataset
     if data.normal != "one":
-        normal = tuple(label for label in range(len(dataset.classes)) if label not in members(named))
+        normal = tuple(label for label in range(len(dataset.classes)) if label not in named)
     if not normal:
         raise UserError("data.normal=all-but leaves no normal class if data.classes joins them all. Name fewer.")
     if data.no_up_class:
-        donor = _donor(dataset, data.no_up_class, normal)
+        donor, *more = selection.class_indices(dataset.classes, data.no_up_class)
+        if more or donor in normal or dataset.test.defective is not None:
+            raise UserError("data.no_up_class must be one class, other than the normal ones in data.classes.")
         train = _planted(dataset.train, normal, donor, data.no_up_share, seed)
         test = _planted(dataset.test, normal, donor, data.no_up_share, seed)
         source = dataclasses.replace(dataset, train=train, test=test, complete=False)
@@ -140,26 +134,26 @@ def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -
     else:
         train, test, is_normal = selection.one_class(source, normal, data.max_train, data.max_test, seed)
     subset = _is_subset(source, normal, len(train) + len(test))
-    sets = _train_set(dataset, normal, data), _test_set(dataset, normal)
+    sets = _set_digests(dataset, normal, data)
     problem = Problem(dataset, named, seed, train, test, is_normal, subset, *sets, all_but=data.normal == "all-but")
     if data.contamination:
         problem = _contaminated(problem, source, normal, data.contamination)
-    return _with_planted_truth(problem, donor) if data.no_up_class else _with_labels(plan, problem)
+    if not data.no_up_class:
+        return _with_labels(plan, problem)
+    drawn_from = (problem.train, dataset.train), (problem.test, dataset.test)
+    in_train, in_test = (np.isin(used.ids, whole.ids[whole.labels == donor]).astype(int) for used, whole in drawn_from)
+    return dataclasses.replace(problem, agnostic_train=in_train, agnostic_test=in_test)
 
 
-def _train_set(dataset: Dataset, normal: Classes, data: DataSettings) -> str:
-    draws_on_others = data.contamination or data.no_up_class
-    own = dataset.train.images if draws_on_others else dataset.train.images[np.isin(dataset.train.labels, normal)]
-    return fingerprint(own, *(outliers.train.images for outliers in dataset.outliers if data.contamination))
-
-
-def _test_set(dataset: Dataset, normal: Classes) -> str:
-    """It goes by class names, since a new class moves the indices. Classes share it if they share their images."""
-    test = dataset.test
-    if test.defective is not None or dataset.outliers:
+def _set_digests(dataset: Dataset, normal: Classes, data: DataSettings) -> tuple[str, str]:
+    """The test set's goes by class names, since a new class moves the indices. Classes may share it."""
+    train, test, outliers = dataset.train, dataset.test, dataset.outliers
+    own = train.images if data.contamination or data.no_up_class else train.images[np.isin(train.labels, normal)]
+    if test.defective is not None or outliers:
         test = test.take(np.isin(test.labels, normal))
     names = dataset.class_names_of(test).astype(str).view(np.uint32)
-    return fingerprint(test.images, names, *(outliers.test.images for outliers in dataset.outliers))
+    train_set = fingerprint(own, *(each.train.images for each in outliers if data.contamination))
+    return train_set, fingerprint(test.images, names, *(each.test.images for each in outliers))
 
 
 def _against_outliers(
@@ -200,7 +194,7 @@ def _training_anomalies(dataset: Dataset, normal: Classes, count: int, generator
     """From training splits alone: those of the outlier sets, or else those of the other classes."""
     if dataset.test.defective is not None:
         raise UserError(f"All defects of {dataset.name} are test images, so data.contamination has none to use.")
-    other_classes = np.flatnonzero(~np.isin(dataset.train.labels, (*members(normal), NO_CLASS)))
+    other_classes = np.flatnonzero(~np.isin(dataset.train.labels, (*normal, NO_CLASS)))
     sizes = [len(outliers.train) for outliers in dataset.outliers] or [len(other_classes)]
     if count > sum(sizes):
         remedy = "Give the outlier folder a train/ and a test/" if dataset.outliers else "Add other classes"
@@ -258,14 +252,7 @@ def _copies_of_training_images(problem: Problem) -> np.ndarray:
     return _COPIES[problem.fingerprint]
 
 
-def _donor(dataset: Dataset, text: str, normal: tuple[int, ...]) -> int:
-    donor, *more = selection.class_indices(dataset.classes, text)
-    if more or donor in normal or dataset.test.defective is not None:
-        raise UserError("data.no_up_class must be one class, other than the normal ones in data.classes.")
-    return donor
-
-
-def _planted(split: Split, normal: tuple[int, ...], donor: int, share: float, seed: int) -> Split:
+def _planted(split: Split, normal: Classes, donor: int, share: float, seed: int) -> Split:
     """Replaces a share of the normal class by the donor class's images, turned at random. Drops the other donors.
 
     Those images are equally likely in all four poses, so they have no "up" by construction.
@@ -283,17 +270,6 @@ def _planted(split: Split, normal: tuple[int, ...], donor: int, share: float, se
     return dataclasses.replace(split, images=images, labels=labels).take(kept)
 
 
-def _with_planted_truth(problem: Problem, donor: int) -> Problem:
-    def is_planted(used: Split, whole: Split) -> np.ndarray:
-        return np.isin(used.ids, whole.ids[whole.labels == donor]).astype(int)
-
-    return dataclasses.replace(
-        problem,
-        agnostic_train=is_planted(problem.train, problem.dataset.train),
-        agnostic_test=is_planted(problem.test, problem.dataset.test),
-    )
-
-
 def _multi_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
     classes = selection.class_indices(dataset.classes, plan.data.classes)
     if len(classes) < 2 or dataset.test.defective is not None:
@@ -304,7 +280,7 @@ def _multi_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int
         splits.append(selection.subsample(split if chosen.all() else split.take(chosen), limit, seed))
     train, test = splits
     subset = not dataset.complete or len(train) < len(dataset.train) or len(test) < len(dataset.test)
-    sets = _train_set(dataset, tuple(classes), plan.data), _test_set(dataset, tuple(classes))
+    sets = _set_digests(dataset, tuple(classes), plan.data)
     return _with_labels(plan, Problem(dataset, named, seed, train, test, np.ones(len(test), bool), subset, *sets))
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from rotax.config.keys import Role, without
 from rotax.config.resolution import overrides
-from rotax.datasets.selection import members
 from rotax.experiments.problems import Problem
 from rotax.methods.registry import METHODS
 from rotax.networks.encoders import PRETRAINED
@@ -17,7 +16,7 @@ from rotax.networks.weights import pretrained_identity
 from rotax.plan import Plan
 from rotax.system.digests import digest, fingerprint
 from rotax.training.devices import describe_hardware
-from rotax.upgrade import SETTINGS_VERSION
+from rotax.upgrade.settings import SETTINGS_VERSION
 from rotax.version import __version__
 from rotax.workdir.identity import of_run
 from rotax.workdir.results import FORMAT, Run
@@ -28,60 +27,49 @@ LONGEST_WORD = 40  # In a folder's name.
 
 @dataclasses.dataclass
 class ActiveRun:
-    """One run under way. `folder` is None on every host but the first."""
+    """One run under way, and what it has measured so far. Its store holds its record."""
 
-    name: str
     plan: Plan
     problem: Problem
     store: StageStore
-    folder: Path | None
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     examples: dict[str, Any] = dataclasses.field(default_factory=dict)  # Pictures for the report.
     preserved: dict[str, float] = dataclasses.field(default_factory=dict)  # Shares of images, by transformation.
 
-
-def _weights(plan: Plan) -> list[object]:
-    in_stage_one = pretrained_identity(plan.estimation.stage_one.network) if plan.estimation else []
-    return pretrained_identity(plan.method.network) + in_stage_one
-
-
-def _studied_transformations(plan: Plan) -> str:
-    """Empty unless the run ends after stage II."""
-    return plan.estimation.stage_two.transformations if plan.estimation and plan.task == "transformations" else ""
+    @property
+    def folder(self) -> Path | None:
+        """None on every host but the first."""
+        return self.store.workdir and self.store.workdir / self.store.run["dir"]
 
 
-def _new_dir(plan: Plan, problem: Problem, record: Run) -> str:
+def _new_dir(record: Run, normal_class: str) -> str:
     """Relative to the workdir. Any change of settings, images, weights or a plug-in's code gives another folder."""
     identity = digest(of_run(record), record["labelled_fingerprint"], record["code"])
-    subject = _studied_transformations(plan) or plan.method.name
-    if plan.use_mask:
-        subject += "_mask"
-    words = (plan.data.name, problem.name, subject, f"seed{problem.seed}", identity)
-    safe_words = [re.sub(r"\W+", "_", word, flags=re.ASCII)[:LONGEST_WORD] for word in words]
-    return "runs/" + "-".join(safe_words)
+    subject = (record.get("transformations") or record["method"]) + ("_mask" if record["rotation_aware"] else "")
+    words = (record["dataset"], normal_class, subject, f"seed{record['seed']}", identity)
+    return "runs/" + "-".join(re.sub(r"\W+", "_", word, flags=re.ASCII)[:LONGEST_WORD] for word in words)
 
 
 def _variant(plan: Plan) -> str:
-    parts = []
-    if plan.estimation and plan.use_mask:
-        by_source = {"estimator": "+ mask", "pnda": "+ PNDA mask", "truth": "+ true mask"}
-        parts.append(by_source[plan.estimation.source])
+    by_source = {"estimator": "mask", "pnda": "PNDA mask", "truth": "true mask"}
+    parts = [by_source[plan.settings["method.mask_source"]]] if plan.use_mask else []
     if plan.method.score.search != "none":
-        parts.append(f"+ {plan.method.score.search}")
-    return " ".join(parts)
+        parts.append(plan.method.score.search)
+    return " ".join(f"+ {part}" for part in parts)
 
 
 def _uses_outside_data(plan: Plan) -> bool:
     """A stage I that only divides the test images does not count, since no score depends on it."""
-    in_stage_one = plan.estimation is not None and plan.estimation.pretraining == "pretrained"
     stage_one_counts = plan.use_mask or plan.task == "transformations"
-    return plan.method.network.name in PRETRAINED or (in_stage_one and stage_one_counts)
+    return plan.method.network.name in PRETRAINED or (
+        stage_one_counts and plan.settings["stage1.method"] == "pretrained"
+    )
 
 
 def _protocol(problem: Problem) -> Run:
     """The fields that say which images are normal, and which are anomalies."""
-    classes, named = problem.dataset.classes, members(problem.named)
+    classes, named = problem.dataset.classes, problem.named
     fields: Run = {"normal_class": problem.name}
     if len(named) == 1:
         fields["class_index"] = named[0]
@@ -99,7 +87,10 @@ def _protocol(problem: Problem) -> Run:
 
 def describe(plan: Plan, problem: Problem) -> Run:
     """What is known of a run before it starts."""
-    weights, labelled, method = _weights(plan), problem.labelled(plan), METHODS[plan.method.name]
+    labelled, method = problem.given(plan).labelled, METHODS[plan.method.name]
+    weights = pretrained_identity(plan.method.network)
+    if plan.estimation:
+        weights = weights + pretrained_identity(plan.estimation.stage_one.network)
     record = {
         "format": FORMAT,
         "task": plan.task,
@@ -129,11 +120,11 @@ def describe(plan: Plan, problem: Problem) -> Run:
     }
     if plan.task != "multi_class":
         record |= _protocol(problem)
-    if transformations := _studied_transformations(plan):
-        record["transformations"] = transformations
+    if plan.task == "transformations":
+        record["transformations"] = plan.settings["stage2.transformations"]
     if method.plugin:
         record |= {"plugin": method.plugin, "plugin_code": method.plugin_code}
-    return record | {"dir": _new_dir(plan, problem, record)}
+    return record | {"dir": _new_dir(record, problem.name)}
 
 
 def environment() -> Run:

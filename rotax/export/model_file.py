@@ -21,7 +21,8 @@ from rotax.model import Model
 from rotax.scoring.conformal import Calibration
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.files import local_path, write_bytes
-from rotax.upgrade import SETTINGS_VERSION, stored_settings, upgrade_model
+from rotax.upgrade.models import upgrade_model
+from rotax.upgrade.settings import SETTINGS_VERSION, stored_settings
 from rotax.version import __version__
 
 FORMAT = 4

@@ -1,11 +1,10 @@
 """Checking a user's method and adding it to the built-in ones, from Python or from a file."""
 
 import dataclasses
-import importlib.machinery
-import importlib.util
 import inspect
 import re
 import sys
+import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,9 @@ from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import METHODS, Builder, Entry, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import encoder_kind
+from rotax.system.arguments import check_choice
 from rotax.system.source_digests import plugin_digests
 
-_ANY_OBJECTIVE = KEYS["train.objective"].choices
 _PLAIN_RECIPES: Recipes = {"paper": {"train.epochs": 100}, "cpu": {"train.steps": 500}}
 
 
@@ -63,7 +62,8 @@ def register_method(
         raise UserError(f"{name} is a built-in method. Give yours another name.")
     if not callable(build):
         raise UserError(f"The build of {name} must be a function from settings to a Method, not {build!r}.")
-    _check_options(name, options)
+    if options is not None:
+        _check_options(name, options)
     plugin, code = _plugin_and_code(name, inspect.stack(context=0)[1:])
     given: dict[str, Any] = {
         "trains": trains,
@@ -73,7 +73,9 @@ def register_method(
         "takes_detector": takes_detector,
         "needs_up": needs_up,
     }
-    plain = Entry(_PLAIN_RECIPES if recipes is None else {}, {}, objectives=_ANY_OBJECTIVE, build=build)
+    plain = Entry(
+        _PLAIN_RECIPES if recipes is None else {}, {}, objectives=KEYS["train.objective"].choices, build=build
+    )
     entry = dataclasses.replace(
         _built_in(like) if like else plain,
         reads=PLUGIN_READS,
@@ -116,8 +118,6 @@ def built_in(name: str, settings: MethodSettings) -> Method:
 
 
 def _check_options(name: str, options: Any) -> None:
-    if options is None:
-        return
     if not (isinstance(options, type) and dataclasses.is_dataclass(options) and vars(options).get("__hash__")):
         raise UserError(f"The options of {name} must be a class under @dataclasses.dataclass(frozen=True).")
     for field in dataclasses.fields(options):
@@ -132,14 +132,11 @@ def _check_options(name: str, options: Any) -> None:
 
 def _checked_recipes(name: str, entry: Entry, recipes: Any) -> Recipes:
     if not isinstance(recipes, Mapping) or not all(isinstance(recipe, Mapping) for recipe in recipes.values()):
-        raise UserError(
-            f'The recipes of {name} must give settings by budget, as in {{"paper": {{"train.epochs": 9}}}}.'
-        )
+        raise UserError(f"The recipes of {name} must give settings by budget, as in {_PLAIN_RECIPES}.")
     accepted, keys = {}, keys_with(entry.option_defaults)
     for step, recipe in recipes.items():
-        if (budget := str(step).partition("/")[0]) not in BUDGETS:
-            raise UserError(f"In the recipes of {name}: {unknown('budget', budget, BUDGETS)}")
         try:
+            check_choice("budget", str(step).partition("/")[0], BUDGETS)
             accepted[step] = {key: checked(key, value, keys) for key, value in flatten(recipe).items()}
         except UserError as error:
             raise UserError(f"In the {step} recipe of {name}: {error}") from error
@@ -169,14 +166,12 @@ def load_file(path: Path) -> None:
         raise UserError(f"There is no plug-in file {path}. Check the path.")
     # The name has no dot, and cannot be taken for that of an installed module.
     module_name = "rotax_plugin_" + re.sub(r"\W", "_", path.stem)
-    loader = importlib.machinery.SourceFileLoader(module_name, str(path))
-    spec = importlib.util.spec_from_file_location(module_name, path, loader=loader)
-    assert spec
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    module = sys.modules[module_name] = types.ModuleType(module_name)
+    module.__file__ = str(path)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     before = dict(METHODS)
     # Cached bytecode is checked by the file's size and second, and would miss a quick edit of one digit.
-    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
     if before == METHODS:
         raise UserError(f"The plug-in {path.name} registers no method. End it with rotax.register_method(name, build).")

@@ -20,10 +20,7 @@ TRIAL_IMAGES = 256
 
 
 def try_plugin(plan: Plan, images: np.ndarray) -> None:
-    """Traces each loss, and scores a few of the uint8 images with an untrained network.
-
-    A built-in method is spared.
-    """
+    """Traces each loss, and scores a few of the uint8 images with an untrained network."""
     plugin = METHODS[plan.method.name].plugin
     if not plugin:
         return
@@ -41,11 +38,6 @@ def try_plugin(plan: Plan, images: np.ndarray) -> None:
             if metric.shape:
                 raise UserError(f"The {name} of {phase.name} in {plugin} has shape {metric.shape}. Take its mean.")
     model = Model.unfitted(plan, variables, 0, images.shape[1]).fitted_to(images[:TRIAL_IMAGES])
-    _check_score_shape(model, inputs[:MIN_IMAGES], plugin)
-
-
-def _check_score_shape(model: Model, inputs: np.ndarray, plugin: str) -> None:
-    count = len(inputs)
-    shape = jax.eval_shape(model.method.scorer.score, model.fitted, model.features(inputs)).shape
-    if shape[:1] != (count,) or len(shape) not in (1, 3):
-        raise UserError(f"The score of {plugin} has shape {shape} for {count} images. It must be [B], or [B, h, w].")
+    shape = jax.eval_shape(model.method.scorer.score, model.fitted, model.features(inputs[:MIN_IMAGES])).shape
+    if shape[:1] != (MIN_IMAGES,) or len(shape) not in (1, 3):
+        raise UserError(f"The score of {plugin} has shape {shape} for {MIN_IMAGES} images. Give [B], or [B, h, w].")

@@ -15,7 +15,7 @@ from rotax.plan import Estimation, Plan
 from rotax.system.digests import fingerprint
 from rotax.training.phase import Examples, Phase
 from rotax.two_sides.encoders import NetworkEncoder, halves
-from rotax.upgrade import earlier_stage_one
+from rotax.upgrade.runs import earlier_stage_one
 from rotax.workdir.identity import Identity, of_stage_one
 from rotax.workdir.stage_store import StageStore
 

@@ -35,6 +35,8 @@ def _from_format_1(run: Run, workdir: Path | None) -> Run:
     recorded = _recorded_code(run, workdir)
     if own := {name: source for name, source in recorded.items() if name.startswith("rotax/")}:
         upgraded["rotax_code"] = digest(own)
+    elif "changed_code" in run:  # Nothing else tells it from the runs of later code.
+        upgraded["earlier_code"] = True
     if "plugin" in run and "code" not in run:
         files = {name: source for name, source in recorded.items() if name not in own}
         upgraded |= {"plugin_code": files, "code": digest(files) if files else None}

@@ -25,10 +25,6 @@ ADDED: Settings = {
 }
 
 
-def _with_stage_one(settings: Settings) -> Settings:
-    return settings | {f"stage1.{key}": value for key, value in settings.items() if key.startswith(LEARNING_SECTIONS)}
-
-
 def _name_the_objective(settings: Settings) -> Settings:
     """Until version 2, a weight above zero chose the objective."""
     named = {}
@@ -57,7 +53,9 @@ def stored_settings(stored: Mapping[str, Any]) -> Settings:
     version = stored.get("settings_version", 1)
     if version > SETTINGS_VERSION:
         raise UserError(f"This work is from a newer rotax (settings of version {version}). Upgrade rotax.")
-    settings = _with_stage_one(VERSION_1 | ADDED) | stored.get("config", {})
+    unstated = VERSION_1 | ADDED
+    of_stage_one = {f"stage1.{key}": value for key, value in unstated.items() if key.startswith(LEARNING_SECTIONS)}
+    settings = unstated | of_stage_one | stored.get("config", {})
     for later in range(version + 1, SETTINGS_VERSION + 1):
         for step in STEPS[later]:
             settings = step(settings)

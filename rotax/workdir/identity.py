@@ -7,14 +7,12 @@ by its record, so that work stays known when a later release gains or changes a 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rotax.config.keys import KEYS, LEARNING_SECTIONS, Role, Settings, role_of, without
-from rotax.config.resolution import recipe
+from rotax.config.keys import KEYS, LEARNING_SECTIONS, NAMELESS, Role, Settings, role_of, without
+from rotax.config.resolution import Resolution, recipe
 from rotax.config.usage import PLUGIN_READS, read_by_stage_one, read_by_stages, unused
 from rotax.methods.registry import METHODS, Entry
 from rotax.system.digests import digest
-from rotax.upgrade import upgrade_run
-
-Run = dict[str, Any]
+from rotax.workdir.results import Run
 
 # A table is made without the plug-in, which may then have read any key of a method.
 _ANY_PLUGIN = Entry({}, PLUGIN_READS, build=NotImplemented, takes_any_set=True, plugin="any")
@@ -26,26 +24,21 @@ def _method(settings: Mapping[str, Any]) -> Entry:
     return _ANY_PLUGIN if method is None or method.plugin else method
 
 
-def _used(settings: Settings) -> Settings:
+def used(settings: Settings) -> Settings:
+    """Those that a run reads."""
     never_read = unused(settings, _method(settings)).keys() & KEYS.keys()  # Nothing is known of a later release's.
     never_read |= {key for key in settings if key.endswith(_LENGTHS) and not settings[key]}
     return {key: value for key, value in settings.items() if key not in never_read}
 
 
-def used_config(run: Mapping[str, Any]) -> Settings:
-    """The settings that a recorded run read."""
-    return _used(upgrade_run(dict(run))["config"] | run.get("overrides", {}))
-
-
-def method_departures(run: Mapping[str, Any]) -> list[str]:
+def method_departures(run: Run) -> list[str]:
     """How its recipe differs from the published one, as "key=value". A table shows the user's own changes apart."""
-    settings = upgrade_run(dict(run))["config"]
+    settings = run["config"]
     if _method(settings).plugin:
         return []
     published = recipe(settings, "published")
-    tuned = {key: value for key, value in used_config(run).items() if role_of(key) is Role.TUNES}
-    departing = [key for key in tuned if tuned[key] != published.get(key) and key not in run.get("overrides", {})]
-    return [f"{key}={tuned[key]}" for key in departing]
+    of_recipe = [key for key in used(settings) if role_of(key) is Role.TUNES and key not in run["overrides"]]
+    return [f"{key}={settings[key]}" for key in of_recipe if settings[key] != published.get(key)]
 
 
 def _of_any_stage(settings: Settings) -> Settings:
@@ -104,7 +97,7 @@ def as_asked(run: Run) -> Settings:
 
 def of_run(run: Run) -> str:
     """A digest of all that a run reads, but for its code."""
-    settings = without(_used(as_asked(run)), Role.SELECTS, Role.LOCATES, Role.HARDWARE)
+    settings = without(used(as_asked(run)), *NAMELESS)
     return digest(settings, run.get("normal_class"), run["seed"], run.get("data_fingerprint"), run.get("weights"))
 
 
@@ -118,3 +111,20 @@ def same_code(stored: Run, run: Run) -> bool:
     """By the files that the plug-in imports now. A record may list more."""
     files = run.get("plugin_code", {})
     return files.items() <= stored.get("plugin_code", {}).items() if files else stored["code"] == run["code"]
+
+
+def twins(run: Run, stored: Sequence[Run]) -> list[Run]:
+    """The stored runs that differ from it in their code at most."""
+    return [other for other in stored if same_inputs(other, run) and of_run(other) == of_run(run)]
+
+
+def left_unfinished(command: Resolution, run: Run, stored: Sequence[Run]) -> Run | None:
+    """The stored run that the command began under an earlier recipe: it has what the command chooses, and no more."""
+    defining = {key for key in command.settings if role_of(key) is Role.DEFINES} - {"system.precision"}
+    for other in stored:
+        chosen = defining | {"eval.viewpoints"} | command.chosen | other["overrides"].keys()
+        differing = [key for key in chosen if other["config"].get(key) != command.settings.get(key)]
+        is_of_command = all(role_of(key) in NAMELESS for key in differing)
+        if "metrics" not in other and is_of_command and same_inputs(other, run) and same_code(other, run):
+            return other
+    return None

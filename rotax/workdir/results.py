@@ -1,4 +1,4 @@
-"""A workdir's finished runs: reading their records, and writing `results.json` from them."""
+"""A workdir's runs: reading their records, which are upgraded on the way, and writing `results.json` from them."""
 
 import json
 from collections.abc import Callable, Hashable, Iterable
@@ -7,47 +7,43 @@ from typing import Any, NoReturn, TypeVar
 
 from rotax.errors import UserError
 from rotax.system.files import write_json
-from rotax.upgrade import upgrade_run
+from rotax.upgrade.runs import upgrade_run
 
 FORMAT = 2
-REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "metrics": dict}
-AGAINST = "_vs_"  # In a metric's name, before that of an outlier set.
+REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "counts": dict, "overrides": dict}
 
 Run = dict[str, Any]
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 
-def read_runs(workdir: Path | str) -> list[Run]:
-    """The finished runs, upgraded, in the order of their folders' names; from results.json if that is all there is."""
-    workdir = _existing(workdir)
-    runs = [_checked(_read(path), path) for path in sorted(workdir.glob("runs/*/run.json"))]
+def read_runs(workdir: Path) -> list[Run]:
+    """The finished runs, in the order of their folders' names; from results.json if that is all there is."""
+    if not workdir.is_dir():
+        raise UserError(f"{workdir} is not a folder. Give the --workdir of an experiment.")
+    runs = [_upgraded(_read(path), path, workdir) for path in sorted(workdir.glob("runs/*/run.json"))]
     if not runs and (path := workdir / "results.json").is_file():
-        listed = _read(path).get("runs")
-        if not isinstance(listed, list):
-            _damaged(path, "it has no list of runs")
-        runs = [_checked(run, path) for run in listed]
+        runs = [_upgraded(run, path, workdir) for run in _read(path).get("runs") or []]
     if not runs:
         raise UserError(f"{workdir} holds no finished run. Let the experiment finish, or give another workdir.")
-    return [upgrade_run(run, workdir) for run in runs]
+    return runs
 
 
 def read_record(folder: Path) -> Run | None:
     """Of a run that is finished or under way. The plan.json of the latter is a run.json with no results yet."""
     paths = [folder / name for name in ("run.json", "plan.json") if (folder / name).exists()]
-    return _read(paths[0]) if paths else None
+    return _upgraded(_read(paths[0]), paths[0], folder.parent.parent) if paths else None
 
 
 def read_started_runs(workdir: Path) -> list[Run]:
-    records = map(read_record, sorted(_existing(workdir).glob("runs/*")))
-    return [record for record in records if record]
+    return [record for record in map(read_record, sorted(workdir.glob("runs/*"))) if record]
 
 
-def write_results(workdir: Path | str) -> None:
-    derive(workdir, lambda runs: write_json(Path(workdir, "results.json"), {"format": FORMAT, "runs": runs}))
+def write_results(workdir: Path) -> None:
+    derive(workdir, lambda runs: write_json(workdir / "results.json", {"format": FORMAT, "runs": runs}))
 
 
-def derive(workdir: Path | str, write: Callable[[list[Run]], None]) -> None:
+def derive(workdir: Path, write: Callable[[list[Run]], None]) -> None:
     """Calls `write` with the runs, and again if they changed meanwhile.
 
     Of several processes that share a workdir, the last to write thus leaves out no run, and none needs a lock.
@@ -59,16 +55,7 @@ def derive(workdir: Path | str, write: Callable[[list[Run]], None]) -> None:
 
 
 def class_name(run: Run) -> str:
-    return str(run.get("normal_class", "all classes"))
-
-
-def short_class_name(run: Run) -> str:
-    """As `data.classes` gave it, which under `data.normal=all-but` names the anomaly."""
-    return run.get("anomalous_class") or class_name(run)
-
-
-def against(metric: str, outlier_set: str) -> str:
-    return f"{metric}{AGAINST}{outlier_set}"
+    return run.get("normal_class", "all classes")
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -78,19 +65,10 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
-def _existing(workdir: Path | str) -> Path:
-    if not Path(workdir).is_dir():
-        raise UserError(f"{workdir} is not a folder. Give the --workdir of an experiment.")
-    return Path(workdir)
-
-
 def _read(path: Path) -> dict[str, Any]:
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"it holds {constant}")
-
     try:
-        content = json.loads(path.read_bytes(), parse_constant=refuse)
-    except ValueError as error:
+        content = json.loads(path.read_bytes(), parse_constant=lambda name: _damaged(path, f"it holds {name}"))
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
         _damaged(path, str(error))
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         _damaged(path, "it states no format")
@@ -99,11 +77,11 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
-def _checked(run: Any, path: Path) -> Run:
-    for name, kind in REQUIRED.items():
+def _upgraded(run: Any, path: Path, workdir: Path) -> Run:
+    for name, kind in (REQUIRED if path.name == "plan.json" else REQUIRED | {"metrics": dict}).items():
         if not isinstance(run, dict) or not isinstance(run.get(name), kind):
             _damaged(path, f"a run has no valid {name!r}")
-    return run
+    return upgrade_run(run, workdir)
 
 
 def _damaged(path: Path, reason: str) -> NoReturn:

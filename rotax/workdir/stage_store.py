@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from rotax.networks.layers import Variables
 from rotax.system.digests import digest
-from rotax.system.files import holding, write_bytes
+from rotax.system.files import holding, write_bytes, write_json
 from rotax.system.progress import warn
 from rotax.training import devices, loop
 from rotax.training.journal import Journal
@@ -57,7 +57,7 @@ class StageStore:
     """Trains the phases of one run under `workdir/stages`, or, with no workdir, in memory.
 
     `run` is the run's record, and `kin` are the stored records with the same images and seed. It lists the stages
-    in `used`, and calls `announce` as each begins.
+    in `used`, and in the run's plan.json as each begins.
     """
 
     system: System
@@ -67,7 +67,6 @@ class StageStore:
     run: Run = dataclasses.field(default_factory=dict)
     kin: Sequence[Run] = ()
     set_aside: SetAside | None = None  # Takes the stages whose code has changed.
-    announce: Callable[[], None] = lambda: None
     used: list[dict[str, str]] = dataclasses.field(default_factory=list)
     stale: bool = False  # It has used a stage whose code has changed.
     lowered: dict[str, int] = dataclasses.field(default_factory=dict)  # The settings that a stage could not afford.
@@ -103,9 +102,11 @@ class StageStore:
         place = place or self.place(phase, identity, role)
         program = {"program": identity.program} if identity.program else {}
         self.used.append({"name": role or phase, "dir": place} | program)
-        self.announce()
-        folder = self.workdir and self.workdir / place
         notes = {"phase": phase, "seed": self.seed, "identity": identity.reads(dict(identity.settings))}
+        if self.run and self.workdir:
+            notes["run"] = self.run | {"stages": self.used}
+            write_json(self.workdir / self.run["dir"] / "plan.json", notes["run"])
+        folder = self.workdir and self.workdir / place
         with exclusive(folder):
             self._pull(place)
             if folder:
@@ -113,7 +114,7 @@ class StageStore:
                 self._check_code(folder, code)
             seconds = max(CHECKPOINTS_PER_PUSH * self.system.checkpoint_seconds, 1)
             with _pushing(self.mirror, seconds) if self.mirror else contextlib.nullcontext():
-                yield Journal(folder, notes | ({"run": self.run | {"stages": self.used}} if self.run else {}))
+                yield Journal(folder, notes)
 
     def remembered(self, compute: Callable[[], Arrays], like: Arrays) -> Arrays:
         """Arrays that follow from the latest stage, shaped `like` those given. All hosts get the first one's.

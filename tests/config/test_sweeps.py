@@ -1,7 +1,6 @@
 import pytest
 
-from rotax.config.files import configure
-from rotax.config.sweeps import configure_grid
+from rotax.config.files import configure, configure_grid
 from rotax.errors import UserError
 from rotax.main import parse_overrides
 

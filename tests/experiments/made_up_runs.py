@@ -6,7 +6,7 @@ from rotax.config.keys import DEFAULTS
 from rotax.config.resolution import recipe
 from rotax.methods.registry import METHODS
 from rotax.system.files import write_json
-from rotax.upgrade import SETTINGS_VERSION
+from rotax.upgrade.settings import SETTINGS_VERSION
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 

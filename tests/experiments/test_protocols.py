@@ -326,11 +326,14 @@ def test_each_protocol_has_its_own_table(finished):
     lines = render(finished[1], metrics=["auroc"]).splitlines()
     titles = [line.removesuffix(": AUROC, fixed viewpoint") for line in lines if line.startswith("###")]
     headers = [line.replace(" ", "").partition("Seeds|")[2] for line in lines if line.startswith("| Method")]
+    unlabelled = "### digits (unlabelled, against stripes and noise)"
     assert dict(zip(titles, headers, strict=True)) == {
         "### digits": "1|Mean|",
         "### digits (joined classes)": "1+4|1+7|Mean|",
         "### digits (each column's class the anomaly)": "4|Mean|",
-        "### digits (unlabelled, against stripes and noise)": "stripes|noise|Pooled|",
+        unlabelled: "Mean|",
+        f"{unlabelled}: AUROC, fixed viewpoint, against stripes alone": "Mean|",
+        f"{unlabelled}: AUROC, fixed viewpoint, against noise alone": "Mean|",
     }
 
 

@@ -55,7 +55,8 @@ def measured(row, aurocs, *, item="table-1a", seed=0, own=None, **fields):
 
 
 def rows_of(table, label):
-    return [dict(zip(table.header, map(str, row.cells), strict=True)) for row in table.rows if row.cells[0] == label]
+    rows = [dict(zip(table.header, map(str, row.cells), strict=True)) for row in table.rows]
+    return [row for row in rows if row["Method"].partition(" (")[0] == label]
 
 
 @pytest.fixture
@@ -155,7 +156,7 @@ def test_a_run_is_recorded_with_what_sets_it_apart(eurosat, trainings, tmp_path)
     (run,) = measurements.read_folder(tmp_path / "measured")
     assert [(asked["data.classes"], asked["train.steps"]) for asked in trainings] == [("River", "7")]
     assert (run.changes, run.subset) == ("train.steps=7", "a reduced copy of 100 images")
-    assert "rotax, cpu, changed settings, subset" in (tmp_path / "tables/eurosat.md").read_text()
+    assert "train.steps=7; subset" in (tmp_path / "tables/eurosat.md").read_text()
 
 
 def test_machines_that_share_a_mirror_never_erase_each_other_s_figures(eurosat, trainings, tmp_path):
@@ -208,15 +209,27 @@ def test_a_source_without_runs_is_refused(tmp_path):
             command("--join", source, "--workdir", tmp_path / "work")
 
 
-def test_a_row_with_only_some_classes_has_no_mean():
+def test_a_mean_over_only_some_classes_says_so():
     runs = measured("csi", {"flowers": 0.8, "fish": 0.7}, item="table-1b", own=0.6)
-    means, by_class = tables_of(ITEMS["table-1b"], runs)
-    ours, own, published = rows_of(means, "CSI")
-    title = METRICS["auroc_fixed"].title
-    assert (ours["Classes"], ours[title], ours["Untuned mean"], own[title]) == ("2 of 20", "", "", "")
-    assert published[title] == "89.6"
-    ours, own = rows_of(by_class, "CSI")
-    assert (ours["0"], ours["1"], ours["2"], ours["Mean"], own["2"]) == ("", "70.0", "80.0", "", "60.0")
+    table, own = tables_of(ITEMS["table-1b"], runs + measured("rot", {"fish": 0.5}, item="table-1b"))
+    ours, published = rows_of(table, "CSI")
+    assert (ours["1"], ours["2"], ours["Mean"], rows_of(own, "CSI")[0]["2"]) == ("70.0", "80.0", "75.0", "60.0")
+    assert "2 of 20 classes" in ours["Setting"] and rows_of(table, "Rot")[0]["Mean"] == "50.0†"
+    assert (published["Mean"], published["Paper's own mean"]) == ("", "89.6") and "Untuned mean" not in ours
+
+
+def test_correlations_across_classes_are_scipy_s(rng):
+    shares, aurocs = rng.uniform(size=(2, 10)).round(1)
+    runs = [
+        dataclasses.replace(run, metrics=run.metrics | {"rai_fraction_train": share, "rai_fraction_test": share})
+        for run, share in zip(
+            measured("unicon+mask", dict(zip(CIFAR10.classes, aurocs, strict=True))), shares, strict=True
+        )
+    ]
+    theirs = [figure.value for figure in ITEMS["table-a"].published[0].by_class.values()]
+    for item, r in (("figure-3", stats.pearsonr(shares, aurocs)), ("table-a", stats.spearmanr(shares, theirs))):
+        assert f" is {r.statistic:.2f}." in "".join(tables_of(ITEMS[item], runs)[0].notes)
+        assert "across classes" not in "".join(tables_of(ITEMS[item], runs[1:])[0].notes)
 
 
 def test_the_mean_s_deviation_is_over_seeds():
@@ -239,7 +252,7 @@ def test_runs_that_were_made_differently_neither_join_nor_pair(difference):
         ("80.0", "", "", "90.0"),
         ("", "90.0", "80.0", ""),
     ]
-    assert ("earlier recipe" in second["Source"]) == ("recipe" in difference)
+    assert ("earlier recipe" in second["Setting"]) == ("recipe" in difference)
     assert tables_of(ITEMS["mask-gain"], runs + measured("csi+mask", {"cat": 0.85}, **difference)) == []
 
 
@@ -253,12 +266,17 @@ def test_the_mask_s_gain_is_that_of_a_paired_t_test(rng):
         without += list(100 * before)
         masked += list(100 * after)
     runs += measured("unicon+mask", {"cat": 0.1}, seed=1)  # It has no partner.
-    on_cifar10, _, on_both = rows_of(*tables_of(ITEMS["mask-gain"], runs), "UniCon")
+    (gain,) = rows_of(*tables_of(ITEMS["mask-gain"], runs), "UniCon + mask minus UniCon")
     low, high = stats.ttest_rel(masked, without).confidence_interval()
-    assert (on_both["Classes"], on_both["95% interval"]) == ("30 of 30", f"{low:+.2f} to {high:+.2f}")
-    assert (on_both["Mean gain"], on_cifar10["Published"]) == (f"{(low + high) / 2:+.2f}", "+0.6")
-    partial, *_ = rows_of(*tables_of(ITEMS["mask-gain"], runs[1:]), "UniCon")
-    assert partial["Classes"] == "9 of 10" and partial["Mean gain"].endswith("†")
+    assert (gain["Setting"], gain["95% interval"]) == ("cpu budget", f"{low:+.2f} to {high:+.2f}")
+    assert gain["Mean"].startswith(f"{(low + high) / 2:+.2f} ")
+    (partial,) = rows_of(*tables_of(ITEMS["mask-gain"], runs[1:]), "UniCon + mask minus UniCon")
+    assert "29 of 30 classes" in partial["Setting"] and "†" in partial["Mean"]
+
+
+def test_the_mask_s_gain_is_not_given_across_several_earlier_recipes():
+    runs = measured("csi", {"cat": 0.8}, recipe="0ld") + measured("csi", {"cat": 0.7}, recipe="0lder")
+    assert tables_of(ITEMS["mask-gain"], runs + measured("csi+mask", {"cat": 0.85}, recipe="0ldest")) == []
 
 
 def test_figures_of_release_0_2_0_keep_their_gain_and_say_which_score_they_are_of(tmp_path):
@@ -270,24 +288,19 @@ def test_figures_of_release_0_2_0_keep_their_gain_and_say_which_score_they_are_o
     )
     measurements.add(tmp_path, measured("csi", {"cat": 0.9}, own=0.75))
     runs = measurements.read_folder(tmp_path)
-    assert [
-        (row["Source"].partition(" (")[0], row["cat"]) for row in rows_of(*tables_of(ITEMS["table-1a"], runs), "CSI")
-    ] == [
-        ("rotax, cpu", "90.0"),
-        ("rotax, cpu, the paper's own score", "75.0"),
-        ("rotax, cpu, earlier recipe of 0.2.0", "80.0"),
-        ("rotax, cpu, earlier recipe of 0.2.0, the paper's score without test views", "70.0"),
-        ("published", "86.4 ±0.2"),
+    fixed, own, plain, gain, _ = tables_of(ITEMS["table-1a"], runs)
+    assert [[row["cat"] for row in rows_of(table, "CSI")[:-1]] for table in (fixed, own, plain)] == [
+        *(["90.0", "80.0"], ["75.0"], ["70.0"])
     ]
-    assert rows_of(*tables_of(ITEMS["mask-gain"], runs), "CSI")[0]["Mean gain"] == "+5.00†"
+    assert "earlier recipe of 0.2.0" in rows_of(plain, "CSI")[0]["Setting"] and "without its test views" in plain.title
+    assert rows_of(gain, "CSI + mask minus CSI")[0]["Mean"] == "+5.00"
 
 
-def test_only_a_row_beside_a_published_figure_pays_for_the_paper_s_score():
-    asked = [
-        running._own_score(ROWS[row], "cpu", {})
-        for row in [("table-1a", "csi"), ("table-1a", "geom"), ("eurosat", "unicon")]
-    ]
-    assert asked == [{"eval.own_score": True}, {}, {}]
+def test_only_a_row_beside_a_published_figure_pays_for_the_paper_s_score(trainings, tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "_check_images", lambda *_: "")
+    for item, row in [("table-1a", "csi"), ("table-1a", "geom"), ("eurosat", "unicon")]:
+        running.measure(running.jobs_of([ITEMS[item]], [row], "0", [0]), "cpu", tmp_path, None, {})
+    assert [asked.get("eval.own_score") for asked in trainings] == [True, None, None]
 
 
 def test_a_cell_stays_until_it_is_measured_again_and_a_line_names_the_commits_of_its_cells(tmp_path):

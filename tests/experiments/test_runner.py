@@ -1,5 +1,4 @@
 import csv
-import html
 import json
 import re
 import shutil
@@ -17,7 +16,6 @@ from rotax.datasets import benchmarks
 from rotax.errors import UserError
 from rotax.experiments.problems import one_class_problem, read_dataset
 from rotax.model import Model
-from rotax.report.experiment import write_report
 from rotax.scoring import extraction
 from rotax.workdir import provenance
 from rotax.workdir.results import read_runs
@@ -186,7 +184,7 @@ def test_a_stored_stage_two_is_stale_once_stage_one_s_code_changes(finished, tmp
 
 
 @pytest.mark.slow
-def test_a_folder_s_file_names_reach_the_tables_and_the_report(tmp_path):
+def test_a_folder_s_file_names_reach_its_tables_of_images(tmp_path):
     write_folder(tmp_path / "train" / "fields", landscapes(12))
     write_folder(tmp_path / "test" / "fields", landscapes(4, seed=1))
     write_folder(tmp_path / "test" / "stripes", stripes(4))
@@ -202,9 +200,7 @@ def test_a_folder_s_file_names_reach_the_tables_and_the_report(tmp_path):
     detector = rotax.load(tmp_path / "work" / run["dir"] / "model.safetensors")
     by_path = detector.score_samples([tmp_path / row["path"] for row in scores])
     np.testing.assert_allclose(by_path, [float(row["normality"]) for row in scores], atol=1e-5)
-    write_report(tmp_path / "work")
-    page = (tmp_path / "work" / "report.html").read_text()
-    assert odd in html.unescape(page) and "<b>a" not in page and "train/fields/" in page
+    assert odd in [row["path"] for row in scores]
 
 
 @pytest.mark.slow
@@ -293,7 +289,7 @@ def test_holdout_never_touches_the_test_split():
 
 def test_planted_images_are_turned_donors_and_the_truth_names_them():
     dataset, plan = benchmarks.load("digits"), stored_plan({"data.no_up_class": "7", "data.no_up_share": 0.25})
-    problem = one_class_problem(plan, dataset, 4, 0)
+    problem = one_class_problem(plan, dataset, (4,), 0)
     assert problem.agnostic_train.mean() == pytest.approx(0.25, abs=0.01) and 7 not in problem.test.labels
     assert problem.agnostic_test[problem.is_normal].mean() == pytest.approx(0.25, abs=0.01)
     turns = set()

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rotax.report.experiment import write_report
-from rotax.report.experiment.detection import roc
+from rotax.report.charts import roc
 from rotax.report.experiment.files import RunFiles
+from rotax.report.experiment.page import write_report
 from rotax.system.files import write_csv, write_json
 from tests.experiments.made_up_runs import made_up_run, store
 from tests.report.pages import Page
@@ -51,7 +51,7 @@ def page(tmp_path_factory):
 
 def test_every_section_and_chart_is_there(page):
     assert page.sections == [
-        *("Results", "Detection", "Heat maps", "Transformations", "Rotation and detection", "Training", "Settings")
+        *("Results", "Detection", "Mistakes", "Transformations", "Rotation and detection", "Training", "Settings")
     ]
     topics = ("test condition", "ROC curves", "Score dist", "Estimated", "against AUROC", "apart", "Loss curves")
     assert [len(page.charts(topic)) for topic in topics] == [1, 1, 2, 2, 3, 1, 1]
@@ -61,7 +61,7 @@ def test_every_section_and_chart_is_there(page):
 
 def test_charts_give_their_figures_with_method_and_viewpoint(page):
     assert {
-        "csi + mask · during training, r = 0.50",
+        "csi + mask · during training, mean r = 0.50",
         "csi + mask · across classes",
         "csi + mask · $x^$ <b> · anchor viewpoint, AUROC\N{NO-BREAK SPACE}50.0",
         "cifar10, csi + mask (subset of the data), $x^$ <b>, seed 0: Flat.",
@@ -79,7 +79,7 @@ def test_a_chart_gives_a_correlation_from_five_classes_on(tmp_path):
 
 def test_every_chart_and_gallery_of_a_subset_says_so(page):
     titles = [place for place, text in enumerate(page.texts) if text.startswith("csi + mask · ")]
-    assert len(titles) == 11
+    assert len(titles) == 10 and "csi + mask (subset of the data)" in page.texts
     assert all("subset of the data" in page.texts[place] + page.texts[place + 1] for place in titles)
     assert "csi + mask (subset of the data; 3 of 10 classes)" in page.texts
 

@@ -10,12 +10,11 @@ from scipy import stats
 from rotax.config.keys import KEYS, Role
 from rotax.errors import UserError
 from rotax.report.tables.metrics import METRICS
-from rotax.report.tables.published import all_published, published
+from rotax.report.tables.published import all_published
 from rotax.report.tables.render import render, summary, tables
 from rotax.report.tables.series import into_series
-from rotax.report.tables.summaries import pearson, spearman
 from rotax.report.text import as_markdown
-from tests.experiments.made_up_runs import CLASSES, made_up_run
+from tests.experiments.made_up_runs import made_up_run
 
 FIXED = "cifar10: AUROC, fixed viewpoint"
 PAIRED = "cifar10: paired differences in AUROC, fixed viewpoint"
@@ -49,13 +48,6 @@ def test_published_means_agree_with_their_classes_but_for_the_papers_known_slips
             ):
                 off.add((line.table, line.metric))
     assert off == {("A", "rai_recall"), ("A", "rai_precision"), ("B", "rai_fraction_test")}
-
-
-def test_published_holds_every_table():
-    assert {line.table for line in all_published()} == {"1a", "1b", "1c", "A", "B", "C", "D", "E", "1", "2", ""}
-    assert sum(line.paper == "GROC" for line in all_published()) == 2 * 3 * 3 * 5
-    rows = {line.method: line for line in published("cifar100", "auroc_anchor")}
-    assert [rows[name].by_class[19].value for name in ("ocsvm", "dsvdd", "dsvdd_aug", "groc_ip")] == [49, 43, 44, 81]
 
 
 def test_mean_and_deviation_over_seeds_with_the_published_row_below():
@@ -105,35 +97,7 @@ def test_differences_pair_the_same_class_and_seed_and_only_across_the_mask():
     ]
     (line,) = printed(runs)[PAIRED]
     assert (line["Method"], line["Pairs higher"]) == ("csi + mask minus csi", "1 of 2")
-    assert (line["airplane"], line["automobile"], line["Mean"]) == ("+1.0 ±2.8", "", "+1.0† ±2.8")
-
-
-def test_correlations_across_classes():
-    names = ("rai_fraction_train", "rotation_accuracy", "auroc_fixed", "trajectory_r")
-    by_class = [
-        (0.2, 0.5, 0.6, 0.95),
-        (0.01, 0.7, 0.9, 0.9),
-        (0.1, 0.9, 0.8, 0.7),
-        (0.3, 0.4, 0.7, 0.8),
-        (0.05, 0.6, 0.5, 0.9),
-    ]
-    shares, accuracies, aurocs, _ = zip(*by_class, strict=True)
-    runs = [made_up_run(index=i, metrics=dict(zip(names, values, strict=True))) for i, values in enumerate(by_class)]
-    shown = printed(runs)
-    ours, theirs = shown["cifar10: RAI share of the training images"]
-    their_shares = [float(theirs[name]) for name in CLASSES[:5]]
-    assert ours["Rank correlation"] == f"{stats.spearmanr(shares, their_shares).statistic:.2f}"
-    assert (
-        shown["cifar10: rotation accuracy"][0]["r with AUROC"] == f"{stats.pearsonr(accuracies, aurocs).statistic:.2f}"
-    )
-    assert shown[f"cifar10: {METRICS['trajectory_r'].title}"][0]["Mean"] == "0.850"
-    assert "Rank correlation" not in render(runs[:4]) and "r with AUROC" not in render(runs[:4])
-
-
-def test_correlations_match_scipy_with_ties():
-    x, y = [1, 2, 2, 5, 3], [0.3, 0.1, 0.4, 0.4, 0.9]
-    assert spearman(x, y) == pytest.approx(stats.spearmanr(x, y).statistic)
-    assert pearson([0.1] * 3, [1, 2, 3]) is None
+    assert (line["airplane"], line["automobile"], line["Mean"]) == ("+1.0 ±2.8", "", "+1.00† ±2.83")
 
 
 def test_flips_are_not_compared_with_the_published_rotations():
@@ -151,16 +115,14 @@ def test_a_multi_class_run_has_one_figure_beside_table_d():
     ]
 
 
-def test_an_unknown_metric_is_shown_as_it_is_and_an_unknown_format_refused():
+def test_an_unknown_metric_is_shown_as_it_is():
     assert printed([made_up_run(metrics={"entropy": 1.25})])["cifar10: entropy"][0]["Mean"] == "1.250"
-    with pytest.raises(UserError, match="Did you mean 'latex'"):
-        render([made_up_run()], "latx")
 
 
 def test_a_mask_from_a_pretrained_stage_one_is_paired_with_its_baseline():
     runs = [made_up_run(), made_up_run(mask=True, auroc=0.83, outside_data=True, weights="0123456789ab")]
     (row,) = printed(runs)[PAIRED]
-    assert (row["Method"], row["Mean"]) == ("csi + mask minus csi", "+3.0")
+    assert (row["Method"], row["Mean"]) == ("csi + mask minus csi", "+3.00")
 
 
 @pytest.mark.parametrize("key", [name for name, key in KEYS.items() if key.role is Role.LOCATES])
@@ -207,7 +169,7 @@ def test_the_mask_s_gain_is_given_for_each_swept_value():
         for mask in (False, True)
     ]
     table = printed(runs)[PAIRED]
-    assert [(line["data.contamination"], line["Mean"]) for line in table] == [("0.05", "+5.0"), ("0.1", "+10.0")]
+    assert [(line["data.contamination"], line["Mean"]) for line in table] == [("0.05", "+5.00"), ("0.1", "+10.00")]
 
 
 def test_no_unused_setting_is_printed():
@@ -219,7 +181,7 @@ def test_metrics_are_chosen_by_name_or_for_every_viewpoint():
     runs = [made_up_run(metrics=dict.fromkeys(["auroc_fixed", "auroc_own_fixed", "aupr_fixed", "aupr_anchor"], 0.5))]
     titles = ["cifar10: AUPR, fixed viewpoint", "cifar10: AUPR, anchor viewpoint", FIXED]
     assert list(printed(runs, metrics=["aupr", "auroc_fixed"])) == titles
-    with pytest.raises(UserError, match="Choose from: auroc, auroc_own, aupr, auroc_fixed, "):
+    with pytest.raises(UserError, match="Unknown metric"):
         render(runs, metrics=["fpr95"])
 
 
@@ -227,10 +189,8 @@ def test_published_rows_stand_only_beside_their_own_protocol():
     for fields in ({"anomalous_class": "airplane"}, {"outliers": ["svhn"]}, {"joined_classes": ["cat", "dog"]}):
         assert "published" not in render([made_up_run(**fields)])
     metrics = {"auroc_fixed": 0.8, "auroc_fixed_vs_cifar100": 0.7, "auroc_fixed_vs_svhn": 0.9}
-    (table,) = printed([made_up_run(index=None, outliers=["svhn", "cifar100"], metrics=metrics)]).values()
-    assert [[line[name] for name in ("Method", "svhn", "cifar100", "Pooled")] for line in table] == [
-        *(["csi", "90.0", "70.0", "80.0"], ["CSI", "99.8", "89.2", ""])
-    ]
+    shown = printed([made_up_run(index=None, outliers=["svhn", "cifar100"], metrics=metrics)]).values()
+    assert [[line["Mean"] for line in table] for table in shown] == [["80.0"], ["70.0", "89.2"], ["90.0", "99.8"]]
 
 
 def test_long_labels_and_a_narrow_terminal_lose_nothing():
@@ -332,22 +292,31 @@ def test_the_mask_is_not_paired_across_an_edit(field):
     [
         ({"overrides": {"train.batch_size": 7}}, "against train.batch_size=128"),
         ({"budget": "cpu"}, "against paper budget"),
-        ({"rotax_code": "edited"}, "against other code of rotax"),
+        ({"rotax_code": "edited"}, "against rotax_code=before"),
     ],
 )
 def test_a_difference_says_what_its_baseline_does_not_share(difference, remark):
     def setting(**of_baseline):
-        runs = [made_up_run("mine", **difference), made_up_run("csi", **of_baseline)]
+        runs = [
+            made_up_run("mine", **{"rotax_code": "before"} | difference),
+            made_up_run("csi", **{"rotax_code": "before"} | of_baseline),
+        ]
         return printed(runs, baseline="csi")[PAIRED][0]["Setting"]
 
     assert remark in setting() and "against" not in setting(**difference)
+
+
+def test_a_difference_names_no_setting_that_both_rows_have():
+    runs = [made_up_run("mine"), made_up_run("csi"), made_up_run("csi", index=1, config={"train.batch_size": 7})]
+    (line,) = printed(runs, baseline="csi")[PAIRED]
+    assert "against" not in line["Setting"]
 
 
 def test_a_seed_that_was_asked_for_again_after_an_edit_stays_in_its_row():
     runs = [made_up_run(seed=seed, rotax_code="before") for seed in (0, 1)]
     runs[1]["changed_code"] = "rotax/methods/csi.py"
     (series,) = into_series(runs)
-    assert "made by earlier code" in series.caveats
+    assert "made by earlier code" in series.caveats()
 
 
 @pytest.mark.parametrize(("classes", "seeds"), [(5, 2), (1, 4)])
@@ -361,7 +330,7 @@ def test_the_interval_against_a_method_is_that_of_a_paired_t_test(classes, seeds
     samples = (100 * (it.mean(axis=1) if classes > 1 else it[0]) for it in (ours, theirs))
     low, high = stats.ttest_rel(*samples).confidence_interval()
     assert (line["Method"], line["95% interval"]) == ("mine minus csi + mask", f"{low:+.2f} to {high:+.2f}")
-    assert line["Mean"].startswith(f"{(low + high) / 2:+.1f}") and "in common: geom" in render(
+    assert line["Mean"].startswith(f"{(low + high) / 2:+.2f}") and "in common: geom" in render(
         runs, baseline="csi+mask"
     )
     with pytest.raises(UserError, match=r"Choose from: csi \+ mask, geom, mine"):
@@ -375,7 +344,7 @@ def test_in_a_sweep_each_row_is_set_against_the_baseline_with_its_settings():
         for method, gain in (("csi", 0), ("unicon", 0.03))
     ]
     table = printed(runs, baseline="csi")[PAIRED]
-    assert [(line["train.steps"], line["Mean"]) for line in table] == [("10", "+3.0"), ("20", "+3.0")]
+    assert [(line["train.steps"], line["Mean"]) for line in table] == [("10", "+3.00"), ("20", "+3.00")]
 
 
 def test_a_run_prints_the_turns_first_and_its_auroc_last():

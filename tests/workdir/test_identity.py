@@ -13,8 +13,7 @@ from rotax.training.journal import Journal
 from rotax.transforms import negatives
 from rotax.two_sides import stage_two
 from rotax.workdir import identity
-from rotax.workdir.identity import method_departures
-from rotax.workdir.resuming import left_unfinished
+from rotax.workdir.identity import left_unfinished, method_departures
 
 MASKED = {"method.name": "unicon", "method.rotation_aware": True, "budget": "cpu"}
 SHORT = {"data.classes": "4", "system.devices": 1, "train.objective": "crops", "train.negative_weight": 1}
@@ -87,8 +86,7 @@ def test_a_machine_that_rounds_otherwise_gives_the_stages_the_same_names(tmp_pat
 
 
 def record_of(settings):
-    config = dict(make_plan(settings).settings)
-    return {"format": 2, "settings_version": 2, "config": config}
+    return {"config": dict(make_plan(settings).settings), "overrides": {}}
 
 
 def test_departures_are_the_difference_from_the_published_recipe():

@@ -66,18 +66,18 @@ def test_a_bad_record_is_named(tmp_path, content, message):
         ({"config": {"train.momentum": 0.1}}, "train.momentum=0.1"),
         ({"rotax_code": "older", "versions": {"rotax": "0.1.0"}}, "rotax 0.1.0"),
         ({"rotax_code": "edited"}, "rotax_code=edited"),
-        ({"counts": {"train": 5000, "test": 99}}, "counts.test=99"),
+        ({"counts": {"train": 5000, "test": 99}}, "counts=5000+99"),
     ],
 )
 def test_different_settings_are_never_seeds_of_each_other(difference, caveat):
     series = into_series([made_up_run(), made_up_run(seed=1, **difference)])
-    assert sorted(caveat in one.caveats for one in series) == [False, True]
+    assert sorted(caveat in one.caveats() for one in series) == [False, True]
 
 
 def test_a_benchmark_is_the_same_wherever_it_lies_but_a_folder_is_not():
     def datasets(name):
         runs = [made_up_run(dataset=name, seed=seed, config={"data.dir": f"/{seed}"}) for seed in (0, 1)]
-        return [one.dataset for one in into_series(runs)]
+        return [one.benchmark for one in into_series(runs)]
 
     assert datasets("cifar10") == ["cifar10"]
     assert datasets("folder") == ["folder /0", "folder /1"]

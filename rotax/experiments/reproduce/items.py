@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from rotax.config.files import configure
-from rotax.config.keys import Role, Settings, without
+from rotax.config.keys import Settings, deciding
 from rotax.config.usage import unused
 from rotax.datasets import mvtec
 from rotax.errors import unknown
-from rotax.report.tables.published import Published, all_published
+from rotax.report.tables.published import Published, all_published, label_of
 from rotax.system.digests import digest
-from rotax.upgrade import SETTINGS_VERSION, stored_settings
+from rotax.upgrade.settings import SETTINGS_VERSION, stored_settings
 
 MASKED = "+mask"  # Ends the name of a row that trains with the rotation mask.
 
@@ -25,7 +25,7 @@ class Benchmark:
     folder_images: int = 0  # For a set that is read as a folder of images: how many the whole set has.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Row:
     """One method on one benchmark. It is run once for each class and seed."""
 
@@ -43,27 +43,32 @@ class Item:
     title: str  # A paper's table begins as its source in published.csv, such as "Two Sides, Table 1a".
     rows: Sequence[Row]
     metrics: Sequence[str] = ("auroc_fixed",)
-    layouts: Sequence[Literal["means", "classes", "gains"]] = ("classes",)
-    classes: tuple[str, ...] = ()  # Where the item is about some classes only.
+    only: tuple[str, ...] = ()  # Where the item is about some classes only.
     note: str = ""
 
     @property
-    def benchmark(self) -> Benchmark:
-        """Only a table of gains has rows on another."""
-        return self.rows[0].benchmark
+    def all_classes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for row in self.rows for name in row.benchmark.classes))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.only or self.all_classes
+
+    @property
+    def tuning_classes(self) -> tuple[str, ...]:
+        """None, unless the item compares UniCon with others on all classes."""
+        return self.rows[0].benchmark.tuning_classes if _among(self.rows, "unicon") and not self.only else ()
 
     @property
     def published(self) -> list[Published]:
-        alike = [row for row in all_published() if row.dataset == self.benchmark.name and row.metric in self.metrics]
+        place = self.rows[0].benchmark.name
+        alike = [row for row in all_published() if row.dataset == place and row.metric in self.metrics]
         return [row for row in alike if f"{self.title},".startswith(f"{row.source},")]
-
-    def classes_of(self, benchmark: Benchmark) -> tuple[str, ...]:
-        return self.classes or benchmark.classes
 
     @property
     def runs(self) -> int:
         """For one seed."""
-        return sum(len(self.classes_of(row.benchmark)) for row in self.rows)
+        return sum(len(self.only or row.benchmark.classes) for row in self.rows)
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -104,11 +109,11 @@ TINY_IMAGENET = Benchmark("tiny_imagenet", "Tiny-ImageNet", ("all",))
 
 def _methods(item: str, benchmark: Benchmark, config: str, names: str, settings: Settings | None = None) -> list[Row]:
     """A row for each name in a list such as "csi csi+mask"."""
-    rows, labels = [], {(row.method, row.masked): row.row for row in all_published()}
+    rows = []
     for name in names.split():
         method, is_masked = name.removesuffix(MASKED), name.endswith(MASKED)
         chosen = {"method.name": method, "method.rotation_aware": is_masked, **(settings or {})}
-        rows.append(Row(item, name, labels.get((method, is_masked), name), benchmark, config, chosen))
+        rows.append(Row(item, name, label_of(method, is_masked) or name, benchmark, config, chosen))
     return rows
 
 
@@ -141,7 +146,7 @@ _SHARES = ("rai_fraction_train", "rai_fraction_test")
 
 _TWO_SIDES = [
     Item("table-1a", "Two Sides, Table 1a", _ROWS_1A),
-    Item("table-1b", "Two Sides, Table 1b", _ROWS_1B, layouts=("means", "classes")),
+    Item("table-1b", "Two Sides, Table 1b", _ROWS_1B),
     Item(
         "table-1c",
         "Two Sides, Table 1c",
@@ -161,7 +166,7 @@ _TWO_SIDES = [
         "Two Sides, Table B",
         _among(_ROWS_1A, _PAIRS),
         metrics=("rai_fraction_test", "auroc_rai", "auroc_non_rai"),
-        classes=_names("airplane bird cat deer dog frog"),
+        only=_names("airplane bird cat deer dog frog"),
     ),
     Item(
         "table-c",
@@ -171,8 +176,7 @@ _TWO_SIDES = [
             for name, (label, settings) in _ESTIMATES.items()
         ],
         metrics=("rai_recall", "rai_precision"),
-        layouts=("means",),
-        classes=("truck",),
+        only=("truck",),
         note=(
             "rotax's figures are on trucks, of which a quarter are replaced by dogs turned at random. The published"
             " ones are against the authors' labels of all ten classes, so the two cannot be compared."
@@ -187,8 +191,6 @@ _TWO_SIDES = [
             *_methods("table-d", TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask"),
         ],
         metrics=("rai_fraction_train", "probe_accuracy"),
-        layouts=("means",),
-        classes=TINY_IMAGENET.classes,
     ),
     Item(
         "table-e",
@@ -198,7 +200,6 @@ _TWO_SIDES = [
             *_methods("table-e", MVTEC, "mvtec_cutpaste", "cutpaste"),
         ],
         metrics=("auroc_fixed", "pixel_auroc"),
-        layouts=("means", "classes"),
     ),
     Item(
         "figure-1",
@@ -240,9 +241,7 @@ def _groc_items(benchmark: Benchmark) -> list[Item]:
     return [
         Item(f"groc-table-1-{name}", f"GROC, Table 1, {title}", first, _VIEWPOINTS),
         Item(f"groc-table-2-{name}", f"GROC, Table 2, {title}", second, _VIEWPOINTS),
-        Item(
-            f"groc-figure-3-{name}", f"GROC, Table 2, {title}, as in Figure 3", second, _VIEWPOINTS, layouts=("means",)
-        ),
+        Item(f"groc-figure-3-{name}", f"GROC, Figure 3, {title}", second, metrics=()),
     ]
 
 
@@ -256,16 +255,9 @@ _GROC = [
         "GROC, Figure 2",
         _methods("groc-figure-2", CIFAR10, "cifar10_conditions", "mgt"),
         metrics=_VIEWPOINTS + _PHOTOMETRIC,
-        layouts=("means",),
-        classes=("horse",),
+        only=("horse",),
     ),
-    Item(
-        "groc-figure-4",
-        "GROC, Figure 4",
-        _among(_GROC_ON_SVHN[0].rows, "mgt groc_ip"),
-        layouts=("means",),
-        classes=("0",),
-    ),
+    Item("groc-figure-4", "GROC, Figure 4", _among(_GROC_ON_SVHN[0].rows, "mgt groc_ip"), only=("0",)),
 ]
 
 # In neither paper.
@@ -279,14 +271,13 @@ def _robust_item(benchmark: Benchmark) -> Item:
 
 _EUROSAT_AT_32 = {"data.name": "folder", "data.image_size": 32}
 _OURS = [
-    Item("mask-gain", "The mask's gain over Tables 1a and 1b", _among(_ROWS_1A + _ROWS_1B, _PAIRS), layouts=("gains",)),
+    Item("mask-gain", "The mask's gain over Tables 1a and 1b", _among(_ROWS_1A + _ROWS_1B, _PAIRS)),
     *map(_robust_item, (CIFAR10, CIFAR100, SVHN)),
     Item(
         "eurosat",
         "EuroSAT at 32 pixels",
         _methods("eurosat", EUROSAT, "cifar10_rai", "unicon unicon+mask", _EUROSAT_AT_32),
         metrics=("auroc_fixed", *_SHARES),
-        layouts=("classes", "gains"),
     ),
     Item(
         "other-methods",
@@ -315,19 +306,8 @@ def settings_of(row: Row, budget: str, overrides: Mapping[str, Any]) -> Settings
     return configure(f"{row.config}:{budget}", {**row.settings, **overrides})[1].settings
 
 
-def recipe_digest(settings: Settings) -> str:
-    """Of the settings that decide a figure. Neither a new key nor a new default changes it."""
-    unstated, unread = stored_settings({"settings_version": SETTINGS_VERSION}), unused(settings)
-    deciding = without(settings, Role.SELECTS, Role.MEASURES, Role.LOCATES, Role.HARDWARE)
-    return digest({key: value for key, value in deciding.items() if key not in unread and value != unstated[key]})
-
-
 def recipe_of(row: Row, budget: str) -> str:
-    return recipe_digest(settings_of(row, budget, {}))
-
-
-def listing(items: Sequence[Item]) -> str:
-    lines = [f"{'Item':<24}{'Runs':>5}  Rows"]
-    for item in items:
-        lines.append(f"{item.name:<24}{item.runs:>5}  {','.join(dict.fromkeys(row.name for row in item.rows))}")
-    return "\n".join(lines)
+    """A digest of the settings that decide the row's figures. Neither a new key nor a new default changes it."""
+    settings, unstated = settings_of(row, budget, {}), stored_settings({"settings_version": SETTINGS_VERSION})
+    read = deciding(settings).keys() - unused(settings).keys()
+    return digest({key: settings[key] for key in read if settings[key] != unstated[key]})

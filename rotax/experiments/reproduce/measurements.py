@@ -17,10 +17,8 @@ from rotax.system.arguments import check_choice
 from rotax.system.files import write_csv
 from rotax.system.progress import warn
 from rotax.system.spreadsheets import read_table
-from rotax.upgrade import upgrade_measurement
+from rotax.upgrade.runs import upgrade_measurement
 from rotax.workdir.results import grouped
-
-DECIMALS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +52,6 @@ class Measurement:
 
 
 COLUMNS = [field.name for field in dataclasses.fields(Measurement) if field.name != "metrics"]
-_WHOLE_NUMBERS = ("seed", "train_images", "test_images")
 
 
 def read_folder(folder: Path) -> list[Measurement]:
@@ -86,10 +83,11 @@ def _parse(cells: dict[str, str]) -> Measurement:
         raise unknown("row", f"{cells['item']} {cells['row']}", map(" ".join, ROWS))
     check_choice("class", cells["normal_class"], ROWS[cells["item"], cells["row"]].benchmark.classes)
     check_choice("budget", cells["budget"], BUDGETS)
-    for name in _WHOLE_NUMBERS:
+    fields: dict = {name: cells[name] for name in COLUMNS}
+    for name in ("seed", "train_images", "test_images"):
         if not cells[name].isdecimal():
             raise UserError(f"{name} must be a whole number in digits alone, not {cells[name]!r}.")
-    fields: dict = {name: int(cells[name]) if name in _WHOLE_NUMBERS else cells[name] for name in COLUMNS}
+        fields[name] = int(cells[name])
     metrics = {name: _metric(name, text) for name, text in cells.items() if text and name not in COLUMNS}
     return Measurement(**fields, metrics=metrics)
 

@@ -6,31 +6,45 @@ from statistics import fmean
 import numpy as np
 
 from rotax.report import charts
-from rotax.report.blocks import Block, Card, Chart, Figure, Folded, Gallery, Number, Row, Table
-from rotax.report.charts import Trace
-from rotax.report.experiment.detection import colour, frame
+from rotax.report.blocks import Block, Card, Chart, Figure, Folded, Gallery
+from rotax.report.experiment.detection import frame, trace
 from rotax.report.experiment.files import RunFiles
 from rotax.report.pictures import picture
-from rotax.report.tables.render import FEWEST_CORRELATED_CLASSES
 from rotax.report.tables.series import Series, class_of
 from rotax.report.tables.summaries import class_means, pearson
 from rotax.workdir.results import class_name, grouped
 
-AUROC_AXIS = "AUROC, fixed viewpoint (%)"
-SPLITS = {"train": "training", "test": "test"}
-IMAGES_IN_A_STRIP, OPEN_GALLERIES, MOST_GALLERIES = 8, 3, 40
+AUROC_AXIS, ACCURACY_AXIS = "AUROC, fixed viewpoint (%)", "rotation accuracy (%)"
+SPLITS = {"train": "training images", "test": "test images"}
+OPEN_GALLERIES, MOST_GALLERIES = 3, 40
+FEWEST_CORRELATED_CLASSES = 5  # Across fewer, a correlation near 1 or -1 comes by chance.
 
 
-def transformation_histograms(series: Sequence[Series], files: RunFiles) -> list[Block]:
-    figures: list[Block] = []
+def transformation_histograms(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
+    caption = (
+        "For each class, how its images divide by the transformation that fits the training set best."
+        " The lowest layer is the identity. From the first seed; after Two Sides' Figures 3 and 6."
+    )
     for name, peers in grouped(_with_own_estimates(series, files), lambda one: one.transformations).items():
         drawn = [chart for one in peers for chart in _stacks(one, files)]
-        caption = (
-            "For each class, how its images divide by the transformation that fits the training set best."
-            " The lowest layer is the identity. From the first seed; after Two Sides' Figures 3 and 6."
-        )
-        figures.append(Figure(f"Estimated distribution: {name}", caption, drawn))
-    return figures
+        yield Figure(f"Estimated distribution: {name}", caption, drawn)
+
+
+def _with_own_estimates(series: Sequence[Series], files: RunFiles) -> list[Series]:
+    """Methods share stage II, whose findings are shown once."""
+    by_findings = grouped(series, lambda one: repr([(class_of(run), files.likeliest(run)) for run in one.first_seeds]))
+    return [alike[0] for alike in by_findings.values()]
+
+
+def _stacks(series: Series, files: RunFiles) -> Iterator[Chart]:
+    found = {class_name(run): files.likeliest(run) for run in series.first_seeds}
+    for split, words in SPLITS.items():
+        if shares := {name: by_split[split] for name, by_split in found.items() if split in by_split}:
+            heights = {
+                f"{name}°" if name.isdigit() else name: [100 * by.get(name, 0) for by in shares.values()]
+                for name in next(iter(shares.values()))
+            }
+            yield charts.bars(frame(series, words, y="share of images (%)"), list(shares), heights, stacked=True)
 
 
 def agnostic_images(series: Sequence[Series], files: RunFiles) -> list[Block]:
@@ -39,107 +53,54 @@ def agnostic_images(series: Sequence[Series], files: RunFiles) -> list[Block]:
     for one, run in candidates[:MOST_GALLERIES]:
         arrays = files.examples(run)
         cards = [
-            Card(f"{degree} agnostic", [picture(image) for image in images[:IMAGES_IN_A_STRIP]], f"{words} images")
+            Card(f"{degree} agnostic", list(map(picture, images)), words)
             for split, words in SPLITS.items()
             for degree, prefix in (("Most", "agnostic"), ("Least", "oriented"))
             if len(images := arrays.get(f"{prefix}_{split}", np.empty(0)))
         ]
         if cards:
             title = f"{class_name(run)}: the most and least {one.transformations}-agnostic images"
-            caption = " · ".join(filter(None, [one.name, "; ".join(one.caveats)]))
-            galleries.append(Gallery(title, caption, cards, side=66))
-    more = "More classes and settings"
-    if len(candidates) > MOST_GALLERIES:
-        more += f" (the first {MOST_GALLERIES} in all)"
-    return [*galleries[:OPEN_GALLERIES], Folded(more, galleries[OPEN_GALLERIES:])]
+            galleries.append(Gallery(title, one.described(), cards, side=66))
+    more = Folded(f"More classes and settings, up to {MOST_GALLERIES} in all", galleries[OPEN_GALLERIES:])
+    return [*galleries[:OPEN_GALLERIES], more]
 
 
-def agnostic_files(series: Sequence[Series], files: RunFiles) -> list[Block]:
-    """Only a user's own folder has names to show."""
-    found = []
-    for one in _with_own_estimates(series, files):
-        for run in one.first_seeds:
-            if rows := [Row([path, Number(p, decimals=3)]) for path, p in files.most_agnostic(run)]:
-                header = ["File", "Probability of its own pose"]
-                found.append(Table(f"{one.name} · {class_name(run)}", header, rows))
-    return [Folded("The most agnostic training files", found)]
-
-
-def accuracy_against_auroc(series: Sequence[Series], files: RunFiles) -> list[Block]:
-    x = "rotation accuracy (%)"
+def accuracy_against_auroc(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
     drawn = []
     for one in series:
-        drawn += [_in_training(one, files, x), _by_class(one, "rotation_accuracy", x)]
+        if traces := [trace(one, run, *points) for run in one.first_seeds if (points := files.trajectory(run))]:
+            found = [r for it in traces if (r := pearson(list(it.x), list(it.y))) is not None]
+            topic = "during training" + (f", mean r = {fmean(found):.2f}" if found else "")
+            drawn.append(charts.scatter(frame(one, topic, x=ACCURACY_AXIS, y=AUROC_AXIS), traces))
+        drawn += _across_classes(one, "rotation_accuracy", ACCURACY_AXIS)
     caption = "Two Sides' Figure 1 reports Pearson's r above 0.9, both within a class and across classes."
-    return [Figure("Rotation accuracy against AUROC", caption, list(filter(None, drawn)))]
+    yield Figure("Rotation accuracy against AUROC", caption, drawn)
 
 
-def share_against_auroc(series: Sequence[Series], files: RunFiles) -> list[Block]:
-    drawn = [_by_class(one, "rai_fraction_test", "RAI share of the test images (%)") for one in series]
+def share_against_auroc(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
+    axis = "RAI share of the test images (%)"
+    drawn = [chart for one in series for chart in _across_classes(one, "rai_fraction_test", axis)]
     caption = "In Two Sides' Figure 3(c), AUROC falls as the share of rotation-agnostic images (RAIs) rises."
-    return [Figure("RAI share against AUROC", caption, list(filter(None, drawn)))]
+    yield Figure("RAI share against AUROC", caption, drawn)
 
 
-def rai_and_others(series: Sequence[Series], files: RunFiles) -> list[Block]:
+def _across_classes(series: Series, metric: str, axis: str) -> Iterator[Chart]:
+    x, y = (class_means(series.values(name)) for name in (metric, "auroc_fixed"))
+    runs = {class_of(run): run for run in series.first_seeds if class_of(run) in x.keys() & y.keys()}
+    if len(runs) > 1:
+        r = pearson([x[name] for name in runs], [y[name] for name in runs])
+        topic = "across classes" + ("" if r is None or len(runs) < FEWEST_CORRELATED_CLASSES else f", r = {r:.2f}")
+        traces = [trace(series, run, [100 * x[name]], [100 * y[name]]) for name, run in runs.items()]
+        yield charts.scatter(frame(series, topic, x=axis, y=AUROC_AXIS), traces)
+
+
+def rai_and_others(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
     drawn = []
     for one in series:
-        for metric, axis in (("rotation_accuracy", "rotation accuracy (%)"), ("auroc", AUROC_AXIS)):
+        for metric, axis in (("rotation_accuracy", ACCURACY_AXIS), ("auroc", AUROC_AXIS)):
             kinds = {"RAIs": "rai", "non-RAIs": "non_rai"}
             means = {label: class_means(one.values(f"{metric}_{suffix}")) for label, suffix in kinds.items()}
             if classes := [name for name in one.classes if any(name in by for by in means.values())]:
                 heights = {kind: [100 * by.get(it, np.nan) for it in classes] for kind, by in means.items()}
                 drawn.append(charts.bars(frame(one, y=axis), classes, heights))
-    return [Figure("RAIs and other images apart", "Mean over seeds. After Two Sides' Figure 5.", drawn)]
-
-
-def _with_own_estimates(series: Sequence[Series], files: RunFiles) -> list[Series]:
-    """Methods share stage II, whose findings are shown once."""
-
-    def findings(one: Series) -> str:
-        return repr([(class_of(run), files.likeliest(run)) for run in one.first_seeds])
-
-    found = grouped(series, findings)
-    return [alike[0] for alike in found.values()]
-
-
-def _stacks(series: Series, files: RunFiles) -> Iterator[Chart]:
-    for split, words in SPLITS.items():
-        shares = {
-            class_name(run): files.likeliest(run)[split] for run in series.first_seeds if split in files.likeliest(run)
-        }
-        if shares:
-            heights = {
-                f"{name}°" if name.isdigit() else name: [100 * by.get(name, 0) for by in shares.values()]
-                for name in next(iter(shares.values()))
-            }
-            words_around = frame(series, f"{words} images", y="share of images (%)")
-            yield charts.bars(words_around, list(shares), heights, stacked=True)
-
-
-def _in_training(series: Series, files: RunFiles, x: str) -> Chart | None:
-    traces = [
-        Trace(class_name(run), colour(series, run), 100 * points["rotation_accuracy"], 100 * points["auroc"])
-        for run in series.first_seeds
-        if (points := files.trajectory(run))
-    ]
-    found = [r for trace in traces if (r := pearson(list(trace.x), list(trace.y))) is not None]
-    topic = "during training"
-    if found:
-        topic += f", {'mean r' if len(found) > 1 else 'r'} = {fmean(found):.2f}"
-    return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces) if traces else None
-
-
-def _by_class(series: Series, metric: str, x: str) -> Chart | None:
-    means, auroc = class_means(series.values(metric)), class_means(series.values("auroc_fixed"))
-    classes = [name for name in means if name in auroc]
-    if len(classes) < 2:
-        return None
-    r = pearson([means[name] for name in classes], [auroc[name] for name in classes])
-    topic = "across classes"
-    if r is not None and len(classes) >= FEWEST_CORRELATED_CLASSES:
-        topic += f", r = {r:.2f}"
-    traces = []
-    for run in series.first_seeds:
-        if (name := class_of(run)) in classes:
-            traces.append(Trace(class_name(run), colour(series, run), [100 * means[name]], [100 * auroc[name]]))
-    return charts.scatter(frame(series, topic, x=x, y=AUROC_AXIS), traces)
+    yield Figure("RAIs and other images apart", "Mean over seeds. After Two Sides' Figure 5.", drawn)

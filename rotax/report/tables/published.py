@@ -7,11 +7,13 @@ holds the viewpoint. `by_class` lists the figures by class index, with a hyphen 
 
 import csv
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
-from rotax.report.blocks import Number
+from rotax.report.blocks import Cell, Number
+from rotax.workdir.results import grouped
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Published:
     def source(self) -> str:
         return f"{self.paper}, Table {self.table}" if self.table else self.paper
 
+    def mean_over(self, indices: Collection[int]) -> Cell:
+        """Blank unless the paper gives each of those classes."""
+        if not set(indices) <= self.by_class.keys():
+            return ""
+        figures = [self.by_class[index] for index in indices]
+        return Number(fmean(figure.value for figure in figures)) if figures[1:] else figures[0]
+
 
 @functools.cache
 def all_published() -> tuple[Published, ...]:
@@ -46,6 +55,16 @@ def published(dataset: str, metric: str) -> list[Published]:
         if (row.dataset, row.metric) == (dataset, metric):
             rows.setdefault((row.paper, row.row), row)
     return list(rows.values())
+
+
+def label_of(method: str, masked: bool) -> str:
+    """What the papers call that method; empty if they have no such row."""
+    return {(row.method, row.masked): row.row for row in all_published()}.get((method, masked), "")
+
+
+def published_notes(rows: Iterable[Published]) -> list[str]:
+    by_note = grouped((row for row in rows if row.note), lambda row: row.note)
+    return [f"Published {', '.join(dict.fromkeys(row.row for row in by_note[note]))}: {note}" for note in by_note]
 
 
 def _parse(line: dict[str, str]) -> Published:
