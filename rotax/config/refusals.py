@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rotax.config.keys import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES, Settings, parse_seeds, parse_viewpoints
-from rotax.config.usage import estimates, trains_method, trains_stage_one
+from rotax.config.usage import estimates, unused
 from rotax.datasets.benchmarks import other_names
 from rotax.errors import UserError
 from rotax.methods.pretraining import stage_one_of
@@ -156,19 +156,13 @@ def _task_conflicts(settings: Settings) -> Iterator[str]:
 
 def _host_conflicts(settings: Settings) -> Iterator[str]:
     """The loop would refuse these too, but only once the stages before had been trained."""
-    hosts, batches = settings["system.hosts"], {}
-    if trains_stage_one(settings):
-        batches["stage1.train.batch_size"] = settings["stage1.train.batch_size"]
-    if estimates(settings) and settings["method.mask_source"] == "estimator":
-        batches["stage2.pools"] = 2 * settings["stage2.pools"]
-    if trains_method(settings, METHODS[settings["method.name"]]):
-        batches["train.batch_size"] = settings["train.batch_size"]
+    hosts = settings["system.hosts"]
     if settings["system.detect_cluster"] and settings["system.coordinator"]:
         yield "system.detect_cluster finds the hosts by itself. Leave out either it or system.coordinator."
     if 0 < settings["system.devices"] < hosts:
         yield f"system.devices counts the devices of all {hosts} hosts. Make it at least {hosts}, or 0 for all."
-    for key, size in batches.items():
-        if size % hosts:
+    for key, parts in (("stage1.train.batch_size", 1), ("stage2.pools", 2), ("train.batch_size", 1)):
+        if (size := parts * settings[key]) % hosts and key not in unused(settings):
             yield f"{hosts} hosts cannot share a batch of {size}. Make {key} a multiple of {hosts}."
     if settings["task"] == "multi_class" and PROBE_BATCH_SIZE % hosts:
         yield f"{hosts} hosts cannot share the probe's batch of {PROBE_BATCH_SIZE}. Use a number that divides it."

@@ -29,10 +29,6 @@ def trains_stage_one(settings: Settings) -> bool:
     return estimates(settings) and not is_given
 
 
-def trains_method(settings: Settings, method: Entry) -> bool:
-    return settings["task"] != "transformations" and method.trains
-
-
 def masks_negatives(settings: Settings) -> bool:
     """Whether the method trains on further negatives, and the run has a stage II that can judge them."""
     has_negatives = settings["task"] != "transformations" and settings["train.objective"] == "crops"
@@ -122,7 +118,7 @@ def unused(settings: Settings, method: Entry | None = None) -> dict[str, str]:
                 return "this run estimates no mask"
             return _needs(key, stage_one_reads, "stage1.") or "this estimate of the mask does not read it"
         if key == "system.precision":
-            trains = trains_method(settings, method) or trains_stage_one(settings)
+            trains = (task != "transformations" and method.trains) or trains_stage_one(settings)
             return "" if trains else "this run trains no network"
         if task != "one_class" and key.startswith(_SCORING_SECTIONS):
             return f"task={task} scores no image"

@@ -35,7 +35,7 @@ from rotax.workdir import provenance
 from rotax.workdir.identity import left_unfinished, same_code, same_inputs, twins
 from rotax.workdir.mirror import Mirror, open_workdir
 from rotax.workdir.precision import as_begun
-from rotax.workdir.redo import SetAside
+from rotax.workdir.redo import set_aside
 from rotax.workdir.results import Run, read_started_runs, write_results
 from rotax.workdir.stage_store import StageStore, exclusive
 
@@ -87,7 +87,7 @@ def run_grid(
     stored = read_started_runs(folder) if folder else []
     # Two swept values give one run if the key has no effect on it.
     jobs = {job.record["dir"]: job for point in grid for job in _jobs(point, read, stored, redo)}
-    set_aside = _set_aside(list(jobs.values()), folder, mirror) if folder and redo else None
+    aside = _set_all_aside(list(jobs.values()), folder, mirror) if folder and redo else None
     to_do = [place for place in jobs if folder and not (folder / place / "run.json").exists()]
     if report and folder:
         say(f"This experiment holds {counted(len(jobs), 'training')}, with {len(to_do)} still to do.")
@@ -97,7 +97,7 @@ def run_grid(
         for place, (plan, swept, named, record, kin) in jobs.items():
             caches = {swept: caches.get(swept, {})}  # A sweep may change the encoder.
             problem = problem_of(plan, read(plan.data), named, record["seed"])
-            store = StageStore(plan.system, problem.seed, folder, mirror, record, kin, set_aside)
+            store = StageStore(plan.system, problem.seed, folder, mirror, record, kin, aside)
             run = run_once(ActiveRun(plan, problem, store), caches[swept] if _shares_features(plan) else None, swept)
             if run and folder:
                 runs.append(run)
@@ -181,9 +181,9 @@ def _job(plan: Plan, problem: Problem, swept: str, stored: Sequence[Run]) -> Job
     return Job(plan, swept, problem.named, record, own + [run for run in stored if same_inputs(run, record)])
 
 
-def _set_aside(jobs: Sequence[Job], workdir: Path, mirror: Mirror | None) -> SetAside:
+def _set_all_aside(jobs: Sequence[Job], workdir: Path, mirror: Mirror | None) -> Path:
     """All before any training, and stages before runs, so that a redo that is stopped takes up no old work again."""
-    set_aside = SetAside(workdir / "set_aside" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"))
+    aside = workdir / "set_aside" / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
     earlier = [run for job in jobs for run in twins(job.record, job.kin)]
     stages = [(run, stage) for run in earlier for stage in run["stages"]]
     if mirror:
@@ -192,10 +192,10 @@ def _set_aside(jobs: Sequence[Job], workdir: Path, mirror: Mirror | None) -> Set
     to_redo = [stage for run, stage in stages if _is_redone(run, stage, workdir)]
     for work in (*to_redo, *earlier):
         with exclusive(workdir / work["dir"]):
-            set_aside.clear(workdir / work["dir"])
+            set_aside(workdir / work["dir"], aside)
     if earlier:
-        say(f"The earlier work is in {set_aside.destination}")
-    return set_aside
+        say(f"The earlier work is in {aside}")
+    return aside
 
 
 def _is_redone(run: Run, stage: dict[str, str], workdir: Path) -> bool:

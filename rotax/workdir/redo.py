@@ -1,7 +1,6 @@
-"""What `--redo` moves aside, and the mark that it leaves for other machines."""
+"""What `--redo` moves aside, and the mark that it leaves for other machines. `set_aside/<time>` is a workdir too."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -30,16 +29,8 @@ def move_aside(folder: Path, destination: Path) -> None:
     (folder / f"{MARK}{destination.name}").touch()
 
 
-@dataclasses.dataclass
-class SetAside:
-    """Where work goes that is to be done again. It is laid out as a workdir, so `rotax table` can read it."""
-
-    destination: Path
-    _visited: set[Path] = dataclasses.field(default_factory=set)
-
-    def clear(self, folder: Path) -> None:
-        """Empties a locked folder, but only once: runs may share the stage that replaces it."""
-        if folder not in self._visited:
-            self._visited.add(folder)
-            with no_other_copying(folder.parents[1]):
-                move_aside(folder, self.destination)
+def set_aside(folder: Path, destination: Path) -> None:
+    """Moves a locked folder's work aside, but only once in a redo: runs may share the stage that replaces it."""
+    if not (folder / f"{MARK}{destination.name}").exists():
+        with no_other_copying(folder.parents[1]):
+            move_aside(folder, destination)

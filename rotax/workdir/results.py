@@ -1,6 +1,7 @@
 """A workdir's runs: reading their records, which are upgraded on the way, and writing `results.json` from them."""
 
 import json
+import numbers
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -10,7 +11,9 @@ from rotax.system.files import write_json
 from rotax.upgrade.runs import upgrade_run
 
 FORMAT = 2
-REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "budget": str, "counts": dict, "overrides": dict}
+REQUIRED = {"task": str, "dataset": str, "seed": int, "method": str, "variant": str, "budget": str, "overrides": dict}
+REQUIRED |= {"rotation_aware": bool, "subset": bool, "outside_data": bool, "counts": dict, "stages": list, "dir": str}
+OF_A_FINISHED_RUN = {"metrics": dict, "warnings": list, "versions": dict, "hardware": str, "seconds": numbers.Real}
 
 Run = dict[str, Any]
 Item = TypeVar("Item")
@@ -78,7 +81,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _upgraded(run: Any, path: Path, workdir: Path) -> Run:
-    for name, kind in (REQUIRED if path.name == "plan.json" else REQUIRED | {"metrics": dict}).items():
+    for name, kind in (REQUIRED if path.name == "plan.json" else REQUIRED | OF_A_FINISHED_RUN).items():
         if not isinstance(run, dict) or not isinstance(run.get(name), kind):
             _damaged(path, f"a run has no valid {name!r}")
     return upgrade_run(run, workdir)

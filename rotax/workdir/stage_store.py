@@ -17,10 +17,9 @@ from rotax.training import devices, loop
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase
 from rotax.training.settings import System
-from rotax.workdir import provenance
+from rotax.workdir import provenance, redo
 from rotax.workdir.identity import Identity, Run, as_asked, same_code
 from rotax.workdir.mirror import Mirror
-from rotax.workdir.redo import SetAside
 
 Arrays = dict[str, np.ndarray]
 
@@ -66,7 +65,7 @@ class StageStore:
     mirror: Mirror | None = None
     run: Run = dataclasses.field(default_factory=dict)
     kin: Sequence[Run] = ()
-    set_aside: SetAside | None = None  # Takes the stages whose code has changed.
+    set_aside: Path | None = None  # In a redo, it takes the stages whose code has changed.
     used: list[dict[str, str]] = dataclasses.field(default_factory=list)
     stale: bool = False  # It has used a stage whose code has changed.
     lowered: dict[str, int] = dataclasses.field(default_factory=dict)  # The settings that a stage could not afford.
@@ -133,7 +132,7 @@ class StageStore:
 
     def _check_code(self, folder: Path, code: provenance.Code) -> None:
         if self.set_aside and provenance.changes(folder, code):
-            self.set_aside.clear(folder)
+            redo.set_aside(folder, self.set_aside)
         if not (folder / "checkpoints").exists():
             provenance.record(folder, code)
         elif changes := provenance.changes(folder, code):

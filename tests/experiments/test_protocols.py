@@ -20,7 +20,6 @@ from rotax.images.resizing import resize_all
 from rotax.report.tables.render import render
 from rotax.two_sides import stages
 from tests.pictures import landscapes, scenes, stripes, write_folder
-from tests.report.pages import Page
 
 QUICK = {"method.name": "ocsvm", "method.rotation_aware": False, "data.image_size": 8, "system.devices": 1}
 
@@ -306,20 +305,12 @@ def test_the_metrics_are_scikit_learn_s_on_the_stored_scores(finished):
     assert len(runs[-1]["metrics"]) == 9
 
 
-def test_stored_scores_name_each_image_s_class_and_the_report_the_most_mistaken(finished):
+def test_stored_scores_name_each_image_s_class(finished):
     workdir, runs = finished
     with (workdir / runs[0]["dir"] / "test_scores.csv").open() as file:
         rows = list(csv.DictReader(file))
     labels = benchmarks.load("digits").test.labels
     assert [row["class"] for row in rows] == [str(labels[int(row["id"])]) for row in rows]
-
-    def auroc_against(digit):
-        kept = [row for row in rows if row["class"] in ("1", "7", digit)]
-        return roc_auc_score([row["class"] != digit for row in kept], [float(row["normality"]) for row in kept])
-
-    hardest = min("02345689", key=auroc_against)
-    texts = Page(workdir / "report.html").texts
-    assert ("1+7", f"{hardest} ({100 * auroc_against(hardest):.1f})") in zip(texts, texts[1:], strict=False)  # noqa: RUF007
 
 
 def test_each_protocol_has_its_own_table(finished):

@@ -51,7 +51,7 @@ def page(tmp_path_factory):
 
 def test_every_section_and_chart_is_there(page):
     assert page.sections == [
-        *("Results", "Detection", "Mistakes", "Transformations", "Rotation and detection", "Training", "Settings")
+        *("Results", "Detection", "Heat maps", "Transformations", "Rotation and detection", "Training", "Settings")
     ]
     topics = ("test condition", "ROC curves", "Score dist", "Estimated", "against AUROC", "apart", "Loss curves")
     assert [len(page.charts(topic)) for topic in topics] == [1, 1, 2, 2, 3, 1, 1]

@@ -353,4 +353,4 @@ def test_a_run_prints_the_turns_first_and_its_auroc_last():
     text = summary([made_up_run(metrics=metrics), made_up_run(mask=True, metrics=metrics, preserved=preserved)])
     titles = [line.removeprefix("### ") for line in text.splitlines() if line.startswith("###")]
     assert (titles[0], titles[-1]) == ("cifar10: which turns each class tolerates", FIXED)
-    assert "|180°|75|" in text.replace(" ", "") and "AUPR" not in text and "RAI" not in text
+    assert "|180°|75.0|" in text.replace(" ", "") and "AUPR" not in text and "RAI" not in text

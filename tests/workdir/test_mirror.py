@@ -22,7 +22,7 @@ from rotax.system.files import as_url, is_url
 from rotax.training.journal import Journal
 from rotax.workdir import mirror, precision
 from rotax.workdir.identity import Identity
-from rotax.workdir.redo import SetAside
+from rotax.workdir.redo import set_aside
 from rotax.workdir.stage_store import StageStore
 from tests.pictures import landscapes
 
@@ -186,7 +186,7 @@ def test_a_machine_that_missed_a_redo_neither_undoes_it_nor_loses_its_own_work(u
     first.push()
     second.pull()
     write(second.folder, checkpoint(6))
-    SetAside(first.folder / "set_aside" / "1").clear(first.folder / "stages/a")
+    set_aside(first.folder / "stages/a", first.folder / "set_aside" / "1")
     write(first.folder, checkpoint(1))
     first.push()
     second.push()

@@ -29,12 +29,12 @@ class Benchmark:
 class Row:
     """One method on one benchmark. It is run once for each class and seed."""
 
-    item: str  # Its figures are stored under this item, though others may show them too.
     name: str
     label: str  # As in published.csv, if the paper has this row.
     benchmark: Benchmark
     config: str
     settings: Mapping[str, Any]
+    item: str = ""  # Its figures are stored under the first item that has it, though others may show them too.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Item:
     name: str
     title: str  # A paper's table begins as its source in published.csv, such as "Two Sides, Table 1a".
     rows: Sequence[Row]
-    metrics: Sequence[str] = ("auroc_fixed",)
-    only: tuple[str, ...] = ()  # Where the item is about some classes only.
-    note: str = ""
+    metrics: Sequence[str]
+    only: tuple[str, ...]  # Where the item is about some classes only.
+    note: str
 
     @property
     def all_classes(self) -> tuple[str, ...]:
@@ -61,9 +61,8 @@ class Item:
 
     @property
     def published(self) -> list[Published]:
-        place = self.rows[0].benchmark.name
-        alike = [row for row in all_published() if row.dataset == place and row.metric in self.metrics]
-        return [row for row in alike if f"{self.title},".startswith(f"{row.source},")]
+        of_table = [row for row in all_published() if f"{self.title},".startswith(f"{row.source},")]
+        return [row for row in of_table if row.dataset == self.rows[0].benchmark.name and row.metric in self.metrics]
 
     @property
     def runs(self) -> int:
@@ -95,9 +94,7 @@ CIFAR100 = Benchmark(
 EUROSAT = Benchmark(
     "eurosat",
     "EuroSAT",
-    classes=_names(
-        "AnnualCrop Forest HerbaceousVegetation Highway Industrial Pasture PermanentCrop Residential River SeaLake"
-    ),
+    _names("AnnualCrop Forest HerbaceousVegetation Highway Industrial Pasture PermanentCrop Residential River SeaLake"),
     tuning_classes=("AnnualCrop", "HerbaceousVegetation", "Highway", "PermanentCrop", "River"),
     folder_images=27_000,
 )
@@ -106,14 +103,25 @@ CATS_VS_DOGS = Benchmark("cats_vs_dogs", "Cat-vs-Dog", ("cat", "dog"))
 MVTEC = Benchmark("mvtec", "MVTec AD", tuple(mvtec.FULL_COUNTS))
 TINY_IMAGENET = Benchmark("tiny_imagenet", "Tiny-ImageNet", ("all",))
 
+ITEMS: dict[str, Item] = {}
 
-def _methods(item: str, benchmark: Benchmark, config: str, names: str, settings: Settings | None = None) -> list[Row]:
+
+def _item(
+    name: str, title: str, rows: list[Row], metrics: str = "auroc_fixed", only: str = "", note: str = ""
+) -> list[Row]:
+    """Adds it, and returns its rows for other items to share."""
+    rows = [row if row.item else dataclasses.replace(row, item=name) for row in rows]
+    ITEMS[name] = Item(name, title, rows, _names(metrics), _names(only), note)
+    return rows
+
+
+def _methods(benchmark: Benchmark, config: str, names: str, settings: Settings | None = None) -> list[Row]:
     """A row for each name in a list such as "csi csi+mask"."""
     rows = []
     for name in names.split():
         method, is_masked = name.removesuffix(MASKED), name.endswith(MASKED)
         chosen = {"method.name": method, "method.rotation_aware": is_masked, **(settings or {})}
-        rows.append(Row(item, name, label_of(method, is_masked) or name, benchmark, config, chosen))
+        rows.append(Row(name, label_of(method, is_masked) or name, benchmark, config, chosen))
     return rows
 
 
@@ -121,14 +129,9 @@ def _among(rows: Sequence[Row], names: str) -> list[Row]:
     return [row for row in rows if row.name in names.split()]
 
 
-# Rotation Has Two Sides.
-
 _PAIRS = "csi csi+mask unicon unicon+mask"
-_ROWS_1A = [
-    *_methods("table-1a", CIFAR10, "cifar10_rai", "geom rot rot_trans goad idecode"),
-    *_methods("table-1a", CIFAR10, "cifar10_by_rai", _PAIRS),
-]
-_ROWS_1B = _methods("table-1b", CIFAR100, "cifar100_rai", f"geom rot rot_trans goad {_PAIRS}")
+_SHARES = "rai_fraction_train rai_fraction_test"
+_VIEWPOINTS = "auroc_fixed auroc_anchor auroc_random"
 _VIT = {"stage1.network.name": "vit", "stage1.network.width": 768, "stage1.network.depth": 12}
 _SUPERVISED = {"stage1.method": "supervised"}
 _PRETRAINED = {"stage1.method": "pretrained"}
@@ -141,152 +144,76 @@ _ESTIMATES: dict[str, tuple[str, Settings]] = {
     "resnet_supervised": ("Stage II, ResNet-18, supervised on CIFAR-10", _SUPERVISED),
     "resnet_imagenet": ("Stage II, ResNet-18, supervised on ImageNet-1K", _PRETRAINED),
 }
-_ESTIMATE_ALONE = {"task": "transformations", "method.rotation_aware": False}
-_SHARES = ("rai_fraction_train", "rai_fraction_test")
-
-_TWO_SIDES = [
-    Item("table-1a", "Two Sides, Table 1a", _ROWS_1A),
-    Item("table-1b", "Two Sides, Table 1b", _ROWS_1B),
-    Item(
-        "table-1c",
-        "Two Sides, Table 1c",
-        _methods("table-1c", CATS_VS_DOGS, "cats_vs_dogs_rai", f"rotnet denoising contrastive droc {_PAIRS}"),
-    ),
-    Item(
-        "table-a",
-        "Two Sides, Table A",
-        [
-            *_among(_ROWS_1A, "unicon+mask"),
-            Row("table-a", "imagenet", "ImageNet ResNet-18", CIFAR10, "cifar10_transformations", _PRETRAINED),
-        ],
-        metrics=("rai_fraction_train", "rai_recall", "rai_precision"),
-    ),
-    Item(
-        "table-b",
-        "Two Sides, Table B",
-        _among(_ROWS_1A, _PAIRS),
-        metrics=("rai_fraction_test", "auroc_rai", "auroc_non_rai"),
-        only=_names("airplane bird cat deer dog frog"),
-    ),
-    Item(
-        "table-c",
-        "Two Sides, Table C",
-        [
-            Row("table-c", name, label, CIFAR10, "cifar10_planted", _ESTIMATE_ALONE | settings)
-            for name, (label, settings) in _ESTIMATES.items()
-        ],
-        metrics=("rai_recall", "rai_precision"),
-        only=("truck",),
-        note=(
-            "rotax's figures are on trucks, of which a quarter are replaced by dogs turned at random. The published"
-            " ones are against the authors' labels of all ten classes, so the two cannot be compared."
-            " Below the paper budget, a ResNet that trains here is the short recipe's smaller network."
-        ),
-    ),
-    Item(
-        "table-d",
-        "Two Sides, Table D",
-        [
-            Row("table-d", "pnda", "PNDA", TINY_IMAGENET, "tiny_imagenet_probe", _PNDA),
-            *_methods("table-d", TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask"),
-        ],
-        metrics=("rai_fraction_train", "probe_accuracy"),
-    ),
-    Item(
-        "table-e",
-        "Two Sides, Table E",
-        [
-            *_methods("table-e", MVTEC, "mvtec_rai", "rotnet droc unicon_ha unicon_ha+mask"),
-            *_methods("table-e", MVTEC, "mvtec_cutpaste", "cutpaste"),
-        ],
-        metrics=("auroc_fixed", "pixel_auroc"),
-    ),
-    Item(
-        "figure-1",
-        "Two Sides, Figure 1",
-        _methods("figure-1", CIFAR10, "cifar10_correlation", "rot"),
-        metrics=("trajectory_r", "rotation_accuracy"),
-    ),
-    Item("figure-3", "Two Sides, Figure 3", _among(_ROWS_1A, "unicon+mask"), metrics=("rai_fraction_test",)),
-    Item("figure-4", "Two Sides, Figure 4", _among(_ROWS_1A, "unicon+mask"), metrics=()),
-    Item(
-        "figure-5",
-        "Two Sides, Figure 5",
-        [*_methods("figure-5", CIFAR10, "cifar10_by_rai", "rot"), *_among(_ROWS_1A, "csi")],
-        metrics=("rotation_accuracy_rai", "rotation_accuracy_non_rai", "auroc_rai", "auroc_non_rai"),
-    ),
-    Item(
-        "figure-6",
-        "Two Sides, Figure 6",
-        [
-            Row("figure-6", name, name, SVHN, "svhn_transformations", {"stage2.transformations": name})
-            for name in ("vflip", "hflip", "shift", "rotation_vflip")
-        ],
-        metrics=_SHARES,
-    ),
-]
-
-# GROC.
-
-_VIEWPOINTS = ("auroc_fixed", "auroc_anchor", "auroc_random")
-_PHOTOMETRIC = ("auroc_brightness", "auroc_contrast", "auroc_sharpness", "auroc_temperature")
+_ON_TABLE_C = (
+    "rotax's figures are on trucks, of which a quarter are replaced by dogs turned at random. The published"
+    " ones are against the authors' labels of all ten classes, so the two cannot be compared."
+    " Below the paper budget, a ResNet that trains here is the short recipe's smaller network."
+)
 
 
-def _groc_items(benchmark: Benchmark) -> list[Item]:
-    """Tables 1 and 2 and Figure 3, on one benchmark."""
-    name, title, config = benchmark.name, benchmark.title, f"{benchmark.name}_groc"
-    first = _methods(f"groc-table-1-{name}", benchmark, config, "simclr_anchor gt mgt groc_ip groc_cl")
-    others = _methods(f"groc-table-2-{name}", benchmark, config, "ocsvm dsvdd dsvdd_aug")
-    second = others + _among(first, "groc_ip groc_cl")
-    return [
-        Item(f"groc-table-1-{name}", f"GROC, Table 1, {title}", first, _VIEWPOINTS),
-        Item(f"groc-table-2-{name}", f"GROC, Table 2, {title}", second, _VIEWPOINTS),
-        Item(f"groc-figure-3-{name}", f"GROC, Figure 3, {title}", second, metrics=()),
-    ]
+def _add_two_sides() -> None:
+    baselines = _methods(CIFAR10, "cifar10_rai", "geom rot rot_trans goad idecode")
+    table_1a = _item("table-1a", "Two Sides, Table 1a", baselines + _methods(CIFAR10, "cifar10_by_rai", _PAIRS))
+    rows = _methods(CIFAR100, "cifar100_rai", f"geom rot rot_trans goad {_PAIRS}")
+    _item("table-1b", "Two Sides, Table 1b", rows)
+    rows = _methods(CATS_VS_DOGS, "cats_vs_dogs_rai", f"rotnet denoising contrastive droc {_PAIRS}")
+    _item("table-1c", "Two Sides, Table 1c", rows)
+
+    whole_method = _among(table_1a, "unicon+mask")
+    imagenet = Row("imagenet", "ImageNet ResNet-18", CIFAR10, "cifar10_transformations", _PRETRAINED)
+    _item("table-a", "Two Sides, Table A", [*whole_method, imagenet], "rai_fraction_train rai_recall rai_precision")
+    metrics = "rai_fraction_test auroc_rai auroc_non_rai"
+    _item("table-b", "Two Sides, Table B", _among(table_1a, _PAIRS), metrics, only="airplane bird cat deer dog frog")
+    alone = {"task": "transformations", "method.rotation_aware": False}
+    rows = [Row(name, label, CIFAR10, "cifar10_planted", alone | its) for name, (label, its) in _ESTIMATES.items()]
+    _item("table-c", "Two Sides, Table C", rows, "rai_recall rai_precision", only="truck", note=_ON_TABLE_C)
+    pnda = Row("pnda", "PNDA", TINY_IMAGENET, "tiny_imagenet_probe", _PNDA)
+    rows = _methods(TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask")
+    _item("table-d", "Two Sides, Table D", [pnda, *rows], "rai_fraction_train probe_accuracy")
+    rows = _methods(MVTEC, "mvtec_rai", "rotnet droc unicon_ha unicon_ha+mask")
+    rows += _methods(MVTEC, "mvtec_cutpaste", "cutpaste")
+    _item("table-e", "Two Sides, Table E", rows, "auroc_fixed pixel_auroc")
+
+    rows = _methods(CIFAR10, "cifar10_correlation", "rot")
+    _item("figure-1", "Two Sides, Figure 1", rows, "trajectory_r rotation_accuracy")
+    _item("figure-3", "Two Sides, Figure 3", whole_method, "rai_fraction_test")
+    _item("figure-4", "Two Sides, Figure 4", whole_method, metrics="")
+    rows = _methods(CIFAR10, "cifar10_by_rai", "rot") + _among(table_1a, "csi")
+    metrics = "rotation_accuracy_rai rotation_accuracy_non_rai auroc_rai auroc_non_rai"
+    _item("figure-5", "Two Sides, Figure 5", rows, metrics)
+    sets = ("vflip", "hflip", "shift", "rotation_vflip")
+    rows = [Row(name, name, SVHN, "svhn_transformations", {"stage2.transformations": name}) for name in sets]
+    _item("figure-6", "Two Sides, Figure 6", rows, _SHARES)
 
 
-_GROC_ON_SVHN = _groc_items(SVHN)
-_GROC = [
-    *_groc_items(CIFAR10),
-    *_groc_items(CIFAR100),
-    *_GROC_ON_SVHN,
-    Item(
-        "groc-figure-2",
-        "GROC, Figure 2",
-        _methods("groc-figure-2", CIFAR10, "cifar10_conditions", "mgt"),
-        metrics=_VIEWPOINTS + _PHOTOMETRIC,
-        only=("horse",),
-    ),
-    Item("groc-figure-4", "GROC, Figure 4", _among(_GROC_ON_SVHN[0].rows, "mgt groc_ip"), only=("0",)),
-]
-
-# In neither paper.
+def _add_groc() -> None:
+    for benchmark in (CIFAR10, CIFAR100, SVHN):
+        name, title, config = benchmark.name, benchmark.title, f"{benchmark.name}_groc"
+        rows = _methods(benchmark, config, "simclr_anchor gt mgt groc_ip groc_cl")
+        table_1 = _item(f"groc-table-1-{name}", f"GROC, Table 1, {title}", rows, _VIEWPOINTS)
+        rows = _methods(benchmark, config, "ocsvm dsvdd dsvdd_aug") + _among(table_1, "groc_ip groc_cl")
+        table_2 = _item(f"groc-table-2-{name}", f"GROC, Table 2, {title}", rows, _VIEWPOINTS)
+        _item(f"groc-figure-3-{name}", f"GROC, Figure 3, {title}", table_2, metrics="")
+    metrics = f"{_VIEWPOINTS} auroc_brightness auroc_contrast auroc_sharpness auroc_temperature"
+    _item("groc-figure-2", "GROC, Figure 2", _methods(CIFAR10, "cifar10_conditions", "mgt"), metrics, only="horse")
+    _item("groc-figure-4", "GROC, Figure 4", _among(ITEMS["groc-table-1-svhn"].rows, "mgt groc_ip"), only="0")
 
 
-def _robust_item(benchmark: Benchmark) -> Item:
-    name = f"robust-{benchmark.name}"
-    rows = _methods(name, benchmark, f"{benchmark.name}_robust", "unicon+mask")
-    return Item(name, f"The robust score on {benchmark.title}", rows, _VIEWPOINTS)
+def _add_those_of_neither_paper() -> None:
+    rows = _among([*ITEMS["table-1a"].rows, *ITEMS["table-1b"].rows], _PAIRS)
+    _item("mask-gain", "The mask's gain over Tables 1a and 1b", rows)
+    for benchmark in (CIFAR10, CIFAR100, SVHN):
+        rows = _methods(benchmark, f"{benchmark.name}_robust", "unicon+mask")
+        _item(f"robust-{benchmark.name}", f"The robust score on {benchmark.title}", rows, _VIEWPOINTS)
+    rows = _methods(EUROSAT, "cifar10_rai", "unicon unicon+mask", {"data.name": "folder", "data.image_size": 32})
+    _item("eurosat", "EuroSAT at 32 pixels", rows, f"auroc_fixed {_SHARES}")
+    rows = _methods(CIFAR10, "cifar10_rai", "upright+mask rotnet denoising contrastive droc")
+    _item("other-methods", "Other methods on CIFAR-10", rows)
 
 
-_EUROSAT_AT_32 = {"data.name": "folder", "data.image_size": 32}
-_OURS = [
-    Item("mask-gain", "The mask's gain over Tables 1a and 1b", _among(_ROWS_1A + _ROWS_1B, _PAIRS)),
-    *map(_robust_item, (CIFAR10, CIFAR100, SVHN)),
-    Item(
-        "eurosat",
-        "EuroSAT at 32 pixels",
-        _methods("eurosat", EUROSAT, "cifar10_rai", "unicon unicon+mask", _EUROSAT_AT_32),
-        metrics=("auroc_fixed", *_SHARES),
-    ),
-    Item(
-        "other-methods",
-        "Other methods on CIFAR-10",
-        _methods("other-methods", CIFAR10, "cifar10_rai", "upright+mask rotnet denoising contrastive droc"),
-    ),
-]
-
-ITEMS = {item.name: item for item in [*_TWO_SIDES, *_GROC, *_OURS]}
+_add_two_sides()
+_add_groc()
+_add_those_of_neither_paper()
 ROWS = {(row.item, row.name): row for item in ITEMS.values() for row in item.rows}
 
 

@@ -9,7 +9,7 @@ from rotax.config.keys import BUDGETS
 from rotax.experiments.reproduce.items import MASKED, Item, Row, recipe_of
 from rotax.experiments.reproduce.measurements import Measurement
 from rotax.report.blocks import Table
-from rotax.report.tables.metrics import METRICS
+from rotax.report.tables.metrics import METRICS, as_published
 from rotax.report.tables.published import published_notes
 from rotax.report.tables.render import class_table, mask_tables, metric_names
 from rotax.report.tables.series import Series
@@ -48,8 +48,8 @@ def tables_of(item: Item, measurements: Sequence[Measurement]) -> list[Table]:
     """Those that hold a measured figure. The last one says how the figures of all were made."""
     series = series_of(item, measurements)
     # The same network's AUROC may have been measured under its paper's score too.
-    names = [name for name in metric_names(series) if _as_published(name) in item.metrics]
-    aurocs = [name for name in names if _as_published(name) == "auroc_fixed"]
+    names = [name for name in metric_names(series) if as_published(name) in item.metrics]
+    aurocs = [name for name in names if as_published(name) == "auroc_fixed"]
     gains = [table for name in aurocs for table in mask_tables(_pooled(series), name)]
     if not names or len({row.benchmark for row in item.rows}) > 1:  # Its runs are described under their own items.
         return [_numbered(table, item) for table in gains]
@@ -69,10 +69,6 @@ def tables_of(item: Item, measurements: Sequence[Measurement]) -> list[Table]:
     return [*tables[:-1], replace(tables[-1], notes=[*tables[-1].notes, *notes])]
 
 
-def _as_published(name: str) -> str:
-    return name.replace("auroc_own_", "auroc_").replace("auroc_plain_", "auroc_")
-
-
 def _pooled(series: Sequence[Series]) -> list[Series]:
     """Each row over all its benchmarks. Of several earlier recipes in one release, nothing tells which go together."""
     rows = grouped(series, lambda one: (one.name, *one.remarks)).values()
@@ -84,10 +80,10 @@ def _class_table(item: Item, series: Sequence[Series], name: str) -> Table:
     peers = [one for one in series if one.values(name)]
     labels = {one.label for one in peers}
     theirs = [
-        row for row in item.published if row.metric == name or (row.metric == _as_published(name) and row.row in labels)
+        row for row in item.published if row.metric == name or (row.metric == as_published(name) and row.row in labels)
     ]
     untuned = [each for each in item.classes if each not in item.tuning_classes]
-    more_means = {"Untuned mean": untuned} if item.tuning_classes and _as_published(name) == "auroc_fixed" else {}
+    more_means = {"Untuned mean": untuned} if item.tuning_classes and as_published(name) == "auroc_fixed" else {}
     table = class_table(peers, name, theirs, more_means=more_means)
     return replace(table, notes=[*table.notes, *(note for one in peers for note in _correlations(item, one, name))])
 

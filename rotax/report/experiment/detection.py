@@ -4,20 +4,18 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from rotax.report import charts
-from rotax.report.blocks import Card, Figure, Folded, Gallery
+from rotax.report.blocks import Card, Figure, Gallery
 from rotax.report.charts import Frame, Trace
 from rotax.report.experiment.files import Columns, RunFiles
 from rotax.report.pictures import HeatScale, picture
 from rotax.report.tables.metrics import CONDITIONS
 from rotax.report.tables.series import Series, class_of
-from rotax.report.tables.summaries import Cells, as_table, class_means
+from rotax.report.tables.summaries import class_means
 from rotax.workdir.results import Run, class_name, grouped
 
 HISTOGRAM_BUDGET = 18  # Charts; every method still shows its first class.
-MISTAKEN_CLASSES = ("Most mistaken", "Second", "Third")
 
 
 def frame(series: Series, *topics: str, x: str = "", y: str = "") -> Frame:
@@ -61,29 +59,6 @@ def roc_curves(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
 def _by_kind(scores: Columns) -> dict[str, np.ndarray]:
     is_normal = scores["is_normal"] == 1
     return {"normal": scores["normality"][is_normal], "anomalous": scores["normality"][~is_normal]}
-
-
-def mistaken_classes(series: Sequence[Series], files: RunFiles) -> Iterator[Folded]:
-    note = "In brackets, the AUROC between those two classes alone, from the first seed and the fixed viewpoint."
-    tables = []
-    for one in series:
-        rows = []
-        for run in one.first_seeds:
-            if "class" in (scores := files.scores(run).get("fixed", {})):
-                ranked = _auroc_by_class(scores, of_normal="anomalous_class" in run)
-                cells = [f"{name or 'unlabelled'} ({100 * auroc:.1f})" for auroc, name in ranked]
-                rows.append(Cells({"Class": class_of(run), **dict(zip(MISTAKEN_CLASSES, cells, strict=False))}, []))
-        tables.append(as_table(one.described(), [], rows, [note]))
-    yield Folded("The classes that are mistaken for each other", tables)
-
-
-def _auroc_by_class(scores: Columns, of_normal: bool) -> list[tuple[float, str]]:
-    """Of each anomalous class against the normal images, or the other way round. The lowest comes first."""
-    divided, found = scores["is_normal"] == of_normal, []
-    for name in np.unique(scores["class"][divided]).tolist():
-        rows = ~divided | (scores["class"] == name)
-        found.append((roc_auc_score(scores["is_normal"][rows], scores["normality"][rows]), name))
-    return sorted(found)
 
 
 def score_histograms(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:

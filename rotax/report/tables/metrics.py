@@ -67,3 +67,8 @@ def metric_named(name: str) -> Metric:
         return Metric(name, is_fraction=name.startswith("auroc_"))
     metric = METRICS[pooled]
     return replace(metric, title=f"{metric.title}, against {outlier_set} alone") if outlier_set else metric
+
+
+def as_published(name: str) -> str:
+    """What a paper calls the figure under its own score."""
+    return name.replace("auroc_own_", "auroc_").replace("auroc_plain_", "auroc_")

@@ -10,9 +10,9 @@ from statistics import fmean, stdev
 from rotax.config.keys import ESTIMATION_SECTIONS, KEYS, Role
 from rotax.errors import UserError, unknown
 from rotax.report.blocks import Cell, Number, Table
-from rotax.report.tables.metrics import AGAINST, METRICS, metric_named
+from rotax.report.tables.metrics import AGAINST, METRICS, as_published, metric_named
 from rotax.report.tables.published import Published, published, published_notes
-from rotax.report.tables.series import IMAGE_MARKS, WHOLE_SET, Series, class_of, into_series
+from rotax.report.tables.series import IMAGE_MARKS, WHOLE_SET, Series, into_series
 from rotax.report.tables.summaries import PARTIAL, Cells, as_table, class_means, interval, mean_over
 from rotax.report.text import FORMATS, as_markdown
 from rotax.workdir.results import Run, grouped
@@ -147,7 +147,7 @@ def _published_rows(series: Series, name: str) -> list[Published]:
         return []
     is_whole_set = WHOLE_SET in series.classes
     dataset = series.first["dataset"] if is_whole_set else series.benchmark
-    rows = published(dataset, name.replace("auroc_own_", "auroc_"))
+    rows = published(dataset, as_published(name))
     return [row for row in rows if bool(row.class_count) != is_whole_set]
 
 
@@ -226,13 +226,8 @@ def _difference(after: Series, before: Series, name: str, classes: Sequence[str]
     labels["Pairs higher"] = f"{sum(difference > 0 for difference in every)} of {len(every)}"
     cells = [mean_over(differences, [each]) for each in classes]
     figures = [replace(cell, signed=True) if isinstance(cell, Number) else cell for cell in cells]
-    mean = Number(
-        fmean(by_class),
-        stdev(every) if every[1:] else None,
-        decimals=2,
-        signed=True,
-        mark=PARTIAL if "" in cells else "",
-    )
+    deviation, mark = stdev(every) if every[1:] else None, PARTIAL if "" in cells else ""
+    mean = Number(fmean(by_class), deviation, decimals=2, signed=True, mark=mark)
     # The seeds of one class are not independent evidence about other classes.
     return Cells(labels, figures, {"Mean": mean, "95% interval": interval(by_class if by_class[1:] else every)})
 
@@ -240,27 +235,18 @@ def _difference(after: Series, before: Series, name: str, classes: Sequence[str]
 def tolerated_turns(series: Sequence[Series]) -> Iterator[Table]:
     """What the rotation mask says of each class. Methods share it, and it is shown once."""
     estimated = [one for one in series if one.transformations == "rotation" and "preserved" in one.first]
-    for benchmark, alike in grouped(estimated, lambda one: one.benchmark).items():
-        distinct = [same[0] for same in grouped(alike, lambda one: repr(_preserved(one))).values()]
-        classes, keys = list(_classes(distinct, "rai_fraction_train")) or [WHOLE_SET], _varied_keys(distinct)
-        names_method = len({one.name for one in distinct}) > 1
-        rows = []
+    for alike in _by_benchmark(estimated, "rai_fraction_train"):
+        by_findings = grouped(alike, lambda one: str([one.values(it, "preserved") for it in one.first["preserved"]]))
+        distinct = [same[0] for same in by_findings.values()]
+        classes, keys, rows = list(_classes(distinct, "rai_fraction_train")) or [WHOLE_SET], _varied_keys(distinct), []
         for one in distinct:
-            labels = ({"Method": one.name} if names_method else {}) | _key_cells(one, keys)
-            for degrees, means in _preserved(one).items():
-                shares: list[Cell] = [Number(100 * means[it], decimals=0) if it in means else "" for it in classes]
+            labels = ({"Method": one.name} if distinct[1:] else {}) | _key_cells(one, keys)
+            for degrees in one.first["preserved"]:
+                shares = [mean_over(one.values(degrees, "preserved"), [each]) for each in classes]
                 rows.append(Cells(labels | {"Turn": f"{degrees}°"}, shares))
+        title = f"{alike[0].benchmark}: which turns each class tolerates"
         note = "The share of the training images that still count as normal after the turn, in per cent."
-        yield as_table(f"{benchmark}: which turns each class tolerates", [it or "all" for it in classes], rows, [note])
-
-
-def _preserved(series: Series) -> dict[str, dict[str, float]]:
-    """By turn and class, the mean share of the training images that the turn preserves."""
-    by_class = grouped((run for run in series.runs if "preserved" in run), class_of)
-    return {
-        degrees: {name: fmean(run["preserved"][degrees] for run in runs) for name, runs in by_class.items()}
-        for degrees in series.first["preserved"]
-    }
+        yield as_table(title, [each or "all" for each in classes], rows, [note])
 
 
 # The rows, columns and labels of any of those tables.

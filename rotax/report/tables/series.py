@@ -96,14 +96,14 @@ class Series:
                 differences.append(f"{key}={self.settings[key]}")
         return differences
 
-    def _measuring(self, metric: str) -> dict[tuple[str, int], Run]:
+    def _measuring(self, metric: str, among: str = "metrics") -> dict[tuple[str, int], Run]:
         """By class and seed, so that a run found in two workdirs counts once. The latest wins."""
-        return {(class_of(run), run["seed"]): run for run in self.runs if run["metrics"].get(metric) is not None}
+        return {(class_of(run), run["seed"]): run for run in self.runs if run.get(among, {}).get(metric) is not None}
 
-    def values(self, metric: str) -> Values:
+    def values(self, metric: str, among: str = "metrics") -> Values:
         values: Values = {}
-        for (name, seed), run in self._measuring(metric).items():
-            values.setdefault(name, {})[seed] = run["metrics"][metric]
+        for (name, seed), run in self._measuring(metric, among).items():
+            values.setdefault(name, {})[seed] = run[among][metric]
         return values
 
     def minus(self, baseline: "Series", metric: str) -> Values:
@@ -118,7 +118,9 @@ class Series:
 
 def into_series(runs: Iterable[Run]) -> list[Series]:
     """Groups runs by setting. Rows that differ in nothing that the user set are in the order in which they ran."""
-    runs = sorted(runs, key=lambda run: (run.get("class_index", 0), class_of(run), run["seed"], _time(run)))
+    runs = sorted(
+        runs, key=lambda run: (run.get("class_index", 0), class_of(run), run["seed"], run.get("finished", ""))
+    )
     by_name = grouped((item for run in runs for item in _image_marks(run).items()), lambda item: item[0])
     disputed = {mark for items in by_name.values() if len(set(items)) > 1 for _, mark in items}
 
@@ -130,7 +132,7 @@ def into_series(runs: Iterable[Run]) -> list[Series]:
     for _, namesakes in sorted(grouped(runs, _declared).items()):
         rows = grouped(namesakes, settings_of)
         common = set.intersection(*map(set, rows))
-        for settings, members in sorted(rows.items(), key=lambda row: (min(map(_time, row[1])), row[0])):
+        for settings, members in sorted(rows.items(), key=lambda row: min(it.get("finished", "") for it in row[1])):
             uncommon = {key: value for key, value in settings if (key, value) not in common or key in IMAGE_MARKS}
             series.append(_series(members, dict(settings), uncommon))
     return series
@@ -153,10 +155,6 @@ def _series(runs: Sequence[Run], settings: dict[str, str], uncommon: dict[str, s
         remarks.append(f"test images left out as trained on: {'up to ' if runs[1:] else ''}{left_out}")
     name, label = f"{method} {first['variant']}".strip(), label_of(first["method"], first["rotation_aware"])
     return Series(runs, name, label, remarks, settings, _overrides(first) | uncommon, used(first["config"]))
-
-
-def _time(run: Run) -> str:
-    return run.get("finished") or ""
 
 
 def _declared(run: Run) -> tuple[str, ...]:
