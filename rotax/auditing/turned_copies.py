@@ -49,7 +49,9 @@ def _metadata(original: Path, quarters: int) -> dict[str, Any]:
 
 def _as_tiff(samples: np.ndarray, kept: dict[str, Any]) -> bytes:
     channels, exif, xmp = np.atleast_3d(samples).shape[2], dict(kept["exif"]), kept["xmp"]
-    texts: list[Any] = [(tag, "s", 0, str(exif[tag]).encode()) for tag in TIFF_TEXT_TAGS if tag in exif]
+    tags: list[Any] = [(tag, "s", 0, str(exif[tag]).encode()) for tag in TIFF_TEXT_TAGS if tag in exif]
+    if xmp:
+        tags.append((TAG.XMLPacket, "B", len(xmp), xmp))
     tifffile.imwrite(
         content := io.BytesIO(),
         samples,
@@ -58,7 +60,7 @@ def _as_tiff(samples: np.ndarray, kept: dict[str, Any]) -> bytes:
         compression="zlib",
         iccprofile=kept["icc_profile"],
         resolution=kept.get("dpi"),
-        extratags=[*texts, (TAG.XMLPacket, "B", len(xmp), xmp)] if xmp else texts,
+        extratags=tags,
     )
     return content.getvalue()
 

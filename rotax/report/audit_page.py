@@ -10,7 +10,7 @@ from rotax.auditing.audit import Audit
 from rotax.images.decoding import Unreadable
 from rotax.images.sources import ImageSource
 from rotax.report import page
-from rotax.report.blocks import Card, Gallery, Note, Section, Tile, Tiles, Tone
+from rotax.report.blocks import Block, Card, Gallery, Note, Tile, Tone
 from rotax.report.pictures import picture, shrunk
 
 SIDE, ENLARGED_SIDE = 128, 400
@@ -51,14 +51,14 @@ def _cards(source: ImageSource, found: Audit, verdict: str, most: int) -> Iterat
 
 
 def write_page(path: Path, source: ImageSource, found: Audit, facts: dict[str, str]) -> None:
-    notes = [Note(str(advice), "good" if advice.safe else "warning") for advice in found.advice]
-    tiles, sections = [], [Section("Augmentation advice", notes)]
+    notes: list[Block] = [Note(str(advice), "good" if advice.safe else "warning") for advice in found.advice]
+    tiles, sections = [], {"Augmentation advice": notes}
     for verdict, (tone, most, meaning) in VERDICTS.items():
         count, cards = (found.verdicts == verdict).sum(), list(_cards(source, found, verdict, most))
         share = count / np.count_nonzero(found.verdicts)
         tiles.append(Tile(f"{count:,}", verdict, tone if count else "plain", f"{share:.1%} of the images"))
         shown = f"Showing {len(cards):,} of {count:,}, the most confident first."
         caption = f"{meaning} {shown} Click an image to enlarge it."
-        sections.append(Section(verdict.capitalize(), [Gallery("", caption, cards, side=SIDE)]))
-    sections += page.closing_sections(dict(zip(found.paths, found.status, strict=True)), facts)
-    page.write_page(path, "Orientation audit", headline(found), [Tiles(tiles)], sections)
+        sections[verdict.capitalize()] = [Gallery("", caption, cards, side=SIDE)]
+    sections |= page.closing_sections(dict(zip(found.paths, found.status, strict=True)), facts)
+    page.write_page(path, "Orientation audit", headline(found), tiles, sections)

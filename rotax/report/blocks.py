@@ -15,17 +15,12 @@ class Note:
 
 @dataclass(frozen=True)
 class Tile:
+    """One of the few figures that a reader should see first."""
+
     value: str
     label: str
     tone: Tone = "plain"
     detail: str = ""
-
-
-@dataclass(frozen=True)
-class Tiles:
-    """The few figures that a reader should see first."""
-
-    tiles: Sequence[Tile]
 
 
 @dataclass(frozen=True)
@@ -129,13 +124,7 @@ class Folded:
     blocks: Sequence["Block"]
 
 
-Block = Note | Tiles | Facts | Table | Figure | Gallery | Folded
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    blocks: Sequence[Block]
+Block = Note | Facts | Table | Figure | Gallery | Folded
 
 
 def counted(count: int, noun: str) -> str:

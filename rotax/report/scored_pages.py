@@ -9,8 +9,8 @@ from rotax.detector.drift import Drift
 from rotax.detector.results import MOST_SHOWN, Result, Tally
 from rotax.model import Model
 from rotax.report import cards, charts
-from rotax.report.blocks import Figure, Note, Section, Tile, Tiles, counted
-from rotax.report.page import closing_sections, write_page
+from rotax.report.blocks import Block, Figure, Note, Tile, counted
+from rotax.report.page import Sections, closing_sections, write_page
 
 FEWEST_SHOWN = 24
 BLUE, GREEN, GREY, NAVY = 0, 2, 9, 10  # Places in the charts' palette. Red is kept for what is anomalous.
@@ -25,7 +25,7 @@ LABELS = {
 }
 
 
-def _closing(results: Sequence[Result], model_path: Path, model: Model) -> list[Section]:
+def _closing(results: Sequence[Result], model_path: Path, model: Model) -> Sections:
     method, record, region = model.plan.method, model.history.record, model.pixel_rule.region
     facts = {
         "Model": str(model_path),
@@ -57,13 +57,13 @@ def write_score_page(path: Path, model_path: Path, model: Model, tally: Tally, d
     shown, caption = tally.least_normal[: max(flagged, FEWEST_SHOWN)], "The least normal comes first."
     if flagged > len(shown):
         caption += f" {len(shown):,} of the {flagged:,} flagged images are shown; the CSV has them all."
-    sections = [
-        Section("Scores", [Figure("", "", [histograms, course])]),
-        Section("Least normal images", [cards.gallery(model, shown, caption, true_masks={})]),
-        *_closing(tally.results, model_path, model),
-    ]
+    sections: Sections = {
+        "Scores": [Figure("", "", [histograms, course])],
+        "Least normal images": [cards.gallery(model, shown, caption, true_masks={})],
+        **_closing(tally.results, model_path, model),
+    }
     note = Note(drift.message, "warning" if drift.stretches else "plain")
-    write_page(path, "Anomaly scores", tally.headline(calibration), [Tiles(tiles), note], sections)
+    write_page(path, "Anomaly scores", tally.headline(calibration), [*tiles, note], sections)
 
 
 def write_test_page(
@@ -85,22 +85,22 @@ def write_test_page(
         traces.append(charts.Trace("this threshold", NAVY, [figures["false_alarm_rate"]], [figures["recall"]]))
     frame = charts.Frame("ROC curve", "What any other threshold would give", "false-alarm rate", "recall")
 
-    def section(title: str, mistakes: list[Result], caption: str) -> Section:
+    def gallery(mistakes: list[Result], caption: str) -> list[Block]:
         if len(mistakes) > MOST_SHOWN:
             caption += f" The first {MOST_SHOWN} of {len(mistakes):,} are shown."
-        return Section(title, [cards.gallery(model, mistakes[:MOST_SHOWN], caption, true_masks)])
+        return [cards.gallery(model, mistakes[:MOST_SHOWN], caption, true_masks)]
 
     misses = sorted((it for it in bad if it.verdict == "normal"), key=lambda it: -it.normality)
     false_alarms = sorted((it for it in good if it.verdict == "anomalous"), key=lambda it: it.normality)
-    sections = [
-        Section("Scores", [Figure("", "", [histograms, charts.lines(frame, traces, diagonal=True)])]),
-        section("Misses", misses, "Anomalous images that passed. The most normal comes first."),
-        section("False alarms", false_alarms, "Normal images that were flagged. The least normal comes first."),
-        *_closing(results, model_path, model),
-    ]
+    sections: Sections = {
+        "Scores": [Figure("", "", [histograms, charts.lines(frame, traces, diagonal=True)])],
+        "Misses": gallery(misses, "Anomalous images that passed. The most normal comes first."),
+        "False alarms": gallery(false_alarms, "Normal images that were flagged. The least normal comes first."),
+        **_closing(results, model_path, model),
+    }
     missed = f"{len(misses):,} of {counted(len(bad), 'anomalous image')} missed"
     lead = f"{missed}, and {len(false_alarms):,} of {counted(len(good), 'normal image')} flagged."
     if model.calibration.threshold is None:
         lead = model.calibration.why_no_threshold
     tiles = [Tile(f"{100 * value:.1f}%", LABELS[name]) for name, value in figures.items() if value is not None]
-    write_page(path, "Test on labelled images", lead, [Tiles(tiles)], sections)
+    write_page(path, "Test on labelled images", lead, tiles, sections)

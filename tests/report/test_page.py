@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from rotax.report import charts
-from rotax.report.blocks import Card, Facts, Figure, Folded, Gallery, Note, Row, Section, Table
+from rotax.report.blocks import Card, Facts, Figure, Folded, Gallery, Note, Row, Table
 from rotax.report.page import closing_sections, write_page
 from rotax.report.pictures import HeatScale, picture
 from tests.report.pages import Page
 
 
 def page_of(tmp_path, *blocks):
-    write_page(tmp_path / "page.html", "Title", "Lead", [], [Section("Section", blocks)])
+    write_page(tmp_path / "page.html", "Title", "Lead", [], {"Section": blocks})
     return Page(tmp_path / "page.html")
 
 

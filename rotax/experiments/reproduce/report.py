@@ -6,7 +6,7 @@ from pathlib import Path
 from rotax.experiments.reproduce.items import ITEMS, Item
 from rotax.experiments.reproduce.measurements import Measurement, read_folder
 from rotax.experiments.reproduce.tables import series_of, tables_of
-from rotax.report.blocks import Block, Note, Section, counted
+from rotax.report.blocks import Block, Note, counted
 from rotax.report.experiment import detection, rotation
 from rotax.report.experiment.files import RunFiles
 from rotax.report.experiment.page import Drawing
@@ -32,13 +32,13 @@ DRAWINGS: dict[str, list[Drawing]] = {
 
 def write_outputs(workdir: Path, printed: Sequence[Item]) -> None:
     """For every item that has a measurement."""
-    measurements, files, sections = read_folder(workdir / "measured"), RunFiles(workdir), []
+    measurements, files, sections = read_folder(workdir / "measured"), RunFiles(workdir), {}
     tables = {name: tables_of(item, measurements) for name, item in ITEMS.items()}
     for name, item in ITEMS.items():
         for suffix, as_text in {"md": as_markdown, "csv": as_csv, "tex": as_latex}.items():
             if tables[name]:
                 write_text(workdir / "tables" / f"{name}.{suffix}", as_text(tables[name]))
-        sections.append(Section(item.title, [*_figures(item, measurements, files), *tables[name]]))
+        sections[item.title] = [*_figures(item, measurements, files), *tables[name]]
     lead = f"{counted(len(measurements), 'run')}. Each published row stands under rotax's."
     write_page(workdir / "reproduction.html", "The papers' tables and figures", lead, files.damaged.values(), sections)
     print(as_markdown([table for item in printed for table in tables[item.name]]), end="")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rotax.report.blocks import Block, Facts, Folded, Note, Row, Section, Table, counted
+from rotax.report.blocks import Block, Facts, Folded, Note, Row, Table, counted
 from rotax.report.experiment import detection, rotation
 from rotax.report.experiment.files import RunFiles
 from rotax.report.page import write_page
@@ -33,12 +33,12 @@ def write_report(workdir: Path) -> None:
 def _write(workdir: Path, runs: list[Run]) -> None:
     series, files = into_series(runs), RunFiles(workdir)
     by_benchmark = grouped(series, lambda one: one.benchmark)
-    sections = [Section("Results", _tables(series))]
+    sections = {"Results": _tables(series)}
     for benchmark, peers in by_benchmark.items():
         for title, drawings in FIGURES.items():
             blocks = [block for draw in drawings for block in draw(peers, files)]
-            sections.append(Section(f"{title}: {benchmark}" if len(by_benchmark) > 1 else title, blocks))
-    sections.append(Section("Settings", list(_settings(series, runs))))
+            sections[f"{title}: {benchmark}" if len(by_benchmark) > 1 else title] = blocks
+    sections["Settings"] = list(_settings(series, runs))
 
     warnings = [
         Note(f"{one.benchmark}, {one.described()}, {class_name(run)}, seed {run['seed']}: {warning}", "warning")
