@@ -1,23 +1,28 @@
 """Matrix products in the forms that XLA runs fastest on a CPU, in float32 and in bfloat16."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
 from rotax.system.machine import platform_traced_for
 
 
-def apart(multiply: Callable[[Array, Array], Array]) -> Callable[[ArrayLike, ArrayLike], Array]:
-    """The same function, which XLA compiles on its own. An `optimization_barrier` would be removed before fusing."""
-    jitted = jax.jit(multiply)
+def apart(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, which XLA fuses and schedules on its own. It would remove an `optimization_barrier` first."""
 
-    def call(left: ArrayLike, right: ArrayLike) -> Array:
+    @jax.jit
+    def whole(*operands: Any) -> Any:
+        with set_xla_metadata(inlineable="true"):  # Or each call within it would be kept apart too.
+            return function(*operands)
+
+    def call(*operands: Any) -> Any:
         with set_xla_metadata(inlineable="false"):
-            return jitted(left, right)
+            return whole(*operands)
 
     return call
 

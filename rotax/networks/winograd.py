@@ -6,7 +6,6 @@ matrix product.
 """
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -55,6 +54,16 @@ def _strided() -> _Tiling:
     return _Tiling(inputs, taps, np.hstack([odd.outputs, np.eye(4)]))
 
 
+def _spreading() -> _Tiling:
+    """The transpose of stride 2: the outer taps make the odd outputs, and the middle tap the even ones."""
+    odd = _toom_cook(4, 2)
+    inputs, taps, outputs = np.zeros((9, 6)), np.zeros((9, 3)), np.zeros((8, 9))
+    inputs[:5, 1:], inputs[5:, 1:5] = odd.inputs, np.eye(4)
+    taps[:5, ::-2], taps[5:, 1] = odd.taps, 1
+    outputs[1::2, :5], outputs[::2, 5:] = odd.outputs, np.eye(4)
+    return _Tiling(inputs, taps, outputs)
+
+
 def _pair() -> _Tiling:
     """An axis of two pixels, between padding, in 3 products for 4. Both outputs share w1 (d0 + d1)."""
     inputs = np.array([[0, 1, 1, 0], [0, 0, 1, 0], [0, 1, 0, 0]], float)
@@ -71,29 +80,67 @@ def _tilings(height: int, width: int, stride: int) -> tuple[_Tiling, _Tiling]:
     return _toom_cook(8 if height % 8 == 0 else 4, 3), _toom_cook(4, 3)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def winograd(maps: Array, kernel: Array, stride: int) -> Array:
     """Cross-correlates [H, W, N, C] with [3, 3, C, F] at stride 1 or 2, with one zero of padding on every side."""
-    height, width, batch, channels = maps.shape
+    height, width, _, _ = maps.shape
     down, across = _tilings(height, width, stride)
-    rows, columns = -(-height // down.block), -(-width // across.block)
-    points = len(down.inputs) * len(across.inputs)
+    outputs = _correlated(_to_points(maps, down, across), kernel, down, across)
+    return outputs[: -(-height // stride), : -(-width // stride)]
 
+
+def _keeping_operands(maps: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, Array]]:
+    """Were the layers not apart, XLA would interleave them, and hold their transforms at once."""
+    return apart(lambda maps, kernel: winograd(maps, kernel, stride))(maps, kernel), (maps, kernel)
+
+
+def _gradients(stride: int, operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """The maps' gradient is itself a convolution, and the kernel's comes from the same tiles.
+
+    So nothing is kept of the forward pass, whose tiles are twice the size of the maps.
+    """
+    maps, kernel = operands
+    height, width, batch, channels = maps.shape
+    mirrored = (tiling._replace(taps=tiling.taps[:, ::-1]) for tiling in _tilings(height, width, 1))
+    down, across = mirrored if stride == 1 else (_spreading(), _spreading())
+    tiles = _to_points(gradient, down, across)
+    of_maps = _correlated(tiles, kernel.mT, down, across)
+
+    points, rows, columns, _, filters = tiles.shape
+    padded = jnp.pad(maps, ((0, len(of_maps) - height), (0, of_maps.shape[1] - width), (0, 0), (0, 0)))
+    # The channels go before the tiles, since XLA's fast product cannot transpose its left factor.
+    blocks = padded.reshape(rows, len(down.outputs), columns, -1, batch, channels).transpose(1, 3, 5, 0, 2, 4)
+    of_products = _times(np.kron(down.outputs, across.outputs).T, blocks).reshape(points, channels, -1)
+    of_kernel = _times(np.kron(down.taps, across.taps).T, of_products @ tiles.reshape(points, -1, filters))
+    return of_maps[:height, :width], of_kernel.reshape(kernel.shape)
+
+
+winograd.defvjp(_keeping_operands, lambda stride, *rest: apart(functools.partial(_gradients, stride))(*rest))
+
+
+def _to_points(maps: Array, down: _Tiling, across: _Tiling) -> Array:
+    """B^T of each window, [H, W, N, C] -> [points, rows, columns, N, C]."""
+    height, width, batch, channels = maps.shape
+    rows, columns = -(-height // down.block), -(-width // across.block)
     if rows == columns == 1:  # A single tile has no neighbours, so one product transforms both of its axes.
         both_axes = np.kron(_row_transform(down, height), _row_transform(across, width))
-        tiles = _times(both_axes, maps, (points, batch, channels))
-    else:
-        whole_blocks = jnp.pad(maps, ((0, 0), (0, columns * across.block - width), (0, 0), (0, 0)))
-        blocks_shape = (len(down.inputs), rows, columns, across.block, batch * channels)
-        blocks = _times(_row_transform(down, height), whole_blocks, blocks_shape)
-        tiles = jax.vmap(jax.custom_gradient(functools.partial(_column_transform, across)))(blocks)
+        return _times(both_axes, maps).reshape(-1, 1, 1, batch, channels)
+    whole_blocks = jnp.pad(maps, ((0, 0), (0, columns * across.block - width), (0, 0), (0, 0)))
+    blocks = _times(_row_transform(down, height), whole_blocks)
+    own = jnp.unstack(blocks.reshape(-1, rows, columns, across.block, batch * channels), axis=3)
+    previous = jnp.pad(own[-1][:, :, :-1], ((0, 0), (0, 0), (1, 0), (0, 0)))
+    following = jnp.pad(own[0][:, :, 1:], ((0, 0), (0, 0), (0, 1), (0, 0)))
+    return _mixed(across.inputs, [previous, *own, following], axis=1).reshape(-1, rows, columns, batch, channels)
 
-    weights = _times(np.kron(down.taps, across.taps), kernel, (points, channels, -1))
+
+def _correlated(tiles: Array, kernel: Array, down: _Tiling, across: _Tiling) -> Array:
+    """A^T [(G w) * tiles], as a map [H, W, N, F] of whole tiles."""
+    points, rows, columns, batch, channels = tiles.shape
+    weights = _times(np.kron(down.taps, across.taps), kernel).reshape(points, channels, -1)
     products = tiles.reshape(points, -1, channels) @ weights
-
-    tile = (len(down.outputs), len(across.outputs))
-    outputs = _times(np.kron(down.outputs, across.outputs), products, (*tile, rows, columns, batch, -1))
-    outputs = outputs.transpose(2, 0, 3, 1, 4, 5).reshape(rows * tile[0], columns * tile[1], batch, -1)
-    return outputs[: -(-height // stride), : -(-width // stride)]
+    by_row = _times(down.outputs, products).reshape(len(down.outputs), len(across.taps), rows, columns, -1)
+    outputs = _mixed(across.outputs, list(by_row.transpose(1, 2, 0, 3, 4)), axis=3)
+    return outputs.reshape(rows * len(down.outputs), columns * len(across.outputs), batch, -1)
 
 
 def _row_transform(tiling: _Tiling, height: int) -> np.ndarray:
@@ -105,51 +152,22 @@ def _row_transform(tiling: _Tiling, height: int) -> np.ndarray:
     return matrix[:, :, 1 : height + 1].reshape(-1, height)
 
 
-def _column_transform(tiling: _Tiling, blocks: Array) -> tuple[Array, Callable[[Array], Array]]:
-    """B^T of each window, [rows, tiles, block, N x C] -> [points, rows, tiles, N x C], and its gradient.
-
-    A sum of broadcast terms is one pass over memory, where a matrix product would need a transposition after it.
-    Its automatic gradient would be a reduction for each term.
-    """
-    weights = tiling.inputs.T.astype(blocks.dtype)
-
-    def of_previous(column: Array) -> Array:
-        return jnp.pad(column[:, :-1], ((0, 0), (1, 0), (0, 0)))
-
-    def of_next(column: Array) -> Array:
-        return jnp.pad(column[:, 1:], ((0, 0), (0, 1), (0, 0)))
-
-    def pull_back(gradient: Array) -> Array:
-        zero = jnp.zeros_like(gradient[0])
-        left, first, *middle, last, right = (
-            sum((weight * gradient[point] for point, weight in enumerate(each) if weight), zero) for each in weights
-        )
-        return jnp.stack([first + of_previous(right), *middle, last + of_next(left)], axis=2)
-
-    own = [blocks[:, :, index] for index in range(tiling.block)]
-    window = zip(weights, [of_previous(own[-1]), *own, of_next(own[0])], strict=True)
-    first_term, *terms = (column[None] * each.reshape(-1, 1, 1, 1) for each, column in window if each.any())
-    return sum(terms, first_term), pull_back
-
-
-def _times(matrix: np.ndarray, operand: Array, shape: tuple[int, ...]) -> Array:
-    """matrix @ operand, over as many leading axes of the operand as it takes, and then in the given shape.
-
-    The gradient gets a transposed copy of the matrix, which XLA multiplies twice as fast.
-    """
-    forward, backward = (np.ascontiguousarray(it, operand.dtype) for it in (matrix, matrix.T))
-
-    @jax.custom_gradient
-    def multiply(values: Array) -> tuple[Array, Callable[[Array], Array]]:
-        def pull_back(gradient: Array) -> Array:
-            return _flat_product(backward, gradient).reshape(values.shape)
-
-        return _flat_product(forward, values).reshape(shape), pull_back
-
-    return multiply(operand)
+def _mixed(matrix: np.ndarray, terms: list[Array], axis: int) -> Array:
+    """matrix @ terms, whose rows make a new axis. It is one pass, where a product would need a transposition too."""
+    shape = np.insert(np.ones(terms[0].ndim, int), axis, -1)
+    weights = matrix.T.astype(terms[0].dtype)
+    scaled = (
+        jnp.expand_dims(term, axis) * each.reshape(shape)
+        for term, each in zip(terms, weights, strict=True)
+        if each.any()
+    )
+    return functools.reduce(jnp.add, scaled)
 
 
 @apart
-def _flat_product(matrix: Array, operand: Array) -> Array:
-    """Merged into the loop that makes the operand, the flattening would keep it from being vectorised."""
-    return matrix @ operand.reshape(matrix.shape[1], -1)
+def _times(matrix: Array, operand: Array) -> Array:
+    """matrix @ operand, over as many leading axes of the operand as it takes, with the others flattened.
+
+    Merged into the loop that makes the operand, the flattening would keep it from being vectorised.
+    """
+    return matrix.astype(operand.dtype) @ operand.reshape(matrix.shape[1], -1)

@@ -106,10 +106,14 @@ def compile_steps(phase: Phase, state: State, feed: Feed, batch_size: int, mesh:
         say(f"{phase.name}: memory is short, so the step is rematerialised. It will be slower.")
         steps = mapped_steps(phase, batch_size, mesh, dtype, rematerialise=True, hurry=hurry)
     release_freed_memory()  # The compiler's, which may be as much as the steps will take.
+    # The first call leaves small blocks behind its scratch space, so that the second's does not fit in the same place.
+    release_once = functools.cache(release_freed_memory)
 
     def advance(state: State, count: int) -> tuple[State, dict[str, np.ndarray]]:
         state, metrics = steps(state, feed, np.int32(count))
-        return state, take_rows(devices.to_host(metrics), slice(count))
+        metrics = take_rows(devices.to_host(metrics), slice(count))
+        release_once()
+        return state, metrics
 
     return advance
 
