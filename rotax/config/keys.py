@@ -1,10 +1,9 @@
-"""Every setting, with its shared default and the values it may take. docs/configuration.md describes them.
+"""Every setting by its dotted key. Most are the fields of a dataclass, which gives their defaults and their limits.
 
 Stored work records all its settings, so a default is free to change. A new key needs a line in `rotax.upgrade`.
 """
 
 import dataclasses
-import enum
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,162 +11,51 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rotax.errors import UserError, unknown
+from rotax.methods.settings import LossSettings
 from rotax.networks.encoders import ENCODERS
+from rotax.networks.settings import NetworkSettings
+from rotax.plan import DataSettings, Evaluation, StageTwoSettings
+from rotax.scoring.settings import Patches, ScoreSettings
 from rotax.system.arguments import split_list
-from rotax.transforms.sets import SETS
+from rotax.system.keys import Key, Role
+from rotax.training.settings import Optimisation, System
+from rotax.transforms.settings import Augmentation
 
 Settings = dict[str, Any]  # By dotted key, such as {"train.epochs": 10}.
 
-SHORT_RECIPE_SCORES = ("windows", "robust", "adaptive")
-LAYOUT_SCORES = ("layout", *SHORT_RECIPE_SCORES)
-ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
 BUDGETS = ("paper", "fast", "cpu", "smoke")
-INVARIANCES = ("none", "quarter-turns", "any-angle")
 VIEWPOINTS = ("fixed", "anchor", "random", "quarter_turned", "brightness", "contrast", "sharpness", "temperature")
-TRANSFORMATIONS = tuple(SETS)
-
-
-class Role(enum.Enum):
-    """What a key does, which decides whether it names a run, divides a table's rows, or goes into a model file."""
-
-    TUNES = "changes a figure, and is shown where it departs from the recipe"
-    DEFINES = "says which experiment this is"
-    MEASURES = "adds figures to a run, and changes none"
-    SELECTS = "chooses which runs there are"
-    LOCATES = "is a path, of which only the content counts"
-    HARDWARE = "changes a result by rounding at most"
-
-
 NAMELESS = (Role.SELECTS, Role.LOCATES, Role.HARDWARE)  # No stored work is named by such keys.
 
 
-@dataclasses.dataclass(frozen=True)
-class Key:
-    default: bool | int | float | str
-    low: float = 0
-    high: float = math.inf
-    choices: tuple[str, ...] = ()
-    role: Role = Role.TUNES
-
-
-def _one_of(*choices: str, role: Role = Role.TUNES) -> Key:
-    return Key(choices[0], choices=choices, role=role)
-
-
-def _share(default: float) -> Key:
-    return Key(default, high=1)
+def keys_of(prefix: str, kind: type) -> dict[str, Key]:
+    return {f"{prefix}.{field.name}": Key(field.default, **field.metadata) for field in dataclasses.fields(kind)}
 
 
 _LEARNING = {
-    "network.name": _one_of(*ENCODERS),
-    "network.width": Key(64, low=1),
-    "network.depth": Key(2, low=1),
-    "network.stages": Key(4, low=1, high=6),
-    "network.stem": _one_of("cifar", "imagenet", "strided", "twice_strided"),
-    "network.grid": Key(0),
-    "network.patch": Key(16, low=1),
-    "network.initialiser": _one_of("uniform", "he_fan_in", "he_fan_out"),
-    "network.dropout": Key(0.0, high=0.99),
-    "network.head_layers": Key(1),
-    "network.head_grid": Key(1, low=1, high=8),
-    "network.latent": Key(0),
-    "network.image_size": Key(0, high=1024),
-    "network.weights": Key("", role=Role.LOCATES),
-    "network.precision": _one_of("float32", "bfloat16"),
-    "augment.flip": Key(True),
-    "augment.shifts": Key(True),
-    "augment.min_area": Key(0.08, low=0.01, high=1),
-    "augment.jitter": _share(0.4),
-    "augment.grey": _share(0.2),
-    "augment.before_rotation": Key(False),
-    "augment.tilt": Key(0.0, high=45),
-    "train.epochs": Key(0.0),
-    "train.steps": Key(0, high=2**31 - 1),
-    "train.batch_size": Key(128, low=2),
-    "train.optimizer": _one_of("sgd", "nesterov", "lars", "adam", "adamw", "muon", "normalised_muon"),
-    "train.learning_rate": Key(0.1, low=1e-12),
-    "train.schedule": _one_of("cosine", "linear", "constant", "step", "late_step", "three_steps"),
-    "train.warmup": Key(0.0, high=0.99),
-    "train.momentum": Key(0.9, high=0.999),
-    "train.weight_decay": Key(0.0),
-    "train.objective": _one_of("own", "rotation_head", "crops"),
-    "train.temperature": Key(0.5, low=1e-3),
-    "train.contrast_weight": Key(1.0),
-    "train.contrast_crops": Key(4, low=1, high=4),
-    "train.mask_head": Key(True),
-    "train.rotation_weight": Key(0.0),
-    "train.negative_weight": Key(0.0),
-    "train.crop_weight": Key(0.5),
-    "train.instance_weight": Key(0.0),
-    "train.shift_weight": Key(1.0),
-    "train.likelihood_weight": Key(1e-4),
-    "train.separation_weight": Key(0.0),
-    "train.snapshots": Key(2, low=1, high=1000),
+    **keys_of("network", NetworkSettings),
+    "network.name": Key(NetworkSettings.name, choices=tuple(ENCODERS)),
+    **keys_of("augment", Augmentation),
+    **keys_of("train", Optimisation),
+    **keys_of("train", LossSettings),
 }
-
 KEYS = {
-    "task": _one_of("one_class", "transformations", "multi_class", role=Role.DEFINES),
-    "budget": _one_of(*BUDGETS, role=Role.DEFINES),
+    "task": Key("one_class", choices=("one_class", "transformations", "multi_class"), role=Role.DEFINES),
+    "budget": Key("paper", choices=BUDGETS, role=Role.DEFINES),
     "seeds": Key("0", role=Role.SELECTS),
-    "data.name": Key("cifar10", role=Role.DEFINES),
-    "data.dir": Key("", role=Role.LOCATES),
-    "data.classes": Key("all", role=Role.SELECTS),
-    "data.normal": _one_of("one", "all-but", "all", role=Role.DEFINES),
-    "data.outliers": Key("", role=Role.DEFINES),
-    "data.contamination": _share(0.0),
-    "data.max_train": Key(0),
-    "data.max_test": Key(0),
-    "data.image_size": Key(0, high=1024),
-    "data.holdout": Key(False),
-    "data.no_up_class": Key(""),
-    "data.no_up_share": _share(0.0),
-    "data.rai_labels": Key("", role=Role.LOCATES),
+    **keys_of("data", DataSettings),
     "method.name": Key("csi", role=Role.DEFINES),
     "method.rotation_aware": Key(False, role=Role.DEFINES),
-    "method.mask_source": _one_of("estimator", "pnda", "truth"),
+    "method.mask_source": Key("estimator", choices=("estimator", "pnda", "truth")),
     "method.mask_negatives": Key(True),
     **_LEARNING,
-    "patches.size": Key(0),
-    "patches.count": Key(50_000, low=16),
-    "patches.stride": Key(4, low=1),
-    "score.detector": _one_of("own", "knn", "kde", "gaussian", "ocsvm", *ADDED_SCORES),
-    "score.neighbours": Key(1, low=1, high=1000),
-    "score.views": Key(10),
-    "score.crop_area": Key(0.54, low=0.01, high=1),
-    "score.max_fit": Key(0),
-    "score.search": _one_of(*INVARIANCES),
-    "score.angles": Key(12, low=8, high=360),
-    "score.depth": _one_of("last", "middle", "early"),
-    "stage1.method": _one_of("simclr", "supervised", "pretrained"),
+    **keys_of("patches", Patches),
+    **keys_of("score", ScoreSettings),
+    "stage1.method": Key("simclr", choices=("simclr", "supervised", "pretrained")),
     **{f"stage1.{name}": key for name, key in _LEARNING.items()},
-    "stage2.transformations": _one_of(*TRANSFORMATIONS, role=Role.DEFINES),
-    "stage2.features": _one_of("pooled", "layout"),
-    "stage2.views": Key(50),
-    "stage2.crop_area": Key(0.54, low=0.01, high=1),
-    "stage2.epochs": Key(50.0),
-    "stage2.min_steps": Key(500, low=1),
-    "stage2.pools": Key(256, low=8),
-    "stage2.learning_rate": Key(0.1, low=1e-12),
-    "stage2.whiten": Key(True),
-    "stage2.shrinkage": _share(0.0),
-    "stage2.cross_fit_below": Key(0),
-    "stage2.temperature": Key(1.0, low=1e-3),
-    "eval.viewpoints": Key("fixed", role=Role.MEASURES),
-    "eval.own_score": Key(True, role=Role.MEASURES),
-    "eval.by_rai": Key(False, role=Role.DEFINES),
-    "eval.trajectory": Key(False, role=Role.DEFINES),
-    "system.platform": _one_of("auto", "cpu", "gpu", "tpu", role=Role.HARDWARE),
-    "system.devices": Key(0, role=Role.HARDWARE),
-    "system.precision": _one_of("auto", "float32", "bfloat16", role=Role.DEFINES),
-    "system.checkpoint_seconds": Key(60.0, role=Role.HARDWARE),
-    "system.hosts": Key(1, low=1, role=Role.HARDWARE),
-    "system.host_index": Key(0, role=Role.HARDWARE),
-    "system.coordinator": Key("", role=Role.HARDWARE),
-    "system.host_timeout": Key(300, low=1, role=Role.HARDWARE),
-    "system.detect_cluster": Key(False, role=Role.HARDWARE),
-    "system.mirror": Key("", role=Role.HARDWARE),
-    "system.rematerialise": Key(False, role=Role.HARDWARE),
-    "system.profile": Key(False, role=Role.HARDWARE),
+    **keys_of("stage2", StageTwoSettings),
+    **keys_of("eval", Evaluation),
+    **keys_of("system", System),
 }
 DEFAULTS: Settings = {name: key.default for name, key in KEYS.items()}
 LEARNING_SECTIONS = ("network.", "augment.", "train.")  # The keys under these decide a trained network.

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from rotax.config.keys import Settings, parse_seeds, parse_viewpoints, section
+from rotax.config.keys import Settings, parse_seeds, section
 from rotax.config.resolution import Layer, merge, recipe, resolve
 from rotax.config.usage import OF_OWN_SCORE, estimates, masks_negatives, unused
 from rotax.errors import UserError
@@ -20,10 +20,10 @@ from rotax.transforms.settings import Augmentation
 Section = TypeVar("Section")
 
 
-def _typed(kind: type[Section], settings: Settings, prefix: str, **parsed: Any) -> Section:
+def _typed(kind: type[Section], settings: Settings, prefix: str) -> Section:
     """A dataclass whose fields are the keys under `prefix`."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: settings[f"{prefix}.{name}"] for name in names} | parsed)
+    return kind(**{name: settings[f"{prefix}.{name}"] for name in names})
 
 
 def _learning(settings: Settings) -> Learning:
@@ -65,7 +65,6 @@ def _estimation(settings: Settings) -> Estimation:
 
 def plan_of(settings: Settings) -> Plan:
     """For complete settings."""
-    viewpoints = tuple(parse_viewpoints(settings["eval.viewpoints"]))
     return Plan(
         task=settings["task"],
         budget=settings["budget"],
@@ -75,7 +74,7 @@ def plan_of(settings: Settings) -> Plan:
         estimation=_estimation(settings) if estimates(settings) else None,
         use_mask=settings["method.rotation_aware"],
         method=_method(settings),
-        evaluation=_typed(Evaluation, settings, "eval", viewpoints=viewpoints),
+        evaluation=_typed(Evaluation, settings, "eval"),
         system=_typed(System, settings, "system"),
         settings=settings,
     )

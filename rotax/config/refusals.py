@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rotax.config.keys import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES, Settings, parse_seeds, parse_viewpoints
+from rotax.config.keys import Settings, parse_seeds, parse_viewpoints
 from rotax.config.usage import estimates, unused
 from rotax.datasets.benchmarks import other_names
 from rotax.errors import UserError
@@ -12,6 +12,7 @@ from rotax.methods.registry import METHODS
 from rotax.methods.settings import PROBE_BATCH_SIZE
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES
+from rotax.scoring.settings import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES
 from rotax.system.arguments import split_list
 
 

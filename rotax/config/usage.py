@@ -1,11 +1,10 @@
 """Which settings a run reads. Any other has no effect on it, and so must not name it."""
 
-import dataclasses
-
-from rotax.config.keys import ESTIMATION_SECTIONS, KEYS, LAYOUT_SCORES, LEARNING_SECTIONS, Settings, section
+from rotax.config.keys import ESTIMATION_SECTIONS, KEYS, LEARNING_SECTIONS, Settings, keys_of, section
 from rotax.methods.pretraining import stage_one_of
 from rotax.methods.registry import METHODS, Entry, Reads, always, only_with
 from rotax.networks.encoders import ENCODERS
+from rotax.scoring.settings import LAYOUT_SCORES
 from rotax.training.settings import Optimisation
 
 # Nothing is known of what a plug-in's code reads, so none of these is ever left out for having no effect.
@@ -14,7 +13,7 @@ PLUGIN_READS = always(*(key for key in KEYS if key.startswith((*LEARNING_SECTION
 _LATER_KEYS = ("train.contrast_crops", "train.mask_head", "train.instance_weight")
 PLUGIN_READS |= only_with("train.objective", *_LATER_KEYS, being=("crops",))
 OF_OWN_SCORE = ("score.neighbours", "score.views", "score.crop_area")
-_OPTIMISATION = {"train.objective"} | {f"train.{field.name}" for field in dataclasses.fields(Optimisation)}
+_OPTIMISATION = {"train.objective", *keys_of("train", Optimisation)}
 _SCORING_SECTIONS = ("score.", "patches.", "eval.")
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rotax.config.detector import detector_plan, takes_encoder, with_search
-from rotax.config.keys import INVARIANCES
 from rotax.config.refusals import methods_that
 from rotax.detector import calibration, findings, grouping, poses
 from rotax.detector.calibration import check_enough
@@ -37,6 +36,7 @@ from rotax.plugin.trial import try_plugin
 from rotax.scoring.extraction import Features, feature_bytes, feature_shapes
 from rotax.scoring.groups import first_of_each
 from rotax.scoring.registration import find_layout
+from rotax.scoring.settings import INVARIANCES
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.arguments import check_choice, check_image_size, check_rate
 from rotax.system.progress import say, warn

@@ -20,6 +20,7 @@ from rotax.export.model_file import load_model
 from rotax.methods.registry import METHODS, build_method, check_plugin_loaded
 from rotax.plan import Plan
 from rotax.report.tables.series import class_of
+from rotax.system.arguments import split_list
 from rotax.system.files import local_path
 from rotax.system.progress import say, warn
 from rotax.training import checkpoints
@@ -168,6 +169,6 @@ def _evaluate(stored: Stored, plan: Plan, problem: Problem, step: int, viewpoint
         model = model_of(plan, problem, checkpoints.read(checkpoint)[0]["variables"])
     elif (model := load_model(checkpoint)).plan.method.score != plan.method.score:
         model = model_of(plan, problem, model.variables)
-    _, metrics = score_and_measure(model, problem, viewpoints or plan.evaluation.viewpoints)
+    _, metrics = score_and_measure(model, problem, viewpoints or split_list(plan.evaluation.viewpoints))
     described = {name: value for name, value in run.items() if name not in ("config", "seconds", "warnings")}
     return described | {"step": step, "score": plan.method.score.detector, "metrics": metrics} | environment()

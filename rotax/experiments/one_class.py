@@ -19,6 +19,7 @@ from rotax.plan import Plan
 from rotax.report.tables.metrics import AGAINST
 from rotax.report.tables.summaries import pearson
 from rotax.scoring.extraction import FeatureCache
+from rotax.system.arguments import split_list
 from rotax.system.files import write_csv
 from rotax.training import checkpoints
 from rotax.training.loop import snapshot_steps
@@ -161,7 +162,7 @@ def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> No
 
 def measure_one_class(run: ActiveRun, model: Model, test_estimate: Estimate | None, cache: FeatureCache | None) -> None:
     evaluation, problem = run.plan.evaluation, run.problem
-    scores, metrics = score_and_measure(model, problem, evaluation.viewpoints, cache)
+    scores, metrics = score_and_measure(model, problem, split_list(evaluation.viewpoints), cache)
     run.metrics |= metrics
     for viewpoint, (normality, *_) in scores.items():
         if np.ptp(normality) <= 1e-6 * np.abs(normality).max():

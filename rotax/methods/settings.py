@@ -5,6 +5,7 @@ from typing import Any
 
 from rotax.networks.settings import NetworkSettings
 from rotax.scoring.settings import ScoreSettings
+from rotax.system.keys import key, one_of
 from rotax.training.settings import Optimisation
 from rotax.transforms.settings import Augmentation
 
@@ -13,18 +14,18 @@ PROBE_BATCH_SIZE = 128  # Of the linear probe, which has no settings of its own.
 
 @dataclasses.dataclass(frozen=True)
 class LossSettings:
-    objective: str  # "own" is the loss of the method's paper.
-    temperature: float
-    contrast_weight: float
-    contrast_crops: int  # How many of the small crops enter the method's own contrast.
-    mask_head: bool  # UniCon's rotation head does not predict a preserving rotation.
-    rotation_weight: float
-    negative_weight: float
-    crop_weight: float
-    instance_weight: float  # Of a contrast of instances, among the crops' losses.
-    shift_weight: float  # Of MGT's shift heads, beside its rotation head.
-    likelihood_weight: float  # GROC-CL's nu.
-    separation_weight: float  # PNDA's lambda.
+    objective: str = one_of("own", "rotation_head", "crops")  # "own" is the loss of the method's paper.
+    temperature: float = key(0.5, low=1e-3)
+    contrast_weight: float = 1.0
+    contrast_crops: int = key(4, low=1, high=4)  # How many of the small crops enter the method's own contrast.
+    mask_head: bool = True  # UniCon's rotation head does not predict a preserving rotation.
+    rotation_weight: float = 0.0
+    negative_weight: float = 0.0
+    crop_weight: float = 0.5
+    instance_weight: float = 0.0  # Of a contrast of instances, among the crops' losses.
+    shift_weight: float = 1.0  # Of MGT's shift heads, beside its rotation head.
+    likelihood_weight: float = 1e-4  # GROC-CL's nu.
+    separation_weight: float = 0.0  # PNDA's lambda.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rotax.config.keys import TRANSFORMATIONS, flatten
+from rotax.config.keys import flatten
 from rotax.config.planning import make_plan, with_precision
 from rotax.errors import UserError
 from rotax.images.reading import Rows, check_count, map_images
@@ -139,7 +139,7 @@ def as_encoder(encoder: Any, plan: Plan, source: ImageSource, image_size: int | 
 def as_transformations(transformations: Any, side: int) -> Transformations:
     """From the name of a set, or from a list of the user's functions."""
     if isinstance(transformations, str):
-        check_choice("transformations", transformations, TRANSFORMATIONS)
+        check_choice("transformations", transformations, tuple(SETS))
         return SETS[transformations]
     return CustomTransformations(transformations, side)
 

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rotax.config.keys import TRANSFORMATIONS, VIEWPOINTS
+from rotax.config.keys import VIEWPOINTS
 from rotax.transforms.sets import SETS, anchors, flipped_anchors
 from rotax.transforms.viewpoints import seen_from
 from tests.pictures import landscapes
 
 
-@pytest.mark.parametrize(("name", "size"), list(zip(TRANSFORMATIONS, (4, 2, 2, 5, 8, 36, 72), strict=True)))
+@pytest.mark.parametrize(("name", "size"), list(zip(SETS, (4, 2, 2, 5, 8, 36, 72), strict=True)))
 def test_a_set_starts_with_the_identity_and_repeats_nothing(rng, name, size):
     image = rng.random((8, 8, 3), np.float32)
     transformed = np.asarray(SETS[name].apply(image))
@@ -35,7 +35,7 @@ def test_a_turn_only_reorders_the_anchors_at_any_size(transformations, side, tur
     np.testing.assert_array_equal(list(transformations.each(np.rot90(numbered(side), turns, (1, 2)))), reordered)
 
 
-@given(st.sampled_from(TRANSFORMATIONS), st.integers(4, 40))
+@given(st.sampled_from(list(SETS)), st.integers(4, 40))
 def test_at_any_size_a_set_is_distinct_and_only_a_shift_loses_pixels(name, side):
     identity, *others = transformed = list(SETS[name].each(numbered(side)))
     assert (identity == numbered(side)).all() and len(np.unique(transformed, axis=0)) == len(SETS[name])
