@@ -14,7 +14,7 @@ from rotax.errors import UserError
 from rotax.images.decoding import Picture, decode
 
 CLASSES = ("cat", "dog")
-KAGGLE = ("dogs-vs-cats/train", "dogs-vs-cats/train.zip", "train", "train.zip")  # Only it gives the published split.
+KAGGLE = ("dogs-vs-cats/train", "dogs-vs-cats/train.zip", "dogs-vs-cats", "train", "train.zip")  # The published split.
 MICROSOFT = ("PetImages", "kagglecatsanddogs_5340/PetImages", "kagglecatsanddogs_5340.zip")
 DOWNLOAD = Download(
     "https://download.microsoft.com/download/3/E/1/3E1C3F21-ECDB-4869-8368-6DEBA77B919F/kagglecatsanddogs_5340.zip",

@@ -72,9 +72,13 @@ def read_cifar(name: str, directory: Path, size: int) -> Dataset:
         """uint8 [N, labels + 3072]: each image's labels, then its red, green and blue planes."""
         with reading(place / (file := f"{batch}.bin" if is_binary else batch)):
             if is_binary:
-                return np.frombuffer(content(file), np.uint8).reshape(-1, len(edition.label_keys) + IMAGE_BYTES)
-            columns = _unpickled(content(file))
-            return np.column_stack([np.asarray(columns[key], np.uint8) for key in (*edition.label_keys, "data")])
+                rows = np.frombuffer(content(file), np.uint8).reshape(-1, len(edition.label_keys) + IMAGE_BYTES)
+            else:
+                columns = _unpickled(content(file))
+                rows = np.column_stack([np.asarray(columns[key], np.uint8) for key in (*edition.label_keys, "data")])
+            if not len(rows) or rows[:, 0].max() >= len(classes):
+                raise ValueError(f"it has no images, or labels beyond the {len(classes)} names")
+        return rows
 
     def split(batches: tuple[str, ...]) -> Split:
         rows = np.concatenate([records(batch) for batch in batches])

@@ -34,8 +34,8 @@ def read_digits(directory: Path, size: int) -> Dataset:
 
 
 def read_svhn(directory: Path, size: int) -> Dataset:
-    is_here = any((directory / download.file_name).is_file() for download in DOWNLOADS)
-    train, test = (_read_split(fetch(it, directory if is_here else directory / "svhn"), size) for it in DOWNLOADS)
+    holders = [place for place in (directory / "svhn", directory) if any(place.glob("t*_32x32.mat"))]
+    train, test = (_read_split(fetch(it, holders[0] if holders else directory / "svhn"), size) for it in DOWNLOADS)
     complete = (len(train), len(test)) == FULL_COUNTS
     # A shift can bring a neighbouring digit to the centre, and the centre digit is the label.
     return Dataset("svhn", DIGITS, train, test, complete, shifts_preserve_class=False)
@@ -44,5 +44,6 @@ def read_svhn(directory: Path, size: int) -> Dataset:
 def _read_split(file: Path, size: int) -> Split:
     with reading(file):
         content = scipy.io.loadmat(file)
-        images, labels = content["X"].transpose(3, 0, 1, 2), content["y"].ravel()
+        labels = content["y"].ravel()
+        images = content["X"].transpose(3, 0, 1, 2).reshape(len(labels), 32, 32, 3)
     return Split.whole(resize_all(images, size), labels % 10)  # The files call the digit 0 "10".

@@ -1,5 +1,6 @@
 """Fetching a publisher's file, checked against its SHA-256."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Download(NamedTuple):
 
 def fetch(download: Download, directory: Path) -> Path:
     """The file in `directory`. It gets its name there only once it is whole and its checksum is right."""
-    if (target := directory / download.file_name).is_file():
+    if os.path.lexists(target := directory / download.file_name):  # Even a link to a drive that is not mounted stays.
         return target
     import pooch
 

@@ -1,6 +1,7 @@
 """Finding and decoding a publisher's files, and saying where to get them when they are not right."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,9 +24,13 @@ class Layout(NamedTuple):
 
     def find(self, directory: Path) -> Path:
         """The first of the places in `directory`, and then `directory` itself, that holds the set."""
-        for place in (*(directory / name for name in self.places), directory):
+        places = [*(directory / name for name in self.places), directory]
+        for place in places:
             if place.is_file() or any(file for mark in self.marks for file in place.glob(mark)):
                 return place
+        for place in places:
+            if place.name in self.places and os.path.lexists(place):  # A download would hide that it is not used.
+                raise UserError(f"{place} holds no {' or '.join(self.marks)}. Complete it, or move it away.")
         if isinstance(self.source, Download):
             return fetch(self.source, directory)
         expected = f"{self.places[0]}/{self.marks[0]}"

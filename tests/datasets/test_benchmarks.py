@@ -33,6 +33,24 @@ def test_missing_data_names_the_layout(tmp_path, name, hint):
         load(name, str(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("name", "file"), [("cifar10", "cifar-10-batches-bin/data_batch_1.bin"), ("cats_vs_dogs", "dogs-vs-cats/test1.zip")]
+)
+def test_an_incomplete_copy_is_refused_and_starts_no_download(save, tmp_path, name, file):
+    for directory in (save(file, b"mine").parent, tmp_path):
+        with pytest.raises(UserError, match="Complete it"):
+            load(name, str(directory))
+
+
+@pytest.mark.parametrize(("name", "file"), [("cifar10", "cifar-10-binary.tar.gz"), ("svhn", "svhn/train_32x32.mat")])
+def test_no_download_replaces_a_link_to_a_drive_that_is_not_mounted(tmp_path, name, file):
+    (link := tmp_path / file).parent.mkdir(exist_ok=True)
+    link.symlink_to(tmp_path / "drive" / link.name)
+    with pytest.raises(UserError, match=link.name):
+        load(name, str(tmp_path))
+    assert link.is_symlink()
+
+
 def test_digits():
     digits = load("digits")
     assert (digits.train.images.shape, len(digits.test), digits.complete) == ((1201, 16, 16, 3), 596, True)
@@ -50,6 +68,9 @@ def test_svhn(tmp_path, noise):
     assert_array_equal(svhn.test.images, images)
     assert (svhn.train.labels.tolist(), svhn.complete, svhn.shifts_preserve_class) == ([0, 3], False, False)
     file = tmp_path / "test_32x32.mat"
+    savemat(file, {"X": images.transpose(1, 2, 3, 0), "y": np.array([[10]])})
+    with pytest.raises(UserError, match="damaged"):
+        load("svhn", str(tmp_path))
     file.write_bytes(file.read_bytes()[:999])
     with pytest.raises(UserError, match="mat is missing, truncated"):
         load("svhn", str(tmp_path))

@@ -73,6 +73,13 @@ def test_truncated_and_missing_files_are_refused(write, tmp_path, version, name)
         load("cifar10", str(tmp_path))
 
 
+@pytest.mark.parametrize(("name", "content"), [("data_batch_2.bin", b""), ("batches.meta.txt", b"airplane")])
+def test_an_empty_batch_and_a_label_without_a_name_are_refused(write, tmp_path, name, content):
+    (write("bin") / name).write_bytes(content)
+    with pytest.raises(UserError, match="damaged"):
+        load("cifar10", str(tmp_path))
+
+
 def test_a_truncated_archive_is_refused(write, tmp_path):
     archive = pack(write("bin"))
     archive.write_bytes(archive.read_bytes()[:-5000])
