@@ -31,11 +31,13 @@ def _read_origin(audit: Path) -> tuple[Path, Path]:
     file = audit.parent / ORIGIN_FILE
     try:
         stored = json.loads(file.read_bytes())
-        working_folder = (audit.parent / stored["working_folder"]).resolve()
-        return working_folder, working_folder / local_path(stored["audited_folder"])
+        if stored["format"] == 1:
+            working_folder = (audit.parent / stored["working_folder"]).resolve()
+            return working_folder, working_folder / local_path(stored["audited_folder"])
     except (OSError, ValueError, KeyError, TypeError):
         remedy = f"Put {audit.name} in the folder that rotax audit wrote, or run the audit again"
         raise UserError(f"Cannot read {file}, which says where the pictures are. {remedy}.") from None
+    raise UserError(f"{file} is from a newer rotax. Upgrade rotax.")
 
 
 def _quarter_turns(row: dict[str, str]) -> int:

@@ -1,5 +1,6 @@
 """The region to inspect, from a box or from a picture that a user has drawn."""
 
+import contextlib
 import os
 import re
 import statistics
@@ -11,7 +12,7 @@ import scipy
 from PIL import Image
 
 from rotax.errors import UserError
-from rotax.images.decoding import Unreadable, dimensions, split_alpha, upright_samples
+from rotax.images.decoding import Unreadable, dimensions, header, split_alpha, upright_samples
 from rotax.images.framing import Region, Shape
 from rotax.images.sources import ImageSource
 from rotax.system.files import local_path
@@ -69,9 +70,13 @@ def read_region(region: Any, source: ImageSource) -> Region | None:
     """From a box or a picture, for frames of the size that most of the source's have."""
     if region is None:
         return None
-    if not (shapes := source.survey().shapes.tolist()):
+    shapes = []
+    for picture in source.pictures:
+        with contextlib.suppress(Unreadable):  # By its header alone, since it may hold NaN outside the region.
+            shapes.append(header(picture).shape)
+    if not shapes:
         raise UserError(f"None of the images can be read. Check the files, such as {source.names[0]}.")
-    frame = statistics.mode(map(tuple, shapes))
+    frame = statistics.mode(shapes)
     if isinstance(region, str) and re.fullmatch(r"[-\d., ]+", region):
         return Region(_box_mask(region.split(","), frame))
     if isinstance(region, str | os.PathLike):

@@ -99,6 +99,10 @@ def test_another_project_s_picture_of_the_same_name_is_never_taken(tmp_path, sav
     with pytest.raises(SystemExit, match="2"):
         run("straighten", table, "--out", tmp_path / "fixed")
     assert "origin.json" in capsys.readouterr().err
+    (table.parent / "origin.json").write_text('{"format": 2}')
+    with pytest.raises(SystemExit, match="2"):
+        run("straighten", table, "--out", "fixed")
+    assert "newer rotax" in capsys.readouterr().err
 
     shutil.copy(Path(__file__).parents[1] / "frozen/audit1/origin.json", table.parent)
     (tmp_path / "a").rename(tmp_path / "moved")

@@ -43,3 +43,8 @@ def test_a_clear_drawing_is_read(save, name):
 def test_a_drawing_that_could_mean_two_regions_is_refused(name):
     with pytest.raises(UserError, match="Paint the part"):
         read_region(UNCLEAR[name], SOURCE)
+
+
+def test_frames_may_hold_nan_outside_the_region(save):
+    frame = save("depth.tif", np.where(FIRST, 0.5, np.nan).astype(np.float32))
+    assert np.array_equal(read_region((10, 20, 40, 70), ImageSource.of([frame])).mask, FIRST)
