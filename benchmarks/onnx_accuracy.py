@@ -22,7 +22,8 @@ def measure(arguments: argparse.Namespace, name: str, normal: str, side: str = "
     dataset = benchmarks.load(name, arguments.data_dir, int(side), normal)
     (index,) = selection.class_indices(dataset.classes, normal)
     count = arguments.fitted + arguments.calibrating
-    train, test, is_normal = selection.one_class(dataset, index, count, 0, seed=0)
+    train, test = selection.one_class(dataset, (index,), count, 0, seed=0)
+    is_normal = test.is_normal
     rng = np.random.default_rng(0)
     fitted, calibrating = np.split(rng.permutation(train.images), [arguments.fitted])
     good, bad = (rng.permutation(test.images[rows])[: arguments.tested] for rows in (is_normal, ~is_normal))

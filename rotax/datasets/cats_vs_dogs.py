@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from rotax.datasets.downloads import Download
-from rotax.datasets.layouts import Layout, read_split, reading
+from rotax.datasets.layouts import Layout, Listed, read_split, reading
 from rotax.datasets.splits import Dataset
 from rotax.errors import UserError
 from rotax.images.decoding import Picture, decode
@@ -32,14 +32,14 @@ def read_cats_vs_dogs(directory: Path, size: int) -> Dataset:
     root, names = (zipfile.Path(archive), archive.namelist()) if archive else (place, list(unpacked))
 
     legacy_generator = np.random.RandomState(0)
-    parts: dict[str, list[tuple[Picture, int]]] = {"train": [], "test": []}
+    parts: dict[str, list[Listed]] = {"train": [], "test": []}
     for label, animal in enumerate(CLASSES):
         own = sorted(name for name in names if re.fullmatch(rf"(.*/)?{animal}[./]\d+\.jpg", name, re.IGNORECASE))
         if len(own) < 2:
             raise UserError(f"{place} holds {len(own)} {animal} photos, too few to split. Get it anew.")
         for rank, index in enumerate(legacy_generator.permutation(len(own))):
-            parts["train" if rank < len(own) * 4 // 5 else "test"].append((root / own[index], label))
-    train, test = (read_split(f"Cat-vs-Dog {it}", parts[it], size, _centre, skip_unreadable=True) for it in parts)
+            parts["train" if rank < len(own) * 4 // 5 else "test"].append(Listed(root / own[index], label, animal))
+    train, test = (read_split(f"Cat-vs-Dog {it}", parts[it], size, _centre, skips=True) for it in parts)
     return Dataset("cats_vs_dogs", CLASSES, train, test, (len(train), len(test)) == FULL_COUNTS, read_file=_centre)
 
 

@@ -87,7 +87,7 @@ def read_cifar(name: str, directory: Path, size: int) -> Dataset:
             for fine, coarse in CSI_SUPER_CLASSES.items():
                 labels[rows[:, 1] == fine] = coarse
         images = rows[:, -IMAGE_BYTES:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        return Split.whole(resize_all(images, size), labels)
+        return Split.whole(resize_all(images, size), labels, classes)
 
     train, test = split(edition.batches[:-1]), split(edition.batches[-1:])
     return Dataset(name, tuple(classes), train, test, complete=(len(train), len(test)) == FULL_COUNTS)

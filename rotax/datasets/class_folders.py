@@ -1,13 +1,12 @@
 """A user's own benchmark, with one folder per class."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
 
-from rotax.datasets.layouts import read_split
+from rotax.datasets.layouts import Listed, read_split
 from rotax.datasets.selection import composed
-from rotax.datasets.splits import NO_CLASS, Dataset
+from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.decoding import read, survey
 from rotax.images.depth import PixelRule
@@ -29,16 +28,16 @@ def read_class_folders(directory: Path, size: int, rule: PixelRule | None = None
             warn(f"{file}: {caveat}.")
         return decoded.pixels
 
-    splits = []
-    for part, by_class in (("train", train), ("test", test)):
-        folder_of = {file: name for name, files in by_class.items() for file in files}
-        labelled = [(file, label_of.get(composed(name), NO_CLASS)) for file, name in folder_of.items()]
-        split = read_split(str(directory / part), labelled, size, pixels, skip_unreadable=True)
-        paths = np.array([file.relative_to(directory).as_posix() for file in folder_of], object)
-        class_names = np.array([*folder_of.values()], object)
-        splits.append(dataclasses.replace(split, paths=paths[split.ids], class_names=class_names[split.ids]))
-    dataset = Dataset("folder", classes, splits[0], splits[1], complete=True, pixel_rule=pixel_rule, read_file=pixels)
-    return dataclasses.replace(dataset, own_side=int(np.median(surveyed.shapes.min(axis=1))))
+    def split(part: str, by_class: dict[str, list[Path]]) -> Split:
+        listed = [
+            Listed(file, label_of.get(composed(name), NO_CLASS), name, file.relative_to(directory).as_posix())
+            for name, files in by_class.items()
+            for file in files
+        ]
+        return read_split(str(directory / part), listed, size, pixels, skips=True)
+
+    splits, side = (split("train", train), split("test", test)), int(np.median(surveyed.shapes.min(axis=1)))
+    return Dataset("folder", classes, *splits, complete=True, pixel_rule=pixel_rule, read_file=pixels, own_side=side)
 
 
 def _files_by_class(folder: Path) -> dict[str, list[Path]]:

@@ -29,7 +29,7 @@ def read_digits(directory: Path, size: int) -> Dataset:
     held_out = np.zeros(len(labels), bool)
     for digit in range(len(DIGITS)):
         held_out[np.flatnonzero(labels == digit)[2::3]] = True
-    train, test = (Split.whole(images[rows], labels[rows]) for rows in (~held_out, held_out))
+    train, test = (Split.whole(images[rows], labels[rows], DIGITS) for rows in (~held_out, held_out))
     return Dataset("digits", DIGITS, train, test, complete=True)
 
 
@@ -46,4 +46,4 @@ def _read_split(file: Path, size: int) -> Split:
         content = scipy.io.loadmat(file)
         labels = content["y"].ravel()
         images = content["X"].transpose(3, 0, 1, 2).reshape(len(labels), 32, 32, 3)
-    return Split.whole(resize_all(images, size), labels % 10)  # The files call the digit 0 "10".
+    return Split.whole(resize_all(images, size), labels % 10, DIGITS)  # The files call the digit 0 "10".

@@ -45,32 +45,40 @@ def reading(file: Path) -> Iterator[None]:
         raise UserError(f"{file} is missing, truncated or damaged ({error}). Get it anew.") from error
 
 
+class Listed(NamedTuple):
+    """An image file, before it is read."""
+
+    file: Any
+    label: int
+    class_name: str
+    path: str = ""  # By which the user knows a file of their own.
+
+
 def read_split(
-    name: str,
-    labelled: Sequence[tuple[Any, int]],
-    size: int,
-    read: Callable[[Any, int], np.ndarray] = decode,
-    skip_unreadable: bool = False,
+    name: str, listed: Sequence[Listed], size: int, read: Callable[..., np.ndarray] = decode, skips: bool = False
 ) -> Split:
-    """Stacks `read(file, size)` for each file and its label. A skipped one is reported, and leaves a gap in the ids."""
+    """Stacks `read(file, size)` for each. If it `skips` an unreadable one, it says so, and leaves a gap in the ids."""
 
-    def attempt(file: object) -> np.ndarray | str:
+    def attempt(image: Listed) -> np.ndarray | str:
         try:
-            return read(file, size)
+            return read(image.file, size)
         except Unreadable as reason:
-            return f"{file} ({reason})"
+            if not skips:
+                raise UserError(f"Cannot read {image.file} ({reason}). Get it anew.") from reason
+            return f"{image.file} ({reason})"
 
-    images, ids, skipped = np.empty((len(labelled), size, size, 3), np.uint8), list[int](), []
-    for position, outcome in enumerate(map_counting(attempt, [file for file, _ in labelled], f"Reading {name}")):
-        if not isinstance(outcome, str):
-            images[len(ids)] = outcome
-            ids.append(position)
-        elif skip_unreadable:
+    images, ids, skipped = np.empty((len(listed), size, size, 3), np.uint8), list[int](), []
+    for position, outcome in enumerate(map_counting(attempt, listed, f"Reading {name}")):
+        if isinstance(outcome, str):
             skipped.append(outcome)
         else:
-            raise UserError(f"Cannot read {outcome}. Get it anew.")
+            images[len(ids)] = outcome
+            ids.append(position)
     if skipped:
-        say(listing(f"Skipped {len(skipped)} of the {len(labelled)} files of {name}:", skipped))
+        say(listing(f"Skipped {len(skipped)} of the {len(listed)} files of {name}:", skipped))
     if not ids:
         raise UserError(f"There are no readable images in {name}.")
-    return Split(images[: len(ids)], np.array([labelled[position][1] for position in ids]), np.array(ids))
+    _, *columns = zip(*(listed[position] for position in ids), strict=True)
+    labels, classes, paths = map(np.array, columns)
+    is_normal, outlier_sets = np.ones(len(ids), bool), np.full(len(ids), "")
+    return Split(images[: len(ids)], labels, classes, np.array(ids), is_normal, paths, outlier_sets)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rotax.datasets.layouts import Layout, read_split
+from rotax.datasets.layouts import Layout, Listed, read_split
 from rotax.datasets.selection import class_groups
 from rotax.datasets.splits import Dataset, Split
 from rotax.images.decoding import decode, header
@@ -42,10 +42,14 @@ def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
     chosen = {label for group in class_groups(names, classes) for label in group}
 
     def read(part: str) -> tuple[Split, list[Path]]:
-        every = [(file, label) for label, category in enumerate(categories) for file in find_images(category / part)]
-        own = {position: (file, label) for position, (file, label) in enumerate(every) if label in chosen}
+        every = [
+            Listed(file, label, names[label] if part == "train/good" else f"{names[label]}/{file.parent.name}")
+            for label, category in enumerate(categories)
+            for file in find_images(category / part)
+        ]
+        own = {position: image for position, image in enumerate(every) if image.label in chosen}
         split = read_split(f"MVTec AD {part}", list(own.values()), size)
-        return replace(split, ids=np.array(list(own))), [file for file, _ in own.values()]
+        return replace(split, ids=np.array(list(own))), [image.file for image in own.values()]
 
     def mask_of(image: Path) -> np.ndarray:
         truth, kind = image.parents[2] / "ground_truth", image.parent.name
@@ -55,14 +59,9 @@ def read_mvtec(directory: Path, size: int, classes: str = "all") -> Dataset:
         return decode(255 * mask.astype(np.uint8), size)[..., 0] > 127
 
     (train, _), (test, files) = read("train/good"), read("test")
-    test = replace(
-        test,
-        defective=np.array([file.parent.name != "good" for file in files]),
-        masks=np.array(list(map_counting(mask_of, files, "Reading MVTec AD masks"))),
-        class_names=np.array(
-            [f"{names[i]}/{it.parent.name}" for i, it in zip(test.labels, files, strict=True)], object
-        ),
-    )
+    masks = np.array(list(map_counting(mask_of, files, "Reading MVTec AD masks")))
+    test = replace(test, is_normal=np.array([file.parent.name == "good" for file in files]), masks=masks)
     counts = {names[label]: (np.sum(train.labels == label), np.sum(test.labels == label)) for label in chosen}
     own_side = 0 if counts.keys() <= FULL_COUNTS.keys() else min(header(files[0]).shape)
-    return Dataset("mvtec", names, train, test, complete=counts.items() <= FULL_COUNTS.items(), own_side=own_side)
+    complete = counts.items() <= FULL_COUNTS.items()
+    return Dataset("mvtec", names, train, test, complete, has_defects=True, own_side=own_side)

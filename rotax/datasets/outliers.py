@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rotax.datasets import benchmarks, selection
-from rotax.datasets.layouts import read_split
+from rotax.datasets.layouts import Listed, read_split
 from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.folders import find_images
@@ -38,14 +38,13 @@ def as_outliers(split: Split, outliers: Dataset, normal: Dataset) -> Split:
     otherwise give it away.
     """
     images = resize_all(split.images, benchmarks.STORED_SIDES.get(normal.name, normal.side))
-    class_names = [f"{outliers.name}/{name}".rstrip("/") for name in outliers.class_names_of(split)]
-    return Split(
-        images=resize_all(images, normal.side),
-        labels=np.full(len(split), NO_CLASS),
+    return dataclasses.replace(
+        Split.whole(resize_all(images, normal.side), np.full(len(split), NO_CLASS)),
+        classes=np.array([f"{outliers.name}/{name}".rstrip("/") for name in split.classes], str),
         ids=split.ids,
+        is_normal=np.zeros(len(split), bool),
         paths=split.paths,
-        class_names=np.array(class_names, object),
-        outlier_sets=np.full(len(split), outliers.name, object),
+        outlier_sets=np.full(len(split), outliers.name),
     )
 
 
@@ -53,12 +52,9 @@ def _read_folder(folder: Path, normal: Dataset, side: int) -> Dataset:
     """Every image is a test image, unless the folder is divided into train/ and test/."""
 
     def read(place: Path) -> Split:
-        unlabelled = [(file, NO_CLASS) for file in find_images(place)]
-        split = read_split(f"the outlier folder {place}", unlabelled, side, normal.read_file, skip_unreadable=True)
-        readable = [unlabelled[position][0] for position in split.ids]
-        subfolders = [file.relative_to(place).parts[0] if file.parent != place else "" for file in readable]
-        paths = np.array([str(file) for file in readable], object)
-        return dataclasses.replace(split, paths=paths, class_names=np.array(subfolders, object))
+        subfolders = {file: "".join(file.relative_to(place).parent.parts[:1]) for file in find_images(place)}
+        listed = [Listed(file, NO_CLASS, subfolder, str(file)) for file, subfolder in subfolders.items()]
+        return read_split(f"the outlier folder {place}", listed, side, normal.read_file, skips=True)
 
     if (folder / "train").is_dir() and (folder / "test").is_dir():
         train, test = read(folder / "train"), read(folder / "test")
@@ -76,10 +72,9 @@ def are_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 def _check_apart(outliers: Dataset, normal: Dataset) -> None:
     """Compares pixels, since one set may lie in two places or go by two names."""
-    good_test = selection.without_defects(normal, tuple(range(len(normal.classes)))).test
     sample = as_outliers(selection.subsample(outliers.test, SAMPLE_SIZE, seed=0), outliers, normal).images
-    in_train, in_test = (are_among(sample, it.images[it.labels != NO_CLASS]) for it in (normal.train, good_test))
-    shared = np.mean(in_train | in_test)
+    own = (split.images[split.is_normal & (split.labels != NO_CLASS)] for split in (normal.train, normal.test))
+    shared = np.any([are_among(sample, images) for images in own], axis=0).mean()
     if shared > MOST_SHARED:
         raise UserError(
             f"The outlier set {outliers.name} is the normal one, or overlaps it: about {shared:.0%} of its images "

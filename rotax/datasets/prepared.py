@@ -57,7 +57,7 @@ def _read(name: str, folder: Path, size: int) -> Dataset:
     held_out = [part for part in ("test", "validation") if part in sources and sources[part][0][label] >= 0]
     if "train" not in sources or not held_out:
         raise ValueError(f"it needs labelled train and test or validation splits, and has {', '.join(sources)}")
-    parts = sources["train"], sources[held_out[0]]
+    parts, classes = (sources["train"], sources[held_out[0]]), tuple(builder.info.features[label].names)
     if not size:
         side, _ = header(parts[0][0][image]).shape
         is_one_size = all(header(record[image]).shape == (side, side) for part in parts for record in part)
@@ -68,9 +68,9 @@ def _read(name: str, folder: Path, size: int) -> Dataset:
         examples = map_counting(lambda record: (decode(record[image], size), record[label]), records, f"Reading {name}")
         for row, example in enumerate(examples):
             images[row], labels[row] = example
-        return Split.whole(images, labels)
+        return Split.whole(images, labels, classes)
 
-    return Dataset(name, tuple(builder.info.features[label].names), split(parts[0]), split(parts[1]), complete=True)
+    return Dataset(name, classes, split(parts[0]), split(parts[1]), complete=True)
 
 
 def _feature_key(features: Any, kind: type, usual: str) -> str:

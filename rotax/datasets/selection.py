@@ -10,16 +10,12 @@ import numpy as np
 from rotax.datasets.splits import Dataset, Split
 from rotax.errors import UserError, unknown
 
-Classes = int | tuple[int, ...]  # One class's index, or those of several classes that count as one.
+Classes = tuple[int, ...]  # By index. Several count as one.
 
 HOLDOUT_SHARE = 0.1
 
 
-def members(classes: Classes) -> tuple[int, ...]:
-    return classes if isinstance(classes, tuple) else (classes,)
-
-
-def class_groups(names: Sequence[str], text: str) -> list[tuple[int, ...]]:
+def class_groups(names: Sequence[str], text: str) -> list[Classes]:
     """`text` is `all`, or names or indices separated by commas, where `cat+dog` joins two classes.
 
     The longest name is matched first, so a name may itself hold a comma or a plus. A name wins over an index.
@@ -60,7 +56,7 @@ def _class_index(names: Sequence[str], word: str) -> int:
 
 def held_out(dataset: Dataset) -> Dataset:
     """For tuning: a fixed tenth of the training split stands in for the test split."""
-    if dataset.test.defective is not None:
+    if dataset.has_defects:
         raise UserError(f"data.holdout does not apply to {dataset.name}, whose defects are all test images.")
     if not len(dataset.train):
         raise UserError(f"{dataset.name} has no training images for data.holdout to set aside. Give it a train/.")
@@ -71,58 +67,40 @@ def held_out(dataset: Dataset) -> Dataset:
 
 def without_defects(dataset: Dataset, normal: Classes) -> Dataset:
     """For a protocol whose anomalies are other classes or sets. A defective part is neither that nor normal."""
-    test = dataset.test
-    if test.defective is None:
-        return dataset
-    left_out = test.defective & np.isin(test.labels, normal)
-    test = dataclasses.replace(test, defective=None, masks=None).take(~left_out)
-    return dataclasses.replace(dataset, test=test)
+    test = dataset.test.take(dataset.test.is_normal | ~np.isin(dataset.test.labels, normal))
+    return dataclasses.replace(dataset, test=dataclasses.replace(test, masks=None), has_defects=False)
 
 
-def one_class(
-    dataset: Dataset, normal: Classes, max_train: int, max_test: int, seed: int
-) -> tuple[Split, Split, np.ndarray]:
-    """The normal training images, the test images, and bool is_normal [N_test]. A limit of 0 is none."""
-    train, test = normal_images(dataset, "train", normal, max_train, seed), dataset.test
-    if test.defective is None:
-        test_rows, strata, is_normal = np.arange(len(test)), test.labels, np.isin(test.labels, normal)
+def one_class(dataset: Dataset, normal: Classes, max_train: int, max_test: int, seed: int) -> tuple[Split, Split]:
+    """The normal training images, and the test images. A limit of 0 is none."""
+    train = normal_images(dataset, "training", normal, max_train, seed)
+    if dataset.has_defects:
+        test = dataset.test.of_classes(normal)
     else:
-        test_rows = np.flatnonzero(np.isin(test.labels, normal))
-        strata = is_normal = ~test.defective[test_rows]
-    if is_normal.all() or not is_normal.any():
-        lacking = "anomalous" if is_normal.any() else "normal"
-        subject = _subject(dataset, normal)
-        raise UserError(f"{subject} has no {lacking} test image, and an AUROC needs both kinds. Add some.")
+        test = dataclasses.replace(dataset.test, is_normal=np.isin(dataset.test.labels, normal))
     if max_test == 1:
         raise UserError("data.max_test=1 leaves no room for a normal and an anomalous image. Use 2 or more.")
-
-    chosen = _stratified(strata, max_test, seed)
-    for kind in (is_normal, ~is_normal):
-        if not kind[chosen].any():  # The limit is below the number of classes.
-            chosen[0] = np.random.default_rng(seed).choice(np.flatnonzero(kind))
+    chosen = _stratified(test.is_normal if dataset.has_defects else test.labels, max_test, seed)
+    for kind, is_of_kind in (("normal", test.is_normal), ("anomalous", ~test.is_normal)):
+        if not is_of_kind.any():
+            subject = f"Class {dataset.name_of(normal)!r} of {dataset.name}"
+            raise UserError(f"{subject} has no {kind} test image, and an AUROC needs both kinds. Add some.")
+        if not is_of_kind[chosen].any():  # The limit is below the number of classes.
+            chosen[0] = np.random.default_rng(seed).choice(np.flatnonzero(is_of_kind))
             chosen.sort()
-    whole = len(chosen) == len(test)
-    return train, test if whole else test.take(test_rows[chosen]), is_normal[chosen]
+    return train, test.take(chosen)
 
 
 def normal_images(dataset: Dataset, part: str, normal: Classes, limit: int, seed: int) -> Split:
-    """At most `limit` (0: all) of the normal classes' images in the `part`, which is "train" or "test"."""
-    split = dataset.train if part == "train" else dataset.test
-    rows = np.flatnonzero(np.isin(split.labels, normal))
-    if not len(rows):
-        kind = "training" if part == "train" else "test"
-        raise UserError(f"{_subject(dataset, normal)} has no {kind} images. Add some, or choose another class.")
-    return split.take(rows[_stratified(split.labels[rows], limit, seed)])
-
-
-def _subject(dataset: Dataset, normal: Classes) -> str:
-    return f"Class {dataset.name_of(members(normal))!r} of {dataset.name}"
+    """At most `limit` (0: all) of the normal classes' images in the `part`, which is "training" or "test"."""
+    if not len(split := (dataset.test if part == "test" else dataset.train).of_classes(normal)):
+        raise UserError(f"Class {dataset.name_of(normal)!r} of {dataset.name} has no {part} images. Add some.")
+    return subsample(split, limit, seed)
 
 
 def subsample(split: Split, limit: int, seed: int) -> Split:
     """At most `limit` images (0: all), in their order and in the labels' proportions."""
-    rows = _stratified(split.labels, limit, seed)
-    return split if len(rows) == len(split) else split.take(rows)
+    return split.take(_stratified(split.labels, limit, seed))
 
 
 def _stratified(strata: np.ndarray, limit: int, seed: int) -> np.ndarray:

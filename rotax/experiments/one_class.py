@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from rotax.config.planning import with_published_score
+from rotax.datasets.splits import Split
 from rotax.errors import RunError
 from rotax.experiments.problems import Problem
 from rotax.experiments.records import ActiveRun
@@ -54,11 +55,11 @@ def _scores(model: Model, problem: Problem, viewpoint: str, cache: FeatureCache 
 
 def _ranking_metrics(problem: Problem, scores: dict[str, Scores], **measures: Callable[..., float]) -> dict[str, float]:
     """Each measure under each viewpoint: over all the test images, and then against each outlier set alone."""
-    subsets = {"": np.ones(len(problem.test), bool)}
+    test, subsets = problem.test, {"": np.ones(len(problem.test), bool)}
     for outliers in problem.dataset.outliers:
-        subsets[AGAINST + outliers.name] = problem.is_normal | (problem.test.outlier_sets == outliers.name)
+        subsets[AGAINST + outliers.name] = test.is_normal | (test.outlier_sets == outliers.name)
     return {
-        f"{name}_{viewpoint}{suffix}": measure(problem.is_normal[rows], scores[viewpoint].normality[rows])
+        f"{name}_{viewpoint}{suffix}": measure(test.is_normal[rows], scores[viewpoint].normality[rows])
         for viewpoint in scores
         for name, measure in measures.items()
         for suffix, rows in subsets.items()
@@ -102,15 +103,13 @@ def _rotation_accuracy(model: Model, problem: Problem) -> np.ndarray | None:
     model = model.with_own_score()  # Other scores discard the heads.
     if model.method.rotation_logits is None:
         return None
-    logits = model.method.rotation_logits(model.features(problem.test.images[problem.is_normal]))
+    logits = model.method.rotation_logits(model.features(problem.test.images[problem.test.is_normal]))
     return (np.asarray(logits).argmax(axis=2) == np.arange(logits.shape[1])).mean(axis=1)
 
 
-def metrics_apart(
-    normality: np.ndarray, accuracy: np.ndarray | None, is_normal: np.ndarray, rai: np.ndarray
-) -> dict[str, float]:
+def _by_rai(test: Split, normality: np.ndarray, accuracy: np.ndarray | None, rai: np.ndarray) -> dict[str, float]:
     """Figure 5 and Table B: the agnostic normal images, and then the others, each against all the anomalies."""
-    metrics = {}
+    metrics, is_normal = {}, test.is_normal
     for name, members in (("rai", rai), ("non_rai", ~rai)):
         if members.any():
             kept = ~is_normal
@@ -128,7 +127,7 @@ def _trajectory(run: ActiveRun, folder: Path) -> None:
         model = model_of(run.plan, problem, checkpoints.read_variables(stage, step))
         accuracy = float(np.asarray(_rotation_accuracy(model, problem)).mean())
         normality = _scores(model, problem, "fixed").normality
-        rows.append((step, accuracy, auroc(problem.is_normal, normality)))
+        rows.append((step, accuracy, auroc(problem.test.is_normal, normality)))
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], rows)
     _, accuracies, aurocs = zip(*rows, strict=True)
     if (correlation := pearson(accuracies, aurocs)) is not None:
@@ -137,7 +136,7 @@ def _trajectory(run: ActiveRun, folder: Path) -> None:
 
 def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, np.ndarray]:
     """Anomalies from across the range of scores, so that the misses show too."""
-    anomalies = np.flatnonzero(~problem.is_normal)
+    anomalies = np.flatnonzero(~problem.test.is_normal)
     ranked = anomalies[np.argsort(scores.normality[anomalies])]
     rows = ranked[np.unique(np.linspace(0, len(ranked) - 1, HEAT_EXAMPLES).astype(int))]
     heat = model.heat_maps(Scores(*(column[rows] for column in scores)), HEAT_SIDE)
@@ -150,10 +149,10 @@ def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, 
 
 def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> None:
     test = problem.test
-    origins = {"class": problem.dataset.class_names_of(test), "outlier_set": test.outlier_sets, "path": test.paths}
-    known = {name: column for name, column in origins.items() if column is not None}
+    origins = {"class": test.classes, "outlier_set": test.outlier_sets, "path": test.paths}
+    known = {name: column for name, column in origins.items() if any(column)}
     rows = (
-        (test.ids[row], viewpoint, int(problem.is_normal[row]), float(normality), *(it[row] for it in known.values()))
+        (test.ids[row], viewpoint, int(test.is_normal[row]), float(normality), *(it[row] for it in known.values()))
         for viewpoint, scored in scores.items()
         for row, normality in enumerate(scored.normality)
     )
@@ -172,7 +171,7 @@ def measure_one_class(run: ActiveRun, model: Model, test_estimate: Estimate | No
     if accuracy is not None:
         run.metrics["rotation_accuracy"] = float(accuracy.mean())
     if evaluation.by_rai and test_estimate:
-        run.metrics |= metrics_apart(scores["fixed"].normality, accuracy, problem.is_normal, test_estimate.agnostic)
+        run.metrics |= _by_rai(problem.test, scores["fixed"].normality, accuracy, test_estimate.agnostic)
     if evaluation.trajectory and run.folder:
         _trajectory(run, run.folder)
     if "fixed" in scores:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rotax.datasets.splits import Split
+from rotax.datasets.splits import NO_CLASS, Split
 from rotax.experiments.records import ActiveRun
 from rotax.scoring.patch_maps import training_inputs
 from rotax.system.files import write_csv
@@ -17,33 +17,30 @@ def _by_split(run: ActiveRun, estimate: Estimate) -> dict[str, tuple[Split, Esti
     plan, problem = run.plan, run.problem
     if plan.patches.size:
         patches = training_inputs(problem.train.images, plan.patches, problem.seed)
-        return {"train": (Split.whole(patches, np.zeros(len(patches))), estimate)}
-    found, normal_test = {"train": (problem.train, estimate)}, problem.test.take(problem.is_normal)
+        return {"train": (Split.whole(patches, np.full(len(patches), NO_CLASS)), estimate)}
+    found, normal_test = {"train": (problem.train, estimate)}, problem.test.take(problem.test.is_normal)
     if estimate.of_others:
         found["test"] = normal_test, estimate.of_others(normal_test.images)
-    elif problem.agnostic_test is not None:
-        is_agnostic = problem.agnostic_test[problem.is_normal] == 1
-        found["test"] = normal_test, Estimate.of_mask(every_rotation_or_none(is_agnostic))
+    elif normal_test.agnostic is not None:
+        found["test"] = normal_test, Estimate.of_mask(every_rotation_or_none(normal_test.agnostic == 1))
     return found
 
 
 def report_estimate(run: ActiveRun, estimate: Estimate) -> Estimate | None:
     """Given the estimate for the training inputs, returns that for the normal test images, if there is one."""
     found, names = _by_split(run, estimate), SETS[run.plan.settings["stage2.transformations"]].names
-    rows = []
+    header, rows = ["id", "split", "rai", *(f"p_{name}" for name in names)], []
+    has_paths = any(found["train"][0].paths)
     for name, (split, its_estimate) in found.items():
         run.metrics[f"rai_fraction_{name}"] = float(its_estimate.agnostic.mean())
         most_agnostic_first = np.argsort(its_estimate.probabilities[:, 0], kind="stable")
         run.examples[f"agnostic_{name}"] = split.images[most_agnostic_first[:EXAMPLES]]
         run.examples[f"oriented_{name}"] = split.images[most_agnostic_first[::-1][:EXAMPLES]]
-        paths = {} if split.paths is None else {"path": split.paths}
-        columns = [its_estimate.agnostic.astype(int), *its_estimate.probabilities.T, *paths.values()]
+        columns = [its_estimate.agnostic.astype(int), *its_estimate.probabilities.T, *[split.paths] * has_paths]
         rows += [(image_id, name, *cells) for image_id, *cells in zip(split.ids, *columns, strict=True)]
     if run.folder:
-        write_csv(
-            run.folder / "transformations.csv", ["id", "split", "rai", *(f"p_{it}" for it in names), *paths], rows
-        )
-    if (truth := run.problem.agnostic_train) is not None:
+        write_csv(run.folder / "transformations.csv", header + ["path"] * has_paths, rows)
+    if (truth := run.problem.train.agnostic) is not None:
         is_found, is_true = estimate.agnostic[truth >= 0], truth[truth >= 0] == 1
         hits = {"rai_precision": is_true[is_found], "rai_recall": is_found[is_true]}
         run.metrics |= {name: float(hits[name].mean()) for name in hits if len(hits[name])}

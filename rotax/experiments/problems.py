@@ -14,6 +14,7 @@ import numpy as np
 from rotax.datasets import benchmarks, selection
 from rotax.datasets.outliers import MOST_SHARED, are_among, as_outliers, read_outliers
 from rotax.datasets.rai_labels import read_rai_labels
+from rotax.datasets.selection import Classes
 from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
@@ -26,8 +27,6 @@ from rotax.training.phase import Examples
 from rotax.two_sides.mask import every_rotation_or_none
 from rotax.two_sides.sources import Given
 
-Classes = tuple[int, ...]  # By index. Several count as one.
-
 NO_ID = -1  # Of a training image that came from another set, and so has no position in this one.
 _COPIES: dict[str, np.ndarray] = {}  # By problem. The search is slow, and each seed and setting would repeat it.
 
@@ -39,16 +38,12 @@ class Problem:
     seed: int
     train: Split
     test: Split
-    is_normal: np.ndarray  # bool [N_test]
     subset: bool
     train_set: str = ""  # Digests of the images that `train` and `test` are drawn from, whatever the seed.
     test_set: str = ""
     label_set: str = ""  # Of the table in `data.rai_labels`.
     left_out: int = 0  # Test images that are not tested, since they are trained on.
     all_but: bool = False  # The named class is the anomaly, and the others are normal.
-    contaminated: np.ndarray | None = None  # bool [N_train]: the anomalies among the training images.
-    agnostic_train: np.ndarray | None = None  # The truth, where it is known: 1, 0, or -1 for an unlabelled image.
-    agnostic_test: np.ndarray | None = None
 
     @property
     def name(self) -> str:
@@ -59,12 +54,12 @@ class Problem:
     @functools.cached_property
     def fingerprint(self) -> str:
         train, test = self.train, self.test
-        return fingerprint(train.images, train.labels, test.images, self.is_normal, self.agnostic_train)
+        return fingerprint(train.images, train.labels, test.images, test.is_normal, train.agnostic)
 
     def given(self, plan: Plan) -> Given:
         """What the plan's source of the mask may know besides the normal images."""
         if plan.estimation and plan.estimation.source == "truth":
-            return Given(mask=every_rotation_or_none(np.asarray(self.agnostic_train) == 1))
+            return Given(mask=every_rotation_or_none(np.asarray(self.train.agnostic) == 1))
         if plan.estimation and plan.estimation.pretraining == "supervised":
             every = selection.subsample(self.dataset.train, plan.data.max_train * len(self.dataset.classes), self.seed)
             return Given(labelled=Examples.of(every.images, labels=every.labels))
@@ -101,11 +96,11 @@ def problem_of(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Probl
 
 def _cannot_be_had(plan: Plan, problem: Problem) -> Iterator[str]:
     data, evaluation, count = plan.data, plan.evaluation, len(problem.train)
-    if data.contamination and not np.any(problem.contaminated):
+    if data.contamination and problem.train.is_normal.all():
         yield f"data.contamination={data.contamination} replaces none of {count} training images. Raise it, or set 0."
-    if data.no_up_share and not np.any(problem.agnostic_train):
+    if data.no_up_share and not np.any(problem.train.agnostic):
         yield f"data.no_up_share={data.no_up_share} plants nothing among {count} training images. Raise it, or set 0."
-    if evaluation.by_rai and plan.estimation and plan.estimation.source == "truth" and problem.agnostic_test is None:
+    if evaluation.by_rai and plan.estimation and plan.estimation.source == "truth" and problem.test.agnostic is None:
         yield "eval.by_rai divides the test images, and data.rai_labels has none of them. Use another mask_source."
     if evaluation.trajectory:
         train = plan.method.train
@@ -121,7 +116,7 @@ def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -
         raise UserError("data.normal=all-but leaves no normal class if data.classes joins them all. Name fewer.")
     if data.no_up_class:
         donor, *more = selection.class_indices(dataset.classes, data.no_up_class)
-        if more or donor in normal or dataset.test.defective is not None:
+        if more or donor in normal or dataset.has_defects:
             raise UserError("data.no_up_class must be one class, other than the normal ones in data.classes.")
         train = _planted(dataset.train, normal, donor, data.no_up_share, seed)
         test = _planted(dataset.test, normal, donor, data.no_up_share, seed)
@@ -130,69 +125,56 @@ def one_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -
         source = selection.without_defects(source, normal)
 
     if dataset.outliers:
-        train, test, is_normal = _against_outliers(source, normal, data, seed)
+        train, test = _against_outliers(source, normal, data, seed)
     else:
-        train, test, is_normal = selection.one_class(source, normal, data.max_train, data.max_test, seed)
-    subset = _is_subset(source, normal, len(train) + len(test))
-    sets = _set_digests(dataset, normal, data)
-    problem = Problem(dataset, named, seed, train, test, is_normal, subset, *sets, all_but=data.normal == "all-but")
+        train, test = selection.one_class(source, normal, data.max_train, data.max_test, seed)
     if data.contamination:
-        problem = _contaminated(problem, source, normal, data.contamination)
-    if not data.no_up_class:
-        return _with_labels(plan, problem)
-    drawn_from = (problem.train, dataset.train), (problem.test, dataset.test)
-    in_train, in_test = (np.isin(used.ids, whole.ids[whole.labels == donor]).astype(int) for used, whole in drawn_from)
-    return dataclasses.replace(problem, agnostic_train=in_train, agnostic_test=in_test)
+        train = _contaminated(train, source, normal, data.contamination, seed)
+    if data.no_up_class:
+        train, test = _with_planted_truth(train, dataset.train, donor), _with_planted_truth(test, dataset.test, donor)
+    subset, sets = _is_subset(source, normal, len(train) + len(test)), _set_digests(dataset, normal, data)
+    problem = Problem(dataset, named, seed, train, test, subset, *sets, all_but=data.normal == "all-but")
+    return problem if data.no_up_class else _with_labels(plan, problem)
 
 
 def _set_digests(dataset: Dataset, normal: Classes, data: DataSettings) -> tuple[str, str]:
     """The test set's goes by class names, since a new class moves the indices. Classes may share it."""
-    train, test, outliers = dataset.train, dataset.test, dataset.outliers
-    own = train.images if data.contamination or data.no_up_class else train.images[np.isin(train.labels, normal)]
-    if test.defective is not None or outliers:
-        test = test.take(np.isin(test.labels, normal))
-    names = dataset.class_names_of(test).astype(str).view(np.uint32)
-    train_set = fingerprint(own, *(each.train.images for each in outliers if data.contamination))
-    return train_set, fingerprint(test.images, names, *(each.test.images for each in outliers))
+    train = dataset.train if data.contamination or data.no_up_class else dataset.train.of_classes(normal)
+    test = dataset.test.of_classes(normal) if dataset.has_defects or dataset.outliers else dataset.test
+    names = np.array(test.classes.tolist(), str).view(np.uint32)  # Padded to the longest of these names alone.
+    train_set = fingerprint(train.images, *(each.train.images for each in dataset.outliers if data.contamination))
+    return train_set, fingerprint(test.images, names, *(each.test.images for each in dataset.outliers))
 
 
-def _against_outliers(
-    dataset: Dataset, normal: Classes, data: DataSettings, seed: int
-) -> tuple[Split, Split, np.ndarray]:
+def _against_outliers(dataset: Dataset, normal: Classes, data: DataSettings, seed: int) -> tuple[Split, Split]:
     """As `selection.one_class`. `data.max_test` limits the normal images and each outlier set apart."""
-    train = selection.normal_images(dataset, "train", normal, data.max_train, seed)
-    parts = [dataset.with_class_names(selection.normal_images(dataset, "test", normal, data.max_test, seed))]
+    train = selection.normal_images(dataset, "training", normal, data.max_train, seed)
+    parts = [selection.normal_images(dataset, "test", normal, data.max_test, seed)]
     for outliers in dataset.outliers:
         parts.append(as_outliers(selection.subsample(outliers.test, data.max_test, seed), outliers, dataset))
-    test = Split.joined(parts)
-    return train, test, np.arange(len(test)) < len(parts[0])
+    return train, Split.joined(parts)
 
 
 def _is_subset(dataset: Dataset, normal: Classes, used: int) -> bool:
     """Whether a run that uses so many images has fewer than the publishers' sets would give it."""
     normal_train, normal_test = (np.isin(split.labels, normal).sum() for split in (dataset.train, dataset.test))
-    tests_other_classes = dataset.test.defective is None and not dataset.outliers
-    own_test = len(dataset.test) if tests_other_classes else normal_test
+    own_test = normal_test if dataset.has_defects or dataset.outliers else len(dataset.test)
     available = normal_train + own_test + sum(len(outliers.test) for outliers in dataset.outliers)
     return bool(used < available) or not all(each.complete for each in (dataset, *dataset.outliers))
 
 
-def _contaminated(problem: Problem, dataset: Dataset, normal: Classes, share: float) -> Problem:
+def _contaminated(train: Split, dataset: Dataset, normal: Classes, share: float, seed: int) -> Split:
     """Anomalies replace a share of the training images. A larger share keeps those of a smaller one."""
-    train = dataset.with_class_names(problem.train)
-    count = round(share * len(train))
-    generator = np.random.default_rng([problem.seed, 1])  # The subsamples draw from the seed alone.
-    places = generator.permutation(len(train))[:count]
-    anomalies = _training_anomalies(dataset, normal, count, generator)
-    rows = np.arange(len(train))
-    rows[places] = len(train) + np.arange(count)
-    mixed = Split.joined([train, *anomalies]).take(rows)
-    return dataclasses.replace(problem, train=mixed, contaminated=rows >= len(train))
+    count, rows = round(share * len(train)), np.arange(len(train))
+    generator = np.random.default_rng([seed, 1])  # The subsamples draw from the seed alone.
+    rows[generator.permutation(len(train))[:count]] = len(train) + np.arange(count)
+    mixed = Split.joined([train, *_training_anomalies(dataset, normal, count, generator)]).take(rows)
+    return dataclasses.replace(mixed, is_normal=rows < len(train))
 
 
 def _training_anomalies(dataset: Dataset, normal: Classes, count: int, generator: np.random.Generator) -> list[Split]:
     """From training splits alone: those of the outlier sets, or else those of the other classes."""
-    if dataset.test.defective is not None:
+    if dataset.has_defects:
         raise UserError(f"All defects of {dataset.name} are test images, so data.contamination has none to use.")
     other_classes = np.flatnonzero(~np.isin(dataset.train.labels, (*normal, NO_CLASS)))
     sizes = [len(outliers.train) for outliers in dataset.outliers] or [len(other_classes)]
@@ -204,7 +186,7 @@ def _training_anomalies(dataset: Dataset, normal: Classes, count: int, generator
         )
     is_drawn = generator.permutation(sum(sizes)) < count
     if not dataset.outliers:
-        return [dataset.with_class_names(dataset.train.take(other_classes[is_drawn]))]
+        return [dataset.train.take(other_classes[is_drawn])]
     found = []
     for outliers, drawn in zip(dataset.outliers, np.split(is_drawn, np.cumsum(sizes)[:-1]), strict=True):
         split = as_outliers(outliers.train.take(drawn), outliers, dataset)
@@ -217,10 +199,10 @@ def without_trained_images(problem: Problem) -> Problem:
 
     A user's folders may hold copies, and two sets may share an image, as CIFAR-10 and CIFAR-100 do.
     """
-    dataset, train, test, is_normal = problem.dataset, problem.train, problem.test, problem.is_normal
+    dataset, train, test, is_normal = problem.dataset, problem.train, problem.test, problem.test.is_normal
     is_trained = np.zeros(len(test), bool)
     if dataset.outliers:
-        contamination = train.images[:0] if problem.contaminated is None else train.images[problem.contaminated]
+        contamination = train.images[~train.is_normal]
         is_trained = np.where(is_normal, are_among(test.images, contamination), are_among(test.images, train.images))
         if is_trained.sum() > MOST_SHARED * min(len(train), is_normal.sum()):
             raise UserError(
@@ -229,25 +211,19 @@ def without_trained_images(problem: Problem) -> Problem:
             )
     if dataset.own_side:
         is_trained |= _copies_of_training_images(problem)
-    if not is_trained.any():
-        return problem
-    if is_trained[is_normal].all() or (is_trained[~is_normal].all() and not is_normal.all()):
-        kind = "normal" if is_trained[is_normal].all() else "anomalous"
-        raise UserError(f"Every {kind} test image of {problem.name} is a training image too. Test on other images.")
-    kept = ~is_trained
-    truth = None if problem.agnostic_test is None else problem.agnostic_test[kept]
-    problem = dataclasses.replace(problem, test=test.take(kept), is_normal=is_normal[kept], agnostic_test=truth)
-    return dataclasses.replace(problem, left_out=int(is_trained.sum()))
+    for kind, is_of_kind in (("normal", is_normal), ("anomalous", ~is_normal)):
+        if is_of_kind.any() and is_trained[is_of_kind].all():
+            raise UserError(f"Every {kind} test image of {problem.name} is a training image too. Test on other images.")
+    return dataclasses.replace(problem, test=test.take(~is_trained), left_out=int(is_trained.sum()))
 
 
 def _copies_of_training_images(problem: Problem) -> np.ndarray:
     """bool [N_test]. An anomaly that is nearly a normal training image is no copy, but a hard case."""
     if problem.fingerprint not in _COPIES:
-        train, test, is_normal = problem.train.images, problem.test.images, problem.is_normal
-        is_copy = are_among(test, train)
-        is_copy[is_normal] |= are_copies(test[is_normal], train, problem.dataset.own_side)
-        if problem.contaminated is not None:
-            is_copy[~is_normal] |= are_copies(test[~is_normal], train[problem.contaminated], problem.dataset.own_side)
+        train, test, side = problem.train, problem.test, problem.dataset.own_side
+        is_copy = are_among(test.images, train.images)
+        is_copy[test.is_normal] |= are_copies(test.images[test.is_normal], train.images, side)
+        is_copy[~test.is_normal] |= are_copies(test.images[~test.is_normal], train.images[~train.is_normal], side)
         _COPIES[problem.fingerprint] = is_copy
     return _COPIES[problem.fingerprint]
 
@@ -262,26 +238,27 @@ def _planted(split: Split, normal: Classes, donor: int, share: float, seed: int)
     count = round(share * len(own))
     if count > len(donors):
         raise UserError(f"data.no_up_class has {len(donors)} of the {count} images needed. Lower data.no_up_share.")
-    images, labels = split.images.copy(), split.labels.copy()
+    images, labels, classes = split.images.copy(), split.labels.copy(), split.classes.copy()
     for row, replaced in zip(donors[:count], own[:count], strict=True):
         images[row] = np.rot90(split.images[row], int(rng.integers(4)))
-        labels[row] = split.labels[replaced]
+        labels[row], classes[row] = split.labels[replaced], split.classes[replaced]
     kept = ~np.isin(np.arange(len(split)), np.concatenate([own[:count], donors[count:]]))
-    return dataclasses.replace(split, images=images, labels=labels).take(kept)
+    return dataclasses.replace(split, images=images, labels=labels, classes=classes).take(kept)
+
+
+def _with_planted_truth(used: Split, whole: Split, donor: int) -> Split:
+    return dataclasses.replace(used, agnostic=np.isin(used.ids, whole.ids[whole.labels == donor]).astype(int))
 
 
 def _multi_class_problem(plan: Plan, dataset: Dataset, named: Classes, seed: int) -> Problem:
     classes = selection.class_indices(dataset.classes, plan.data.classes)
-    if len(classes) < 2 or dataset.test.defective is not None:
+    if len(classes) < 2 or dataset.has_defects:
         raise UserError("task=multi_class needs two or more classes with test images. Set data.classes=all.")
-    splits = []
-    for split, limit in ((dataset.train, plan.data.max_train), (dataset.test, plan.data.max_test)):
-        chosen = np.isin(split.labels, classes)
-        splits.append(selection.subsample(split if chosen.all() else split.take(chosen), limit, seed))
-    train, test = splits
+    train = selection.subsample(dataset.train.of_classes(classes), plan.data.max_train, seed)
+    test = selection.subsample(dataset.test.of_classes(classes), plan.data.max_test, seed)
     subset = not dataset.complete or len(train) < len(dataset.train) or len(test) < len(dataset.test)
     sets = _set_digests(dataset, tuple(classes), plan.data)
-    return _with_labels(plan, Problem(dataset, named, seed, train, test, np.ones(len(test), bool), subset, *sets))
+    return _with_labels(plan, Problem(dataset, named, seed, train, test, subset, *sets))
 
 
 def _with_labels(plan: Plan, problem: Problem) -> Problem:
@@ -295,4 +272,5 @@ def _with_labels(plan: Plan, problem: Problem) -> Problem:
             f"{plan.data.rai_labels} has no label for {(truth < 0).sum()} of the {len(truth)} training images of "
             f"{problem.name}. Its ids are positions in the training split."
         )
-    return dataclasses.replace(problem, agnostic_train=truth, label_set=digest(sorted(labels.items())))
+    train = dataclasses.replace(problem.train, agnostic=truth)
+    return dataclasses.replace(problem, train=train, label_set=digest(sorted(labels.items())))

@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rotax.config.keys import Role, without
 from rotax.config.resolution import overrides
 from rotax.experiments.problems import Problem
@@ -80,8 +82,8 @@ def _protocol(problem: Problem) -> Run:
         fields["anomalous_class"] = problem.dataset.name_of(named)
     if problem.dataset.outliers:
         fields["outliers"] = [outliers.name for outliers in problem.dataset.outliers]
-    if problem.contaminated is not None:
-        fields["contaminating_images"] = int(problem.contaminated.sum())
+    if contaminating := int(np.sum(~problem.train.is_normal)):
+        fields["contaminating_images"] = contaminating
     return fields
 
 
@@ -106,8 +108,7 @@ def describe(plan: Plan, problem: Problem) -> Run:
         "outside_data": _uses_outside_data(plan),
         "class_count": len(problem.dataset.classes),
         "data_fingerprint": problem.fingerprint,
-        "train_fingerprint": fingerprint(problem.train.images, problem.train.labels),
-        "test_fingerprint": fingerprint(problem.test.images, problem.is_normal),
+        "test_fingerprint": fingerprint(problem.test.images, problem.test.is_normal),
         "train_set": problem.train_set,
         "test_set": problem.test_set,
         "label_set": problem.label_set,

@@ -13,7 +13,7 @@ from rotax.upgrade.settings import LEARNING_SECTIONS, SETTINGS_VERSION, VERSION_
 
 Run = dict[str, Any]
 
-_UNKNOWN_IN_FORMAT_1 = ("train_fingerprint", "test_fingerprint", "train_set", "test_set", "labelled_fingerprint")
+_UNKNOWN_IN_FORMAT_1 = ("test_fingerprint", "train_set", "test_set", "labelled_fingerprint")
 # Release 0.2.0 named a recipe of `rotax reproduce` by how it left the defaults. These have other digests now.
 _RECIPES: dict[str, str] = json.loads(Path(__file__).with_name("recipes_of_0_2_0.json").read_text())
 

@@ -131,11 +131,11 @@ def test_mvtec(save, tmp_path, monkeypatch):
     assert (everything.complete, only_cable.complete, levels(only_cable.train)) == (False, True, [20])
     for dataset in (everything, only_cable):
         assert class_indices(dataset.classes, "cable") == [1]
-        train, test, is_normal = one_class(dataset, 1, 0, 0, seed=0)
+        train, test = one_class(dataset, 1, 0, 0, seed=0)
         assert (levels(train), levels(test), test.ids.tolist()) == ([20], [21, 22, 23], [3, 4, 5])
-        assert is_normal.tolist() == [False, True, True]
+        assert test.is_normal.tolist() == [False, True, True]
         assert np.argwhere(test.masks).tolist() == [[0, 0, 0], [0, 1, 0]]
-        assert one_class(dataset, 1, 0, 2, seed=0)[2].tolist() == [False, True]
+        assert one_class(dataset, 1, 0, 2, seed=0)[1].is_normal.tolist() == [False, True]
     assert load("mvtec", str(tmp_path / "mvtec/bottle"), 4).classes == ("bottle",)
     save("mvtec/cable/ground_truth/bent/0_mask.png", mask[:4])
     with pytest.raises(UserError, match=r"0_mask.*is 8 x 4 pixels"):

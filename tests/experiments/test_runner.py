@@ -290,10 +290,10 @@ def test_holdout_never_touches_the_test_split():
 def test_planted_images_are_turned_donors_and_the_truth_names_them():
     dataset, plan = benchmarks.load("digits"), stored_plan({"data.no_up_class": "7", "data.no_up_share": 0.25})
     problem = one_class_problem(plan, dataset, (4,), 0)
-    assert problem.agnostic_train.mean() == pytest.approx(0.25, abs=0.01) and 7 not in problem.test.labels
-    assert problem.agnostic_test[problem.is_normal].mean() == pytest.approx(0.25, abs=0.01)
+    assert problem.train.agnostic.mean() == pytest.approx(0.25, abs=0.01) and 7 not in problem.test.labels
+    assert problem.test.agnostic[problem.test.is_normal].mean() == pytest.approx(0.25, abs=0.01)
     turns = set()
-    for image, image_id, planted in zip(problem.train.images, problem.train.ids, problem.agnostic_train, strict=True):
+    for image, image_id, planted in zip(problem.train.images, problem.train.ids, problem.train.agnostic, strict=True):
         assert dataset.train.labels[image_id] == (7 if planted else 4)
         turns.add(
             (planted, [(np.rot90(dataset.train.images[image_id], k) == image).all() for k in range(4)].index(True))
