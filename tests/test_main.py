@@ -104,6 +104,20 @@ def test_one_host_resumes_after_the_other_is_killed(tmp_path, unbroken):
 
 
 @pytest.mark.slow
+def test_two_hosts_finish_a_run_under_the_recipe_that_it_began_with(tmp_path):
+    process = start(workdir := tmp_path / "first", SAVING_OFTEN, "--config.train.momentum=0.5")
+    wait_for(process, workdir, "[0-9]*[0-9]")
+    process.kill()
+    process.communicate()
+    (plan_file,) = workdir.glob("runs/*/plan.json")
+    begun = json.loads(plan_file.read_text())
+    del begun["overrides"]["train.momentum"]  # As if that had been the recipe's.
+    plan_file.write_text(json.dumps(begun))
+    assert all("train.momentum=0.5" in finish(host)[1] for host in two_hosts(workdir))
+    assert [run["dir"] for run in json.loads((workdir / "results.json").read_text())["runs"]] == [begun["dir"]]
+
+
+@pytest.mark.slow
 def test_a_signal_to_the_second_host_stops_both(tmp_path):
     hosts = two_hosts(workdir := tmp_path / "first", SAVING_OFTEN, "--config.train.steps=100000")
     try:

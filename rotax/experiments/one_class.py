@@ -27,6 +27,8 @@ from rotax.training.loop import snapshot_steps
 from rotax.transforms.viewpoints import seen_from
 from rotax.two_sides.mask import Estimate
 
+Metrics = dict[str, float]
+
 HEAT_EXAMPLES, HEAT_SIDE = 6, 128
 
 
@@ -53,7 +55,7 @@ def _scores(model: Model, problem: Problem, viewpoint: str, cache: FeatureCache 
     return scores
 
 
-def _ranking_metrics(problem: Problem, scores: dict[str, Scores], **measures: Callable[..., float]) -> dict[str, float]:
+def _ranking_metrics(problem: Problem, scores: dict[str, Scores], **measures: Callable[..., float]) -> Metrics:
     """Each measure under each viewpoint: over all the test images, and then against each outlier set alone."""
     test, subsets = problem.test, {"": np.ones(len(problem.test), bool)}
     for outliers in problem.dataset.outliers:
@@ -74,7 +76,7 @@ def _masks(problem: Problem) -> np.ndarray | None:
 
 def score_and_measure(
     model: Model, problem: Problem, viewpoints: Iterable[str], cache: FeatureCache | None = None
-) -> tuple[dict[str, Scores], dict[str, float]]:
+) -> tuple[dict[str, Scores], Metrics]:
     """The scores by viewpoint, and the metrics. Those include the paper's own score's, if `eval.own_score` asks."""
     plan, masks = model.plan, _masks(problem)
     if plan.method.score.detector == "margin" and not plan.patches.size:
@@ -107,7 +109,7 @@ def _rotation_accuracy(model: Model, problem: Problem) -> np.ndarray | None:
     return (np.asarray(logits).argmax(axis=2) == np.arange(logits.shape[1])).mean(axis=1)
 
 
-def _by_rai(test: Split, normality: np.ndarray, accuracy: np.ndarray | None, rai: np.ndarray) -> dict[str, float]:
+def metrics_apart(test: Split, normality: np.ndarray, accuracy: np.ndarray | None, rai: np.ndarray) -> Metrics:
     """Figure 5 and Table B: the agnostic normal images, and then the others, each against all the anomalies."""
     metrics, is_normal = {}, test.is_normal
     for name, members in (("rai", rai), ("non_rai", ~rai)):
@@ -159,9 +161,9 @@ def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> No
     write_csv(path, ["id", "viewpoint", "is_normal", "normality", *known], rows)
 
 
-def measure_one_class(run: ActiveRun, model: Model, test_estimate: Estimate | None, cache: FeatureCache | None) -> None:
+def measure_one_class(run: ActiveRun, model: Model, test_estimate: Estimate | None) -> None:
     evaluation, problem = run.plan.evaluation, run.problem
-    scores, metrics = score_and_measure(model, problem, split_list(evaluation.viewpoints), cache)
+    scores, metrics = score_and_measure(model, problem, split_list(evaluation.viewpoints), run.cache)
     run.metrics |= metrics
     for viewpoint, (normality, *_) in scores.items():
         if np.ptp(normality) <= 1e-6 * np.abs(normality).max():
@@ -171,7 +173,7 @@ def measure_one_class(run: ActiveRun, model: Model, test_estimate: Estimate | No
     if accuracy is not None:
         run.metrics["rotation_accuracy"] = float(accuracy.mean())
     if evaluation.by_rai and test_estimate:
-        run.metrics |= _by_rai(problem.test, scores["fixed"].normality, accuracy, test_estimate.agnostic)
+        run.metrics |= metrics_apart(problem.test, scores["fixed"].normality, accuracy, test_estimate.agnostic)
     if evaluation.trajectory and run.folder:
         _trajectory(run, run.folder)
     if "fixed" in scores:

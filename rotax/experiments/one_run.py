@@ -12,7 +12,6 @@ from rotax.experiments.one_class import measure_one_class
 from rotax.experiments.orientation import report_estimate
 from rotax.experiments.records import ActiveRun, environment
 from rotax.report.tables.metrics import metric_named
-from rotax.scoring.extraction import FeatureCache
 from rotax.system.digests import digest
 from rotax.system.files import replacing, write_json
 from rotax.system.progress import say, warn
@@ -26,7 +25,7 @@ from rotax.workdir.stage_store import exclusive
 _REMEDY = "Its figures are not those of the present code. Run again with --redo (redo=True in Python)."
 
 
-def run_once(run: ActiveRun, cache: FeatureCache | None, swept: str) -> Run | None:
+def run_once(run: ActiveRun, swept: str) -> Run | None:
     """Its record, or None on a host other than the first. Messages name it with its `swept` values."""
     problem, folder, record = run.problem, run.folder, run.store.run
     words = [record["dataset"], problem.name, record["method"], record["variant"], f"seed {problem.seed}"]
@@ -38,24 +37,21 @@ def run_once(run: ActiveRun, cache: FeatureCache | None, swept: str) -> Run | No
             if folder:
                 _mark_changed_code(folder)
         else:
-            say(
-                f"{title}: {len(problem.train)} training and {len(problem.test)} test images, {run.plan.budget} budget."
-            )
+            counts = f"{len(problem.train)} training and {len(problem.test)} test images"
+            say(f"{title}: {counts}, {run.plan.budget} budget.")
             started = time.monotonic()
-            _carry_out(run, cache)
+            _carry_out(run)
             if folder:
                 _write(run, folder, seconds=round(time.monotonic() - started, 1))
-            figures = [
-                f"{name} {value:.4f}" for name, value in run.metrics.items() if not metric_named(name).on_request
-            ]
-            say(f"{title}: {', '.join(figures)}")
+            shown = {name: value for name, value in run.metrics.items() if not metric_named(name).on_request}
+            say(f"{title}: {', '.join(f'{name} {value:.4f}' for name, value in shown.items())}")
         finished = read_record(folder) if folder else None
     for warning in finished["warnings"] if finished else ():
         warn(warning)
     return finished
 
 
-def _carry_out(run: ActiveRun, cache: FeatureCache | None) -> None:
+def _carry_out(run: ActiveRun) -> None:
     plan, images, given = run.plan, run.problem.train.images, run.problem.given(run.plan)
     if plan.task == "transformations":
         assert plan.estimation
@@ -64,7 +60,7 @@ def _carry_out(run: ActiveRun, cache: FeatureCache | None) -> None:
     model, estimate = stages.train(plan, images, run.store, given)
     of_test_images = report_estimate(run, estimate) if estimate else None
     if plan.task == "one_class":
-        measure_one_class(run, model.fitted_to(images, cache), of_test_images, cache)
+        measure_one_class(run, model.fitted_to(images, run.cache), of_test_images)
     else:
         run.metrics["probe_accuracy"] = probe_accuracy(run, model)
 

@@ -16,6 +16,7 @@ from rotax.methods.registry import METHODS
 from rotax.networks.encoders import PRETRAINED
 from rotax.networks.weights import pretrained_identity
 from rotax.plan import Plan
+from rotax.scoring.extraction import FeatureCache
 from rotax.system.digests import digest, fingerprint
 from rotax.training.devices import describe_hardware
 from rotax.upgrade.settings import SETTINGS_VERSION
@@ -34,6 +35,7 @@ class ActiveRun:
     plan: Plan
     problem: Problem
     store: StageStore
+    cache: FeatureCache | None  # Features that the runs of an experiment share.
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     examples: dict[str, Any] = dataclasses.field(default_factory=dict)  # Pictures for the report.

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import jax
 
 from rotax.config.files import GridPoint, configure_grid
-from rotax.config.keys import NAMELESS, role_of
-from rotax.config.planning import plan_of, stored_plan
+from rotax.config.planning import plan_of
 from rotax.config.refusals import check_consistent
 from rotax.datasets.splits import Dataset
 from rotax.experiments.cost import warn_if_too_long_for_a_cpu
@@ -98,7 +97,7 @@ def run_grid(
             caches = {swept: caches.get(swept, {})}  # A sweep may change the encoder.
             problem = problem_of(plan, read(plan.data), named, record["seed"])
             store = StageStore(plan.system, problem.seed, folder, mirror, record, kin, aside)
-            run = run_once(ActiveRun(plan, problem, store), caches[swept] if _shares_features(plan) else None, swept)
+            run = run_once(ActiveRun(plan, problem, store, caches[swept] if _shares_features(plan) else None), swept)
             if run and folder:
                 runs.append(run)
                 write_results(folder)
@@ -159,26 +158,22 @@ def _jobs(
         check_trainable(plan, problem.train.images)
         if (named, seed) == selected[0]:
             try_plugin(plan, problem.train.images)
-        job = _job(plan, problem, point.label, stored)
-        is_new = all(run["dir"] != job.record["dir"] for run in stored)
-        may_resume = is_new and not redo and jax.process_count() == 1  # Other hosts cannot see the workdir.
-        if may_resume and (earlier := left_unfinished(point.resolution, job.record, stored)):
-            say(f"{problem.name} was begun under an earlier recipe, and keeps to it. Run again for today's.")
-            here = {key: value for key, value in plan.settings.items() if role_of(key) in NAMELESS}
-            job = _job(stored_plan(earlier["config"] | here), problem, point.label, stored)
-            job.record["overrides"] = earlier["overrides"]
-        yield job
+        yield _job(point, plan, problem, stored, redo)
 
 
-def _job(plan: Plan, problem: Problem, swept: str, stored: Sequence[Run]) -> Job:
-    def begun(record: Run) -> list[Run]:
-        return [run for run in twins(record, stored) if same_code(run, record)]
+def _job(point: GridPoint, plan: Plan, problem: Problem, stored: Sequence[Run], redo: bool) -> Job:
+    def begun(candidate: Plan) -> list[Run]:
+        record = describe(candidate, problem)
+        return [run for run in twins(record, stored) if same_code(run, record)][:1]
 
-    plan = as_begun(plan, lambda candidate: bool(begun(describe(candidate, problem))))
-    record = describe(plan, problem)
-    if own := begun(record)[:1]:
+    unfinished = None if redo else left_unfinished(point.resolution, describe(plan, problem), stored)
+    plan = as_begun(plan, begun, unfinished and unfinished["config"])
+    record, own = describe(plan, problem), begun(plan)
+    if own:
         record["dir"] = own[0]["dir"]
-    return Job(plan, swept, problem.named, record, own + [run for run in stored if same_inputs(run, record)])
+    if unfinished and unfinished in own:  # It departs from the recipe that it began with.
+        record["overrides"] = unfinished["overrides"]
+    return Job(plan, point.label, problem.named, record, own + [run for run in stored if same_inputs(run, record)])
 
 
 def _set_all_aside(jobs: Sequence[Job], workdir: Path, mirror: Mirror | None) -> Path:

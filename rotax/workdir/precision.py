@@ -1,16 +1,19 @@
-"""What `system.precision=auto` stands for: that of work which has begun, or else the fastest on this hardware."""
+"""The settings that work runs under: those that it began with, or else today's in the fastest precision."""
 
+import json
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from rotax.config.planning import with_precision
+from rotax.config.keys import NAMELESS, Settings, without
+from rotax.config.planning import stored_plan, with_precision
 from rotax.plan import Plan
 from rotax.system.process import check_not_forked
 from rotax.system.progress import say
 from rotax.training.devices import as_on_first_host
 
+PRECISIONS = ("float32", "bfloat16")
 FIRST_GPU_WITH_BFLOAT16 = 8  # NVIDIA's compute capability of the A100. A T4 or V100 would only emulate it.
 
 
@@ -31,12 +34,15 @@ def on_this_hardware(plan: Plan) -> Plan:
     return with_precision(plan, "bfloat16" if as_on_first_host(np.array(gains)) else "float32")
 
 
-def as_begun(plan: Plan, has_begun: Callable[[Plan], bool]) -> Plan:
-    """`on_this_hardware`, unless the work has begun in the other precision alone, so that it resumes on any machine."""
+def as_begun(plan: Plan, has_begun: Callable[[Plan], object], earlier: Settings | None = None) -> Plan:
+    """`on_this_hardware`, unless the work has begun only in the other precision, or only under `earlier` settings."""
     fastest = on_this_hardware(plan)
-    other = with_precision(plan, "float32" if fastest.system.precision == "bfloat16" else "bfloat16")
-    keeps_to_other = plan.system.precision == "auto" and has_begun(other) and not has_begun(fastest)
-    if not as_on_first_host(np.array(keeps_to_other)):
-        return fastest
-    say(f"This work was begun in {other.system.precision}, and keeps to it.")
-    return other
+    changes = [{}, *({"system.precision": name} for name in PRECISIONS if plan.system.precision == "auto")]
+    changes += [without(earlier, *NAMELESS)] if earlier else []
+    kept = next((change for change in changes if has_begun(stored_plan({**fastest.settings, **change}))), {})
+    # Only the first host sees the workdir. It sends the others an array, whose size they must know.
+    sent = as_on_first_host(np.frombuffer(json.dumps(kept).encode().ljust(2**16), np.uint8))
+    kept = {key: value for key, value in json.loads(bytes(sent.tolist())).items() if value != fastest.settings[key]}
+    if kept:
+        say(f"This work keeps to what it began with: {', '.join(f'{key}={value}' for key, value in kept.items())}.")
+    return stored_plan({**fastest.settings, **kept})

@@ -90,7 +90,7 @@ def test_a_pre_empted_run_resumes_on_a_bare_machine_in_its_own_precision(machine
     monkeypatch.setattr(precision, "trains_faster_in_bfloat16", lambda device: True)
     (resumed,) = rotax.run_experiment("digits_rai:smoke", Path(url), RUN)
     log = capsys.readouterr().err
-    assert "from step 2" in log and "begun in float32" in log
+    assert "from step 2" in log and "system.precision=float32" in log
     assert (resumed["dir"], resumed["metrics"]) == (unbroken["dir"], unbroken["metrics"])
 
     machine()
