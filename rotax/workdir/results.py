@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from rotax.errors import UserError
-from rotax.system.files import write_json
+from rotax.system.files import holding, write_json
 from rotax.upgrade.runs import upgrade_run
 
 FORMAT = 2
@@ -43,18 +43,9 @@ def read_started_runs(workdir: Path) -> list[Run]:
 
 
 def write_results(workdir: Path) -> None:
-    derive(workdir, lambda runs: write_json(workdir / "results.json", {"format": FORMAT, "runs": runs}))
-
-
-def derive(workdir: Path, write: Callable[[list[Run]], None]) -> None:
-    """Calls `write` with the runs, and again if they changed meanwhile.
-
-    Of several processes that share a workdir, the last to write thus leaves out no run, and none needs a lock.
-    """
-    written = None
-    while (runs := read_runs(workdir)) != written:
-        write(runs)
-        written = runs
+    """Of several processes that share a workdir, the last to write is the last to read, and so leaves out no run."""
+    with holding(workdir / ".results.lock", "results.json"):
+        write_json(workdir / "results.json", {"format": FORMAT, "runs": read_runs(workdir)})
 
 
 def class_name(run: Run) -> str:

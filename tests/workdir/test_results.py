@@ -1,11 +1,13 @@
 import json
 import shutil
+import threading
 
 import pytest
 
 from rotax.errors import UserError
 from rotax.report.tables.series import into_series
-from rotax.workdir.results import derive, read_runs, write_results
+from rotax.workdir import results
+from rotax.workdir.results import read_runs, write_results
 from tests.experiments.made_up_runs import made_up_run, store
 
 
@@ -20,16 +22,23 @@ def test_results_json_is_derived_in_a_stable_order_and_is_enough_alone(tmp_path)
     assert read_runs(tmp_path) == runs
 
 
-def test_a_run_that_finishes_during_a_write_is_not_lost(tmp_path):
+def test_a_run_that_finishes_during_a_write_is_not_lost(tmp_path, monkeypatch):
     store(tmp_path, made_up_run())
-    written = []
+    other, is_waiting = threading.Thread(target=write_results, args=[tmp_path]), threading.Event()
 
-    def write(runs):
-        store(tmp_path, made_up_run(seed=1))
-        written.append(len(runs))
+    def read_while_another_finishes(workdir):
+        runs = read_runs(workdir)
+        if len(runs) == 1:
+            store(tmp_path, made_up_run(seed=1))
+            other.start()
+            assert is_waiting.wait(60)
+        return runs
 
-    derive(tmp_path, write)
-    assert written == [1, 2]
+    monkeypatch.setattr("rotax.system.files.say", lambda _: is_waiting.set())
+    monkeypatch.setattr(results, "read_runs", read_while_another_finishes)
+    write_results(tmp_path)
+    other.join()
+    assert len(json.loads((tmp_path / "results.json").read_text())["runs"]) == 2
 
 
 def test_a_missing_or_empty_workdir_is_refused(tmp_path):

@@ -9,9 +9,10 @@ from rotax.report.experiment.files import RunFiles
 from rotax.report.page import write_page
 from rotax.report.tables.render import metric_names, tables, tolerated_turns
 from rotax.report.tables.series import Series, into_series
+from rotax.system.files import holding
 from rotax.system.progress import duration
 from rotax.workdir.identity import method_departures
-from rotax.workdir.results import Run, class_name, derive, grouped
+from rotax.workdir.results import Run, class_name, grouped, read_runs
 
 Drawing = Callable[[Sequence[Series], RunFiles], Iterable[Block]]
 
@@ -27,7 +28,8 @@ OPEN_WARNINGS = 5
 
 
 def write_report(workdir: Path) -> None:
-    derive(workdir, lambda runs: _write(workdir, runs))
+    with holding(workdir / ".report.lock", "report.html"):
+        _write(workdir, read_runs(workdir))
 
 
 def _write(workdir: Path, runs: list[Run]) -> None:
