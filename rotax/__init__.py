@@ -9,29 +9,18 @@ from typing import TYPE_CHECKING, Any
 from rotax.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from rotax import plugin, two_sides
-    from rotax.auditing.audit import audit
-    from rotax.auditing.transformation_estimator import TransformationEstimator
-    from rotax.detector.estimator import Detector, load
-    from rotax.experiments.arrays import load_dataset
-    from rotax.experiments.evaluation import evaluate
-    from rotax.experiments.runner import run_experiment
-    from rotax.plugin import register_method
-    from rotax.system.process import tune_process
+    from rotax import plugin as plugin
+    from rotax import two_sides as two_sides
+    from rotax.auditing.audit import audit as audit
+    from rotax.auditing.transformation_estimator import TransformationEstimator as TransformationEstimator
+    from rotax.detector.estimator import Detector as Detector
+    from rotax.detector.estimator import load as load
+    from rotax.experiments.arrays import load_dataset as load_dataset
+    from rotax.experiments.evaluation import evaluate as evaluate
+    from rotax.experiments.runner import run_experiment as run_experiment
+    from rotax.plugin import register_method as register_method
+    from rotax.system.process import tune_process as tune_process
 
-__all__ = [
-    "Detector",
-    "TransformationEstimator",
-    "audit",
-    "evaluate",
-    "load",
-    "load_dataset",
-    "plugin",
-    "register_method",
-    "run_experiment",
-    "tune_process",
-    "two_sides",
-]
 _HOMES = {
     "Detector": "rotax.detector.estimator",
     "TransformationEstimator": "rotax.auditing.transformation_estimator",
@@ -43,6 +32,7 @@ _HOMES = {
     "run_experiment": "rotax.experiments.runner",
     "tune_process": "rotax.system.process",
 }
+__all__ = [*_HOMES, "plugin", "two_sides"]
 
 
 def __getattr__(name: str) -> Any:

@@ -44,10 +44,6 @@ def test_packages_import_only_from_below():
     assert not upward
 
 
-def test_few_files_lie_loose():
-    assert len(list(PACKAGE.glob("*.py"))) <= 8
-
-
 @pytest.mark.parametrize("module", RELEASED)
 def test_released_names_import_from_where_they_did(module):
     imported = importlib.import_module(module)

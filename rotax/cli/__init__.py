@@ -8,21 +8,11 @@ from collections.abc import Sequence
 from rotax.cli import audit, evaluate, export, fit, reproduce, score, straighten, table, test, update
 from rotax.cli.options import load_plugins
 from rotax.errors import exit_on_error
-from rotax.system.process import collect_garbage_seldom
+from rotax.system.process import collect_garbage_seldom, tune_process
 from rotax.version import __version__
 
-COMMANDS = {
-    "fit": fit,
-    "update": update,
-    "score": score,
-    "test": test,
-    "audit": audit,
-    "straighten": straighten,
-    "export": export,
-    "evaluate": evaluate,
-    "table": table,
-    "reproduce": reproduce,
-}
+COMMANDS = (fit, update, score, test, audit, straighten, export, evaluate, table, reproduce)
+ENCODING = (fit, update, score, test, audit, export, evaluate)  # The others train, or never start JAX.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -32,17 +22,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         epilog="To run an experiment from the papers: python -m rotax.main --config=digits_rai",
     )
     parser.add_argument("--version", action="version", version=f"rotax {__version__}")
-    commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
-    for name, module in COMMANDS.items():
-        about = module.__doc__ or ""
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
         formatter = argparse.RawDescriptionHelpFormatter
-        module.add_arguments(
-            commands.add_parser(name, help=about.split("\n")[0], description=about, formatter_class=formatter)
-        )
+        own_parser = commands.add_parser(name, help=about.split("\n")[0], description=about, formatter_class=formatter)
+        own_parser.set_defaults(command=module, plugin=[])
+        module.add_arguments(own_parser)
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be valid text.
     collect_garbage_seldom()
     with exit_on_error():
-        load_plugins(getattr(arguments, "plugin", []))
-        COMMANDS[arguments.command].run(arguments)
+        if arguments.command in ENCODING:
+            tune_process()
+        load_plugins(arguments.plugin)
+        arguments.command.run(arguments)

@@ -21,8 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from rotax.auditing.audit import audit
     from rotax.auditing.straightening import ORIGIN_FILE, write_origin
     from rotax.images.sources import ImageSource
+    from rotax.report.audit_page import headline, write_page
 
     source = ImageSource.of(arguments.folder)
     reference = ImageSource.of(arguments.reference) if arguments.reference else None
@@ -30,11 +32,6 @@ def run(arguments: argparse.Namespace) -> None:
     outputs = [arguments.out / name for name in ("audit.csv", "report.html", ORIGIN_FILE)]
     check_outputs(outputs, inputs=[arguments.weights])
 
-    from rotax.auditing.audit import audit
-    from rotax.report.audit_page import headline, write_page
-    from rotax.system.process import tune_process
-
-    tune_process()
     encoder = arguments.encoder or "dinov2-small"
     options = {name: getattr(arguments, name) for name in ("image_size", "weights", "seed")}
     found = audit(source, reference, encoder=encoder, **options)

@@ -23,14 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.experiments.evaluation import evaluate
-    from rotax.system.process import tune_process
 
-    tune_process()
     runs = evaluate(
-        arguments.workdir,
-        arguments.step,
-        arguments.viewpoints,
-        data_dir=arguments.data_dir,
-        score=arguments.score,
+        arguments.workdir, arguments.step, arguments.viewpoints, data_dir=arguments.data_dir, score=arguments.score
     )
     print(json.dumps({"runs": runs}, indent=1))

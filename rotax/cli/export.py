@@ -88,15 +88,12 @@ def _as_onnx(model: "Model", arguments: argparse.Namespace) -> tuple[bytes, floa
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from rotax.export import jax_export
+    from rotax.export.model_file import load_model
+
     is_onnx = arguments.out.suffix.lower() == ".onnx"
     _check_flags(arguments, is_onnx)
     check_outputs([arguments.out], [arguments.model, *arguments.plugin])
-
-    from rotax.export import jax_export
-    from rotax.export.model_file import load_model
-    from rotax.system.process import tune_process
-
-    tune_process()
     model = load_model(arguments.model)
     # An int8 file has a calibration of its own, which decides the rates that it can keep.
     if not arguments.int8:

@@ -9,14 +9,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import (
-    add_encoder_options,
-    add_groups_option,
-    add_plugin_option,
-    add_suspects_option,
-    check_outputs,
-    path,
-)
+from rotax.cli.options import add_encoder_options, add_learning_options, add_plugin_option, by_name, check_outputs, path
 from rotax.errors import UserError
 from rotax.system.files import write_csv
 from rotax.system.progress import say
@@ -54,8 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="inspect only this: a box left,top,right,bottom in pixels from 0, or a picture that is white there",
     )
     parser.add_argument("--defects", nargs="+", action="extend", metavar="PATH", help="known defects, to check by")
-    add_groups_option(parser)
-    add_suspects_option(parser, "yes")
+    add_learning_options(parser, "yes")
     parser.add_argument(
         "--list",
         type=path,
@@ -91,6 +83,12 @@ def _write_list(file: Path, record: "TrainingRecord") -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from rotax.config.detector import Options, takes_encoder
+    from rotax.detector.estimator import Detector
+    from rotax.detector.findings import summary
+    from rotax.detector.fitting import fit_model
+    from rotax.detector.training_set import group_labels
+    from rotax.export.model_file import save_model
     from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.folders).without_repeats()
@@ -101,16 +99,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.list or list_file.exists():
         check_outputs([list_file], [arguments.out, *inputs])
 
-    from rotax.config.detector import takes_encoder
-    from rotax.detector.estimator import Detector
-    from rotax.detector.findings import summary
-    from rotax.detector.fitting import Options, fit_model
-    from rotax.detector.training_set import group_labels
-    from rotax.export.model_file import save_model
-    from rotax.system.process import tune_process
-
-    tune_process()
-    arguments.options = dict(option.partition("=")[::2] for option in arguments.option) or None
+    arguments.options = by_name(arguments.option) or None
     if arguments.encoder and not takes_encoder(arguments.method):
         raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use the default method.")
     given = {name: value for name in Detector().get_params() if (value := getattr(arguments, name)) is not None}

@@ -4,13 +4,9 @@ import argparse
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rotax.errors import UserError
 from rotax.system.files import local_path
-
-if TYPE_CHECKING:
-    from rotax.model import Model
 
 
 def path(text: str) -> Path:
@@ -21,22 +17,18 @@ def path(text: str) -> Path:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def by_name(assignments: Iterable[str]) -> dict[str, str]:
+    """The values of --set or --option."""
+    for assignment in assignments:
+        if "=" not in assignment:
+            raise UserError(f"{assignment!r} has no value. Give it as KEY=VALUE.")
+    return dict(assignment.split("=", 1) for assignment in assignments)
+
+
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=path, metavar="MODEL", help="a file from rotax fit")
     parser.add_argument("--false-alarm-rate", type=float, metavar="RATE", help="in place of the model's own")
     add_plugin_option(parser)
-
-
-def load_scoring_model(arguments: argparse.Namespace) -> "Model":
-    """As `add_model_options` describes it."""
-    from rotax.export.model_file import load_model
-    from rotax.system.process import tune_process
-
-    tune_process()
-    model = load_model(arguments.model)
-    if arguments.false_alarm_rate is None:
-        return model
-    return model.replace(calibration=model.calibration.at_rate(arguments.false_alarm_rate))
 
 
 def add_encoder_options(parser: argparse.ArgumentParser, usual_size: str = "224") -> None:
@@ -50,28 +42,20 @@ def add_encoder_options(parser: argparse.ArgumentParser, usual_size: str = "224"
     parser.add_argument("--seed", type=int, default=0, help="of every random draw (default 0)")
 
 
-def add_groups_option(parser: argparse.ArgumentParser) -> None:
+def add_learning_options(parser: argparse.ArgumentParser, usual: str) -> None:
     parser.add_argument(
         "--groups",
         default="auto",
         metavar="HOW",
         help="which images count as one: auto finds copies and bursts (default); folders; or none",
     )
-
-
-def add_suspects_option(parser: argparse.ArgumentParser, usual: str) -> None:
     meaning = f"leave out images that score far below the rest (default: {usual})"
     parser.add_argument("--drop-suspects", action=argparse.BooleanOptionalAction, help=meaning)
 
 
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--plugin",
-        action="append",
-        default=[],
-        type=path,
-        metavar="FILE",
-        help="a Python file that registers a method",
+        "--plugin", action="append", default=[], type=path, metavar="FILE", help="a file that registers a method"
     )
 
 

@@ -8,7 +8,7 @@ The same command run again resumes. Rows share their stages, and items their run
 
 import argparse
 
-from rotax.errors import UserError
+from rotax.cli.options import by_name
 from rotax.system.arguments import split_list
 from rotax.system.files import check_writable, local_path
 from rotax.system.progress import say
@@ -35,16 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _changes(assignments: list[str]) -> dict[str, str]:
-    changes = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise UserError(f"--set takes KEY=VALUE, such as data.max_test=2000; not {assignment!r}.")
-        changes[key] = value
-    return changes
-
-
 def run(arguments: argparse.Namespace) -> None:
     from rotax.experiments.reproduce.items import chosen_items
 
@@ -61,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
     from rotax.system.process import tune_process
     from rotax.workdir.mirror import open_workdir
 
-    workdir, changes = local_path(arguments.workdir or f"runs/reproduce-{arguments.budget}"), _changes(arguments.set)
+    workdir, changes = local_path(arguments.workdir or f"runs/reproduce-{arguments.budget}"), by_name(arguments.set)
     check_writable(workdir, folder=True)
     _, mirror = open_workdir(workdir, changes.get("system.mirror", ""))
     measurements.read_folder(workdir / "measured")  # A damaged file is refused now, and not after a training.

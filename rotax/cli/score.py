@@ -12,7 +12,7 @@ import math
 import sys
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_model_options, check_outputs, load_scoring_model, path
+from rotax.cli.options import add_model_options, check_outputs, path
 from rotax.errors import UserError, let_stdout_go
 from rotax.system.files import csv_line, growing, write_json
 from rotax.system.progress import say, warn
@@ -36,14 +36,17 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
 
 def model_to_score_with(arguments: argparse.Namespace) -> "Model":
     """As `add_scoring_options` describes it."""
-    if arguments.threshold is None:
-        return load_scoring_model(arguments)
-    if arguments.false_alarm_rate is not None:
+    from rotax.export.model_file import load_model
+
+    rate, threshold = arguments.false_alarm_rate, arguments.threshold
+    if rate is not None and threshold is not None:
         raise UserError("--threshold and --false-alarm-rate both set the threshold. Give one of them.")
-    if not math.isfinite(arguments.threshold):
-        raise UserError(f"--threshold must be a finite number, not {arguments.threshold}.")
-    model = load_scoring_model(arguments)
-    return model.replace(calibration=model.calibration._replace(own_threshold=arguments.threshold))
+    if not math.isfinite(threshold or 0):
+        raise UserError(f"--threshold must be a finite number, not {threshold}.")
+    model = load_model(arguments.model)
+    if threshold is not None:
+        return model.replace(calibration=model.calibration._replace(own_threshold=threshold))
+    return model if rate is None else model.replace(calibration=model.calibration.at_rate(rate))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,14 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from rotax.detector.results import Tally, score_each
     from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.paths)
     outputs = [arguments.out, arguments.report, arguments.summary]
     check_outputs(outputs, inputs=[arguments.model, *arguments.plugin, *source.names])
-
-    from rotax.detector.results import Tally, score_each
-
     model, tally, maps = model_to_score_with(arguments), Tally(), None
     if arguments.maps:
         from rotax.cli.map_files import MapWriter  # Like the report it needs Matplotlib, which is slow to import.

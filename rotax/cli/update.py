@@ -6,13 +6,13 @@ rotax update parts.rotax --false-alarms wrongly_flagged/ --defects scrap/ --out 
 
 import argparse
 
-from rotax.cli.options import add_groups_option, add_plugin_option, add_suspects_option, check_outputs, path
+from rotax.cli.options import add_learning_options, add_model_options, check_outputs, path
 from rotax.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=path, metavar="MODEL", help="a file from rotax fit; it is left as it is")
-    parser.add_argument("--out", required=True, type=path, metavar="MODEL", help="the new model")
+    add_model_options(parser)
+    parser.add_argument("--out", required=True, type=path, metavar="MODEL", help="the new model; the earlier one stays")
     kinds = {
         "--good": "good parts as they came, flagged or not; the threshold is calibrated again",
         "--false-alarms": "good parts that were picked because the model flagged them; the threshold stays",
@@ -20,13 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     }
     for flag, meaning in kinds.items():
         parser.add_argument(flag, nargs="+", action="extend", metavar="PATH", help=meaning)
-    parser.add_argument("--false-alarm-rate", type=float, metavar="RATE", help="in place of the model's own")
-    add_suspects_option(parser, "as the model did")
-    add_groups_option(parser)
-    add_plugin_option(parser)
+    add_learning_options(parser, "as the model did")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from rotax.detector.training_set import group_labels
+    from rotax.detector.updating import changes, check_can_learn, update_model
+    from rotax.export.model_file import load_model, save_model
     from rotax.images.sources import ImageSource
 
     given = (arguments.good, arguments.false_alarms, arguments.defects)
@@ -37,12 +37,6 @@ def run(arguments: argparse.Namespace) -> None:
     good, false_alarms, defects = (paths and ImageSource.of(paths).without_repeats() for paths in given)
     check_outputs([arguments.out], [arguments.model, *arguments.plugin], are_models=True)
 
-    from rotax.detector.training_set import group_labels
-    from rotax.detector.updating import changes, check_can_learn, update_model
-    from rotax.export.model_file import load_model, save_model
-    from rotax.system.process import tune_process
-
-    tune_process()
     earlier = load_model(arguments.model)
     check_can_learn(earlier)
     assert earlier.history.record and earlier.calibration.rate

@@ -12,6 +12,25 @@ from rotax.networks.encoders import PRETRAINED
 from rotax.plan import Plan
 
 
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of a `Detector`, which says what each means."""
+
+    encoder: str
+    method: str
+    image_size: int | None
+    weights: str | os.PathLike[str] | None
+    false_alarm_rate: float
+    invariance: str | None
+    budget: str
+    rotation_aware: bool
+    seed: int
+    options: Mapping[str, Any] | None
+    drop_suspects: bool
+    precision: str | None
+    region: Any
+
+
 def takes_encoder(method: str) -> bool:
     """Whether it runs on a pretrained encoder. Any other method brings its own network."""
     return set(entry(method).networks) <= set(PRETRAINED)
@@ -25,40 +44,24 @@ def _option_settings(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return {f"method.{name}": value for name, value in options.items()}
 
 
-def detector_plan(
-    *,
-    method: str,
-    encoder: str,
-    weights: str | os.PathLike[str] | None,
-    side: int,
-    search: str,
-    rotation_aware: bool,
-    transformations: str,
-    budget: str,
-    precision: str | None,
-    seed: int,
-    options: Mapping[str, Any] | None,
-) -> Plan:
+def detector_plan(options: Options, side: int, search: str, transformations: str, has_mask: bool) -> Plan:
     """A `side` of 0 is the pretrained encoder's usual one."""
     settings = {
         "data.name": "folder",
-        "budget": budget,
-        "seeds": seed,
-        "method.name": method,
-        "method.rotation_aware": rotation_aware,
+        "budget": options.budget,
+        "seeds": options.seed,
+        "method.name": options.method,
+        "method.rotation_aware": has_mask or options.rotation_aware,
         "stage2.transformations": transformations,
-        "network.weights": os.fspath(weights or ""),
+        "network.weights": os.fspath(options.weights or ""),
         "score.search": search,
     }
-    if takes_encoder(method):
-        network = {
-            "network.name": encoder,
-            "network.image_size": side,
-            "network.precision": precision or "float32",
-        }
+    if takes_encoder(options.method):
+        precision = options.precision or "float32"
+        network = {"network.name": options.encoder, "network.image_size": side, "network.precision": precision}
     else:
-        network = {"data.image_size": side, "system.precision": precision or "auto"}
-    return make_plan(settings, network, _option_settings(method, options or {}))
+        network = {"data.image_size": side, "system.precision": options.precision or "auto"}
+    return make_plan(settings, network, _option_settings(options.method, options.options or {}))
 
 
 def with_search(plan: Plan, search: str) -> Plan:

@@ -16,7 +16,7 @@ from rotax.networks.encoders import ENCODERS
 from rotax.networks.settings import NetworkSettings
 from rotax.plan import DataSettings, Evaluation, StageTwoSettings
 from rotax.scoring.settings import Patches, ScoreSettings
-from rotax.system.arguments import split_list
+from rotax.system.arguments import check_choice, split_list
 from rotax.system.keys import Key, Role
 from rotax.training.settings import Optimisation, System
 from rotax.transforms.settings import Augmentation
@@ -129,6 +129,5 @@ def parse_seeds(text: str) -> list[int]:
 
 def parse_viewpoints(text: str) -> list[str]:
     for name in split_list(text) or [text]:
-        if name not in VIEWPOINTS:
-            raise unknown("viewpoint", name, VIEWPOINTS)
+        check_choice("viewpoint", name, VIEWPOINTS)
     return split_list(text)

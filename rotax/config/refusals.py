@@ -5,7 +5,6 @@ from pathlib import Path
 
 from rotax.config.keys import Settings, parse_seeds, parse_viewpoints
 from rotax.config.usage import estimates, unused
-from rotax.datasets.benchmarks import other_names
 from rotax.errors import UserError
 from rotax.methods.pretraining import stage_one_of
 from rotax.methods.registry import METHODS
@@ -117,16 +116,15 @@ def _stage_one_conflicts(settings: Settings) -> Iterator[str]:
 
 
 def _protocol_conflicts(settings: Settings) -> Iterator[str]:
-    name, normal, outliers = settings["data.name"], settings["data.normal"], split_list(settings["data.outliers"])
-    choices = f"a folder, or any of {other_names(name)}"
+    normal, outliers = settings["data.normal"], split_list(settings["data.outliers"])
     if normal == "all" and not outliers:
-        yield f"data.normal=all leaves no class to be the anomaly. Set data.outliers to {choices}."
+        yield "data.normal=all leaves no class to be the anomaly. Set data.outliers to another set or a folder."
     if normal == "all" and settings["stage1.method"] == "supervised":
         yield "data.normal=all has no labels for stage1.method=supervised. Choose simclr or pretrained."
     if normal == "all-but" and outliers:
         yield "data.normal=all-but takes its anomalies from data.classes. With data.outliers, choose one or all."
-    if name in outliers:
-        yield f"{name} is the normal set, so it cannot be in data.outliers. Give {choices}."
+    if settings["data.name"] in outliers:
+        yield f"{settings['data.name']} is the normal set, so it cannot be in data.outliers. Give another, or a folder."
     if len({Path(item).name for item in outliers}) < len(outliers):
         yield "Each outlier set gets a figure under its name, and two have the same name. Rename one folder."
 
@@ -143,16 +141,11 @@ def _task_conflicts(settings: Settings) -> Iterator[str]:
         yield "network.image_size is for a pretrained encoder. For a network that trains, set data.image_size."
     if settings["method.name"] == "idecode":
         yield "idecode's network takes pairs of images, so it has no features of one image to probe."
-    for key in (
-        "data.normal",
-        "data.outliers",
-        "data.contamination",
-        "data.no_up_class",
-        "eval.by_rai",
-        "eval.trajectory",
-    ):
-        if settings[key] and settings[key] != "one":
+    for key in ("data.outliers", "data.contamination", "data.no_up_class", "eval.by_rai", "eval.trajectory"):
+        if settings[key]:
             yield f"task=multi_class has no anomalies and no normal class. Leave out {key}."
+    if settings["data.normal"] != "one":
+        yield "task=multi_class has no normal class. Leave out data.normal."
 
 
 def _host_conflicts(settings: Settings) -> Iterator[str]:

@@ -43,10 +43,6 @@ def usual_side(name: str) -> int:
     return _READERS[name][1]
 
 
-def other_names(name: str) -> str:
-    return ", ".join(other for other in PUBLISHED if other != name)
-
-
 def check_name(name: str) -> None:
     if not is_name(name):
         raise unknown("data set", name, (*NAMES, f"{prepared.PREFIX}<name>"))

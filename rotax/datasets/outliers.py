@@ -78,5 +78,5 @@ def _check_apart(outliers: Dataset, normal: Dataset) -> None:
     if shared > MOST_SHARED:
         raise UserError(
             f"The outlier set {outliers.name} is the normal one, or overlaps it: about {shared:.0%} of its images "
-            f"are in {normal.name} too. Give another folder, or one of {benchmarks.other_names(normal.name)}."
+            f"are in {normal.name} too. Give another set or folder."
         )

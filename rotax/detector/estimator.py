@@ -14,8 +14,9 @@ from sklearn.base import BaseEstimator, OutlierMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from rotax.config.detector import Options
 from rotax.detector import calibration, findings, updating
-from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, Options, fit_model
+from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, fit_model
 from rotax.detector.inspection import Inspection
 from rotax.detector.results import check_has_maps, score_each, with_map
 from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after

@@ -1,14 +1,12 @@
 """Fitting a detector goes one way: plan, read, group, find the poses, and then `learn`, which an update shares."""
 
 import dataclasses
-import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rotax.config.detector import detector_plan, takes_encoder, with_search
+from rotax.config.detector import Options, detector_plan, takes_encoder, with_search
 from rotax.config.refusals import methods_that
 from rotax.detector import calibration, findings, grouping, poses
 from rotax.detector.calibration import check_enough
@@ -52,25 +50,6 @@ PATCH_SIDES = (224, 448)  # The least and the most that `patch` takes by itself.
 MOST_IMAGES_AT_LARGE_SIDES = 1000
 PROBED_IMAGES = 16
 MOST_IN_GALLERY, THUMBNAIL_SIDE = 1000, 64
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The arguments of a `Detector`, which says what each means."""
-
-    encoder: str
-    method: str
-    image_size: int | None
-    weights: str | os.PathLike[str] | None
-    false_alarm_rate: float
-    invariance: str | None
-    budget: str
-    rotation_aware: bool
-    seed: int
-    options: Mapping[str, Any] | None
-    drop_suspects: bool
-    precision: str | None
-    region: Any
 
 
 class Fit(NamedTuple):
@@ -258,20 +237,8 @@ def _plan(options: Options, invariance: str, sizes: np.ndarray, transformations:
     else:
         usual_side = 0 if takes_encoder(options.method) else TRAINED_IMAGE_SIZE
     is_searched = invariance != "auto" and not (invariance == "any-angle" and method.has_bank)
-    plan = detector_plan(
-        method=options.method,
-        encoder=options.encoder,
-        weights=options.weights,
-        side=options.image_size or usual_side,
-        search=invariance if is_searched else "none",
-        rotation_aware=has_mask or options.rotation_aware,
-        transformations=transformations,
-        budget=options.budget,
-        precision=options.precision,
-        seed=options.seed,
-        options=options.options,
-    )
-    return on_this_hardware(plan)
+    side, search = options.image_size or usual_side, invariance if is_searched else "none"
+    return on_this_hardware(detector_plan(options, side, search, transformations, has_mask))
 
 
 def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Model:

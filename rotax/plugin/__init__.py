@@ -1,5 +1,6 @@
 """All that a method of your own is built from. These names are public; docs/adding-a-method.md explains them."""
 
+# ruff: noqa: F401
 from rotax.methods.losses import classification, contrastive_terms, cross_entropy, paired_contrast
 from rotax.methods.method import Method
 from rotax.methods.rotated_views import rotated_pairs
@@ -14,29 +15,4 @@ from rotax.training.phase import Example, Moment, Phase
 from rotax.transforms.sets import HORIZONTAL_FLIP, ROTATIONS, SETS, VERTICAL_FLIP
 from rotax.transforms.views import csi_views, random_flip
 
-__all__ = [
-    "HORIZONTAL_FLIP",
-    "ROTATIONS",
-    "SETS",
-    "VERTICAL_FLIP",
-    "Example",
-    "Extractor",
-    "Head",
-    "Method",
-    "MethodSettings",
-    "Moment",
-    "Phase",
-    "Scorer",
-    "build_encoder",
-    "built_in",
-    "classification",
-    "contrastive_terms",
-    "cross_entropy",
-    "csi_views",
-    "feature_scorer",
-    "paired_contrast",
-    "random_flip",
-    "register_method",
-    "rotated_pairs",
-    "with_heads",
-]
+__all__ = [name for name in dir() if not name.startswith("_") and name != "registration"]  # All that is imported.

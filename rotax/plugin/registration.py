@@ -21,6 +21,7 @@ from rotax.networks.encoders import encoder_kind
 from rotax.system.arguments import check_choice
 from rotax.system.source_digests import plugin_digests
 
+ABILITIES = ("trains", "networks", "takes_mask", "takes_any_set", "takes_detector", "needs_up")
 _PLAIN_RECIPES: Recipes = {"paper": {"train.epochs": 100}, "cpu": {"train.steps": 500}}
 
 
@@ -31,12 +32,7 @@ def register_method(
     like: str | None = None,
     recipes: Mapping[str, Mapping[str, Any]] | None = None,
     options: type | None = None,
-    trains: bool | None = None,
-    networks: Sequence[str] | None = None,
-    takes_mask: bool | None = None,
-    takes_any_set: bool | None = None,
-    takes_detector: bool | None = None,
-    needs_up: bool | None = None,
+    **abilities: Any,
 ) -> None:
     """Makes a method known by name to experiments, `Detector` and `load`. Registering it again replaces it.
 
@@ -48,6 +44,8 @@ def register_method(
             length of training. With neither these nor `like`, that is 100 epochs, and 500 steps at `cpu`.
         options: a frozen dataclass of its own hyperparameters, each a bool, int, float or str with a default. They
             become the config keys `method.<field>`, and reach `build` as `settings.options`.
+
+    Abilities:
         trains: False if it has no phase of training.
         networks: the encoders that it accepts as `network.name`.
         takes_mask: it reads `example.preserving`, and so may be rotation-aware.
@@ -65,17 +63,10 @@ def register_method(
     if options is not None:
         _check_options(name, options)
     plugin, code = _plugin_and_code(name, inspect.stack(context=0)[1:])
-    given: dict[str, Any] = {
-        "trains": trains,
-        "networks": networks and tuple(networks),
-        "takes_mask": takes_mask,
-        "takes_any_set": takes_any_set,
-        "takes_detector": takes_detector,
-        "needs_up": needs_up,
-    }
-    plain = Entry(
-        _PLAIN_RECIPES if recipes is None else {}, {}, objectives=KEYS["train.objective"].choices, build=build
-    )
+    for ability in abilities:
+        check_choice("argument of register_method", ability, ABILITIES)
+    base = _PLAIN_RECIPES if recipes is None else {}
+    plain = Entry(base, {}, objectives=KEYS["train.objective"].choices, build=build)
     entry = dataclasses.replace(
         _built_in(like) if like else plain,
         reads=PLUGIN_READS,
@@ -83,7 +74,7 @@ def register_method(
         plugin=plugin,
         plugin_code=code,
         has_bank=False,  # Updates and ONNX would follow the built-in method's score.
-        **{ability: value for ability, value in given.items() if value is not None},
+        **abilities,
     )
     if entry.trains and any(encoder_kind(network).pretrained for network in entry.networks):
         raise UserError(f"{name} trains, and a pretrained encoder is frozen. Set trains=False, or name other networks.")
@@ -100,7 +91,8 @@ def _plugin_and_code(name: str, callers: Sequence[inspect.FrameInfo]) -> tuple[s
         return file, plugin_digests(file, caller.filename, caller.frame.f_globals)
 
     plugin, code = of(callers[0])
-    _, of_module = of(next((caller for caller in callers if caller.function == "<module>"), callers[0]))
+    module = next((caller for caller in callers if caller.function == "<module>"), callers[0])
+    of_module = code if module is callers[0] else of(module)[1]
     imports_the_helper = code[plugin] in of_module.values()
     return plugin, code | of_module if imports_the_helper else code
 

@@ -1,7 +1,9 @@
 """Which images are normal, anomalous and trained on, through `load_dataset` and through whole runs."""
 
 import csv
+import dataclasses
 import unicodedata
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,11 +16,12 @@ from rotax.datasets.selection import class_groups
 from rotax.errors import UserError
 from rotax.experiments.arrays import load_dataset
 from rotax.experiments.one_class import fpr95
+from rotax.experiments.orientation import report_estimate
 from rotax.experiments.problems import problem_of, read_dataset
 from rotax.images.decoding import decode
 from rotax.images.resizing import resize_all
 from rotax.report.tables.render import render
-from rotax.two_sides import stages
+from rotax.two_sides import Estimate, stages
 from tests.pictures import landscapes, scenes, stripes, write_folder
 
 QUICK = {"method.name": "ocsvm", "method.rotation_aware": False, "data.image_size": 8, "system.devices": 1}
@@ -91,6 +94,18 @@ def test_outliers_replace_the_other_classes_and_take_the_steps_of_the_normal_ima
     assert test.is_normal.tolist() == (test.outlier_sets == "").tolist()
     at_the_digits_own_size = np.stack([decode(file, 8) for file in sorted((folders / "stripes").iterdir())])
     np.testing.assert_array_equal(test.images[10:16], resize_all(at_the_digits_own_size, 16))
+
+
+def test_the_table_of_transformations_has_no_column_for_the_outliers_paths(folders, tmp_path):
+    plan = stored_plan({"data.name": "digits", "data.outliers": folders / "stripes"})
+    problem = problem_of(plan, read_dataset(plan.data), (4,), seed=0)
+
+    def estimate(images):
+        return Estimate.of_mask(np.ones((len(images), 4), bool))
+
+    run = SimpleNamespace(plan=plan, problem=problem, folder=tmp_path, metrics={}, examples={})
+    report_estimate(run, dataclasses.replace(estimate(problem.train.images), of_others=estimate))
+    assert {len(row) for row in csv.reader((tmp_path / "transformations.csv").read_text().splitlines())} == {7}
 
 
 def test_a_benchmark_can_be_a_folder_s_outliers(folders):
@@ -172,10 +187,10 @@ def test_no_test_image_reaches_training(protocol, holdout, contamination, folder
     [
         ({"data.classes": "4+four"}, "Unknown class 'four'.*0, 1, 2"),
         ({"data.normal": "all_but"}, "one, all-but, all"),
-        ({"data.normal": "all"}, "Set data.outliers to a folder, or any of cifar10, "),
+        ({"data.normal": "all"}, "Set data.outliers"),
         ({"data.normal": "all-but", "data.outliers": "svhn"}, "choose one or all"),
         ({"data.normal": "all-but", "data.classes": "+".join("0123456789")}, "no normal class"),
-        ({"data.outliers": "svhn,digits"}, "digits is the normal set.*cifar10"),
+        ({"data.outliers": "svhn,digits"}, "digits is the normal set"),
         ({"data.outliers": "shvn"}, "Did you mean 'svhn'.*No folder"),
         ({"data.outliers": "folder"}, "by its path"),
         ({"data.outliers": "noise/train,own/train"}, "same name"),

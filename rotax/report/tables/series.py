@@ -118,9 +118,8 @@ class Series:
 
 def into_series(runs: Iterable[Run]) -> list[Series]:
     """Groups runs by setting. Rows that differ in nothing that the user set are in the order in which they ran."""
-    runs = sorted(
-        runs, key=lambda run: (run.get("class_index", 0), class_of(run), run["seed"], run.get("finished", ""))
-    )
+    runs = [run | {"used": used(run["config"])} for run in runs]
+    runs.sort(key=lambda run: (run.get("class_index", 0), class_of(run), run["seed"], run.get("finished", "")))
     by_name = grouped((item for run in runs for item in _image_marks(run).items()), lambda item: item[0])
     disputed = {mark for items in by_name.values() if len(set(items)) > 1 for _, mark in items}
 
@@ -154,7 +153,7 @@ def _series(runs: Sequence[Run], settings: dict[str, str], uncommon: dict[str, s
     if left_out := max(run.get("left_out", 0) for run in runs):
         remarks.append(f"test images left out as trained on: {'up to ' if runs[1:] else ''}{left_out}")
     name, label = f"{method} {first['variant']}".strip(), label_of(first["method"], first["rotation_aware"])
-    return Series(runs, name, label, remarks, settings, _overrides(first) | uncommon, used(first["config"]))
+    return Series(runs, name, label, remarks, settings, _overrides(first) | uncommon, first["used"])
 
 
 def _declared(run: Run) -> tuple[str, ...]:
@@ -164,11 +163,11 @@ def _declared(run: Run) -> tuple[str, ...]:
 
 
 def _overrides(run: Run) -> dict[str, str]:
-    return {key: str(value) for key, value in sorted(used(run["config"]).items()) if key in run["overrides"]}
+    return {key: str(value) for key, value in sorted(run["used"].items()) if key in run["overrides"]}
 
 
 def _settings(run: Run) -> dict[str, str]:
-    settings = {key: str(value) for key, value in sorted(deciding(used(run["config"])).items())}
+    settings = {key: str(value) for key, value in sorted(deciding(run["used"]).items())}
     settings |= {name: run[name][:DIGITS_SHOWN] for name in ("weights", "code", "rotax_code") if run.get(name)}
     if run["config"]["data.rai_labels"]:
         settings["labels"] = "given"
