@@ -20,7 +20,7 @@ def encoding_once() -> Iterator[None]:
     extract = Model._extract
 
     def cached(model: Model, inputs: np.ndarray, cache: FeatureCache | None = None) -> Features:
-        added = [model.variables.get(name, {}) for name in ("layout", "shortening")]
+        added = [model.variables.get(name, {}) for name in ("layout", "lens", "shortening")]
         return extract(model, inputs, caches[model.plan.method, fingerprint(*jax.tree.leaves(added))])
 
     with mock.patch.object(Model, "_extract", cached):

@@ -1,12 +1,13 @@
 """The table of docs/detector.md: `Detector()` with no option, on photos, scenes and parts.
 
-    python benchmarks/detector.py [SET ...] [--trials clean,knn,moved,dirty,few] [--keep FOLDER]
+    python benchmarks/detector.py [SET ...] [--trials clean,knn,moved,dirty,few,halves] [--keep FOLDER]
 
 It prints a JSON line for each fit, and for each set of several classes their mean. Figures are in per cent.
 
 Each class of photos or scenes is normal in turn, and the other classes are its anomalies. A part has MVTec AD's own
 split, and these trials: "moved" shifts or tilts the test frames, "dirty" moves enough defective test images into the
-training set to be a tenth of it, and "few" fits on four images, in three draws.
+training set to be a tenth of it, "few" fits on four images, in three draws, and "halves" fits on each half of all
+the good images, and counts the false alarms among the other half.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from rotax.images.sources import ImageSource
 # The training images and the test images of each class.
 CLASSES = {"cifar10": (100, 50), "eurosat": (200, 50), "svhn": (60, 30), "cats_vs_dogs": (100, 100)}
 PARTS = ("screw", "transistor", "bottle")
-TRIALS = ("clean", "knn", "moved", "dirty", "few")
+TRIALS = ("clean", "knn", "moved", "dirty", "few", "halves")
 FEW, DRAWS = 4, 3
 MOVES = {"shifted": (0.05, 0), "tilted": (0, 5)}  # A share of the side, and degrees.
 
@@ -113,9 +114,14 @@ def part(name: str, trials: list[str], keep: Path | None) -> Iterator[Figures]:
     if "dirty" in trials:
         detector = fitted("dirty", np.concatenate([good, test[strays]]))
         yield {"trial": "dirty"} | figures(detector, detector.score_samples(list(test[~strays])), is_good[~strays])
-    for draw in range(DRAWS if "few" in trials else 0):
+    for _ in range(DRAWS if "few" in trials else 0):
         detector = fitted("few", rng.choice(good, FEW, replace=False))
-        yield {"trial": "few", "draw": draw, "auroc": auroc(detector.score_samples(list(test)), is_good)}
+        normality = detector.score_samples(list(test))
+        yield {"trial": "few", "auroc": auroc(normality, is_good), "odd half": auroc(normality[1::2], is_good[1::2])}
+    if "halves" in trials:
+        halves = np.array_split(np.random.default_rng(0).permutation([*good, *test[is_good]]), 2)
+        verdicts = [fitted("half", one).predict(list(other)) for one, other in (halves, halves[::-1])]
+        yield {"trial": "halves", "flagged": 100 * (np.concatenate(verdicts) < 0).mean()}
 
 
 def main() -> None:

@@ -24,18 +24,19 @@ from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
 from rotax.scoring.patch_maps import Canvas, grid_patches, training_inputs
 from rotax.scoring.scorer import Details, Fitted
 from rotax.scoring.search import best_turn, turned_features
-from rotax.scoring.training_record import History
+from rotax.scoring.training_record import History, TrainingRecord
 from rotax.system.chunks import join_blocks, take_rows
 
 VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
 
 
 class Scores(NamedTuple):
-    normality: np.ndarray  # [N]
-    maps: np.ndarray  # This and the next two are as in `Details`.
+    """`Details`, on the host."""
+
+    normality: np.ndarray
+    maps: np.ndarray
     by_patch: np.ndarray
     values: np.ndarray
-    angles: np.ndarray  # [N]: the turn that viewpoint search chose.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,9 +67,17 @@ class Model:
         vars(changed).update({name: value for name, value in vars(self).items() if name in on_devices})
         return changed
 
-    def with_record(self, **changes: Any) -> "Model":
+    def with_history(self, **changes: Any) -> "Model":
+        return self.replace(history=self.history._replace(**changes))
+
+    @property
+    def record(self) -> TrainingRecord:
+        """Of a detector's model. A benchmark's has none."""
         assert self.history.record
-        return self.replace(history=self.history._replace(record=self.history.record._replace(**changes)))
+        return self.history.record
+
+    def with_record(self, **changes: Any) -> "Model":
+        return self.with_history(record=self.record._replace(**changes))
 
     def rows_to_fit(self, count: int) -> np.ndarray:
         limit = self.plan.method.score.max_fit or count
@@ -156,8 +165,7 @@ class Model:
         parts, start = [], 0
         for block in self._blocks(images, self.image_size, description):
             known = features and take_rows(features, slice(start, start + len(block)))
-            details, angles = self._search(block, features_of, self.score_features, known)
-            parts.append(jax.device_get((*details, angles)))
+            parts.append(jax.device_get(self._search(block, features_of, self.score_features, known)))
             start += len(block)
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -165,8 +173,7 @@ class Model:
         """`score(images).normality` as a pure function of uint8 [B, image_size, image_size, 3], for export."""
         variables, fitted = jax.tree.map(jnp.asarray, (self.variables, self.fitted))
         features_of = functools.partial(self.method.extractor, variables, jnp.uint32(self.seed))
-        details, _ = self._search(images, features_of, functools.partial(self.method.scorer.details, fitted))
-        return details.normality
+        return self._search(images, features_of, functools.partial(self.method.scorer.details, fitted)).normality
 
     def _search(
         self,
@@ -174,7 +181,7 @@ class Model:
         features_of: Callable[[Array], Features],
         score: Callable[[Features], Details],
         unturned: Features | None = None,
-    ) -> tuple[Details, Array]:
+    ) -> Details:
         size, stride, settings = self.plan.patches.size, self.plan.patches.stride, self.plan.method.score
 
         def patch_map(images: Array) -> Features:

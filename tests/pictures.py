@@ -1,7 +1,7 @@
 """Made-up pictures with a known answer."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from rotax.images.resizing import resize_all
 
@@ -55,6 +55,21 @@ def parts(count, seed=0):
     y, x = np.mgrid[:64, :64]
     marks = resize_all(np.random.default_rng(seed).integers(40, size=(count, 16, 16, 3), dtype=np.uint8), 64)[..., 0]
     return np.where(np.hypot(x - 32, y - 32) < 22, 170 + marks, 40).astype(np.uint8)[..., None].repeat(3, axis=-1)
+
+
+def keys(count, seed=0, size=(64, 64), mark=None):
+    """A key at any angle and place on a plain ground. A `mark` is so far along it and across it, in pixels."""
+    rng, images = np.random.default_rng(seed), []
+    for _ in range(count):
+        picture = Image.new("RGB", (4 * size[0], 4 * size[1]), (60, 60, 60))
+        draw, (x, y), colour = ImageDraw.Draw(picture), 2 * np.array(size), (int(rng.integers(170, 220)),) * 3
+        draw.rectangle((x - 70, y - 12, x + 70, y + rng.integers(10, 15)), colour)
+        draw.ellipse((x + 20, y - 32, x + 84, y + 32), colour)
+        if mark:
+            draw.circle((x + 4 * mark[0], y + 4 * mark[1]), 12, (230, 30, 30))
+        pose = {"angle": rng.uniform(0, 360), "translate": tuple(rng.uniform(-30, 30, 2))}
+        images.append(picture.rotate(**pose, resample=Image.Resampling.BICUBIC, fillcolor=(60, 60, 60)).resize(size))
+    return np.stack(images)
 
 
 def flawed(count, seed):

@@ -13,7 +13,7 @@ import rotax
 from rotax.cli import main
 from rotax.config.keys import DEFAULTS
 from rotax.datasets import benchmarks
-from rotax.detector.updating import check_can_learn
+from rotax.detector.updating import record_of
 from rotax.errors import UserError
 from rotax.networks.weights import pretrained_variables
 from rotax.report.tables.series import into_series
@@ -26,6 +26,7 @@ FORMAT_1 = Path(__file__).parent / "frozen" / "format1"
 FORMAT_2 = FORMAT_1.with_name("format2")
 FORMAT_3 = FORMAT_1.with_name("format3")
 FORMAT_4 = FORMAT_1.with_name("format4")
+FORMAT_5 = FORMAT_1.with_name("format5")
 
 
 @pytest.mark.parametrize("name", ["detector", "layout_score", "margin_score"])
@@ -67,7 +68,8 @@ def test_a_knn_of_format_2_gives_what_it_gave_and_can_be_updated(resnet_weights)
 
 
 @pytest.mark.parametrize(
-    ("sample", "name"), [(FORMAT_2, "patch"), (FORMAT_3, "patch"), (FORMAT_4, "patch"), (FORMAT_4, "auto")]
+    ("sample", "name"),
+    [(FORMAT_2, "patch"), (FORMAT_3, "patch"), (FORMAT_4, "patch"), (FORMAT_4, "auto"), (FORMAT_5, "patch")],
 )
 def test_a_model_with_maps_gives_what_it_gave_and_can_be_updated(sample, name, resnet_weights, tmp_path, capsys):
     expected = json.loads((sample / f"{name}.json").read_text())
@@ -79,7 +81,7 @@ def test_a_model_with_maps_gives_what_it_gave_and_can_be_updated(sample, name, r
     assert (detector.threshold_, detector.pixel_threshold_) == (expected["threshold"], expected["pixel_threshold"])
     assert [list(defect) for defect in detector.known_defects_] == expected.get("known_defects", [])
 
-    more = images if "layout" in detector.model_.variables else scenes(3, seed=2, side=12)
+    more = images if {"layout", "lens"} & set(detector.model_.variables) else scenes(3, seed=2, side=12)
     detector.partial_fit(more, groups="none").save(tmp_path / "updated")
     assert len(rotax.load(tmp_path / "updated").model_.calibration.scores) == 12
     assert ("lets defects pass" in capsys.readouterr().err) == (sample == FORMAT_2)
@@ -88,7 +90,7 @@ def test_a_model_with_maps_gives_what_it_gave_and_can_be_updated(sample, name, r
 def test_a_model_without_a_record_says_why_it_cannot_be_updated():
     without_record = rotax.load(FORMAT_2 / "patch.rotax").model_.replace(history=History())
     with pytest.raises(UserError, match="has no record"):
-        check_can_learn(without_record)
+        record_of(without_record)
 
 
 @pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_1.with_name("runs2")], ids=lambda sample: sample.name)

@@ -66,7 +66,7 @@ def _check_flags(arguments: argparse.Namespace, is_onnx: bool) -> None:
 
 def _as_onnx(model: "Model", arguments: argparse.Namespace) -> tuple[bytes, float]:
     """The file, and its largest difference from the model."""
-    from rotax.detector.estimator import DEFAULT_RATE
+    from rotax.config.detector import Options
     from rotax.detector.recalibration import calibrated_int8_file
     from rotax.export import onnx_export
     from rotax.export.checks import frame_shape
@@ -83,7 +83,7 @@ def _as_onnx(model: "Model", arguments: argparse.Namespace) -> tuple[bytes, floa
         warn("The threshold that you set does not fit int8 scores. The file gets the false-alarm rate's.")
     rate = arguments.false_alarm_rate
     if rate is None:
-        rate = model.calibration.rate or DEFAULT_RATE
+        rate = model.calibration.rate or Options.false_alarm_rate
     return calibrated_int8_file(model, ImageSource.of(arguments.calibrate_on), rate, fixed_size)
 
 

@@ -5,6 +5,7 @@ rotax fit monday/ tuesday/ --defects scrap/ --out parts.rotax
 """
 
 import argparse
+import dataclasses
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,11 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="auto (default); knn or patch, which are its terms; or one that trains, such as upright",
     )
-    add_encoder_options(parser, "224; for one part its own, up to 448")
+    add_encoder_options(parser, "224; for one part its own, up to 336")
     parser.add_argument(
         "--false-alarm-rate",
         type=float,
-        default=0.05,
         metavar="RATE",
         help="the share of normal images that may be flagged (default 0.05)",
     )
@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write each image's group and score (default: to MODEL.images.csv, if there are suspects)",
     )
     parser.add_argument("--precision", metavar="TYPE", help="float32, or bfloat16: faster on some hardware")
-    parser.add_argument("--budget", default="cpu", help="of training: smoke, cpu (default), fast or paper")
+    parser.add_argument("--budget", help="of training: smoke, cpu (default), fast or paper")
     parser.add_argument(
         "--rotation-aware",
         action="store_true",
@@ -84,7 +84,6 @@ def _write_list(file: Path, record: "TrainingRecord") -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.config.detector import Options, takes_encoder
-    from rotax.detector.estimator import Detector
     from rotax.detector.findings import summary
     from rotax.detector.fitting import fit_model
     from rotax.detector.training_set import group_labels
@@ -102,12 +101,11 @@ def run(arguments: argparse.Namespace) -> None:
     arguments.options = by_name(arguments.option) or None
     if arguments.encoder and not takes_encoder(arguments.method):
         raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use the default method.")
-    given = {name: value for name in Detector().get_params() if (value := getattr(arguments, name)) is not None}
-    labels = group_labels(arguments.groups, source)
-    model, _ = fit_model(Options(**Detector(**given).get_params()), source, labels=labels, defects=defects)
+    names = [field.name for field in dataclasses.fields(Options)]
+    options = Options(**{name: value for name in names if (value := getattr(arguments, name)) is not None})
+    model, _ = fit_model(options, source, labels=group_labels(arguments.groups, source), defects=defects)
     save_model(model, arguments.out)
-    assert model.history.record
     # The list of an earlier fit would name suspects that are gone.
-    if arguments.list or list_file.exists() or (len(model.history.record.suspects()) and arguments.out.is_file()):
-        _write_list(list_file, model.history.record)
+    if arguments.list or list_file.exists() or (len(model.record.suspects()) and arguments.out.is_file()):
+        _write_list(list_file, model.record)
     print(f"{arguments.out}: {summary(model)}")

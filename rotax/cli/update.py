@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from rotax.detector.training_set import group_labels
-    from rotax.detector.updating import changes, check_can_learn, update_model
+    from rotax.detector.updating import changes, update_model
     from rotax.export.model_file import load_model, save_model
     from rotax.images.sources import ImageSource
 
@@ -38,18 +38,14 @@ def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.out], [arguments.model, *arguments.plugin], are_models=True)
 
     earlier = load_model(arguments.model)
-    check_can_learn(earlier)
-    assert earlier.history.record and earlier.calibration.rate
-    rate = earlier.calibration.rate if arguments.false_alarm_rate is None else arguments.false_alarm_rate
-    drops = earlier.history.record.drops_suspects if arguments.drop_suspects is None else arguments.drop_suspects
     model = update_model(
         earlier,
         good=good,
         false_alarms=false_alarms,
         defects=defects,
         labels=group_labels(arguments.groups, good) if good else None,
-        false_alarm_rate=rate,
-        drop_suspects=drops,
+        false_alarm_rate=arguments.false_alarm_rate,
+        drop_suspects=arguments.drop_suspects,
     )
     save_model(model, arguments.out)
     print(f"{arguments.out}: {changes(earlier, model)}")

@@ -11,13 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rotax.methods import auto
-from rotax.methods.neighbours import BANK_PATCHES, SHORTENED_BANK_PATCHES
-from rotax.methods.registry import METHODS
+from rotax.methods.neighbours import BANK_PATCHES
 from rotax.model import Model
 from rotax.networks.layers import unit
 from rotax.scoring.cover import ABSENT, cover, needed_to_cover, quota
 from rotax.scoring.extraction import Features
-from rotax.scoring.groups import group_folds
 
 FOLDS = 10
 PATCHES, IMAGES = "patches", "images"
@@ -29,10 +27,8 @@ def is_auto(model: Model) -> bool:
     return model.plan.method.name == "auto"
 
 
-def folds_of(model: Model, groups: np.ndarray) -> list[np.ndarray]:
-    """A bool mask [N] for each fold. A bank of patches cannot forget, so there a group never changes fold."""
-    if not METHODS[model.plan.method.name].compares_patches:
-        return group_folds(groups, FOLDS, model.seed)
+def folds_of(groups: np.ndarray) -> list[np.ndarray]:
+    """A bool mask [N] for each fold. A bank of patches cannot forget, so a group never changes fold."""
     # Each round of ten starts one fold later, so that the parts from a mould of ten cavities mix too.
     fold_of_image = (groups + groups // FOLDS) % FOLDS
     return [fold_of_image == fold for fold in range(FOLDS)]
@@ -104,7 +100,7 @@ def _scoring_with(model: Model, memory: Memory, column: int) -> Model:
     held = {kind: banks.take(banks.ranks[:, column] != ABSENT) for kind, banks in memory.items()}
     if PATCHES not in held:
         return model.replace(fitted={"bank": held[IMAGES].vectors[None]})  # For its one view of each image.
-    fitted = {"bank": held[PATCHES].vectors, "owners": held[PATCHES].owners}
+    fitted = {"bank": held[PATCHES].vectors}
     if IMAGES in held:
         features = image_features(model, held[IMAGES].vectors)
         wholes = np.ascontiguousarray(features["features"][:, 0])
@@ -129,12 +125,6 @@ def without_fold(model: Model, memory: Memory, number: int, is_in_fold: np.ndarr
     return _scoring_with(model, without(memory, is_in_fold), 1 + number)
 
 
-def _bank_size(model: Model) -> int:
-    if is_auto(model):
-        return auto.BANK_PATCHES
-    return SHORTENED_BANK_PATCHES if "shortening" in model.variables else BANK_PATCHES
-
-
 def grown(
     model: Model, earlier: Memory, vectors: Vectors, *, owners: np.ndarray, copies: np.ndarray, folds: list[np.ndarray]
 ) -> Memory:
@@ -143,7 +133,7 @@ def grown(
     if IMAGES in vectors:
         memory[IMAGES] = memory[IMAGES].joined(Banks.whole(vectors[IMAGES][:, 0], owners, copies))
     if PATCHES in vectors:
-        banks, size = memory[PATCHES], _bank_size(model)
+        banks, size = memory[PATCHES], auto.BANK_PATCHES if is_auto(model) else BANK_PATCHES
         is_used = np.isin(np.arange(len(owners)), model.rows_to_fit(len(owners)))
         adds_to = np.stack([is_used, *(is_used & ~fold[owners] for fold in folds)], axis=1)
         each = quota(size, banks.images_in_each() + adds_to.sum(axis=0), vectors[PATCHES].shape[1])

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 import jax
 import numpy as np
+import scipy
 
 from rotax.detector import banks, poses
 from rotax.detector.banks import IMAGES, PATCHES, Memory
@@ -19,7 +20,7 @@ from rotax.model import Model, Scores
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.conformal import images_needed
 from rotax.scoring.extraction import Features, feature_shapes
-from rotax.scoring.patch_maps import worst_count
+from rotax.scoring.patch_maps import image_score, smoothed, worst_count
 from rotax.scoring.training_record import TrainingRecord
 from rotax.system.chunks import join_blocks, take_rows
 from rotax.system.progress import Progress
@@ -31,7 +32,7 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 1000
 MOST_ROUNDS = 8  # Of leaving suspects out. Each round can reveal others that the first ones resembled.
 MOST_LEFT_OUT = 1 / 3  # More than that share of the images are no strays.
 # More of an image's worst patches are kept than its score reads, since a later bank may cover the very worst.
-KEPT_PER_WORST_PATCH, FEWEST_KEPT_PATCHES = 3, 16
+KEPT_PER_WORST_PATCH, KEPT_PER_WORST_SPOT, FEWEST_KEPT_PATCHES = 3, 12, 16
 
 
 def fewest_images(plan: Plan, rate: float) -> int:
@@ -100,10 +101,10 @@ def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndar
     A network has seen all but its calibration images. So it is trained twice more, each time without half of
     those that it saw, which the new network then judges by a threshold of its own.
     """
-    assert model.history.record and model.calibration.rate
+    assert model.calibration.rate
     if model.calibration.threshold is None:
         raise UserError(model.calibration.why_no_threshold)
-    normality, groups = model.history.record.normality, model.history.record.groups
+    normality, groups = model.record.normality, model.record.groups
     is_anomalous, seen = normality < model.calibration.threshold, np.isnan(normality)
     if not seen.any():
         return is_anomalous
@@ -114,7 +115,7 @@ def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndar
         _, scores = _trained_without(model.plan, images, given, half | ~seen)
         its_normality = np.full_like(normality, np.nan)
         its_normality[half | ~seen] = scores.normality
-        its_record = model.history.record._replace(normality=np.where(seen, np.nan, its_normality))
+        its_record = model.record._replace(normality=np.where(seen, np.nan, its_normality))
         is_anomalous[half] = its_normality[half] < its_record.calibration(model.calibration.rate).threshold
     return is_anomalous
 
@@ -135,7 +136,7 @@ def _cross_scores(models: Iterable[Model], folds: list[np.ndarray], images: np.n
 
 def cross_fitted(model: Model, record: TrainingRecord, images: np.ndarray, features: Features, rate: float) -> Model:
     """For a scorer without a bank, which is fitted anew for each fold."""
-    folds = banks.folds_of(model, record.groups)
+    folds = [fold for fold in banks.folds_of(record.groups) if fold.any()]
 
     def scored(record: TrainingRecord) -> TrainingRecord:
         models = (model.fitted_to_rows(features, np.flatnonzero(~record.left_out & ~fold)) for fold in folds)
@@ -149,8 +150,7 @@ def _fold_models(
     model: Model, memory: Memory, record: TrainingRecord, is_wanted: np.ndarray
 ) -> tuple[Iterable[Model], list[np.ndarray]]:
     """For each fold with any wanted image, the model that never saw it, and those images as a bool mask [N]."""
-    folds = dict(enumerate(banks.folds_of(model, record.groups)))
-    folds = {number: fold for number, fold in folds.items() if (fold & is_wanted).any()}
+    folds = {number: fold for number, fold in enumerate(banks.folds_of(record.groups)) if (fold & is_wanted).any()}
     models = (banks.without_fold(model, memory, number, fold) for number, fold in folds.items())
     return models, [fold & is_wanted for fold in folds.values()]
 
@@ -173,10 +173,17 @@ def _with_new_scored(
         record = record._replace(values=ending_in(record.values, scores.values))
     if PATCHES in memory and model.plan.method.score.search == "none":
         patches = banks.vectors_of(features)[PATCHES]
-        count = max(KEPT_PER_WORST_PATCH * worst_count(patches.shape[1]), FEWEST_KEPT_PATCHES)
-        worst = np.argsort(scores.by_patch.reshape(len(images), -1), axis=1)[:, :count]
-        worst_patches = np.take_along_axis(patches, worst[..., None], axis=1)
-        record = record._replace(worst_patches=ending_in(record.worst_patches, worst_patches))
+        maps, each = scores.by_patch, KEPT_PER_WORST_PATCH
+        if model.plan.method.score.smooth:  # A patch then matters as much as the worst spot that it touches.
+            maps, each = scipy.ndimage.minimum_filter(smoothed(maps), (1, 3, 3)), KEPT_PER_WORST_SPOT
+        count = max(each * worst_count(patches.shape[1]), FEWEST_KEPT_PATCHES)
+        worst = np.argsort(maps.reshape(len(images), -1), axis=1)[:, :count]
+        cosines = np.take_along_axis(scores.by_patch.reshape(len(images), -1), worst, axis=1)
+        record = record._replace(
+            worst_patches=ending_in(record.worst_patches, np.take_along_axis(patches, worst[..., None], axis=1)),
+            # One that the frame does not show is not scored again either.
+            worst_places=ending_in(record.worst_places, np.where(cosines < 1, worst, -1).astype(np.int16)),
+        )
     return record
 
 
@@ -194,13 +201,16 @@ def _scored_again(model: Model, memory: Memory, record: TrainingRecord, is_wante
             owners, first_rows = np.unique(memory[IMAGES].owners, return_index=True)
             vectors = memory[IMAGES].vectors[first_rows[owners.searchsorted(np.flatnonzero(rows))]]
             features |= banks.image_features(model, vectors)
-        if record.worst_patches is None:
+        if record.worst_patches is None or record.worst_places is None:
             normality[rows] = of_fold.score_features(features).normality
             continue
         features["patches"] = record.worst_patches[rows, None]
         details = of_fold.score_features(features)
         grid = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1]
-        worst = np.sort(details.by_patch[:, 0], axis=1)[:, : worst_count(grid**2)].mean(axis=1)
+        maps = np.ones((rows.sum(), grid**2 + 1), np.float32)
+        np.put_along_axis(maps, record.worst_places[rows], details.by_patch[:, 0], axis=1)
+        maps = maps[:, :-1].reshape(-1, grid, grid)
+        worst = image_score(smoothed(maps) if model.plan.method.score.smooth else maps)
         if values is None:
             # Their maps are gone, so each peak is taken to move as its image's score does.
             peaks[rows] += worst - normality[rows]
@@ -244,12 +254,9 @@ def _with_copies(
     owners = len(record.names) - new + np.concatenate([np.arange(new), origins])
     last_serial = max((each.copies.max(initial=0) for each in earlier.values()), default=0)
     copies = np.concatenate([np.zeros(new, int), last_serial + 1 + np.arange(count)])
-    folds = banks.folds_of(model, record.groups)
-    return (
-        banks.grown(model, earlier, banks.vectors_of(every), owners=owners, copies=copies, folds=folds),
-        images,
-        features,
-    )
+    folds = banks.folds_of(record.groups)
+    memory = banks.grown(model, earlier, banks.vectors_of(every), owners=owners, copies=copies, folds=folds)
+    return memory, images, features
 
 
 def cross_fitted_bank(

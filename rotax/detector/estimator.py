@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rotax.config.detector import Options
 from rotax.detector import calibration, findings, updating
-from rotax.detector.fitting import DEFAULT_BUDGET, DEFAULT_ENCODER, fit_model
+from rotax.detector.fitting import fit_model
 from rotax.detector.inspection import Inspection
 from rotax.detector.results import check_has_maps, score_each, with_map
 from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
@@ -33,7 +33,6 @@ from rotax.system.progress import say, warn
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE, as_given
 from rotax.two_sides.sources import Given
 
-DEFAULT_RATE = 0.05
 # A change reads a detector's model and then replaces it, so two at once would lose one of them.
 _changing = threading.RLock()
 
@@ -48,7 +47,7 @@ def _part(source: ImageSource, is_in_part: np.ndarray) -> ImageSource | None:
 
 
 # scikit-learn's wrapper for data frames would rename the argument of `transform`.
-class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Learns from normal images, and says which new ones do not belong.
 
     `images` is a folder, a list of folders, paths or PIL images, or an array [N, H, W] or [N, H, W, C] of
@@ -59,7 +58,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         encoder: the pretrained network: "dinov2-small", "dinov2-base", "resnet18" or "vit-base".
         method: "auto"; one of its terms, "knn" or "patch"; or a method that trains a network, such as "csi".
         image_size: the side that images are stretched to. By default 224, or 32 for a method that trains; for
-            the images of one part, their own size, from 224 to 448.
+            the images of one part, their own size, from 224 to 336.
         weights: a local safetensors file of the encoder, in place of the hub's.
         false_alarm_rate: the share of normal images that may be called anomalous. It can change after `fit`.
         invariance: the turns that do not make an image anomalous: "none", "quarter-turns", "any-angle", or
@@ -86,37 +85,6 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         known_defects_: (name, whether it is flagged) for each image that was given with the label -1.
     """
 
-    def __init__(
-        self,
-        encoder: str = DEFAULT_ENCODER,
-        *,
-        method: str = "auto",
-        image_size: int | None = None,
-        weights: str | os.PathLike[str] | None = None,
-        false_alarm_rate: float = DEFAULT_RATE,
-        invariance: str | None = None,
-        budget: str = DEFAULT_BUDGET,
-        rotation_aware: bool = False,
-        seed: int = 0,
-        options: Mapping[str, Any] | None = None,
-        drop_suspects: bool = True,
-        precision: str | None = None,
-        region: Any = None,
-    ) -> None:
-        self.encoder = encoder
-        self.method = method
-        self.image_size = image_size
-        self.weights = weights
-        self.false_alarm_rate = false_alarm_rate
-        self.invariance = invariance
-        self.budget = budget
-        self.rotation_aware = rotation_aware
-        self.seed = seed
-        self.options = options
-        self.drop_suspects = drop_suspects
-        self.precision = precision
-        self.region = region
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
@@ -124,7 +92,12 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         return tags
 
     def _fit(
-        self, source: ImageSource, y: Any, preserving: Any, transformations: Any, groups: Any
+        self,
+        source: ImageSource,
+        y: Any,
+        preserving: Any = None,
+        transformations: Any = "rotation",
+        groups: Any = "auto",
     ) -> tuple[TrainingSet, Given]:
         """Returns the normal images, with their rows in the whole source, and the mask that was given for them."""
         is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
@@ -132,7 +105,7 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
             raise UserError("Every image has the label -1. A detector learns from normal ones: add those, as +1.")
         given = as_given(preserving, transformations, len(source), self.image_size or TRAINED_IMAGE_SIZE)
         self.model_, normal = fit_model(
-            Options(**self.get_params()),
+            self,
             source.take(~is_defect),
             labels=None if labels is None else labels[~is_defect],
             given=given.take(~is_defect),
@@ -165,21 +138,13 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
         self._fit(ImageSource.of(images), y, preserving, transformations, groups)
         return self
 
-    def fit_predict(
-        self,
-        images: Any,
-        y: Any = None,
-        *,
-        preserving: Any = None,
-        transformations: Any = "rotation",
-        groups: Any = "auto",
-    ) -> np.ndarray:
+    def fit_predict(self, images: Any, y: Any = None, **options: Any) -> np.ndarray:
         """Fits, and judges those same images: [N] of +1 or -1, each from a model that never saw it.
 
-        A method that trains does so three times for this.
+        The `options` are those of `fit`. A method that trains does so three times for this.
         """
         source = ImageSource.of(images)
-        normal, given = self._fit(source, y, preserving, transformations, groups)
+        normal, given = self._fit(source, y, **options)
         predictions = np.full(len(source), -1)
         is_anomalous = calibration.held_out_verdicts(self.model_, normal.images, given)
         predictions[normal.rows] = np.where(is_anomalous, -1, 1)
@@ -201,16 +166,10 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
                     raise UserError("Only a fitted detector has false alarms. Call fit on good images first.")
                 return self.fit(images, y, groups=groups)
             earlier = self.model_
-            updating.check_can_learn(earlier)
-            assert earlier.history.record
-            method = earlier.plan.method.name
+            record, method = updating.record_of(earlier), earlier.plan.method.name
             if self.method not in (method, "auto"):
                 raise UserError(f"This detector was fitted as {method}. Call fit to make it {self.method}.")
-            names = [
-                *earlier.history.record.names,
-                *dict(earlier.history.record.skipped),
-                *dict(findings.known_defects(earlier)),
-            ]
+            names = [*record.names, *dict(record.skipped), *dict(findings.known_defects(earlier))]
             source = numbered_after(ImageSource.of(images), names)
             is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
             self.model_ = updating.update_model(
@@ -290,14 +249,17 @@ class Detector(OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap_output_k
     def _rows(self, function: Callable[[np.ndarray], np.ndarray], images: Any, description: str) -> Rows:
         return map_images(function, ImageSource.of(images), self.model_.image_size, self.model_.pixel_rule, description)
 
+    def _scored(self, images: Any) -> Rows:
+        check_is_fitted(self, "model_")
+        return self._rows(lambda block: self.model_.score(block).normality, images, "Scoring")
+
     def score_samples(self, images: Any) -> np.ndarray:
         """[N]: normality. Higher is more normal."""
-        check_is_fitted(self, "model_")
-        return self._rows(lambda block: self.model_.score(block).normality, images, "Scoring").spread()
+        return self._scored(images).spread()
 
     def _scores_to_judge(self, images: Any) -> np.ndarray:
         """NaN for a frame from another camera too, of which the calibration says nothing."""
-        rows = self._rows(lambda block: self.model_.score(block).normality, images, "Scoring")
+        rows = self._scored(images)
         return np.where(list(map(can_be_judged, rows.status)), rows.spread(), np.nan)
 
     def decision_function(self, images: Any) -> np.ndarray:
@@ -354,10 +316,10 @@ def load(path: str | os.PathLike[str]) -> Detector:
     if model.calibration.caveat:
         warn(f"{path}: {model.calibration.caveat}.")
     detector = Detector(
-        method.network.name if method.network.name in PRETRAINED else DEFAULT_ENCODER,
+        method.network.name if method.network.name in PRETRAINED else Options.encoder,
         method=method.name,
         image_size=model.image_size,
-        false_alarm_rate=model.calibration.rate or DEFAULT_RATE,
+        false_alarm_rate=model.calibration.rate or Options.false_alarm_rate,
         invariance=invariance,
         budget=model.plan.budget,
         rotation_aware=model.plan.use_mask,

@@ -104,8 +104,7 @@ def warn_of_drift(names: Sequence[str], descriptors: np.ndarray) -> None:
 
 
 def say_findings(model: Model, earlier: Model) -> None:
-    record, before = model.history.record, earlier.history.record
-    assert record and before
+    record, before = model.record, earlier.record
     used = record.groups[~record.left_out]
     if (distinct := len(np.unique(used))) < len(used):
         say(f"The {len(used)} images count as {distinct} once duplicates are grouped. {CHOOSING}.")
@@ -140,8 +139,8 @@ def threshold_of(model: Model) -> str:
 
 
 def summary(model: Model) -> str:
-    assert model.history.record and model.calibration.rate
-    used, skipped = (~model.history.record.left_out).sum(), len(model.history.record.skipped)
+    assert model.calibration.rate
+    used, skipped = (~model.record.left_out).sum(), len(model.record.skipped)
     can_catch = model.history.defects and model.calibration.threshold is not None
     caught = f"; known defects caught: {defects_caught(model)}" if can_catch else ""
     return (

@@ -2,11 +2,11 @@
 
 import dataclasses
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from rotax.config.detector import Options, detector_plan, takes_encoder, with_search
+from rotax.config.detector import Options, check_options, detector_plan, takes_encoder
+from rotax.config.planning import plan_of
 from rotax.config.refusals import methods_that
 from rotax.detector import calibration, findings, grouping, poses
 from rotax.detector.calibration import check_enough
@@ -25,19 +25,17 @@ from rotax.images.regions import read_region
 from rotax.images.resizing import resize_all
 from rotax.images.sources import ImageSource
 from rotax.methods import auto, neighbours
-from rotax.methods.registry import METHODS, build_method, entry
+from rotax.methods.registry import METHODS, build_method
 from rotax.model import Model
-from rotax.networks.encoders import ENCODERS, PRETRAINED
+from rotax.networks.encoders import ENCODERS
 from rotax.networks.weights import pretrained_variables
-from rotax.plan import Plan
 from rotax.plugin.trial import try_plugin
-from rotax.scoring.extraction import Features, feature_bytes, feature_shapes
+from rotax.scoring.extraction import Features, feature_shapes
 from rotax.scoring.groups import first_of_each
+from rotax.scoring.lens import find_lens
 from rotax.scoring.registration import find_layout
-from rotax.scoring.settings import INVARIANCES
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
-from rotax.system.arguments import check_choice, check_image_size, check_rate
-from rotax.system.progress import say, warn
+from rotax.system.progress import say
 from rotax.training.devices import explain_out_of_memory
 from rotax.two_sides import stages
 from rotax.two_sides.examples import check_takes_own_transformations
@@ -45,16 +43,10 @@ from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
 from rotax.two_sides.sources import NOTHING_GIVEN, Given
 from rotax.workdir.precision import on_this_hardware
 
-DEFAULT_ENCODER, DEFAULT_BUDGET = "dinov2-small", "cpu"
-PATCH_SIDES = (224, 448)  # The least and the most that `patch` takes by itself.
+PATCH_SIDES = (224, 336)  # The least and the most that `patch` takes by itself.
 MOST_IMAGES_AT_LARGE_SIDES = 1000
 PROBED_IMAGES = 16
 MOST_IN_GALLERY, THUMBNAIL_SIDE = 1000, 64
-
-
-class Fit(NamedTuple):
-    model: Model
-    normal: TrainingSet
 
 
 @explain_out_of_memory(LESS_MEMORY)
@@ -66,33 +58,37 @@ def fit_model(
     given: Given = NOTHING_GIVEN,
     transformations: str = "rotation",
     defects: ImageSource | None = None,
-) -> Fit:
+) -> tuple[Model, TrainingSet]:
     """A model as the detector's parameters describe it. `labels` and a `given` mask have a row for each image."""
     # Plan. Whatever can be refused is refused before a large folder is decoded.
-    _check_arguments(options, has_mask=given.mask is not None)
+    check_options(options)
+    if given.mask is not None:
+        if not METHODS[options.method].takes_mask:
+            those = methods_that("takes_mask")
+            raise UserError(f"{options.method} has no loss that could use preserving. Choose {those}.")
+        options = dataclasses.replace(options, rotation_aware=True)
     rule, sizes = source.survey(read_region(options.region, source))
     if options.method == "auto" and _shows_one_part(options, source, rule):
         options = dataclasses.replace(options, method="patch")
     method, rate = METHODS[options.method], float(options.false_alarm_rate)
     invariance = options.invariance or ("auto" if options.method == "patch" else "none")
-    plan = _plan(options, invariance, sizes, transformations, has_mask=given.mask is not None)
+    is_searched = invariance != "auto" and not (invariance == "any-angle" and method.has_bank)
+    search = invariance if is_searched else "none"
+    plan = on_this_hardware(detector_plan(options, _side(options, sizes), search, transformations))
     if given.own_transformations:
         check_takes_own_transformations(plan, given.own_transformations)
     side = plan.data.image_size or plan.method.network.image_size
     check_enough(plan, len(source), rate)
     stages.check_image_size(plan, side)
     variables = pretrained_variables(plan.method.network)
-    check_images_fit(
-        len(source), side, 0 if method.trains else feature_bytes(build_method(plan.method).extractor, side)
-    )
+    check_images_fit(len(source), side, None if method.trains else build_method(plan.method).extractor)
 
     # Read. A model that turns its images must not stretch them, or a turned part would change its shape.
     rule = rule._replace(pads=invariance != "none" and not (invariance == "auto" and method.has_bank))
     normal, rows = read_images(source, side, rule)
     rule = with_camera(rule, rows)
     defective = None if defects is None else read_defects(defects, side, rule)
-    if defective:
-        normal = without_defects(normal, defective.images)
+    normal = without_defects(normal, defective)
     check_enough(plan, len(normal.names), rate, "that can be read")
     try_plugin(plan, normal.images)
     shapes = [rule.region.inside.shape] if rule.region else rows.shapes
@@ -110,20 +106,25 @@ def fit_model(
 
     # Find the poses, and what else a few images tell of them all.
     tested = normal.images[poses.tested_rows(record.groups, model.seed)]
-    if options.method == "patch":
-        model = _with_shortening(model, tested)
     model, record = _with_poses(model, record, tested, invariance)
+    if options.method == "patch":
+        # A user who asks for any angle is promised the whole frame, to its corners.
+        is_loose = poses.ANY_ANGLE in record.tolerated and not record.any_angle and "layout" not in model.variables
+        if lens := is_loose and find_lens(tested, record.aspect):
+            say("The part lies loose, so it is turned level and enlarged. The ground round it is seen coarsely.")
+            model = model.replace(variables={**model.variables, "lens": lens})
+        model = _with_shortening(model, tested)
 
     model = learn(model, record, normal, rate, finds_groups=labels is None, given=given.take(normal.rows))
     model = with_defects(model, defective)
     findings.say_missed_defects(model)
-    return Fit(model, normal)
+    return model, normal
 
 
 def _shows_one_part(options: Options, source: ImageSource, rule: PixelRule) -> bool:
     """Whether a few of the images are so alike that only small differences can matter. A single one is."""
     side = min(options.image_size or PATCH_SIDES[0], PATCH_SIDES[0])
-    plan = _plan(dataclasses.replace(options, method="knn", image_size=side), "none", np.empty(0), "rotation", False)
+    plan = detector_plan(dataclasses.replace(options, method="knn"), side)
     model = Model.unfitted(plan, pretrained_variables(plan.method.network), 0, side)
     probed = source.take(np.random.default_rng(options.seed).permutation(len(source))[:PROBED_IMAGES])
     wholes = map_images(model.descriptors, probed, model.image_size, rule).values
@@ -131,11 +132,11 @@ def _shows_one_part(options: Options, source: ImageSource, rule: PixelRule) -> b
 
 
 def _with_shortening(model: Model, tested: np.ndarray) -> Model:
-    each = feature_shapes(model.method.extractor, model.image_size)["patches"].shape[1] ** 2
-    if len(tested) * each < neighbours.PATCHES_FOR_AXES:
+    _, grid, _, width = feature_shapes(model.method.extractor, model.image_size)["patches"].shape
+    if len(tested) * grid**2 < neighbours.PATCHES_FOR_AXES:
         return model
-    patches = np.asarray(model.features(tested)["patches"])
-    return model.replace(variables={**model.variables, "shortening": {"axes": neighbours.main_axes(patches)}})
+    axes = neighbours.main_axes(model.features(tested), width)
+    return model.replace(variables={**model.variables, "shortening": {"axes": axes}})
 
 
 def _with_poses(
@@ -157,7 +158,8 @@ def _with_poses(
     tolerated = poses.measure(model.plan, tested, record.aspect)
     if tolerated and not METHODS[name].has_bank:
         search = "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns"
-        model = model.replace(plan=with_search(model.plan, search))
+        plan = plan_of({**model.plan.settings, "score.search": search})
+        model = model.replace(plan=dataclasses.replace(plan, system=model.plan.system))
     return model, record._replace(tolerated=tolerated)
 
 
@@ -207,44 +209,19 @@ def _with_kinds(earlier: Model, record: TrainingRecord, descriptors: np.ndarray)
     return record._replace(is_other_kind=record.is_other_kind | np.isin(record.groups, record.groups[rows[is_other]]))
 
 
-def _check_arguments(options: Options, has_mask: bool) -> None:
-    method = options.method
-    entry(method)
-    check_choice("encoder", options.encoder, PRETRAINED)
-    check_image_size(options.image_size)
-    check_choice("invariance", options.invariance or "auto", ("auto", *INVARIANCES))
-    check_choice("precision", options.precision or "float32", ("float32", "bfloat16"))
-    check_rate(options.false_alarm_rate)
-    if has_mask and not METHODS[method].takes_mask:
-        raise UserError(f"{method} has no loss that could use preserving. Choose {methods_that('takes_mask')}.")
-    if takes_encoder(method) and options.budget != DEFAULT_BUDGET:
-        warn(f"budget={options.budget} has no effect: {method} trains nothing.")
-    if not takes_encoder(method) and options.encoder != DEFAULT_ENCODER:
-        warn(f"encoder={options.encoder} has no effect, and is left out: {method} brings its own network.")
-
-
-def side_for_patches(sizes: np.ndarray) -> int:
-    """That of the images [N, 2], since enlarging them shows nothing more, within what two cores do in minutes."""
-    if not 0 < len(sizes) <= MOST_IMAGES_AT_LARGE_SIDES:
-        return PATCH_SIDES[0]
-    return int(np.clip(np.median(sizes.max(axis=1)), *PATCH_SIDES))
-
-
-def _plan(options: Options, invariance: str, sizes: np.ndarray, transformations: str, has_mask: bool) -> Plan:
-    method = METHODS[options.method]
-    if method.compares_patches and options.method != "auto":
-        usual_side = ENCODERS[options.encoder].fitting_side(side_for_patches(sizes))
-    else:
-        usual_side = 0 if takes_encoder(options.method) else TRAINED_IMAGE_SIZE
-    is_searched = invariance != "auto" and not (invariance == "any-angle" and method.has_bank)
-    side, search = options.image_size or usual_side, invariance if is_searched else "none"
-    return on_this_hardware(detector_plan(options, side, search, transformations, has_mask))
+def _side(options: Options, sizes: np.ndarray) -> int:
+    """For patches it follows the images' sizes [N, 2], within what two cores do in minutes."""
+    if options.image_size or not takes_encoder(options.method):
+        return options.image_size or TRAINED_IMAGE_SIZE
+    if options.method == "auto" or not METHODS[options.method].compares_patches:
+        return 0
+    own = np.median(sizes.max(axis=1)) if 0 < len(sizes) <= MOST_IMAGES_AT_LARGE_SIDES else 0
+    return ENCODERS[options.encoder].fitting_side(int(np.clip(own, *PATCH_SIDES)))
 
 
 def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Model:
     """With one image of each new group in its gallery, while there is room. The images are the record's last."""
-    record, earlier = model.history.record, model.history.gallery
-    assert record
+    record, earlier = model.record, model.history.gallery
     first_new = len(record.names) - len(new.names)
     groups = record.groups[first_new:]
     eligible = np.flatnonzero(~record.left_out[first_new:] & ~np.isin(groups, record.groups[:first_new]))
@@ -254,13 +231,8 @@ def with_gallery(model: Model, new: TrainingSet, descriptors: np.ndarray) -> Mod
     thumbnails = resize_all(new.images[rows], min(THUMBNAIL_SIDE, model.image_size))
     gallery = Gallery(names, thumbnails, descriptors[rows].astype(np.float16), first_new + rows)
     if earlier:
-        gallery = Gallery(
-            names=earlier.names + names,
-            thumbnails=np.concatenate([earlier.thumbnails, thumbnails]),
-            descriptors=np.concatenate([earlier.descriptors, gallery.descriptors]),
-            rows=np.concatenate([earlier.rows, first_new + rows]),
-        )
-    return model.replace(history=model.history._replace(gallery=gallery))
+        gallery = Gallery(earlier.names + names, *map(np.concatenate, zip(earlier[1:], gallery[1:], strict=True)))
+    return model.with_history(gallery=gallery)
 
 
 def read_defects(source: ImageSource, side: int, rule: PixelRule) -> TrainingSet:
@@ -278,5 +250,4 @@ def with_defects(model: Model, new: TrainingSet | None) -> Model:
     names = [name for part in parts for name in part.names]
     rows = np.sort(first_of_each(digests_of(images)))
     normality = model.score(images[rows], "Scoring known defects").normality
-    defects = KnownDefects([names[row] for row in rows], images[rows], normality)
-    return model.replace(history=model.history._replace(defects=defects))
+    return model.with_history(defects=KnownDefects([names[row] for row in rows], images[rows], normality))

@@ -58,8 +58,7 @@ def by_features(groups: np.ndarray, descriptors: np.ndarray, needed: int) -> np.
 
 def _beside_earlier(model: Model, scenes: np.ndarray) -> np.ndarray:
     """The groups of new images, from numbers that the model's gallery and then those images share by scene."""
-    record, gallery = model.history.record, model.history.gallery
-    assert record
+    record, gallery = model.record, model.history.gallery
     if gallery is None:
         return renumbered(scenes)
     gallery_scenes, scenes = np.split(scenes, [len(gallery.rows)])
@@ -70,15 +69,14 @@ def _beside_earlier(model: Model, scenes: np.ndarray) -> np.ndarray:
 
 def _turns(model: Model) -> bool:
     """Once a pose is tolerated, an image and its copy in that pose are not independent either."""
-    return bool(model.history.record and model.history.record.tolerated) or model.plan.method.score.search != "none"
+    return bool(model.history.record and model.record.tolerated) or model.plan.method.score.search != "none"
 
 
 def with_new_images(
     model: Model, new: TrainingSet, labels: np.ndarray | None, any_pose: bool = False
 ) -> TrainingRecord:
     """The model's record with more images. They join earlier groups by their `labels`, or else by their scene."""
-    record, gallery = model.history.record, model.history.gallery
-    assert record
+    record, gallery = model.record, model.history.gallery
     if labels is None:
         sets = [gallery.thumbnails, new.images] if gallery else [new.images]
         pictures = np.concatenate([small_copies(each, new.own_side) for each in sets])
@@ -101,7 +99,7 @@ def with_twins_joined(model: Model, record: TrainingRecord, descriptors: np.ndar
 
 def is_seen(model: Model, images: np.ndarray) -> np.ndarray:
     """bool [N]: whether each image, as the model reads it, is a training image or a copy of one."""
-    is_repeat = np.isin(digests_of(images), model.history.record.digests if model.history.record else [])
+    is_repeat = np.isin(digests_of(images), model.record.digests if model.history.record else [])
     if model.history.gallery is None:
         return is_repeat
     own_side = min(model.pixel_rule.shape or [model.image_size])

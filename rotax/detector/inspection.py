@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from rotax.methods import auto
+
 WORST_SHARE = 0.01  # Of an image's patches, whose mean is its score.
 
 
@@ -47,11 +49,13 @@ class Inspection:
     boxes: list[Box] = dataclasses.field(default_factory=list)
 
 
-def predicted_mask(anomaly: np.ndarray, verdict: str, pixel_threshold: float, region: np.ndarray) -> np.ndarray:
+def predicted_mask(anomaly: np.ndarray, found: Inspection, pixel_threshold: float, region: np.ndarray) -> np.ndarray:
     """bool [H, W]. The verdict decides whether anything is marked, and the map decides what."""
-    if verdict != "anomalous":
+    if found.verdict != "anomalous":
         return np.zeros(anomaly.shape, bool)
     mask = (anomaly > pixel_threshold) & region
+    if found.term == auto.WHOLE or (found.term == auto.TEXTURE and not mask.any()):
+        return region  # No one place is to blame.
     if mask.any() or not region.any():
         return mask
     # A wide, faint defect can flag an image though no one pixel stands out.

@@ -95,8 +95,7 @@ def _has_up(images: np.ndarray, by_rotation: np.ndarray) -> bool:
 
 def has_up(model: Model, images: np.ndarray) -> bool:
     """For a model's training images. It prefers those that no network trained on."""
-    record = model.history.record
-    assert record
+    record = model.record
     images = images[tested_rows(record.groups, model.seed, preferred=~np.isnan(record.normality))]
     describe: Describe = model.descriptors
     if len(images) < FEWEST_TESTED:

@@ -1,4 +1,8 @@
-"""A threshold for an int8 ONNX file, whose scores are not the model's, from unseen normal images."""
+"""A threshold for an int8 ONNX file, whose scores are not the model's, from unseen normal images.
+
+A threshold from twenty images alone flags over a fifth of good parts in one draw of a hundred. So those images also
+show how the file's scores follow the model's, and the model's own calibration scores are carried over to join them.
+"""
 
 import numpy as np
 
@@ -24,21 +28,12 @@ from rotax.system.progress import Progress, say
 LEAST_CORRELATION = 0.9  # Of the file's scores with the model's. Below it, rounding would hide faint defects.
 
 
-def _check_enough(count: int, rate: float, what: str) -> None:
-    if count < (needed := images_needed(rate)):
-        raise UserError(
-            f"A false-alarm rate of {100 * rate:g}% needs at least {needed} calibration images, and --calibrate-on "
-            f"has {count} {what}. Add images, or allow a higher --false-alarm-rate."
-        )
-
-
 def _unseen_images(model: Model, source: ImageSource, shape: Shape | None) -> tuple[TrainingSet, np.ndarray]:
     """Those that can be read, and their groups."""
-    check_images_fit(len(source), model.image_size, feature_bytes=0)
+    check_images_fit(len(source), model.image_size)
     unseen, rows = read_images(source, model.image_size, model.pixel_rule._replace(shape=shape))
     check_same_camera(rows)
-    if model.history.defects:
-        unseen = without_defects(unseen, model.history.defects.images)
+    unseen = without_defects(unseen, model.history.defects)
     if not unseen.names:
         raise UserError("No image of --calibrate-on can be used. Give it good images.")
     if seen := unseen.take(grouping.is_seen(model, unseen.images)).names:
@@ -47,8 +42,7 @@ def _unseen_images(model: Model, source: ImageSource, shape: Shape | None) -> tu
             "score too well, and the file would flag too many good parts. Calibrate on new images, without these:"
         )
         raise UserError(listing(heading, seen))
-    own_side = int(np.median(np.min(rows.shapes, axis=1)))
-    return unseen, grouping.by_pixels(small_copies(unseen.images, own_side))
+    return unseen, grouping.by_pixels(small_copies(unseen.images, unseen.own_side))
 
 
 def _check_fair(calibration: Calibration, by_model: TrainingRecord) -> None:
@@ -79,17 +73,26 @@ def _scored_by(content: bytes, model: Model, source: ImageSource, groups: np.nda
     return record
 
 
+def _carried_over(scores: np.ndarray, by_model: np.ndarray, by_file: np.ndarray) -> np.ndarray:
+    """A model's scores on the file's scale, given both scores of the same images."""
+    return (scores - by_model.mean()) * (by_file.std() / by_model.std()) + by_file.mean()
+
+
 def calibrated_int8_file(
     model: Model, source: ImageSource, rate: float, fixed_size: Shape | None = None
 ) -> tuple[bytes, float]:
     """The file, and its largest difference from the model's normality on the images."""
     check_rate(rate)
     source = source.without_repeats()
-    _check_enough(len(source), rate, "in all")
     unseen, groups = _unseen_images(model, source, frame_shape(model.pixel_rule, fixed_size))
-    _check_enough(groups.max() + 1, rate, "once duplicates and the frames of a burst count as one")
+    if (count := groups.max() + 1) < (needed := images_needed(rate)):
+        raise UserError(
+            f"A false-alarm rate of {100 * rate:g}% needs at least {needed} calibration images, and --calibrate-on "
+            f"has {count} once duplicates count as one. Add images, or allow a higher --false-alarm-rate."
+        )
     by_model = TrainingRecord.unscored(unseen.names, groups)
-    by_model.normality[:] = model.score(unseen.images, "Scoring").normality
+    scores = model.score(unseen.images, "Scoring")
+    by_model.normality[:], by_model.peaks[:] = scores.normality, model.canvas.peaks(scores.maps)
     _check_fair(model.calibration, by_model)
 
     uncalibrated = onnx_export.serialise(model, int8=True, fixed_size=fixed_size)
@@ -101,6 +104,13 @@ def calibrated_int8_file(
         by_file.left_out[suspects] = True
         names = [unseen.names[row] for row in suspects]
         say(listing(f"Left out {len(names)} calibration image(s) that score far below the rest:", names))
-    calibration = by_file.calibration(rate)
+    calibration, earlier = by_file.calibration(rate), model.calibration
+    if not earlier.caveat:
+        calibration = calibration._replace(
+            scores=np.sort(
+                [*calibration.scores, *_carried_over(earlier.scores, by_model.normality, by_file.normality)]
+            ),
+            peaks=np.sort([*calibration.peaks, *_carried_over(earlier.peaks, by_model.peaks, by_file.peaks)]),
+        )
     say(f"Calibrated on {len(calibration.scores)} distinct images. The file's threshold: {calibration.threshold:.6g}.")
     return onnx_export.serialise(model.replace(calibration=calibration), int8=True, fixed_size=fixed_size), difference

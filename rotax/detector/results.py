@@ -77,7 +77,7 @@ def with_map(model: Model, result: Result, shape: Shape | None = None) -> Result
     anomaly, pixel_threshold = model.canvas.anomaly_map(result.patches, shape), model.calibration.pixel_threshold
     if pixel_threshold is None or not result.verdict:
         return dataclasses.replace(result, map=anomaly)
-    mask = predicted_mask(anomaly, result.verdict, pixel_threshold, model.canvas.region_mask(shape))
+    mask = predicted_mask(anomaly, result, pixel_threshold, model.canvas.region_mask(shape))
     return dataclasses.replace(result, map=anomaly, mask=mask, boxes=boxes_round(mask, anomaly))
 
 

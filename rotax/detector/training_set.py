@@ -14,6 +14,8 @@ from rotax.images.depth import PixelRule
 from rotax.images.reading import Rows, listing, map_images
 from rotax.images.sameness import are_copies
 from rotax.images.sources import ImageSource
+from rotax.scoring.extraction import Extractor, feature_bytes
+from rotax.scoring.training_record import KnownDefects
 from rotax.system import machine
 from rotax.system.arguments import check_choice
 from rotax.system.progress import warn
@@ -44,8 +46,9 @@ def digests_of(images: np.ndarray) -> np.ndarray:
     return np.frombuffer(digests, "<u8").copy()
 
 
-def check_images_fit(count: int, side: int, feature_bytes: int) -> None:
-    needed = machine.PROCESS_BYTES + count * (3 * side**2 + 2 * feature_bytes)
+def check_images_fit(count: int, side: int, extractor: Extractor | None = None) -> None:
+    """With any features that are held beside them."""
+    needed = machine.PROCESS_BYTES + count * (3 * side**2 + (2 * feature_bytes(extractor, side) if extractor else 0))
     work = f"Fitting {count:,} images of {side} pixels"
     machine.check_fits(work, needed, machine.host_bytes(), "this process", LESS_MEMORY)
 
@@ -58,8 +61,11 @@ def read_images(source: ImageSource, side: int, rule: PixelRule) -> tuple[Traini
     return TrainingSet(rows.values, names, rows.readable, digests_of(rows.values), own_side), rows
 
 
-def without_defects(normal: TrainingSet, defects: np.ndarray) -> TrainingSet:
-    """A copy of one of the known `defects` [K, S, S, 3] must not be learnt."""
+def without_defects(normal: TrainingSet, known: TrainingSet | KnownDefects | None) -> TrainingSet:
+    """A copy of a known defect must not be learnt."""
+    if not known:
+        return normal
+    defects = known.images
     is_defect = np.isin(normal.digests, digests_of(defects)) | are_copies(normal.images, defects, normal.own_side)
     if is_defect.any():
         names = normal.take(is_defect).names

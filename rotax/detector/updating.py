@@ -1,6 +1,6 @@
 """Teaching a fitted detector good parts, false alarms and known defects, without its earlier images."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -15,16 +15,12 @@ from rotax.images.sameness import are_copies
 from rotax.images.sources import ImageSource
 from rotax.methods.registry import METHODS
 from rotax.model import Model
-from rotax.scoring.extraction import Features, feature_bytes
-from rotax.scoring.training_record import Gallery
+from rotax.scoring.extraction import Features
+from rotax.scoring.training_record import Gallery, TrainingRecord
 from rotax.system.arguments import check_rate
 from rotax.system.chunks import take_rows
 from rotax.system.progress import say
 from rotax.training.devices import explain_out_of_memory
-
-
-def _with_history(model: Model, **changes: Any) -> Model:
-    return model.replace(history=model.history._replace(**changes))
 
 
 def check_method_can_learn(method: str) -> None:
@@ -35,13 +31,15 @@ def check_method_can_learn(method: str) -> None:
         )
 
 
-def check_can_learn(model: Model) -> None:
+def record_of(model: Model) -> TrainingRecord:
+    """It refuses a model that cannot be updated."""
     check_method_can_learn(model.plan.method.name)
     if model.history.record is None:
         raise UserError(
             "This model cannot be updated: it has no record of its images, as one from an experiment has none. "
             "Fit it once more, on all of them."
         )
+    return model.record
 
 
 @explain_out_of_memory(LESS_MEMORY)
@@ -52,14 +50,18 @@ def update_model(
     false_alarms: ImageSource | None = None,
     defects: ImageSource | None = None,
     labels: np.ndarray | None = None,
-    false_alarm_rate: float,
-    drop_suspects: bool,
+    false_alarm_rate: float | None,
+    drop_suspects: bool | None,
 ) -> Model:
-    """A new model; the given one stays as it is. `labels` are the groups of the `good` images."""
-    check_can_learn(model)
+    """A new model; the given one stays as it is. `labels` are the groups of the `good` images.
+
+    A rate or a rule for suspects that is None stays as it was.
+    """
+    record = record_of(model)
+    false_alarm_rate = cast(float, model.calibration.rate) if false_alarm_rate is None else false_alarm_rate
     check_rate(false_alarm_rate)
     had_verdicts = model.calibration.rate_threshold is not None
-    model = model.with_record(drops_suspects=drop_suspects)
+    model = model.with_record(drops_suspects=record.drops_suspects if drop_suspects is None else drop_suspects)
     if defects:
         defective = read_defects(defects, model.image_size, model.pixel_rule)
         model = with_defects(_without_learnt_defects(model, defective), defective)
@@ -79,8 +81,7 @@ def update_model(
 
 def changes(earlier: Model, model: Model) -> str:
     """What an update did, for its user."""
-    assert earlier.history.record and model.history.record
-    is_false_alarm = model.history.record.is_false_alarm[len(earlier.history.record.names) :]
+    is_false_alarm = model.record.is_false_alarm[len(earlier.record.names) :]
     before, after = findings.threshold_of(earlier), findings.threshold_of(model)
     threshold = f"{after}, as before" if before == after else f"{before} -> {after}"
     sentences = [
@@ -89,28 +90,25 @@ def changes(earlier: Model, model: Model) -> str:
     ]
     if model.history.defects and model.calibration.threshold is not None:
         # The earlier model is tried on the new defects too, so that the two counts compare.
-        before = findings.defects_caught(with_defects(_with_history(earlier, defects=model.history.defects), None))
+        before = findings.defects_caught(with_defects(earlier.with_history(defects=model.history.defects), None))
         sentences.append(f"Known defects caught: {findings.defects_caught(model)} (before: {before}).")
     return " ".join(sentences)
 
 
 def _read_new(model: Model, source: ImageSource) -> tuple[Model, TrainingSet]:
     """The model with a note of what could not be read, and the images but for known defects."""
-    record, side = model.history.record, model.image_size
-    assert record
-    check_images_fit(len(source), side, feature_bytes(model.method.extractor, side))
-    new, rows = read_images(source, side, model.pixel_rule)
+    check_images_fit(len(source), model.image_size, model.method.extractor)
+    new, rows = read_images(source, model.image_size, model.pixel_rule)
     check_count(len(new.names), 1, "An update")
     check_same_camera(rows)
-    if model.history.defects:
-        new = without_defects(new, model.history.defects.images)
-    return model.with_record(skipped=[*record.skipped, *rows.failures]), new
+    new = without_defects(new, model.history.defects)
+    return model.with_record(skipped=[*model.record.skipped, *rows.failures]), new
 
 
 def _check_fair(model: Model, new: TrainingSet, features: Features) -> None:
     """Images that were picked for their low scores would lower the threshold, until defects passed."""
-    record, promise = model.history.record, model.calibration
-    assert record and promise.rate
+    record, promise = model.record, model.calibration
+    assert promise.rate
     if promise.rate_threshold is None:
         return
     # A false alarm that was taught passes now, but it was flagged.
@@ -128,9 +126,8 @@ def _check_fair(model: Model, new: TrainingSet, features: Features) -> None:
 def _with_good(model: Model, source: ImageSource, labels: np.ndarray | None, rate: float) -> Model:
     """More of a fair sample joins both the banks and the calibration set."""
     model, new = _read_new(model, source)
-    assert model.history.record
     # A false alarm may come again in a fair sample, which would no longer be fair without it.
-    is_repeat = np.isin(new.digests, model.history.record.digests[~model.history.record.is_false_alarm])
+    is_repeat = np.isin(new.digests, model.record.digests[~model.record.is_false_alarm])
     if is_repeat.any():
         example = new.names[is_repeat.argmax()]
         say(f"Passed over {is_repeat.sum()} image(s) that the model already has, such as {example}.")
@@ -150,25 +147,24 @@ def _with_false_alarms(model: Model, source: ImageSource) -> Model:
     if model.calibration.rate_threshold is None:
         raise UserError("This model has too few images for a threshold, and so no false alarms. Give them as good.")
     model, new = _read_new(model, source)
-    assert model.history.record
     if not new.names:
         return model
-    first_new, memory = len(model.history.record.names), banks.memory_of(model)
+    first_new, memory = len(model.record.names), banks.memory_of(model)
     features = model.features(new.images, "Encoding")
     vectors = banks.vectors_of(features)
     for row in range(len(new.names)):
         memory = banks.with_false_alarm(model, memory, take_rows(vectors, row), owner=first_new + row)
-    groups = model.history.record.groups.max() + 1 + np.arange(len(new.names))
-    record = model.history.record.extended(new.names, groups, new.digests)
+    groups = model.record.groups.max() + 1 + np.arange(len(new.names))
+    record = model.record.extended(new.names, groups, new.digests)
     record.is_false_alarm[first_new:] = True
-    model = _with_history(banks.with_memory(model, memory), record=record)
+    model = banks.with_memory(model, memory).with_history(record=record)
     return with_gallery(model, new, np.asarray(features["descriptor"]))
 
 
 def _without_learnt_defects(model: Model, defective: TrainingSet) -> Model:
     """Forgets any of these that it was given as normal, and any copy."""
-    record, gallery = model.history.record, model.history.gallery
-    assert record and gallery and model.calibration.rate
+    record, gallery = model.record, model.history.gallery
+    assert gallery and model.calibration.rate
     is_defect = np.isin(record.digests, defective.digests)
     is_defect[gallery.rows] |= are_copies(gallery.thumbnails, defective.images, defective.own_side)
     if not is_defect.any():
@@ -183,6 +179,6 @@ def _without_learnt_defects(model: Model, defective: TrainingSet) -> Model:
     kept = np.flatnonzero(~is_defect[gallery.rows])
     shown = [gallery.names[row] for row in kept]
     gallery = Gallery(shown, gallery.thumbnails[kept], gallery.descriptors[kept], gallery.rows[kept])
-    smaller = _with_history(banks.with_memory(model, banks.without(banks.memory_of(model), is_defect)), gallery=gallery)
+    smaller = banks.with_memory(model, banks.without(banks.memory_of(model), is_defect)).with_history(gallery=gallery)
     smaller = calibration.calibrated(smaller, record, model.calibration.rate)
     return smaller.replace(calibration=smaller.calibration._replace(own_threshold=model.calibration.own_threshold))

@@ -25,7 +25,7 @@ from rotax.upgrade.models import upgrade_model
 from rotax.upgrade.settings import SETTINGS_VERSION, stored_settings
 from rotax.version import __version__
 
-FORMAT = 4
+FORMAT = 5
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
@@ -94,17 +94,9 @@ def _pixel_rule(preprocessing: dict[str, Any], packed_region: np.ndarray | None)
 
 def _why_unreadable(path: Path) -> str:
     with path.open("rb") as file:
-        header_length, start = int.from_bytes(file.read(8), "little"), file.read(64)
-        if b'"rotax"' not in start:
-            return "is not a rotax model. Give a file that `rotax fit` or an experiment wrote."
-        size = path.stat().st_size
-        try:
-            header = json.loads(start + file.read(min(header_length, size) - len(start)))
-            length = 8 + header_length + max(entry.get("data_offsets", [0])[-1] for entry in header.values())
-        except (ValueError, AttributeError, TypeError):
-            length = 8 + header_length
-    cause = "is truncated" if size < length else "was altered or damaged"
-    return f"{cause}. Copy it again, or fit the model again."
+        if b'"rotax"' in file.read(72):
+            return "is truncated or was altered. Copy it again, or fit the model again."
+    return "is not a rotax model. Give a file that `rotax fit` or an experiment wrote."
 
 
 def load_model(path: Path) -> Model:

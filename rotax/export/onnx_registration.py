@@ -1,68 +1,104 @@
-"""`rotax.scoring.registration` in ONNX, for a batch of images [N, 3, S, S].
+"""`rotax.scoring.registration` and `rotax.scoring.lens` in ONNX, for a batch of images [N, 3, S, S].
 
-A point is (x, y) from -1 to 1, as GridSample takes it.
+Points are as there, but with (row, column) along the last axis.
 """
 
 import numpy as np
+from jax import Array
 
 from rotax.export.onnx_graph import Graph, Value
-from rotax.scoring import registration
-from rotax.scoring.registration import POSES
+from rotax.scoring import lens, registration
+from rotax.scoring.registration import SIDE, Arrays, centres
 
 
-def _poses(graph: Graph, templates: np.ndarray, images: Value, side: int) -> Value:
-    """[N, 1, 3], as `find_pose` gives them."""
+def _last(points: Array) -> np.ndarray:
+    return np.moveaxis(np.asarray(points), 0, -1)
+
+
+def _sampled(graph: Graph, planes: Value, points: Value, mode: str = "linear") -> Value:
+    """GridSample takes (column, row), from -1 to 1."""
+    return graph.GridSample(planes, graph.MatMul(points, [[0.0, 2], [2, 0]]), mode=mode, padding_mode="border")
+
+
+def _is_within(graph: Graph, points: Value, limit: float) -> Value:
+    """[N, side, side, 2] -> bool [N, 1, side, side]."""
+    down, across = graph.Split(graph.Abs(points), axis=-1, num_outputs=2, outputs=2)
+    return graph.LessOrEqual(graph.Transpose(graph.Max(down, across), perm=[0, 3, 1, 2]), limit)
+
+
+def _edges(graph: Graph, images: Value, side: int) -> Value:
     grey = graph.ReduceMean(images, [1])
     blurs = (registration.blur_matrix(side, deviation) for deviation in (registration.FINE, registration.COARSE))
     fine, coarse = (graph.MatMul(graph.MatMul(blur, grey), blur.T) for blur in blurs)
-    edges = graph.Tanh(graph.Div(graph.Sub(fine, coarse), registration.CLEAR_EDGE))
+    return graph.Tanh(graph.Div(graph.Sub(fine, coarse), registration.CLEAR_EDGE))
+
+
+def _find_pose(graph: Graph, templates: np.ndarray, edges: Value, tilts: np.ndarray) -> list[Value]:
+    """The shifts [N, 1, 1, 2], and the degrees [N, 1, 1, 1]."""
+    poses = registration.poses_at(tilts)
     correlations = graph.Reshape(graph.Transpose(graph.Conv(edges, templates[:, None]), perm=[0, 2, 3, 1]), [0, 1, -1])
-    best_shifts = graph.Gather(POSES[:, :2], graph.ArgMax(correlations, axis=-1))
-    distances = graph.ReduceMax(graph.Abs(graph.Sub(POSES[:, :2], best_shifts)), [-1], keepdims=0)
+    best = graph.Gather(poses, graph.ArgMax(correlations, axis=-1, keepdims=0))
+    offsets = graph.Sub(poses.T, graph.Transpose(best, perm=[0, 2, 1]))
+    offsets = graph.Sub(offsets, graph.Mul(graph.Round(graph.Div(offsets, 360.0)), 360.0))
+    is_near = graph.Less(graph.ReduceMax(graph.Div(graph.Abs(offsets), registration.NEAR[:, None]), [1]), 1.0)
     shares = graph.Div(correlations, graph.Max(graph.ReduceMax(correlations, [-1]), 1e-3))
-    is_near = graph.Less(distances, 2.5 / registration.SIDE)
-    return graph.MatMul(graph.Softmax(graph.Where(is_near, graph.Mul(shares, registration.SHARPNESS), -1e4)), POSES)
+    weights = graph.Softmax(graph.Where(is_near, graph.Mul(shares, registration.SHARPNESS), -1e4))
+    pose = graph.Add(best, graph.MatMul(weights, graph.Transpose(offsets, perm=[0, 2, 1])))
+    return graph.Split(graph.Unsqueeze(pose, [1]), [2, 1], axis=-1, outputs=2)
 
 
-def _centres(side: int) -> np.ndarray:
-    """[side, side, 2]"""
-    return 2 * np.asarray(registration.centres(side))[::-1].transpose(1, 2, 0)
+def _turned(graph: Graph, points: Value | np.ndarray, degrees: Value, times: float = 1.0) -> Value:
+    radians = graph.Mul(degrees, times * np.pi / 180)
+    turn = graph.Add(graph.Mul(graph.Cos(radians), np.eye(2)), graph.Mul(graph.Sin(radians), [[0.0, 1], [-1, 0]]))
+    return graph.MatMul(points, turn)
 
 
-class Registration:
-    """The pose of each image."""
+class Layout:
+    """The `views` of the images, and how maps [N, 1, grid, grid] of those lie on them."""
 
-    def __init__(self, graph: Graph, layout: dict[str, np.ndarray], images: Value) -> None:
-        self.graph, self.images, self.filling = graph, images, layout["filling"]
-        poses = graph.Unsqueeze(_poses(graph, layout["templates"], images, len(self.filling)), [1])
-        down, right, degrees = graph.Split(poses, axis=-1, num_outputs=3, outputs=3)
-        self.radians = graph.Mul(degrees, np.pi / 180)
-        self.shifts = graph.Mul(graph.Concat(right, down, axis=-1), 2.0)  # [N, 1, 1, 2]
-
-    def _turns(self, times: float) -> Value:
-        """[N, 1, 2, 2], by so many times the tilt."""
-        graph, radians = self.graph, self.graph.Mul(self.radians, times)
-        return graph.Add(graph.Mul(graph.Cos(radians), np.eye(2)), graph.Mul(graph.Sin(radians), [[0.0, -1], [1, 0]]))
+    def __init__(self, graph: Graph, layout: Arrays, images: Value, side: int) -> None:
+        self.graph = graph
+        edges = _edges(graph, images, side)
+        self.shifts, self.degrees = _find_pose(graph, layout["templates"], edges, registration.TILTS)
+        points, filling = self._in_frame(side), layout["filling"].transpose(2, 0, 1).astype(np.float32)
+        self.views = graph.Where(_is_within(graph, points, 0.5), _sampled(graph, images, points, "cubic"), filling)
 
     def _in_frame(self, side: int, times: float = 1.0) -> Value:
-        return self.graph.Add(self.graph.MatMul(_centres(side), self._turns(times)), self.graph.Mul(self.shifts, times))
-
-    def _is_within(self, points: Value, limit: float) -> Value:
-        """[N, side, side, 2] -> bool [N, 1, side, side]."""
-        across, down = self.graph.Split(self.graph.Abs(points), axis=-1, num_outputs=2, outputs=2)
-        return self.graph.LessOrEqual(self.graph.Transpose(self.graph.Max(across, down), perm=[0, 3, 1, 2]), limit)
-
-    def usual_views(self) -> Value:
-        graph, points = self.graph, self._in_frame(len(self.filling))
-        resampled = graph.Round(graph.GridSample(self.images, points, mode="cubic", padding_mode="border"))
-        filling = self.filling.transpose(2, 0, 1).astype(np.float32)
-        return graph.Where(self._is_within(points, 1.0), graph.Clip(resampled, 0.0, 255.0), filling)
+        graph = self.graph
+        return graph.Add(_turned(graph, _last(centres(side)), self.degrees, times), graph.Mul(self.shifts, times))
 
     def where_seen(self, maps: Value, grid: int) -> Value:
-        """Cosines [N, 1, grid, grid], with 1 for the patches that the frame does not show."""
-        limit = 1 - (1 - 2 * registration.MOST_UNSEEN) / grid
-        return self.graph.Where(self._is_within(self._in_frame(grid, registration.OVERHANG), limit), maps, 1.0)
+        limit = 0.5 - (0.5 - registration.MOST_UNSEEN) / grid
+        return self.graph.Where(_is_within(self.graph, self._in_frame(grid, registration.OVERHANG), limit), maps, 1.0)
 
     def onto_frames(self, maps: Value, grid: int) -> Value:
-        points = self.graph.MatMul(self.graph.Sub(_centres(grid), self.shifts), self._turns(-1.0))
-        return self.graph.GridSample(maps, points, padding_mode="border")
+        graph = self.graph
+        return _sampled(graph, maps, _turned(graph, graph.Sub(_last(centres(grid)), self.shifts), self.degrees, -1))
+
+
+class Lens:
+    """As a `Layout`."""
+
+    def __init__(self, graph: Graph, fitted: Arrays, images: Value, side: int) -> None:
+        self.graph, self.bounds, self.proportions = graph, fitted["bounds"], fitted["proportions"]
+        edges, thumbnail = _edges(graph, images, side), _last(centres(SIDE))
+        weights = graph.Reshape(graph.Pow(edges, 4.0), [0, 1, 1, -1])
+        total = graph.Max(graph.ReduceSum(weights, [-1]), 1e-6)
+        centre = graph.Div(graph.MatMul(weights, thumbnail.reshape(-1, 2)), total)
+        field = graph.Add(thumbnail * self.proportions, centre)
+        centred = graph.Where(_is_within(graph, field, 0.5), _sampled(graph, edges, field), 0.0)
+        shifts, self.degrees = _find_pose(graph, fitted["templates"], centred, lens.ANGLES)
+        self.shifts = graph.Add(centre, graph.Mul(shifts, self.proportions))
+        points = graph.Mul(_turned(graph, _last(lens.about_part(fitted, side)), self.degrees), self.proportions)
+        self.views = _sampled(graph, images, graph.Add(points, self.shifts), "cubic")
+
+    def where_seen(self, maps: Value, grid: int) -> Value:
+        return maps
+
+    def onto_frames(self, maps: Value, grid: int) -> Value:
+        graph, (_, low, high, _) = self.graph, self.bounds
+        from_part = graph.Div(graph.Sub(_last(centres(grid)), self.shifts), self.proportions)
+        points = _turned(graph, from_part, self.degrees, -1)
+        along = graph.Add(points, graph.Mul(graph.Min(graph.Max(points, low), high), lens.SQUEEZE - 1))
+        first, last = self.bounds[::3] + (lens.SQUEEZE - 1) * self.bounds[1:3]
+        return _sampled(graph, maps, graph.Div(graph.Sub(along, (first + last) / 2), last - first))

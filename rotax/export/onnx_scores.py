@@ -5,12 +5,12 @@ from scipy.special import log_ndtr
 
 from rotax.export.onnx_encoders import encode
 from rotax.export.onnx_graph import Graph, Value
-from rotax.export.onnx_registration import Registration
+from rotax.export.onnx_registration import Layout, Lens
 from rotax.methods import auto
+from rotax.methods.neighbours import ALIGNMENTS
 from rotax.model import Model
 from rotax.scoring.extraction import feature_shapes
-from rotax.scoring.patch_maps import worst_count
-from rotax.scoring.registration import places
+from rotax.scoring.patch_maps import smoothing_matrix, worst_count
 
 PATCHES_AT = {"early": "early_patches", "middle": "middle_patches", "last": "patches"}  # By `score.depth`.
 
@@ -34,26 +34,28 @@ def _cosines(graph: Graph, queries: Value, bank: np.ndarray, neighbours: int, gr
 
 def _by_neighbours(graph: Graph, model: Model, images: Value) -> tuple[Value, Value]:
     """[N, 3, S, S] -> normality [N, 1], and maps [N, 1, grid, grid]."""
-    score, grid, layout = model.plan.method.score, grid_of(model), model.variables.get("layout")
-    poses = Registration(graph, layout, images) if layout else None
+    score, grid, poses = model.plan.method.score, grid_of(model), None
+    for name in ALIGNMENTS.keys() & model.variables.keys():
+        poses = (Layout if name == "layout" else Lens)(graph, model.variables[name], images, model.image_size)
+        places = np.asarray(ALIGNMENTS[name].places(model.variables[name], grid)).reshape(grid**2, -1)
+        images = graph.Clip(graph.Round(poses.views), 0.0, 255.0)
     output = PATCHES_AT[score.depth] if model.has_maps else "features"
-    (queries,) = encode(graph, model, poses.usual_views() if poses else images, [output])
+    (queries,) = encode(graph, model, images, [output])
     if shortening := model.variables.get("shortening"):
         queries = graph.unit(queries)
         along = graph.MatMul(queries, shortening["axes"])
         rest = graph.Sqrt(graph.Relu(graph.Sub(1.0, graph.ReduceSumSquare(along, [-1]))))
         queries = graph.Concat(along, rest, axis=-1)
     if poses:
-        width = model.fitted["bank"].shape[1]
-        its_places = np.asarray(places(grid)).reshape(grid**2, -1)
-        added = its_places.shape[1]
+        width, added = model.fitted["bank"].shape[1], places.shape[1]
         widened = graph.Pad(graph.unit(queries), [0, 0, 0, 0, 0, added])
-        queries = graph.Add(widened, np.pad(its_places, ((0, 0), (width - added, 0))))
+        queries = graph.Add(widened, np.pad(places, ((0, 0), (width - added, 0))))
     maps = _cosines(graph, queries, model.fitted["bank"], score.neighbours, grid)
-    if not poses:
-        return _worst(graph, maps, grid), maps
-    maps = poses.where_seen(maps, grid)
-    return _worst(graph, maps, grid), poses.onto_frames(maps, grid)
+    maps = poses.where_seen(maps, grid) if poses else maps
+    if score.smooth and model.has_maps:
+        matrix = smoothing_matrix(grid)
+        maps = graph.Sub(1.0, graph.MatMul(matrix, graph.MatMul(graph.Sub(1.0, maps), matrix)))
+    return _worst(graph, maps, grid), poses.onto_frames(maps, grid) if poses else maps
 
 
 def _log_ndtr(graph: Graph, values: Value) -> Value:

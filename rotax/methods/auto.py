@@ -80,7 +80,7 @@ def _fit_terms(features: Features) -> Fitted:
 
 def _prepare(fitted: Fitted) -> Fitted:
     banks = {name: neighbours.padded(fitted[name]) for name in ("bank", "textures")}
-    return fitted | banks | {"wholes": neighbours.padded(fitted["wholes"], 2), "owners": ()}
+    return fitted | banks | {"wholes": neighbours.padded(fitted["wholes"], 2)}
 
 
 def as_term(distances: Any) -> Any:

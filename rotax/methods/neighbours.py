@@ -16,16 +16,17 @@ from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import PRETRAINED, build_encoder
 from rotax.networks.layers import Outputs, Variables, unit
 from rotax.networks.layouts import pool_to_grid
-from rotax.scoring import registration
-from rotax.scoring.cover import one_cover
+from rotax.scoring import lens, registration
+from rotax.scoring.cover import cover, quota
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.neighbours import nearest
+from rotax.scoring.patch_maps import smoothed
 from rotax.scoring.scorer import Details, Fitted, Scorer
 
-BANK_PATCHES = 16_000  # At this size, searching the bank is quicker than encoding.
-# Shortened patches are a third as long, which pays for more of them. The axes take so many patches to find.
-AXES, SHORTENED_BANK_PATCHES, PATCHES_FOR_AXES = 123, 24_000, 3000
+BANK_PATCHES = 12_000  # At this size, searching the bank is quicker than encoding.
+AXES, PATCHES_FOR_AXES = 123, 3000  # Of shortened patches, and how many patches it takes to find those axes.
+ALIGNMENTS = {"layout": registration, "lens": lens}  # By the name of their variables.
 ROUND_ROWS = 512
 
 
@@ -70,13 +71,12 @@ PATCHES_AT: dict[str, Callable[[Outputs], Features]] = {  # By `score.depth`.
 }
 
 
-def main_axes(patches: np.ndarray) -> np.ndarray:
-    """[D, AXES]: those along which patches [N, h, w, D] have most of their length.
+def main_axes(features: Features, width: int) -> np.ndarray:
+    """[width, AXES]: those along which the patches [N, h, w, D] have most of their length, but for any places.
 
     They are of a cover of the patches, since a plain background would else take most of them.
     """
-    patches = patches.reshape(len(patches), -1, patches.shape[-1])
-    vectors = one_cover(patches, PATCHES_FOR_AXES).vectors.astype(np.float32)
+    vectors = fit_patches(features, PATCHES_FOR_AXES)["bank"][:, :width].astype(np.float32)
     return np.linalg.eigh(vectors.T @ vectors)[1][:, -AXES:].copy()
 
 
@@ -90,29 +90,34 @@ def _shortened(patches: Array, axes: Array) -> Array:
 class PatchExtractor(Extractor):
     """A detector may add to the encoder's variables. With a `shortening`, the patches are shortened along its `axes`.
 
-    With a `layout`, they are of the usual view of each image and have their places, and there is a `pose` [B, 3].
+    With a `layout` or a `lens`, they are of the usual view of each image and have their places. `is_seen` [B, h, w]
+    then marks those that count, and `in_view` [B, 2, h, w] says where each patch of the frame lies among them.
     """
 
     def __call__(self, variables: Variables, seed: Array, images: Array) -> Features:
-        poses = {}
-        if "layout" in variables:
-            align = functools.partial(registration.in_usual_view, variables["layout"])
-            images, poses["pose"] = jax.lax.map(align, images)
+        name = next((name for name in ALIGNMENTS if name in variables), None)
+        if name:
+            alignment, fitted = ALIGNMENTS[name], variables[name]
+            images, poses = jax.lax.map(functools.partial(alignment.in_usual_view, fitted), images)
         features = super().__call__(variables, seed, images)
         patches = features["patches"].astype(jnp.float32)
         if "shortening" in variables:
             patches = _shortened(patches, variables["shortening"]["axes"])
-        if poses:
-            places = jnp.broadcast_to(registration.places(patches.shape[1]), (*patches.shape[:3], 4))
+        if name:
+            grid = patches.shape[1]
+            places = jnp.broadcast_to(alignment.places(fitted, grid), (*patches.shape[:3], 4))
             patches = unit(jnp.concatenate([patches, places], axis=-1))
-        return features | poses | {"patches": patches.astype(jnp.float16)}
+            features["is_seen"] = jax.vmap(lambda pose: alignment.is_seen(pose, grid))(poses)
+            features["in_view"] = jax.vmap(lambda pose: alignment.in_view(fitted, pose, grid))(poses)
+        return features | {"patches": patches.astype(jnp.float16)}
 
 
 def fit_patches(features: Features, size: int = 0) -> Fitted:
-    """A bank that covers the patches, and the image that each of its rows is from."""
+    """A bank of about that size which covers the patches."""
     patches = np.asarray(features["patches"])
-    picks = one_cover(patches.reshape(len(patches), -1, patches.shape[-1]), size or BANK_PATCHES)
-    return {"bank": picks.vectors, "owners": picks.images}
+    patches = patches.reshape(len(patches), -1, patches.shape[-1])
+    quotas = np.full((len(patches), 1), quota(size or BANK_PATCHES, *patches.shape[:2]))
+    return {"bank": cover(patches, quotas, patches[0, :0], quotas[:0]).vectors}
 
 
 def patch_cosines(fitted: Fitted, features: Features, neighbours: int = 1) -> Array:
@@ -125,12 +130,11 @@ def build_patch(settings: MethodSettings) -> Method:
     score = functools.partial(patch_cosines, neighbours=settings.score.neighbours)
 
     def explain(fitted: Fitted, features: Features) -> Details:
-        cosines = score(fitted, features)
-        if "pose" not in features:
-            return Details.of(cosines)
-        is_seen = jax.vmap(registration.is_seen, (0, None))(features["pose"], cosines.shape[1])
-        details = Details.of(jnp.where(is_seen, cosines, 1))
-        return details._replace(maps=jax.vmap(registration.onto_frame)(details.by_patch, features["pose"]))
+        cosines = jnp.where(features.get("is_seen", True), score(fitted, features), 1)
+        details = Details.of(smoothed(cosines) if settings.score.smooth else cosines)._replace(by_patch=cosines)
+        if "in_view" in features:
+            return details._replace(maps=jax.vmap(registration.sampled)(details.maps, features["in_view"]))
+        return details
 
     encoder, patches = build_encoder(settings.network), PATCHES_AT[settings.score.depth]
     scorer = Scorer(score, fit_patches, explain=explain, prepare=lambda fitted: {"bank": padded(fitted["bank"])})
@@ -144,7 +148,7 @@ KNN: Recipes = {
 }
 PATCH = extend(
     KNN,
-    paper={"score.neighbours": 1, "score.max_fit": 1000, "score.depth": "early"},
+    paper={"score.neighbours": 1, "score.max_fit": 1000, "score.depth": "early", "score.smooth": True},
     cpu={"data.max_train": 0, "data.max_test": 300},
 ) | {
     "paper/mvtec": {"data.image_size": 448, "network.image_size": 448},
@@ -153,4 +157,5 @@ PATCH = extend(
 ON_A_BANK = {"trains": False, "networks": PRETRAINED, "has_bank": True}
 
 register("knn", build, KNN, NEIGHBOURS, takes_detector=True, **ON_A_BANK)
-register("patch", build_patch, PATCH, NEIGHBOURS | always("score.depth"), compares_patches=True, **ON_A_BANK)
+PATCH_READS = NEIGHBOURS | always("score.depth", "score.smooth")
+register("patch", build_patch, PATCH, PATCH_READS, compares_patches=True, **ON_A_BANK)

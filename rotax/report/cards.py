@@ -76,7 +76,7 @@ def _card(model: Model, result: Result, scale: HeatScale | None, true_mask: Path
             defect = np.asarray(shares.resize(small.shape[1::-1], Image.Resampling.BOX)) > 0
             marked = outlined(marked, defect, CYAN)
         pictures.append(picture(marked, "anomaly map"))
-        if defect is not None and defect.any():
+        if defect is not None and defect.any() and not defect.all():
             pictures.append(picture(_close_up(frame, found.map, defect), "close-up"))
     p_value = "" if math.isnan(result.p_value) else f"p = {result.p_value:.3g}"
     term = result.term and f"most unusual: {result.term}"

@@ -82,13 +82,6 @@ def cover(patches: np.ndarray, quotas: np.ndarray, vectors: np.ndarray, ranks: n
     return Picks(all_vectors[start:filled].astype(patches.dtype), images[start:filled], all_ranks[start:filled])
 
 
-def one_cover(patches: np.ndarray, size: int) -> Picks:
-    """A single new bank, of about that size."""
-    images, per_image, width = patches.shape
-    quotas = np.full((images, 1), quota(size, images, per_image))
-    return cover(patches, quotas, np.empty((0, width)), np.empty((0, 1)))
-
-
 def needed_to_cover(patches: np.ndarray, bank: np.ndarray, cosine: float) -> np.ndarray:
     """Which of the patches [P, D] the bank must gain, for every one of them to be at least that near to it."""
     patches = patches.astype(np.float32)

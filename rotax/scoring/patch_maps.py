@@ -1,9 +1,8 @@
 """Maps of normality over an image: cutting patches, one score for the image, and a map at its resolution."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -30,14 +29,24 @@ def training_inputs(images: np.ndarray, patches: Patches, seed: int) -> np.ndarr
     return random_patches(images, patches.size, patches.count, seed) if patches.size else images
 
 
+def smoothing_matrix(grid: int) -> np.ndarray:
+    """Nothing is taken to be wrong beyond the border, where a moved frame has its seams."""
+    return np.mean([np.eye(grid, k=offset, dtype=np.float32) for offset in (-1, 0, 0, 1)], axis=0)
+
+
+def smoothed(maps: Any) -> Any:
+    """Cosines [B, h, w], each mixed with its neighbours. A defect spans patches, and a surface's grain does not."""
+    return 1 - smoothing_matrix(maps.shape[1]) @ (1 - maps) @ smoothing_matrix(maps.shape[2])
+
+
 def worst_count(patches: int) -> int:
     return math.ceil(patches / 100)
 
 
-def image_score(normality: Array) -> Array:
+def image_score(normality: Any) -> Any:
     """[B] as it is; of maps [B, h, w], the mean of the worst hundredth, which one noisy patch does not decide."""
     flat = normality.reshape(len(normality), -1)
-    return jnp.sort(flat, axis=1)[:, : worst_count(flat.shape[1])].mean(axis=1)
+    return flat.__array_namespace__().sort(flat, axis=1)[:, : worst_count(flat.shape[1])].mean(axis=1)
 
 
 def patch_windows(grid: int, window: float = 0) -> tuple[np.ndarray, float]:

@@ -42,13 +42,10 @@ def turned_features(
 
 
 @jax.jit
-def best_turn(angles: Array, by_turn: list[Details]) -> tuple[Details, Array]:
-    """The details of each image at the best of the angles [A], and that angle.
-
-    A map is turned back, to lie on the image as it was given.
-    """
+def best_turn(angles: Array, by_turn: list[Details]) -> Details:
+    """The details of each image at the best of the angles [A]. A map is turned back, to lie on the image."""
     best = jnp.stack([details.normality for details in by_turn]).argmax(axis=0)
     details = jax.tree.map(lambda *turns: jnp.stack(turns)[best, jnp.arange(len(best))], *by_turn)
     if details.maps.ndim == 3:
         details = details._replace(maps=jax.vmap(warp)(details.maps[..., None], -angles[best])[..., 0])
-    return details, angles[best]
+    return details

@@ -20,6 +20,7 @@ class ScoreSettings:
     search: str = one_of(*INVARIANCES)  # The turns of an image that viewpoint search tries.
     angles: int = key(12, low=8, high=360)
     depth: str = one_of("last", "middle", "early")  # Of the layers that `patch` reads.
+    smooth: bool = False  # Whether it smooths its map before it takes the worst patches.
 
 
 @dataclasses.dataclass(frozen=True)

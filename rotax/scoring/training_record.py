@@ -9,12 +9,17 @@ from rotax.scoring.conformal import Calibration, images_needed
 
 # A suspect lies so many interquartile ranges below the lower quartile. Once too many are found for chance, the
 # images are known to hold defects, and the fence moves in for the fainter ones.
-FENCE, INNER_FENCE = 3, 1.5
+FENCE, INNER_FENCE, FARTHEST = 3, 1.5, 5
 FEWEST_FOR_FENCE = 8
 CHANCE_SHARE, CHANCE_COUNT = 0.025, 2  # Of a clean set's images, the most that are taken to lie outside it.
 # A part's faint defects may all lie inside it. Then more than a clean set's share lie outside a nearer one.
 FAINT_FENCE, FAINT_SHARE, FAINT_COUNT = 2, 0.03, 5
 GROUP_QUANTILE = 0.1
+
+
+def _fence(scores: np.ndarray, ranges: float) -> float:
+    lower, upper = np.quantile(scores, [0.25, 0.75])
+    return float(lower - ranges * (upper - lower))
 
 
 class Gallery(NamedTuple):
@@ -47,6 +52,7 @@ class TrainingRecord(NamedTuple):
     digests: np.ndarray  # uint64, of the pixels; 0 where it is not known.
     values: np.ndarray | None = None  # [N, T]: the terms of `normality`, for `auto`.
     worst_patches: np.ndarray | None = None  # [N, W, D]: by these an update scores each image again.
+    worst_places: np.ndarray | None = None  # [N, W]: where in the flattened map each of those lies.
     skipped: Sequence[tuple[str, str]] = ()
     has_up: bool = True
     tolerated: Sequence[str] = ()  # The turns and flips that the images were found to contain.
@@ -91,30 +97,36 @@ class TrainingRecord(NamedTuple):
         return np.sort(scores[rows[starts + (GROUP_QUANTILE * (sizes - 1)).astype(int)]])
 
     def calibration(self, rate: float) -> Calibration:
-        """A few suspects may be good images, so they still count, as the lowest scores. The rate then holds.
+        """Some suspects may be good images, so the mildest still count, for up to half of what the rate allows.
 
-        They fill at most half of what the rate allows, and none of it if they are too many to be good.
+        In a small set that half is no image, and yet one counts, unless they are too many for chance. A gross defect
+        would then let its like pass, so none counts as lower than the FARTHEST fence.
         """
-        scores, peaks = self.one_for_each_group(self.normality), self.one_for_each_group(self.peaks)
-        with_all = self._replace(left_out=np.zeros_like(self.left_out)).one_for_each_group(self.normality)
-        suspects, allowed = len(with_all) - len(scores), int(rate * (len(with_all) + 1))
-        counted = min(suspects, allowed // 2) if suspects <= allowed else 0
-        counted = min(suspects, max(counted, images_needed(rate) - len(scores)))  # They never cost the verdicts.
-        scores, peaks = (np.concatenate([each[:1].repeat(counted), each]) for each in (scores, peaks))
-        return Calibration(scores, peaks, float(rate))
+        is_suspect = self.left_out & ~np.isin(self.groups, self.groups[~self.left_out])
+        suspects = self._replace(left_out=~is_suspect)
+
+        def with_suspects(of_images: np.ndarray) -> np.ndarray:
+            kept, mildest = self.one_for_each_group(of_images), suspects.one_for_each_group(of_images)[::-1]
+            if not len(kept):
+                return kept
+            allowed = int(rate * (len(kept) + len(mildest) + 1))
+            counted = max(allowed // 2, 1 if len(mildest) <= CHANCE_COUNT else 0)
+            counted = max(counted, images_needed(rate) - len(kept))  # They never cost the verdicts.
+            return np.sort(np.concatenate([mildest[:counted].clip(min(_fence(kept, FARTHEST), kept[0])), kept]))
+
+        return Calibration(with_suspects(self.normality), with_suspects(self.peaks), float(rate))
 
     def suspects(self) -> np.ndarray:
         """The rows of the images that score far below the rest, the worst first."""
         is_suspect, scores = self.left_out.copy(), self.one_for_each_group(self.normality)
         if len(scores) >= FEWEST_FOR_FENCE:
-            lower, upper = np.quantile(scores, [0.25, 0.75])
             found = len(np.unique(self.groups[self.left_out & ~np.isnan(self.normality)]))
             has_defects = found > max(CHANCE_SHARE * len(scores), CHANCE_COUNT)
             if self.worst_patches is not None and self.values is None:  # The scores are of patches alone.
-                faint = (scores < lower - FAINT_FENCE * (upper - lower)).sum()
+                faint = (scores < _fence(scores, FAINT_FENCE)).sum()
                 has_defects |= faint > max(FAINT_SHARE * len(scores), FAINT_COUNT)
-            fence = INNER_FENCE if has_defects else FENCE
-            is_suspect |= (self.normality < lower - fence * (upper - lower)) & ~self.is_other_kind
+            fence = _fence(scores, INNER_FENCE if has_defects else FENCE)
+            is_suspect |= (self.normality < fence) & ~self.is_other_kind
         order = np.argsort(self.normality, kind="stable")
         return order[is_suspect[order]]
 

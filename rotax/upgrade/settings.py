@@ -17,6 +17,7 @@ LEARNING_SECTIONS = ("network.", "augment.", "train.")
 # The keys of release 0.2.0, with the values that release 0.1.0 behaved by where it lacked them.
 VERSION_1: Settings = json.loads(Path(__file__).with_name("version_1.json").read_text())
 ADDED: Settings = {
+    "score.smooth": False,
     "train.objective": "own",
     "eval.own_score": True,
     "train.contrast_crops": 1,

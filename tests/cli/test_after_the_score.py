@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import rotax
 from rotax.cli import main
 from rotax.detector import metrics, results
-from rotax.detector.inspection import Box, boxes_round, predicted_mask
+from rotax.detector.inspection import Box, Inspection, boxes_round, predicted_mask
 from rotax.export.model_file import load_model, save_model
 from rotax.images.framing import Region
 from rotax.scoring.conformal import Calibration
@@ -206,10 +206,16 @@ def test_a_mask_marks_something_exactly_when_its_image_is_flagged(tmp_path, thre
     assert not threshold or flagged == [threshold == ["--threshold=2"]] * 16
 
 
-def test_a_faint_defect_is_marked_at_its_worst_pixels_within_the_region():
+def test_a_faint_defect_is_marked_at_its_worst_pixels_and_an_odd_image_all_over_the_region():
     anomaly, region = np.linspace(0, 1, 400).reshape(20, 20), np.arange(400).reshape(20, 20) < 200
-    assert np.flatnonzero(predicted_mask(anomaly, "anomalous", 0.9, region)).tolist() == [198, 199]
-    assert not predicted_mask(anomaly, "normal", 0.1, region).any()
+
+    def marked(verdict, term, threshold):
+        found = Inspection("", "ok", verdict=verdict, term=term)
+        return np.flatnonzero(predicted_mask(anomaly, found, threshold, region)).tolist()
+
+    assert marked("anomalous", "patches", 0.9) == marked("anomalous", "texture", 0.495) == [198, 199]
+    assert marked("anomalous", "whole image", 0.495) == marked("anomalous", "texture", 0.9) == list(range(200))
+    assert not marked("normal", "", 0.1)
 
 
 def test_boxes_are_tight_and_the_worst_comes_first():

@@ -43,7 +43,7 @@ def test_patch_scores_each_image_by_a_bank_that_was_built_without_it(unfitted, m
     model = clone(unfitted).set_params(method="patch", invariance="none", drop_suspects=False)
     model = model.fit(images, groups="none").model_
     np.testing.assert_array_equal(model.fitted["bank"], model.fitted_to(images).fitted["bank"])
-    for fold in banks.folds_of(model, model.history.record.groups)[::4]:
+    for fold in banks.folds_of(model.history.record.groups)[::4]:
         rebuilt = model.fitted_to(images[~fold])
         np.testing.assert_allclose(
             model.history.record.normality[fold], rebuilt.score(images[fold]).normality, atol=1e-5
@@ -121,7 +121,7 @@ def test_fit_predict_of_a_method_that_trains_never_judges_an_image_that_its_netw
     def score(model, given, *_):
         """Its verdict on an image that the latest network saw would be anomalous."""
         is_seen = np.isin(digests_of(given), list(trained_on[-1]))
-        return Scores(np.where(is_seen, 0, 1).astype(np.float32), *np.zeros((4, len(given))))
+        return Scores(np.where(is_seen, 0, 1).astype(np.float32), *np.zeros((3, len(given))))
 
     monkeypatch.setattr(calibration.stages, "fit", fit)
     monkeypatch.setattr(Model, "score", score)

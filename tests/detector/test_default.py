@@ -8,12 +8,13 @@ from scipy import ndimage, stats
 from sklearn.base import clone
 
 import rotax
-from rotax.detector import fitting
+from rotax.detector import banks, calibration, fitting, poses
 from rotax.errors import UserError
+from rotax.images.resizing import resize_all
 from rotax.methods import auto, neighbours
-from rotax.scoring import registration
+from rotax.scoring import lens, registration
 from rotax.scoring.training_record import TrainingRecord
-from tests.pictures import flawed, landscapes, scenes, stripes
+from tests.pictures import flawed, keys, landscapes, scenes, stripes
 
 PLACES = [(x, y) for y in (18, 32, 46) for x in (18, 32, 46)]
 FILLED = {0, 1, 3, 5, 7, 8}
@@ -56,6 +57,7 @@ def test_a_planted_pose_is_found_and_undone(rng):
     assert (np.abs(pose - np.array([6 / 128, -3 / 128, 5])) < [0.004, 0.004, 0.4]).all()
     assert np.abs(undone - usual[0].astype(float))[16:-16, 16:-16].mean() < 4
     assert registration.find_layout(rng.integers(256, size=usual.shape, dtype=np.uint8)) is None
+    assert registration.find_layout(np.concatenate([usual[:3], usual[3:, ::-1]])) is None
     strip, mesh = usual[:, :1].repeat(128, axis=1), np.tile(usual[:, :10, :10], (1, 13, 13, 1))[:, :128, :128]
     assert registration.find_layout(strip) is None and registration.find_layout(mesh) is None
 
@@ -74,6 +76,38 @@ def test_a_moved_board_passes_and_one_with_a_component_too_few_or_too_many_does_
     here, there = detector.anomaly_maps([stained[0], np.roll(stained[0], 4, axis=1)])
     moved_by = np.subtract(*(np.argwhere(each > 0.7 * each.max()).mean(axis=0) for each in (there, here)))
     np.testing.assert_allclose(moved_by, (0, 4), atol=1, err_msg="A map lies on the frame as it was given.")
+
+
+@pytest.mark.parametrize("size", [(64, 64), (96, 64)])
+def test_a_loose_part_is_seen_in_one_pose_and_a_texture_gets_no_lens(size, noise):
+    images = resize_all(keys(8, size=size), 64)
+    found = lens.find_lens(images[:4], size[0] / size[1])
+    is_on_key = np.array([jax.jit(lens.in_usual_view)(found, image)[0][..., 0] > 120 for image in images])
+    assert (is_on_key != is_on_key[0]).mean(axis=(1, 2)).max() < 0.06 and is_on_key.mean() > 0.15
+    turned_stripes = [ndimage.rotate(stripes(1, side=128)[0], 40 * step, reshape=False) for step in range(4)]
+    for textures in (noise(4, 64, 64, 3), np.array(turned_stripes)[:, 32:96, 32:96]):
+        assert lens.find_lens(textures, 1) is None
+
+
+def test_a_mark_on_a_loose_part_or_beside_it_is_flagged_where_it_lies(unfitted, tmp_path, monkeypatch):
+    monkeypatch.setattr(poses, "ENOUGH_IMAGES", 0)
+    monkeypatch.setattr(poses, "measure", lambda *_: poses.EVERY_TURN)
+    clone(unfitted).set_params(image_size=64).fit(keys(30), groups="none").save(tmp_path / "m")
+    detector = rotax.load(tmp_path / "m")
+    assert "lens" in detector.model_.variables and flagged(detector, keys(20, 1)) <= 0.25
+    on_it = keys(6, 2, mark=(-10, 0))
+    assert flagged(detector, on_it) == 1 and flagged(detector, np.maximum(keys(6, 3), keys(6, 4))) == 1
+    for image, heat in zip(on_it, detector.anomaly_maps(on_it), strict=True):
+        mark, hottest = np.argwhere(image[..., 0] > 2.0 * image[..., 1]), np.argwhere(heat > 0.9 * heat.max())
+        np.testing.assert_allclose(hottest.mean(axis=0), mark.mean(axis=0), atol=6)
+
+
+def test_an_image_scores_the_same_from_its_worst_patches_as_from_all(unfitted):
+    model = clone(unfitted).set_params(image_size=96, invariance="none").fit(boards(12, 0), groups="none").model_
+    record = model.history.record
+    assert record.worst_patches.shape[1] < 12 * 12 / 2
+    again = calibration._scored_again(model, banks.memory_of(model), record, ~record.left_out)
+    np.testing.assert_allclose(again.normality, record.normality, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -123,10 +157,24 @@ def test_few_images_give_a_ranking_and_verdicts_once_there_are_enough(unfitted, 
     assert len(detector.model_.calibration.scores) == 20 - unscored
 
 
-def test_a_few_suspects_still_count_towards_the_rate_and_many_do_not():
-    record = TrainingRecord.unscored(list(map(str, range(199))), np.arange(199))._replace(normality=np.arange(199.0))
-    thresholds = [record._replace(left_out=np.arange(199) < count).calibration(0.05).threshold for count in (0, 4, 19)]
-    assert thresholds == [9, 9, 19 + 8]
+def without_suspects(normality):
+    record = TrainingRecord.unscored([""] * len(normality), np.arange(len(normality)))._replace(normality=normality)
+    return calibration._in_rounds(lambda record: record, record._replace(drops_suspects=True))
+
+
+@pytest.mark.parametrize("count", [20, 30, 38])
+def test_a_good_image_that_is_left_out_of_a_small_set_hardly_raises_the_false_alarms(count, rng):
+    records = [without_suspects(-rng.lognormal(0, 0.4, count)) for _ in range(400)]
+    with_suspects = [record for record in records if record.left_out.any()]
+    rates = stats.lognorm(0.4).sf([-record.calibration(0.05).threshold for record in with_suspects])
+    assert len(rates) > 30 and rates.mean() < 0.035
+
+
+def test_gross_defects_set_no_threshold_and_the_good_images_among_many_suspects_still_count(rng):
+    assert without_suspects(np.append(rng.standard_normal(29), -50)).calibration(0.05).threshold > -12
+    dirty = [np.append(-rng.lognormal(0, 0.3, 300), -rng.uniform(4, 9, 33)) for _ in range(40)]
+    rates = stats.lognorm(0.3).sf([-without_suspects(scores).calibration(0.05).threshold for scores in dirty])
+    assert 0.03 < rates.mean() < 0.07
 
 
 def test_many_faint_defects_of_a_part_are_suspects_and_a_clean_tail_is_not():

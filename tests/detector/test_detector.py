@@ -161,7 +161,7 @@ def test_a_trained_method_calibrates_on_images_it_never_saw_and_has_no_use_for_a
         ({"encoder": "clip"}, FRESH, "Unknown encoder"),
         ({"invariance": "flips"}, FRESH, "Unknown invariance"),
         ({"image_size": 0}, FRESH, "from 8 to 1024"),
-        ({}, FRESH.transpose(0, 3, 1, 2), "channels-first"),
+        ({}, FRESH.transpose(0, 3, 1, 2), "channels last"),
     ],
 )
 def test_bad_input_is_refused(unfitted, settings, images, message):
@@ -193,7 +193,7 @@ def flip(content, position):
         (lambda content: content.replace(b'rate\\": 0.05', b'rate\\": 0.95'), "altered"),
         (lambda content: b"", "not a rotax model"),
         (lambda content: safetensors.numpy.save({"a": np.zeros(3)}), "not a rotax model"),
-        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 5})}), "newer rotax"),
+        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 6})}), "newer rotax"),
     ],
 )
 def test_a_bad_model_file_is_refused_saying_why(detector, tmp_path, damage, message):

@@ -89,7 +89,8 @@ def test_fit_says_when_resizing_would_hide_a_scratch(capsys):
 
 
 def test_the_side_of_patch_follows_the_images():
-    assert [fitting.side_for_patches(np.array([[side, side]])) for side in (32, 256, 900)] == [224, 256, 448]
+    sides = [fitting._side(rotax.Detector(method="patch"), np.array([[side, side]])) for side in (32, 256, 900)]
+    assert sides == [224, 252, 336]
 
 
 def test_embeddings_have_unit_length_and_keep_an_unreadable_file_s_row(detector, tmp_path):

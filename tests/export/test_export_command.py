@@ -13,6 +13,7 @@ import onnx
 import onnxruntime
 import pytest
 from PIL import Image
+from scipy import stats
 
 import rotax
 from rotax.cli import main
@@ -139,7 +140,7 @@ def test_a_file_of_fixed_size_has_no_loop_no_float64_and_no_unknown_shape(home):
     assert [size.dim_value for size in tensors[0].shape.dim] == [1, *SHAPE, 3]
 
 
-def test_an_int8_file_takes_its_thresholds_from_its_own_scores_of_the_given_images(home, capsys):
+def test_an_int8_file_is_calibrated_on_the_given_images_and_on_the_model_s_own(home, capsys):
     model = load_model(home / "whole.rotax")
     save_model(model.replace(calibration=model.calibration._replace(own_threshold=0.1)), Path("own.rotax"))
     shutil.copytree(home / "new", "new")
@@ -148,11 +149,22 @@ def test_an_int8_file_takes_its_thresholds_from_its_own_scores_of_the_given_imag
     # The model's own 24 images are too few for this rate.
     run("export", "own.rotax", "--out", "m.onnx", "--int8", "--calibrate-on", "new", "--false-alarm-rate", 0.025)
     messages = capsys.readouterr().err
-    assert "broken.png" in messages and "39 distinct" in messages and "threshold that you set" in messages
-    normality, p_value, maps, _ = outputs("m.onnx", frames(39, seed=1)).values()
-    np.testing.assert_allclose(np.sort(p_value), np.arange(2, 41) / 40, atol=1e-6)
-    expected = {"threshold": normality.min(), "pixel_threshold": maps.max(), "false_alarm_rate": 0.025}
-    assert metadata("m.onnx") == pytest.approx(expected, abs=1e-6)
+    assert "broken.png" in messages and "63 distinct" in messages and "threshold that you set" in messages
+    found, stated = outputs("m.onnx", frames(39, seed=1)), metadata("m.onnx")
+    by_model, by_file = rotax.load("own.rotax").score_samples(frames(39, seed=1)), found["normality"]
+    carried_over = by_file.mean() + by_file.std() * stats.zmap(model.calibration.scores, by_model)
+    every_score = np.append(by_file, carried_over)
+    assert stated["threshold"] == pytest.approx(every_score.min(), abs=1e-6)
+    assert stated["pixel_threshold"] >= found["map"].max() - 1e-6 and stated["false_alarm_rate"] == 0.025
+    np.testing.assert_allclose(found["p_value"], (1 + stats.rankdata(every_score)[:39]) / 64, atol=1e-6)
+
+
+def test_a_lucky_draw_of_calibration_images_does_not_make_an_int8_file_strict(home):
+    images = frames(60, seed=7)
+    by_score = images[rotax.load(home / "whole.rotax").score_samples(images).argsort()]
+    best_third = write_folder(Path("lucky"), by_score[40:])
+    run("export", home / "whole.rotax", "--out", "m.onnx", "--int8", "--calibrate-on", best_third)
+    assert outputs("m.onnx", images)["anomalous"].mean() < 0.25
 
 
 def test_a_few_defects_among_the_calibration_images_do_not_set_the_threshold(home, capsys):
@@ -191,7 +203,7 @@ def test_the_frames_that_check_a_file_take_memory_by_their_pixels(home):
         ("--calibrate-on new", "is for --int8"),
         ("--int8 --calibrate-on new --out m.jaxexport", "are for ONNX"),
         ("--int8 --calibrate-on missing", "no file or folder"),
-        ("--int8 --calibrate-on few", "at least 19 calibration images, and --calibrate-on has 10 in all"),
+        ("--int8 --calibrate-on few", "at least 19 calibration images, and --calibrate-on has 10"),
         ("--int8 --calibrate-on few --calibrate-on twins", "has 10 once duplicates"),
         ("--int8 --calibrate-on new --false-alarm-rate 0.01", "at least 99"),
         ("--int8 --calibrate-on new --false-alarm-rate 0", "rate"),

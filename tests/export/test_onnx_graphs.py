@@ -18,10 +18,11 @@ from rotax.export.onnx_int8 import Int8Graph
 from rotax.images.decoding import read
 from rotax.images.depth import PixelRule
 from rotax.images.framing import Region
+from rotax.images.resizing import resize_all
 from rotax.model import Model
 from rotax.networks import encoders, pretrained, vit
-from rotax.scoring import registration
-from tests.pictures import landscapes, stripes
+from rotax.scoring import lens, registration
+from tests.pictures import keys, landscapes, stripes
 
 
 def computed(graph, outputs, given):
@@ -115,7 +116,7 @@ def transformer_model(rng, monkeypatch):
     kind = dataclasses.replace(encoders.ENCODERS["dinov2-base"], build=lambda _: encoder)
     monkeypatch.setitem(encoders.ENCODERS, "dinov2-base", kind)
 
-    def build(method, settings, side=42, scale=0.0, images=None):
+    def build(method, settings, side=42, scale=0.0, images=None, **alignment):
         plan = make_plan({"method.name": method, "network.name": "dinov2-base", "network.image_size": side}, settings)
         shapes = jax.eval_shape(encoder.init, jax.random.key(0), np.zeros((1, side, side, 3), np.float32))
 
@@ -125,7 +126,7 @@ def transformer_model(rng, monkeypatch):
 
         variables = jax.tree.map_with_path(drawn, shapes)
         if images is not None:
-            variables["layout"] = registration.find_layout(images)
+            variables |= alignment
             variables["shortening"] = {"axes": np.linalg.qr(rng.standard_normal((128, 60), np.float32))[0]}
         return Model.unfitted(plan, variables, 0, side).fitted_to(landscapes(20) if images is None else images)
 
@@ -176,9 +177,17 @@ def test_the_three_terms_agree_with_the_model(transformer_model):
 def test_a_moved_frame_is_aligned_as_the_model_aligns_it(transformer_model, rng):
     board = np.kron(rng.integers(40, 220, (7, 7, 3)), np.ones((10, 10, 1)))
     boards = (board + rng.normal(0, 3, (6, *board.shape))).astype(np.uint8)
-    model = transformer_model("patch", {}, side=70, scale=1.0, images=boards[:4])
+    model = transformer_model(
+        "patch", {}, side=70, scale=1.0, images=boards[:4], layout=registration.find_layout(boards[:4])
+    )
     moved = ndimage.shift(ndimage.rotate(boards[4], 5, reshape=False, mode="nearest"), (5, -2, 0), mode="nearest")
     assert_both_files_agree(model, np.stack([moved, boards[5]]), atol=5e-4, int8_atol=0.01)
+
+
+def test_a_loose_part_is_turned_level_as_the_model_turns_it(transformer_model):
+    images = resize_all(keys(7, size=(96, 64)), 70)
+    model = transformer_model("patch", {}, side=70, scale=1.0, images=images[:4], lens=lens.find_lens(images[:4], 1.5))
+    assert_both_files_agree(model, images[4:], atol=5e-4, int8_atol=0.01)
 
 
 def test_a_huge_channel_in_the_first_block_costs_the_int8_file_nothing(transformer_model):

@@ -8,7 +8,7 @@ from sklearn.svm import OneClassSVM
 
 from rotax.config.planning import stored_plan
 from rotax.scoring import conformal, neighbours, patch_maps
-from rotax.scoring.cover import ABSENT, cover, needed_to_cover, one_cover
+from rotax.scoring.cover import ABSENT, cover, needed_to_cover
 from rotax.scoring.detectors import feature_scorer
 from rotax.scoring.dirichlet import fit_dirichlet
 from rotax.scoring.groups import group_folds, tight_clusters
@@ -104,7 +104,7 @@ def test_the_bank_keeps_a_rare_patch_that_a_random_draw_would_lose(rng):
     patches = np.eye(8)[0] + 0.05 * rng.standard_normal((20, 100, 8))
     patches[7, 42], patches[15, 3] = np.eye(8)[1], np.eye(8)[2]
     patches /= np.linalg.norm(patches, axis=-1, keepdims=True)
-    bank, owners, _ = one_cover(patches, 60)
+    bank, owners, _ = cover(patches, np.full((20, 1), 3), np.empty((0, 8)), np.empty((0, 1)))
     assert len(bank) == 60 and (patches @ bank.T).max(axis=-1).min() > 0.9
     assert all((patches[owner] @ row).max() > 0.999 for row, owner in zip(bank, owners, strict=True))
 
@@ -114,7 +114,7 @@ def test_banks_that_are_grown_together_are_those_that_each_would_be_alone(rng, m
     patches, adds_to = unit_vectors(rng, 12, 30, 6), np.arange(12)[:, None] % 3 != np.arange(3)
     together = cover(patches, 5 * adds_to, np.empty((0, 6)), np.empty((0, 3)))
     for bank in range(3):
-        alone = one_cover(patches[adds_to[:, bank]], 40)
+        alone = cover(patches[adds_to[:, bank]], np.full((8, 1), 5), np.empty((0, 6)), np.empty((0, 1)))
         np.testing.assert_array_equal(together.vectors[together.ranks[:, bank] != ABSENT], alone.vectors)
 
 
