@@ -52,35 +52,18 @@ class EncoderKind:
         return max(steps, 1) * self.side_step
 
 
-def _resnet(network: NetworkSettings) -> Module:
-    from rotax.networks.resnet import ResNet
+def _from_scratch(network: NetworkSettings) -> Module:
+    """Each of these modules has a field for every setting that it `reads`."""
+    from rotax.networks import equivariant, lenet, resnet, vit
 
-    return ResNet(network.width, network.depth, network.stages, network.stem, network.grid, network.initialiser)
-
-
-def _wide_resnet(network: NetworkSettings) -> Module:
-    from rotax.networks.resnet import WideResNet
-
-    shape = (network.width, network.depth, network.stages, network.stem, network.grid)
-    return WideResNet(*shape, network.initialiser, network.dropout)
-
-
-def _lenet(network: NetworkSettings) -> Module:
-    from rotax.networks.lenet import LeNet
-
-    return LeNet(network.width, network.stages)
-
-
-def _vit(network: NetworkSettings) -> Module:
-    from rotax.networks.vit import ViT
-
-    return ViT(network.width, network.depth, network.patch, eps=1e-6)
-
-
-def _equivariant(network: NetworkSettings) -> Module:
-    from rotax.networks.equivariant import EquivariantNet
-
-    return EquivariantNet(network.width, network.depth, network.stages, network.grid)
+    modules: dict[str, Callable[..., Module]] = {
+        "resnet": resnet.ResNet,
+        "wide_resnet": resnet.WideResNet,
+        "lenet": lenet.LeNet,
+        "vit": functools.partial(vit.ViT, eps=1e-6),
+        "equivariant": equivariant.EquivariantNet,
+    }
+    return modules[network.name](**{field: getattr(network, field) for field in ENCODERS[network.name].reads})
 
 
 def _dinov2(width: int, network: NetworkSettings) -> Module:
@@ -138,11 +121,11 @@ _VIT_BASE = HubFile(
 )
 _RESIDUAL = ("width", "depth", "stages", "stem", "grid", "initialiser")
 ENCODERS = {
-    "resnet": EncoderKind(_resnet, _RESIDUAL, rematerialises=True),
-    "wide_resnet": EncoderKind(_wide_resnet, (*_RESIDUAL, "dropout"), rematerialises=True),
-    "lenet": EncoderKind(_lenet, ("width", "stages"), lambda network: 2**network.stages, general=False),
-    "vit": EncoderKind(_vit, ("width", "depth", "patch"), lambda network: network.patch),
-    "equivariant": EncoderKind(_equivariant, ("width", "depth", "stages", "grid"), equivariant=True),
+    "resnet": EncoderKind(_from_scratch, _RESIDUAL, rematerialises=True),
+    "wide_resnet": EncoderKind(_from_scratch, (*_RESIDUAL, "dropout"), rematerialises=True),
+    "lenet": EncoderKind(_from_scratch, ("width", "stages"), lambda network: 2**network.stages, general=False),
+    "vit": EncoderKind(_from_scratch, ("width", "depth", "patch"), lambda network: network.patch),
+    "equivariant": EncoderKind(_from_scratch, ("width", "depth", "stages", "grid"), equivariant=True),
     "dinov2-small": _pretrained(functools.partial(_dinov2, 384), _DINOV2_SMALL, patch=14),
     "dinov2-base": _pretrained(functools.partial(_dinov2, 768), _DINOV2_BASE, patch=14),
     "resnet18": _pretrained(_resnet18, _RESNET18),

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from pathlib import Path
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,7 @@ def weights_file(name: str, weights: str = "") -> Path:
         return path
     import huggingface_hub
 
-    pinned = _hub_file(name)
+    pinned = cast(HubFile, ENCODERS[name].weights)
     try:
         # Given a revision that its cache holds, the hub's client does not touch the network.
         path = Path(huggingface_hub.hf_hub_download(pinned.repository, "model.safetensors", revision=pinned.revision))
@@ -40,14 +41,8 @@ def weights_file(name: str, weights: str = "") -> Path:
     return path
 
 
-def _hub_file(name: str) -> HubFile:
-    pinned = ENCODERS[name].weights
-    assert pinned
-    return pinned
-
-
 def _how_to_fetch(name: str) -> str:
-    repository, revision, _ = _hub_file(name)
+    repository, revision, _ = cast(HubFile, ENCODERS[name].weights)
     return (
         f"Fetch https://huggingface.co/{repository}/resolve/{revision}/model.safetensors and pass its path "
         "as --weights (weights= in Python; network.weights or stage1.network.weights in a config)."

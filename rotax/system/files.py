@@ -48,8 +48,13 @@ def _naming(path: Path, scratch: Path) -> Iterator[None]:
         raise
 
 
+def _partial_name(path: Path) -> Path:
+    names = (f"{path.stem}.partial{number or ''}{path.suffix}" for number in itertools.count())
+    return next(path.with_name(name) for name in names if not os.path.lexists(path.with_name(name)))
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, keep_partial: bool = False) -> Iterator[Path]:
     """Yields a scratch path beside `path`, which takes its place if the block succeeds."""
     if path.exists() and not path.is_file():
         with _naming(path, path):
@@ -57,19 +62,22 @@ def replacing(path: Path) -> Iterator[Path]:
         return
     path = Path(os.path.realpath(local_path(path)))  # A link stays a link, and its target gets the content.
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with _naming(path, scratch):
-            if path.exists():  # A private file stays private, and is so from the first byte.
-                scratch.touch(0o600)
+    scratch = _partial_name(path) if keep_partial else path.with_name(f".{uuid.uuid4().hex}.part")
+    with _naming(path, scratch):
+        scratch.touch(0o600 if path.exists() else 0o666, exist_ok=False)  # A private file is so from its first byte.
+        try:
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
             if path.exists():
                 shutil.copymode(path, scratch)
             scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+        except BaseException:
+            if keep_partial:
+                warn(f"{path} is unchanged. The rows so far are in {scratch}")
+            else:
+                scratch.unlink(missing_ok=True)
+            raise
 
 
 def check_writable(path: Path, *, folder: bool = False) -> None:
@@ -123,36 +131,19 @@ def write_rows(stream: Any, header: Sequence[str], rows: Iterable[Sequence[objec
     stream.writelines(map(csv_line, rows))
 
 
-def _open_text(path: Path) -> TextIO:
-    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+@contextlib.contextmanager
+def growing(path: Path, keep_partial: bool = True) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` once it is whole. If the work stops, it may be kept beside it."""
+    with (
+        replacing(path, keep_partial) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
+    ):
+        yield stream
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with replacing(path) as scratch, _open_text(scratch) as file:
-        write_rows(file, header, rows)
-
-
-@contextlib.contextmanager
-def growing(path: Path) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` once it is whole. If the work stops, it is kept beside it."""
-    if path.exists() and not path.is_file():
-        with _naming(path, path), _open_text(path) as stream:
-            yield stream
-        return
-    path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    names = (f"{path.stem}.partial{number or ''}{path.suffix}" for number in itertools.count())
-    partial = next(path.with_name(name) for name in names if not os.path.lexists(path.with_name(name)))
-    partial.touch(0o600 if path.exists() else 0o666, exist_ok=False)
-    try:
-        with _naming(path, partial), _open_text(partial) as stream:
-            yield stream
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    except BaseException:
-        warn(f"{path} is unchanged. The rows so far are in {partial}")
-        raise
+    with growing(path, keep_partial=False) as stream:
+        write_rows(stream, header, rows)
 
 
 @contextlib.contextmanager

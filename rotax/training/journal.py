@@ -16,11 +16,6 @@ from rotax.training.step import State
 HISTORY_POINTS = 200
 
 
-def _history_interval(total: int) -> int:
-    """Steps between points of the history. A short run averages up to ten, to smooth its curve."""
-    return max(total // HISTORY_POINTS, min(total // 20, 10), 1)
-
-
 def _write_events(path: Path, rows: list[dict[str, float]]) -> None:
     """For TensorBoard. A `SummaryWriter` would write from a thread, whose errors reach no caller."""
     from tensorboardX.proto.event_pb2 import Event
@@ -41,7 +36,7 @@ class Journal:
         self.folder, self._description = folder, description
         self._history: list[dict[str, float]] = []
         self._logged = 0  # So many points of the history are in TensorBoard's events.
-        self._since_last_point: dict[str, np.ndarray] = {}
+        self._since_last_point: list[tuple[float, ...]] = []
 
     def resume(self, like: State) -> State | None:
         """The newest checkpoint, which must have the given shapes, or None if there is none."""
@@ -74,17 +69,13 @@ class Journal:
 
     def record(self, metrics: dict[str, np.ndarray], after_step: int, total_steps: int) -> None:
         """Adds the metrics [steps] of a call to the history, whose points are means over intervals of steps."""
-        last_step = after_step + len(metrics["loss"])
-        interval = _history_interval(total_steps)
-        earlier = self._since_last_point
-        pending = {name: np.append(earlier.get(name, []), values) for name, values in metrics.items()}
-        for step in range(after_step + 1, last_step + 1):
+        interval = max(total_steps // HISTORY_POINTS, min(total_steps // 20, 10), 1)  # Ten steps smooth a short curve.
+        for step, values in enumerate(zip(*metrics.values(), strict=True), after_step + 1):
+            self._since_last_point.append(values)
             if step % interval == 0 or step == total_steps:
-                length = len(pending["loss"]) - (last_step - step)
-                means = {name: float(values[:length].mean()) for name, values in pending.items()}
-                self._history.append({"step": step, **means})
-                pending = {name: values[length:] for name, values in pending.items()}
-        self._since_last_point = pending
+                means = np.mean(self._since_last_point, axis=0, dtype=float).tolist()
+                self._history.append({"step": step, **dict(zip(metrics, means, strict=True))})
+                self._since_last_point = []
 
     def save(self, state: State, total_steps: int, kept_steps: set[int]) -> None:
         if self.folder is None:

@@ -20,7 +20,6 @@ from rotax.networks.layers import Outputs, Variables, unit
 from rotax.networks.layouts import pool_to_grid
 from rotax.plan import MIN_IMAGES, Estimation, StageTwoSettings
 from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract, feature_shapes, pooled_features
-from rotax.scoring.mapping import local_mesh, on_every_device
 from rotax.scoring.partition import part_of
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.sets import ROTATIONS, Transformations
@@ -112,13 +111,6 @@ class NetworkEncoder(Encoder):
     seed: int  # Of the views, which are the same for every image.
     most_devices: int = 0
 
-    @functools.cached_property
-    def _on_device(self) -> Variables:
-        return on_every_device(self.variables, local_mesh(self.most_devices))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_on_device"}
-
     @property
     def _extractor(self) -> Extractor:
         """Without random views, one pass of an equivariant network gives an image's four rotations."""
@@ -130,7 +122,7 @@ class NetworkEncoder(Encoder):
         return feature_shapes(self._extractor, self.image_size)["features"].shape[-1]
 
     def _extract(self, images: np.ndarray, cache: FeatureCache | None) -> np.ndarray:
-        features = extract(self._extractor, self._on_device, self.seed, images, "", cache, self.most_devices)
+        features = extract(self._extractor, self.variables, self.seed, images, "", cache, self.most_devices)
         return np.asarray(features["features"])
 
     def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:

@@ -119,10 +119,6 @@ def _whitened(table: np.ndarray, constants: Arrays) -> np.ndarray:
     return join_blocks(white, len(vectors)).reshape(table.shape)
 
 
-def _with_constants(fresh: Variables, constants: Variables, _: Examples) -> Variables:
-    return fresh | {"constants": constants}
-
-
 def _one_view_of_each(example: Example) -> tuple[Array, Labels]:
     transformations, views, _ = example.input.shape
     chosen = jax.random.randint(example.key, (transformations,), 0, views)
@@ -161,7 +157,7 @@ def _phase(settings: StageTwoSettings, pools: int, steps: int) -> Phase:
         snapshots=1,
     )
     loss = functools.partial(matching_loss, temperature=settings.temperature)
-    return Phase("stage II", Confidence(), _one_view_of_each, loss, optimisation, _with_constants)
+    return Phase("stage II", Confidence(), _one_view_of_each, loss, optimisation, lambda new, given, _: new | given)
 
 
 def fit_estimator(table: np.ndarray, settings: StageTwoSettings, train: Callable[..., Variables]) -> Estimator:
@@ -174,7 +170,8 @@ def fit_estimator(table: np.ndarray, settings: StageTwoSettings, train: Callable
     pools = min(settings.pools, most_pools)
     steps = max(round(settings.epochs * images / pools), settings.min_steps)
     constants = _constants(table, settings)
-    variables = train(_phase(settings, pools, steps), Examples.of(_whitened(table, constants)), previous=constants)
+    examples = Examples.of(_whitened(table, constants))
+    variables = train(_phase(settings, pools, steps), examples, previous={"constants": constants})
     return Estimator(variables["constants"]["whitening"] @ variables["params"]["weights"])
 
 
