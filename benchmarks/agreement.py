@@ -14,7 +14,7 @@ from rotax.methods.registry import build_method
 from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Variables
 from rotax.training.optimizers import build_optimizer
-from rotax.training.step import State, batch_metrics, for_each_example
+from rotax.training.step import State, batch_metrics, batch_of
 
 IMAGES = 4
 UPDATES = 2  # From one gradient. The second brings in the momentum.
@@ -25,10 +25,9 @@ TOLERANCES = {"loss_error": 1e-4, "gradient_error": 3e-2, "update_error": 3e-2}
 def _rotax_step(settings: MethodSettings, state: State) -> tuple[dict[str, Array], Array, Variables, Variables]:
     """The views and their labels, the loss, the gradients and the updated weights."""
     phase, rows = build_method(settings).phases[0], rotax_step.examples_for(settings, IMAGES)
-    view_key, _, batch_key, _ = keys = jax.random.split(jax.random.key(0), 4)
-    of_each = (rows, jax.random.split(view_key, IMAGES), batch_key)
-    views, labels = for_each_example(phase.views, *of_each)
-    images = {"views": views} | ({"crops": for_each_example(phase.crops, *of_each)} if phase.crops else {})
+    keys = jax.random.split(jax.random.key(0), 4)
+    views, labels, crops, _ = batch_of(phase, rows, keys)
+    images = {"views": views} | ({} if crops is None else {"crops": crops})
     # PyTorch's equivariant network takes only the first of every four rotations.
     images = {name: it[:, :: 4 if phase.in_fours else 1].reshape(-1, *it.shape[2:]) for name, it in images.items()}
 

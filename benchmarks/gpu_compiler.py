@@ -110,7 +110,8 @@ H100 = Gpu(
 def launches(compiled: jax.stages.Compiled) -> list[str]:
     """The instructions that start a kernel or a library call, in one turn of the program's longest loop.
 
-    In a program with no loop, they are those of the whole program.
+    In a program with no loop, they are those of the whole program. A train step's views are left out: they are made
+    for up to 32 steps at once.
     """
     text = compiled.as_text() or ""
     bodies = dict(re.findall(r"^(?:ENTRY )?(%[\w.-]+) \(.*?\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL))

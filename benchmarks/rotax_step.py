@@ -4,7 +4,6 @@ import argparse
 import functools
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from timing import Workload, positive
 
@@ -62,7 +61,7 @@ def generated_examples(count: int) -> Examples:
     images = generated_images(count)
     preserving = (np.arange(count)[:, None] % 4 == 3) | (np.arange(4) == 0)
     negatives = np.stack([255 - images, images[..., ::-1], images[:, ::-1], images // 2], axis=1)
-    return Examples.of(images, preserving, negatives=negatives, counts_as_negative=np.ones((count, 4), bool))
+    return Examples.of(images, preserving)._replace(negatives=negatives, counts_as_negative=np.ones((count, 4), bool))
 
 
 def examples_for(settings: MethodSettings, count: int = 0) -> Examples:
@@ -71,7 +70,7 @@ def examples_for(settings: MethodSettings, count: int = 0) -> Examples:
 
 
 def fresh_state(settings: MethodSettings) -> State:
-    return jax.device_get(initialise(build_method(settings).phases[0], examples_for(settings, 1), np.uint32(0)))
+    return devices.to_host(initialise(build_method(settings).phases[0], examples_for(settings, 1), np.uint32(0)))
 
 
 def trainer(plan: Plan) -> Callable[[int], tuple[State, float]]:

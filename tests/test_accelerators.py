@@ -49,12 +49,14 @@ def factor_types(text):
 
 
 def lowered_step(phase, inputs, dtype):
-    examples = Examples.of(inputs, negatives=inputs[:, None], counts_as_negative=np.ones((len(inputs), 1), bool))
+    examples = Examples.of(inputs)._replace(
+        negatives=inputs[:, None], counts_as_negative=np.ones((len(inputs), 1), bool)
+    )
     feed = loop.make_feed(examples, 10, 0)
     state = jax.eval_shape(functools.partial(initial_state, phase), examples, feed.seed)
     text = lowered(loop.mapped_steps(phase, phase.train.batch_size, MESH, dtype), state, feed, np.int32(1))
-    # One loop shuffles for the whole call, and the other takes the steps. A step has none of its own.
-    assert text.count("stablehlo.while") == 2
+    # One loop shuffles for the whole call, and another takes the steps. A GPU has a third, over groups of steps.
+    assert text.count("stablehlo.while") <= 3
     return text
 
 

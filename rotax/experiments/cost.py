@@ -39,7 +39,7 @@ def per_image(phase: Phase, side: int) -> int:
 
     def run(key: jax.Array) -> Any:
         images = np.zeros((1, side, side, 3), np.uint8)
-        rows = Examples.of(images, negatives=images[:, None], counts_as_negative=np.ones((1, 1), bool))
+        rows = Examples.of(images)._replace(negatives=images[:, None], counts_as_negative=np.ones((1, 1), bool))
         variables = initial_state(phase, rows, jnp.uint32(0)).variables
         products.clear()
         return batch_metrics(phase, variables, rows, jax.random.split(key, 4), jnp.float32(0))

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from rotax.networks.layers import unit
@@ -34,7 +33,9 @@ def paired_contrast(projections: Array, temperature: float) -> Array:
     return contrastive_terms(projections, jnp.arange(len(projections)).repeat(2), temperature).mean()
 
 
-cross_entropy = optax.softmax_cross_entropy_with_integer_labels
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    """[..., K] and int [...] -> [...]. Looking the labels up would cost the gradient a scatter."""
+    return -jax.nn.log_softmax(logits).sum(axis=-1, where=jax.nn.one_hot(labels, logits.shape[-1], dtype=bool))
 
 
 def classification(logits: Array, labels: Array) -> Metrics:

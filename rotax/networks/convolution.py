@@ -14,14 +14,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rotax.networks.products import keeping_operands
 from rotax.networks.winograd import winograd
 from rotax.system.machine import platform_traced_for
+
+LARGE_MAP = 2**21  # Values.
 
 
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
     """Cross-correlates [H, W, N, C] with [k, k, C, F], with (k - 1) // 2 zeros on each side, as in PyTorch."""
     if platform_traced_for() != "cpu":
-        return as_lax_conv(maps, kernel, stride)
+        # XLA would swap a kernel with a map that is smaller, and then transpose all that lies round them.
+        return _unfolded(maps, kernel, stride) if len(maps) < len(kernel) else as_lax_conv(maps, kernel, stride)
     if maps.dtype == jnp.bfloat16:  # Transposing and converting for a CPU's narrow products costs more than they save.
         return convolve(maps.astype(jnp.float32), kernel.astype(jnp.float32), stride).astype(maps.dtype)
     if kernel.shape[0] > 5:
@@ -39,19 +43,21 @@ def as_lax_conv(maps: Array, kernel: Array, stride: int) -> Array:
 def as_matrix_products(maps: Array, kernel: Array, stride: int) -> Array:
     height, width, batch, channels = maps.shape
     # With few channels or pixels, transforming the tiles and the kernel costs more than it saves.
-    pays = {
-        1: channels >= 16 and height * width * batch >= 512,
-        2: channels >= 64 and maps.size >= 2**21,
-    }
-    fills_a_tile = min(height, width) >= 3 * stride or (height, width, stride) == (2, 2, 1)
-    if kernel.shape[0] == 3 and fills_a_tile and pays.get(stride):
-        return winograd(maps, kernel, stride)
+    pays = channels >= 16 and height * width * batch >= 512
+    fills_a_tile = min(height, width) >= 3 or height == width == 2
+    if (kernel.shape[0], stride) == (3, 1) and pays and fills_a_tile:
+        return winograd(maps, kernel)
     is_even = height % 2 == width % 2 == 0
     if is_even and (kernel.shape[0], stride) == (4, 2):
         return _four_by_four(maps, kernel)
     if is_even and (kernel.shape[0], stride) == (5, 1):
         return _five_by_five(maps, kernel)
-    return _unfolded(maps, kernel, stride)
+    unfolded = functools.partial(_unfolded, stride=stride)
+    if maps.size < LARGE_MAP:
+        return unfolded(maps, kernel)
+    # The windows are several times the size of the maps, so the gradient cuts them again.
+    lean = keeping_operands(unfolded, lambda operands, gradient: jax.vjp(unfolded, *operands)[1](gradient))
+    return lean(maps, kernel)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -108,10 +108,11 @@ class EquivariantNet(nn.Module):
             by_stage.append(maps)
 
         outputs = {name: self._for_each_image(each) for name, each in map_outputs(by_stage).items()}
-        # A mean is turned as a map of one pixel, so that the compiler can drop the turned maps where they go
-        # unused.
+        # A turn only cycles a mean's blocks. So the compiler can drop the turned maps where they go unused.
         for name, each in (("features", by_stage[-1]), ("earlier_mean", by_stage[-2:][0])):
-            outputs[name] = self._for_each_image(pool_globally(each)[:, None, None])[:, 0, 0]
+            mean = pool_globally(each)
+            turns = [jnp.roll(mean, quarters * mean.shape[1] // 4, axis=1) for quarters in range(4)]
+            outputs[name] = jnp.hstack(turns).reshape(len(images), -1) if self.in_fours else mean
         return outputs
 
     def _input_side(self, image_side: int) -> int:

@@ -1,7 +1,7 @@
 """Layers with PyTorch's defaults, which the published recipes assume. Maps are [H, W, N, C]."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -28,7 +28,7 @@ INITIALISERS = {
 class Training(NamedTuple):
     """What a module needs in training mode. Inference passes None in its place."""
 
-    keys: Array  # One for each image, so that dropout does not depend on how the batch is split.
+    keys: Any = None  # One for each image, so that dropout does not depend on how the batch is split.
     axis: str | None = None
     dtype: DTypeLike = jnp.float32
     rematerialise: bool = False
@@ -78,8 +78,7 @@ class _BatchNorm(nn.Module):
         running_variance = self.variable("batch_stats", "var", jnp.ones, shape)
         mean, variance = running_mean.value, running_variance.value
         if training and not self.is_initializing():
-            axes = tuple(range(inputs.ndim - 1))
-            moments = self._mean_of_blocks(values.mean(axes), jnp.square(values).mean(axes))
+            moments = self._moments(values)
             mean, mean_square = jax.lax.pmean(moments, training.axis) if training.axis else moments
             variance = jnp.maximum(mean_square - mean**2, 0)
             running_mean.value = 0.9 * running_mean.value + 0.1 * mean
@@ -88,26 +87,31 @@ class _BatchNorm(nn.Module):
         if self.affine:
             scale *= self.param("scale", nn.initializers.ones, shape)
             bias = self.param("bias", nn.initializers.zeros, shape)
-        offset = bias - mean * scale
-        scale, offset = (jnp.broadcast_to(it, inputs.shape) for it in self._in_every_block(scale, offset))
+        scale, offset = self._for_each_channel(jnp.stack([scale, bias - mean * scale]), inputs.shape)
         return (values * scale + offset).astype(inputs.dtype)
 
-    # These two are matrix products since XLA fuses `jnp.tile`, and the gradient of a mean, into the loop over the
-    # whole map. That loop then cannot use a CPU's vector instructions, and takes four times as long.
+    # On a CPU, blocks are joined and copied by matrix products. XLA would fuse `jnp.tile`, and the gradient of a mean,
+    # into the loop over the whole map, which then takes four times as long. On a GPU each small operation is a launch,
+    # so there both rows are reduced together, once each image's own pixels have been.
 
-    def _mean_of_blocks(self, mean: Array, mean_square: Array) -> Iterable[Array]:
-        """Each [C] -> [C / blocks]."""
-        if self.tied_blocks == 1:
-            return mean, mean_square
-        copying = np.tile(np.eye(len(mean) // self.tied_blocks, dtype=np.float32), self.tied_blocks)
-        return jnp.matmul(jnp.stack([mean, mean_square]), copying.T / self.tied_blocks, precision="highest")
+    def _moments(self, values: Array) -> Array:
+        """The mean and the mean square [2, C / blocks]."""
+        width, on_gpu = values.shape[-1] // self.tied_blocks, platform_traced_for() == "gpu"
+        axes = tuple(range(values.ndim - (2 if on_gpu else 1)))
+        moments = jnp.stack([values.mean(axes), jnp.square(values).mean(axes)])
+        if on_gpu or self.tied_blocks == 1:
+            return moments.reshape(2, -1, width).mean(axis=1)
+        copying = np.tile(np.eye(width, dtype=np.float32), self.tied_blocks)
+        return jnp.matmul(moments, copying.T / self.tied_blocks, precision="highest")
 
-    def _in_every_block(self, scale: Array, offset: Array) -> Iterable[Array]:
-        """Each [C / blocks] -> [C]."""
-        if self.tied_blocks == 1:
-            return scale, offset
-        copying = np.tile(np.eye(len(scale), dtype=np.float32), self.tied_blocks)
-        return jnp.matmul(jnp.stack([scale, offset]), copying, precision="highest")
+    def _for_each_channel(self, rows: Array, shape: tuple[int, ...]) -> list[Array]:
+        """[2, C / blocks] -> two arrays of the inputs' shape."""
+        if platform_traced_for() == "gpu":
+            rows = jnp.tile(rows[:, None], (1, shape[-2], self.tied_blocks))
+        elif self.tied_blocks > 1:
+            copying = np.tile(np.eye(rows.shape[1], dtype=np.float32), self.tied_blocks)
+            rows = jnp.matmul(rows, copying, precision="highest")
+        return [jnp.broadcast_to(row, shape) for row in rows]
 
 
 def batch_norm(
@@ -119,9 +123,6 @@ def batch_norm(
     tied_blocks: int = 1,
 ) -> Array:
     """With `tied_blocks`, the channels are that many blocks, which share their statistics and parameters."""
-    if tied_blocks > 1 and platform_traced_for() == "gpu":  # There each of the small products would be a launch.
-        by_block = inputs.reshape(*inputs.shape[:-1], tied_blocks, -1)
-        return batch_norm(by_block, training, name, affine, eps).reshape(inputs.shape)
     return _BatchNorm(affine, eps, tied_blocks, name=name)(inputs, training)
 
 

@@ -27,6 +27,16 @@ def apart(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def keeping_operands(function: Callable[..., Array], gradients: Callable[..., Any]) -> Callable[..., Array]:
+    """`function`, of which the backward pass `gradients(operands, gradient)` is given nothing but the operands.
+
+    Were the passes not apart, XLA would interleave the layers, and hold what lies between their products at once.
+    """
+    lean = jax.custom_vjp(function)
+    lean.defvjp(lambda *operands: (apart(function)(*operands), operands), apart(gradients))
+    return lean
+
+
 def product(left: Array, right: Array, dtype: DTypeLike) -> Array:
     """left @ right in the type of `left`, with the factors rounded to `dtype` and summed in float32."""
     if dtype == left.dtype:

@@ -8,19 +8,14 @@ matrix product.
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.networks.products import apart
+from rotax.networks.products import apart, keeping_operands
 
-# Where to interpolate besides infinity, by the number of points. Ratios near one round less than 0, 1, 2, ... do.
-_NODES = {
-    5: (0, 1, -1, 1 / 2),
-    6: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2),
-    10: (0, 3 / 8, -3 / 8, 3 / 4, -3 / 4, 4 / 3, -4 / 3, 5 / 2, -5 / 2),
-}
+# Where to interpolate besides infinity, by the size of the tile. Ratios near one round less than 0, 1, 2, ... do.
+_NODES = {4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 8: (0, 3 / 8, -3 / 8, 3 / 4, -3 / 4, 4 / 3, -4 / 3, 5 / 2, -5 / 2)}
 
 
 class _Tiling(NamedTuple):
@@ -35,33 +30,13 @@ class _Tiling(NamedTuple):
         return self.inputs.shape[1] - 2
 
 
-def _toom_cook(tile: int, taps: int) -> _Tiling:
-    """F(tile, taps): the transpose of multiplying two polynomials by evaluation and interpolation."""
-    points = tile + taps - 1
+def _toom_cook(tile: int) -> _Tiling:
+    """F(tile, 3): the transpose of multiplying two polynomials by evaluation and interpolation."""
 
     def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(_NODES[points], terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(_NODES[tile], terms, increasing=True), np.eye(terms)[-1]])
 
-    return _Tiling(np.linalg.inv(evaluation(points)).T.round(12), evaluation(taps), evaluation(tile).T)
-
-
-def _strided() -> _Tiling:
-    """Stride 2 in 9 products for 12: F(4, 2) of the outer taps on odd inputs, and the middle tap on even ones."""
-    odd = _toom_cook(4, 2)
-    inputs, taps = np.zeros((9, 10)), np.zeros((9, 3))
-    inputs[:5, ::2], inputs[5:, 1:8:2] = odd.inputs, np.eye(4)
-    taps[:5, ::2], taps[5:, 1] = odd.taps, 1
-    return _Tiling(inputs, taps, np.hstack([odd.outputs, np.eye(4)]))
-
-
-def _spreading() -> _Tiling:
-    """The transpose of stride 2: the outer taps make the odd outputs, and the middle tap the even ones."""
-    odd = _toom_cook(4, 2)
-    inputs, taps, outputs = np.zeros((9, 6)), np.zeros((9, 3)), np.zeros((8, 9))
-    inputs[:5, 1:], inputs[5:, 1:5] = odd.inputs, np.eye(4)
-    taps[:5, ::-2], taps[5:, 1] = odd.taps, 1
-    outputs[1::2, :5], outputs[::2, 5:] = odd.outputs, np.eye(4)
-    return _Tiling(inputs, taps, outputs)
+    return _Tiling(np.linalg.inv(evaluation(tile + 2)).T.round(12), evaluation(3), evaluation(tile).T)
 
 
 def _pair() -> _Tiling:
@@ -71,38 +46,28 @@ def _pair() -> _Tiling:
     return _Tiling(inputs, taps, np.array([[1, 1, 0], [1, 0, 1]], float))
 
 
-def _tilings(height: int, width: int, stride: int) -> tuple[_Tiling, _Tiling]:
-    if stride == 2:
-        return _strided(), _strided()
+def _tilings(height: int, width: int) -> tuple[_Tiling, _Tiling]:
     if max(height, width) <= 2:
         return _pair(), _pair()
     # Tiles of 8 x 8 would be a little faster than 8 x 4, and round five times as much.
-    return _toom_cook(8 if height % 8 == 0 else 4, 3), _toom_cook(4, 3)
+    return _toom_cook(8 if height % 8 == 0 else 4), _toom_cook(4)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def winograd(maps: Array, kernel: Array, stride: int) -> Array:
-    """Cross-correlates [H, W, N, C] with [3, 3, C, F] at stride 1 or 2, with one zero of padding on every side."""
+def _forward(maps: Array, kernel: Array) -> Array:
+    """Cross-correlates [H, W, N, C] with [3, 3, C, F], with one zero of padding on every side."""
     height, width, _, _ = maps.shape
-    down, across = _tilings(height, width, stride)
-    outputs = _correlated(_to_points(maps, down, across), kernel, down, across)
-    return outputs[: -(-height // stride), : -(-width // stride)]
+    down, across = _tilings(height, width)
+    return _correlated(_to_points(maps, down, across), kernel, down, across)[:height, :width]
 
 
-def _keeping_operands(maps: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, Array]]:
-    """Were the layers not apart, XLA would interleave them, and hold their transforms at once."""
-    return apart(lambda maps, kernel: winograd(maps, kernel, stride))(maps, kernel), (maps, kernel)
-
-
-def _gradients(stride: int, operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+def _gradients(operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     """The maps' gradient is itself a convolution, and the kernel's comes from the same tiles.
 
     So nothing is kept of the forward pass, whose tiles are twice the size of the maps.
     """
     maps, kernel = operands
     height, width, batch, channels = maps.shape
-    mirrored = (tiling._replace(taps=tiling.taps[:, ::-1]) for tiling in _tilings(height, width, 1))
-    down, across = mirrored if stride == 1 else (_spreading(), _spreading())
+    down, across = (tiling._replace(taps=tiling.taps[:, ::-1]) for tiling in _tilings(height, width))
     tiles = _to_points(gradient, down, across)
     of_maps = _correlated(tiles, kernel.mT, down, across)
 
@@ -115,7 +80,7 @@ def _gradients(stride: int, operands: tuple[Array, Array], gradient: Array) -> t
     return of_maps[:height, :width], of_kernel.reshape(kernel.shape)
 
 
-winograd.defvjp(_keeping_operands, lambda stride, *rest: apart(functools.partial(_gradients, stride))(*rest))
+winograd = keeping_operands(_forward, _gradients)
 
 
 def _to_points(maps: Array, down: _Tiling, across: _Tiling) -> Array:

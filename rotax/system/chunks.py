@@ -14,7 +14,7 @@ def row_count(rows: Any) -> int:
     return len(jax.tree.leaves(rows)[0])
 
 
-def take_rows(rows: Any, index: np.ndarray | slice | int) -> Any:
+def take_rows(rows: Any, index: np.ndarray | jax.Array | slice | int) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], rows)
 
 

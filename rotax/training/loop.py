@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from rotax.errors import RunError
-from rotax.networks.layers import Variables
+from rotax.networks.layers import Training, Variables
 from rotax.system import machine
 from rotax.system.chunks import take_rows
 from rotax.system.process import deferring_signals, release_freed_memory
@@ -24,7 +24,7 @@ from rotax.training import devices
 from rotax.training.journal import Journal
 from rotax.training.phase import Examples, Phase
 from rotax.training.settings import Optimisation, System
-from rotax.training.step import MOST_STEPS, Feed, State, initial_state, train_step, train_steps
+from rotax.training.step import MOST_STEPS, Feed, State, initial_state, train_steps
 
 # Uses up a state, and returns the state so many steps on, with each step's metrics.
 Advance = Callable[[State, int], tuple[State, dict[str, np.ndarray]]]
@@ -32,11 +32,16 @@ Advance = Callable[[State, int], tuple[State, dict[str, np.ndarray]]]
 SECONDS_PER_CALL = 1.0
 LONG_SECONDS = 3600
 PROFILED_STEPS = 5
-BRIEF_STEPS = 100  # On a CPU, so few steps take less time than compiling them.
 ROOMY_SHARE = 0.8  # A step that would take more of the memory is rematerialised.
+BRIEF_VALUES = 2**25  # A phase that reads fewer input values in all takes a CPU less time than compiling its step.
+
+# These halve the time to compile, and a step then takes a third longer. Later versions have only the newer emitters.
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_HURRIED = {"xla_backend_optimization_level": 1, **_OLDER_EMITTERS}
+_UNOPTIMISED = _HURRIED | {"xla_backend_optimization_level": 0}
 
 # It runs once, and optimising it would take ten times as long as all the rest.
-initialise = jax.jit(initial_state, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+initialise = jax.jit(initial_state, static_argnums=0, compiler_options=_UNOPTIMISED)
 
 
 def batch_size_for(train: Optimisation, count: int) -> int:
@@ -67,16 +72,11 @@ def make_feed(examples: Examples, total_steps: int, seed: int) -> Feed:
 def mapped_steps(
     phase: Phase, batch_size: int, mesh: Mesh, dtype: DTypeLike, rematerialise: bool = False, hurry: bool = False
 ) -> jax.stages.Wrapped:
-    """`train_steps` over the devices of a mesh, as a function of the state, the feed and the count.
-
-    In a `hurry` it compiles in about half the time, and a step takes about a third longer.
-    """
+    """`train_steps` over the devices of a mesh, as a function of the state, the feed and the count."""
     axis = devices.AXIS if mesh.size > 1 else None  # XLA would keep a lone device's collectives, as copies.
-    step = functools.partial(train_step, phase, axis=axis, dtype=dtype, rematerialise=rematerialise)
-    steps = functools.partial(train_steps, step, batch_size)
+    steps = functools.partial(train_steps, phase, batch_size, Training(None, axis, dtype, rematerialise))
     mapped = jax.shard_map(steps, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())
-    options = {"xla_backend_optimization_level": 1} if hurry else None
-    return jax.jit(mapped, donate_argnums=0, compiler_options=options)
+    return jax.jit(mapped, donate_argnums=0, compiler_options=_HURRIED if hurry else None)
 
 
 def bytes_needed(program: jax.stages.Compiled) -> int:
@@ -99,8 +99,9 @@ def _fits(steps: jax.stages.Wrapped, *arguments: Any) -> bool:
 def compile_steps(phase: Phase, state: State, feed: Feed, batch_size: int, mesh: Mesh, system: System) -> Advance:
     """For a state and a feed that are replicated on the mesh."""
     dtype = jnp.dtype(system.precision.replace("auto", "float32"))
-    is_brief = jax.default_backend() == "cpu" and int(devices.to_host(feed.total_steps)) <= BRIEF_STEPS
-    hurry = is_brief and not jax.config.values.get("jax_disable_most_optimizations")  # That is quicker still.
+    values = int(devices.to_host(feed.total_steps)) * batch_size * math.prod(feed.examples.inputs.shape[1:])
+    optimises = not jax.config.values.get("jax_disable_most_optimizations")
+    hurry = optimises and jax.default_backend() == "cpu" and values < BRIEF_VALUES
     steps = mapped_steps(phase, batch_size, mesh, dtype, system.rematerialise, hurry)
     if not system.rematerialise and devices.on_any_host(not _fits(steps, state, feed, np.int32(1))):
         say(f"{phase.name}: memory is short, so the step is rematerialised. It will be slower.")
@@ -160,7 +161,7 @@ def _first_state(phase: Phase, examples: Examples, seed: int, journal: Journal, 
     arguments = (phase, take_rows(examples, slice(1)), np.uint32(seed))
     if resumed := journal.resume(like=initialise.eval_shape(*arguments)):
         return resumed
-    fresh = jax.device_get(initialise(*arguments))
+    fresh = devices.to_host(initialise(*arguments))
     return fresh._replace(variables=phase.start(fresh.variables, previous, examples)) if phase.start else fresh
 
 

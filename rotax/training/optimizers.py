@@ -8,6 +8,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -43,23 +44,26 @@ def _muon(train: Optimisation) -> optax.GradientTransformation:
     )
 
 
-def _orthogonalised(directions: list[Array]) -> list[Array]:
-    """Three of Muon's Newton-Schulz iterations, which move each kernel's singular values towards one.
+def _stacked(kernels: list[Array]) -> Array:
+    """As matrices [layers, rows, filters], padded with zeros to one size, so that one operation serves every layer."""
+    matrices = [kernel.reshape(-1, kernel.shape[-1]) for kernel in kernels]
+    rows, filters = np.max([matrix.shape for matrix in matrices], axis=0)
+    return jnp.stack([jnp.pad(it, ((0, rows - len(it)), (0, filters - it.shape[1]))) for it in matrices])
 
-    An iteration multiplies a matrix X by a polynomial in its Gram matrix X^T X. So it can run on the small Gram
-    matrices alone, and on those of all the layers at once, padded with zeros to one size.
+
+def _orthogonalised(matrices: Array) -> Array:
+    """Three of Muon's Newton-Schulz iterations, which move each matrix's singular values towards one.
+
+    An iteration multiplies X by a polynomial in its Gram matrix X^T X, and so can run on that small matrix alone.
     """
-    matrices = [direction.reshape(-1, direction.shape[-1]) for direction in directions]
-    widest = max(matrix.shape[1] for matrix in matrices)
-    grams = jnp.stack([jnp.pad(matrix.T @ matrix, (0, widest - matrix.shape[1])) for matrix in matrices])
+    grams = matrices.mT @ matrices
     norms = jnp.sqrt(jnp.trace(grams, axis1=1, axis2=2))[:, None, None] + 1e-7
-    identity = jnp.eye(widest)[None]
+    identity = jnp.eye(matrices.shape[-1])[None]
     grams, factors = grams / norms**2, []
     for _ in range(3):
         factors.append(3.4445 * identity - 4.775 * grams + 2.0315 * grams @ grams)
         grams = factors[-1] @ grams @ factors[-1]
-    in_all = functools.reduce(jnp.matmul, factors) / norms
-    return [it @ factor[: it.shape[-1], : it.shape[-1]] for it, factor in zip(directions, in_all, strict=True)]
+    return matrices @ functools.reduce(jnp.matmul, factors) / norms
 
 
 def _normalised_muon(train: Optimisation) -> optax.GradientTransformation:
@@ -69,13 +73,18 @@ def _normalised_muon(train: Optimisation) -> optax.GradientTransformation:
     has AdamW.
     """
 
-    def step(direction: Array, kernel: Array) -> Array:
-        normalised = kernel * kernel.shape[-1] ** 0.5 / jnp.linalg.norm(kernel.ravel())
-        return (normalised - kernel) / train.learning_rate - KERNEL_RATE_FACTOR * direction
+    def step(direction: Array, kernel: Array, norm: Array) -> Array:
+        filters = kernel.shape[-1]
+        direction = direction[: kernel.size // filters, :filters].reshape(kernel.shape)
+        return (kernel * filters**0.5 / norm - kernel) / train.learning_rate - KERNEL_RATE_FACTOR * direction
 
-    def steps(momenta: optax.Updates, kernels: optax.Params | None) -> optax.Updates:
-        directions, structure = jax.tree.flatten(momenta)
-        return jax.tree.map(step, jax.tree.unflatten(structure, directions and _orthogonalised(directions)), kernels)
+    def steps(momenta: optax.Updates, params: optax.Params | None) -> optax.Updates:
+        kernels, structure = jax.tree.flatten(params)
+        if not kernels:
+            return momenta
+        directions = _orthogonalised(_stacked(jax.tree.leaves(momenta)))
+        norms = jnp.linalg.norm(_stacked(kernels), axis=(1, 2))
+        return jax.tree.unflatten(structure, map(step, directions, kernels, norms))
 
     for_kernels = optax.chain(optax.trace(train.momentum, nesterov=True), optax.stateless(steps))
     for_the_rest = optax.adamw(1.0, b2=0.99, weight_decay=train.weight_decay)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import flax.linen as nn
 import numpy as np
@@ -26,19 +26,12 @@ class Examples(NamedTuple):
     probabilities: np.ndarray | None = None  # float [N, K]: stage II's p(T x), from which the mask follows.
 
     @classmethod
-    def of(
-        cls,
-        inputs: np.ndarray,
-        preserving: np.ndarray | None = None,
-        labels: np.ndarray | None = None,
-        negatives: np.ndarray | None = None,
-        counts_as_negative: np.ndarray | None = None,
-    ) -> "Examples":
+    def of(cls, inputs: np.ndarray, preserving: np.ndarray | None = None, labels: np.ndarray | None = None) -> Self:
         """By default only the identity preserves an image, as the baselines assume."""
         identity_only = np.tile(np.arange(4) == 0, (len(inputs), 1))
         labels = np.zeros(len(inputs)) if labels is None else labels
         preserving = identity_only if preserving is None else preserving
-        return cls(inputs, preserving, labels.astype(np.int32), negatives, counts_as_negative)
+        return cls(inputs, preserving, labels.astype(np.int32))
 
     @property
     def nbytes(self) -> int:

@@ -165,7 +165,7 @@ def test_each_negative_is_what_its_name_says_whatever_other_images_there_are():
 def test_any_encoder_takes_the_crops(network):
     (phase,) = build_method(make_plan({"budget": "cpu", "network.name": network}).method).phases
     images = landscapes(2)
-    rows = Examples.of(images, negatives=images[:, None], counts_as_negative=np.ones((2, 1), bool))
+    rows = Examples.of(images)._replace(negatives=images[:, None], counts_as_negative=np.ones((2, 1), bool))
 
     def loss():
         variables = initial_state(phase, rows, np.uint32(0)).variables

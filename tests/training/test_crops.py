@@ -13,7 +13,7 @@ from rotax.training.step import batch_metrics
 from rotax.transforms.sets import ROTATIONS
 from tests.pictures import landscapes
 
-EXAMPLES = Examples.of(landscapes(2, side=8), counts_as_negative=np.array([[True], [False]]))
+EXAMPLES = Examples.of(landscapes(2, side=8))._replace(counts_as_negative=np.array([[True], [False]]))
 
 
 def test_crops_run_at_half_the_grid_with_the_views_keys_and_leave_the_statistics_alone():

@@ -122,16 +122,6 @@ def test_a_host_program_s_handler_gets_its_signal_and_may_let_training_go_on(tmp
     assert seen == [[], [1]] and checkpoints.saved_steps(tmp_path)[-1] == 12
 
 
-def test_a_brief_run_is_compiled_in_a_hurry_to_the_same_result(monkeypatch):
-    expected, real, asked = train(None), loop.mapped_steps, []
-    monkeypatch.setattr(type(jax.config), "values", {})  # As if the tests had not turned optimisations off.
-    monkeypatch.setattr(loop, "mapped_steps", lambda *given: asked.append(given[-1]) or real(*given))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), train(None), expected)
-    monkeypatch.setattr(loop, "BRIEF_STEPS", 11)
-    train(None)
-    assert asked == [True, False]
-
-
 def test_a_step_that_would_hardly_fit_is_rematerialised(monkeypatch, capsys):
     monkeypatch.setattr(machine, "device_bytes", lambda: 100)
     train(None)
@@ -224,3 +214,13 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
 def test_missing_hardware_is_an_error(settings, message):
     with pytest.raises(UserError, match=message):
         devices.prepare(stored_plan(settings).system)
+
+
+def test_a_brief_phase_is_compiled_in_a_hurry_to_the_same_result(monkeypatch):
+    expected, real, asked = train(None), loop.mapped_steps, []
+    monkeypatch.setattr(type(jax.config), "values", {})  # As if the tests had not turned optimisations off.
+    monkeypatch.setattr(loop, "mapped_steps", lambda *given: asked.append(given[-1]) or real(*given))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), train(None), expected)
+    monkeypatch.setattr(loop, "BRIEF_VALUES", 1)
+    train(None)
+    assert asked == [True, False]

@@ -1,5 +1,6 @@
 import functools
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +10,11 @@ import pytest
 from rotax.config.planning import make_plan
 from rotax.methods.registry import build_method
 from rotax.networks.layers import Training, run_on_views
+from rotax.system.machine import traced_for
 from rotax.training import devices
 from rotax.training.loop import make_feed, mapped_steps
-from rotax.training.phase import Examples, Moment
-from rotax.training.step import draw_for, initial_state, train_step, views_of
+from rotax.training.phase import Examples, Moment, Phase
+from rotax.training.step import batch_of, draw_for, drawn_batch, initial_state, train_step, train_steps
 from tests.pictures import landscapes
 
 BATCH = 4
@@ -39,9 +41,10 @@ def written_out(variables, dtype=jnp.float32):
 
     @jax.jit
     def step(variables):
-        rows, (view_key, dropout_key, batch_key, loss_key) = draw_for(FEED, BATCH, jnp.int32(0))
+        rows, keys = draw_for(FEED, BATCH, jnp.int32(0))
+        _, dropout_key, _, loss_key = keys
         examples = jax.tree.map(lambda column: jnp.asarray(column)[rows], FEED.examples)
-        views, labels = views_of(PHASE, examples, jax.random.split(view_key, BATCH), batch_key)
+        views, labels, *_ = batch_of(PHASE, examples, keys)
 
         def loss(params):
             training = Training(jax.random.split(dropout_key, BATCH * 8), None, dtype)
@@ -59,8 +62,9 @@ def reference(start):
     return written_out(start.variables)
 
 
-def first_step(state, feed, **manner):
-    return train_step(PHASE, state, feed, draw_for(feed, BATCH, state.step), **manner)
+def first_step(state, feed, axis=None, dtype=jnp.float32):
+    batch = drawn_batch(PHASE, feed, draw_for(feed, BATCH, state.step), axis)
+    return train_step(PHASE, state, batch, feed.total_steps, Training(None, axis, dtype))
 
 
 def assert_same(loss, variables, reference):
@@ -134,3 +138,26 @@ def test_classes_and_seeds_share_a_compilation_and_steps_move_no_data(start):
 def test_the_most_devices_that_divide_the_batch_are_used(capsys):
     assert devices.mesh_for(6, PLAN.system).size == 3
     assert "3 of 4 devices" in capsys.readouterr().err
+
+
+class Linear(nn.Module):
+    @nn.compact
+    def __call__(self, inputs, training):
+        return {"y": nn.Dense(1)(inputs)}
+
+
+def noisy_view(example):
+    return example.input[None] / 9 + jax.random.normal(example.key), {}
+
+
+def test_views_that_a_gpu_makes_ahead_give_the_same_steps(monkeypatch):
+    """Seven steps end within a group of three."""
+    monkeypatch.setattr("rotax.training.step.MOST_VIEW_BYTES", 3 * BATCH * 4)
+    phase = Phase("sum", Linear(), noisy_view, lambda outputs, *_: {"loss": outputs["y"].var()}, PHASE.train)
+    feed = make_feed(Examples.of(np.arange(9, dtype=np.float32)[:, None]), total_steps=7, seed=0)
+    state, results = initial_state(phase, feed.examples, feed.seed), []
+    for platform in ("cpu", "cuda"):
+        with traced_for(platform):
+            results.append(jax.jit(functools.partial(train_steps, phase, BATCH, Training()))(state, feed, 7))
+    assert results[1][0].step == 7 and np.count_nonzero(results[1][1]["loss"]) == 7
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-6), *results)
