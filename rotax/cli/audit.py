@@ -7,16 +7,16 @@ It writes audit.csv and report.html, and never changes the pictures.
 
 import argparse
 
-from rotax.cli.options import add_encoder_options, check_outputs, path
+from rotax.cli.options import add_encoder_options, check_outputs, existing, path
 from rotax.system.files import check_writable, write_csv
 
 HEADER = ["path", "status", "verdict", "fix_degrees", "p_0", "p_90", "p_180", "p_270", "likeliest_degrees"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER", help="the images to audit; subfolders are read too")
+    parser.add_argument("folder", type=existing, metavar="FOLDER", help="the images to audit; subfolders are read too")
     parser.add_argument("--out", required=True, type=path, metavar="DIR", help="the folder to write to")
-    parser.add_argument("--reference", metavar="FOLDER", help="upright images (default: the folder's majority)")
+    parser.add_argument("--reference", type=existing, metavar="FOLDER", help="upright images (default: the majority)")
     add_encoder_options(parser)
 
 

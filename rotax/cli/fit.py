@@ -10,7 +10,15 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_encoder_options, add_learning_options, add_plugin_option, by_name, check_outputs, path
+from rotax.cli.options import (
+    add_encoder_options,
+    add_learning_options,
+    add_plugin_option,
+    by_name,
+    check_outputs,
+    existing,
+    path,
+)
 from rotax.errors import UserError
 from rotax.system.files import write_csv
 from rotax.system.progress import say
@@ -20,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="+", metavar="FOLDER", help="normal images; subfolders are read too")
+    parser.add_argument("folders", nargs="+", type=existing, metavar="FOLDER", help="normal images, at any depth")
     parser.add_argument("--out", required=True, type=path, metavar="MODEL", help="the one file to write")
     parser.add_argument(
         "--method",
@@ -46,7 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="REGION",
         help="inspect only this: a box left,top,right,bottom in pixels from 0, or a picture that is white there",
     )
-    parser.add_argument("--defects", nargs="+", action="extend", metavar="PATH", help="known defects, to check by")
+    parser.add_argument(
+        "--defects", nargs="+", action="extend", type=existing, metavar="PATH", help="known defects, to check by"
+    )
     add_learning_options(parser, "yes")
     parser.add_argument(
         "--list",

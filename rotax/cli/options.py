@@ -17,6 +17,13 @@ def path(text: str) -> Path:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def existing(text: str) -> str:
+    """The type of an input, so that a mistyped one is refused before the seconds of importing JAX."""
+    if not os.path.lexists(path(text)):
+        raise argparse.ArgumentTypeError(f"There is no file or folder {text!r}. Check the path.")
+    return text
+
+
 def by_name(assignments: Iterable[str]) -> dict[str, str]:
     """The values of --set or --option."""
     for assignment in assignments:
@@ -26,7 +33,7 @@ def by_name(assignments: Iterable[str]) -> dict[str, str]:
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=path, metavar="MODEL", help="a file from rotax fit")
+    parser.add_argument("model", type=lambda text: path(existing(text)), metavar="MODEL", help="a file from rotax fit")
     parser.add_argument("--false-alarm-rate", type=float, metavar="RATE", help="in place of the model's own")
     add_plugin_option(parser)
 

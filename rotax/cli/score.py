@@ -12,7 +12,7 @@ import math
 import sys
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_model_options, check_outputs, path
+from rotax.cli.options import add_model_options, check_outputs, existing, path
 from rotax.errors import UserError, let_stdout_go
 from rotax.system.files import csv_line, growing, write_json
 from rotax.system.progress import say, warn
@@ -51,7 +51,7 @@ def model_to_score_with(arguments: argparse.Namespace) -> "Model":
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring_options(parser)
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="image files and folders")
+    parser.add_argument("paths", nargs="+", type=existing, metavar="PATH", help="image files and folders")
     parser.add_argument("--out", type=path, metavar="CSV", help="the file for the rows (default: stdout)")
     parser.add_argument("--report", type=path, metavar="HTML", help="write a page with the flagged images")
     parser.add_argument("--maps", type=path, metavar="DIR", help="write maps, overlays and masks")

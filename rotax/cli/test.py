@@ -8,7 +8,7 @@ It gives auroc, average_precision, recall and false_alarm_rate, and with masks p
 import argparse
 import json
 
-from rotax.cli.options import check_outputs, path
+from rotax.cli.options import check_outputs, existing, path
 from rotax.cli.score import HEADER, add_scoring_options, cells_of, model_to_score_with
 from rotax.errors import UserError
 from rotax.system.files import write_csv
@@ -17,9 +17,9 @@ from rotax.system.progress import say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring_options(parser)
-    folders = {"--normal": "good images that the model was not fitted on", "--anomalous": "defective images"}
-    for flag, holding in folders.items():
-        parser.add_argument(flag, required=True, action="append", metavar="DIR", help=f"{holding}; repeatable")
+    folders = {"--normal": "good images that the model has not seen; repeatable", "--anomalous": "defects; repeatable"}
+    for flag, meaning in folders.items():
+        parser.add_argument(flag, required=True, action="append", type=existing, metavar="DIR", help=meaning)
     parser.add_argument("--masks", type=path, metavar="DIR", help="for each defective a.png, such as a_mask.png")
     parser.add_argument("--report", type=path, metavar="HTML", help="write a page of misses and false alarms")
     parser.add_argument("--out", type=path, metavar="CSV", help="write each image's score, verdict and label")

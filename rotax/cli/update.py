@@ -6,7 +6,7 @@ rotax update parts.rotax --false-alarms wrongly_flagged/ --defects scrap/ --out 
 
 import argparse
 
-from rotax.cli.options import add_learning_options, add_model_options, check_outputs, path
+from rotax.cli.options import add_learning_options, add_model_options, check_outputs, existing, path
 from rotax.errors import UserError
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--defects": "known defects: never learnt, but kept to check this model and later ones",
     }
     for flag, meaning in kinds.items():
-        parser.add_argument(flag, nargs="+", action="extend", metavar="PATH", help=meaning)
+        parser.add_argument(flag, nargs="+", action="extend", type=existing, metavar="PATH", help=meaning)
     add_learning_options(parser, "as the model did")
 
 

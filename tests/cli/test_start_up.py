@@ -4,20 +4,38 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from rotax.cli import main
 from tests.pictures import landscapes, write_folder
 
 SLOW = {"sklearn", "matplotlib", "orbax", "onnx", "scipy.stats", "scipy.linalg", "scipy.sparse", "huggingface_hub"}
 
 
-def imported_by(*words):
+def imported_by(*words, status=0):
     command = [sys.executable, "-v", "-m", "rotax.cli", *map(str, words)]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    return set(re.findall(r"^import '([\w.]+)'", log, re.MULTILINE))
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == status
+    return set(re.findall(r"^import '([\w.]+)'", result.stderr, re.MULTILINE))
 
 
 def test_help_imports_no_numerical_library():
     assert imported_by("--help") & {"argparse", "numpy", "jax"} == {"argparse"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "fit nowhere --out m",
+        "score nowhere .",
+        "score . nowhere",
+        "test . --normal . --anomalous nowhere",
+        "update . --good nowhere --out m",
+        "audit nowhere --out m",
+    ],
+)
+def test_a_mistyped_input_is_refused_before_jax_is_imported(words):
+    assert "jax" not in imported_by(*words.split(), status=2)
 
 
 def test_scoring_an_image_imports_nothing_that_only_fits_or_draws(tmp_path, resnet_weights):
