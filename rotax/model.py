@@ -215,7 +215,3 @@ class Model:
     @property
     def canvas(self) -> Canvas:
         return Canvas(self.pixel_rule.region, self.pixel_rule.pads, self.plan.patches.size / self.image_size)
-
-    def heat_maps(self, scores: Scores, side: int) -> np.ndarray | None:
-        """[N, side, side]; None for a method that scores whole images."""
-        return self.canvas.anomaly_map(scores.maps, (side, side)) if scores.maps.ndim == 3 else None

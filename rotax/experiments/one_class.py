@@ -13,7 +13,6 @@ from rotax.errors import RunError
 from rotax.experiments.problems import Problem
 from rotax.experiments.records import ActiveRun
 from rotax.export.model_file import save_model
-from rotax.images.resizing import resize_all
 from rotax.model import Model, Scores
 from rotax.networks.layers import Variables
 from rotax.plan import Plan
@@ -28,8 +27,6 @@ from rotax.transforms.viewpoints import seen_from
 from rotax.two_sides.mask import Estimate
 
 Metrics = dict[str, float]
-
-HEAT_EXAMPLES, HEAT_SIDE = 6, 128
 
 
 def auroc(is_normal: np.ndarray, normality: np.ndarray) -> float:
@@ -68,25 +65,19 @@ def _ranking_metrics(problem: Problem, scores: dict[str, Scores], **measures: Ca
     }
 
 
-def _masks(problem: Problem) -> np.ndarray | None:
-    """Those of a category that came without any are blank."""
-    masks = problem.test.masks
-    return masks if masks is not None and masks.any() else None
-
-
 def score_and_measure(
     model: Model, problem: Problem, viewpoints: Iterable[str], cache: FeatureCache | None = None
 ) -> tuple[dict[str, Scores], Metrics]:
     """The scores by viewpoint, and the metrics. Those include the paper's own score's, if `eval.own_score` asks."""
-    plan, masks = model.plan, _masks(problem)
+    plan, masks = model.plan, problem.test.masks
     if plan.method.score.detector == "margin" and not plan.patches.size:
         cache = {}  # The paper's own score reads the same features, which take longer than the training.
     scores = {name: _scores(model, problem, name, cache) for name in viewpoints}
     metrics = _ranking_metrics(problem, scores, auroc=auroc, aupr=aupr, fpr95=fpr95)
-    if masks is not None and "fixed" in scores:
-        heat = model.heat_maps(scores["fixed"], masks.shape[1])
-        if heat is not None:
-            metrics["pixel_auroc"] = auroc(masks.ravel(), heat.ravel())
+    has_maps = "fixed" in scores and scores["fixed"].maps.ndim == 3
+    if has_maps and masks is not None and masks.any():  # Those of a category that came without any are blank.
+        anomaly = model.canvas.anomaly_map(scores["fixed"].maps, masks.shape[1:])
+        metrics["pixel_auroc"] = auroc(masks.ravel(), anomaly.ravel())
     if plan.method.score.detector != "own" and plan.evaluation.own_score:
         own = model_of(with_published_score(plan), problem, model.variables, cache)
         own_scores = {name: _scores(own, problem, name, cache) for name in scores}
@@ -136,19 +127,6 @@ def _trajectory(run: ActiveRun, folder: Path) -> None:
         run.metrics["trajectory_r"] = correlation
 
 
-def _heat_examples(model: Model, problem: Problem, scores: Scores) -> dict[str, np.ndarray]:
-    """Anomalies from across the range of scores, so that the misses show too."""
-    anomalies = np.flatnonzero(~problem.test.is_normal)
-    ranked = anomalies[np.argsort(scores.normality[anomalies])]
-    rows = ranked[np.unique(np.linspace(0, len(ranked) - 1, HEAT_EXAMPLES).astype(int))]
-    heat = model.heat_maps(Scores(*(column[rows] for column in scores)), HEAT_SIDE)
-    if heat is None:
-        return {}
-    truth = {} if (masks := _masks(problem)) is None else {"truth": masks[rows]}
-    images = problem.test.images[rows]
-    return {"anomalous": resize_all(images, min(images.shape[1], 256)), "heat": heat} | truth
-
-
 def _write_scores(path: Path, problem: Problem, scores: dict[str, Scores]) -> None:
     test = problem.test
     origins = {"class": test.classes, "outlier_set": test.outlier_sets, "path": test.paths}
@@ -176,8 +154,6 @@ def measure_one_class(run: ActiveRun, model: Model, test_estimate: Estimate | No
         run.metrics |= metrics_apart(problem.test, scores["fixed"].normality, accuracy, test_estimate.agnostic)
     if evaluation.trajectory and run.folder:
         _trajectory(run, run.folder)
-    if "fixed" in scores:
-        run.examples |= _heat_examples(model, problem, scores["fixed"])
     if run.folder:
         save_model(dataclasses.replace(model, pixel_rule=problem.dataset.pixel_rule), run.folder / "model.safetensors")
         _write_scores(run.folder / "test_scores.csv", problem, scores)

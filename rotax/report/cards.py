@@ -26,8 +26,10 @@ def heat_scale(model: Model, results: Sequence[Result]) -> HeatScale | None:
     threshold, peaks = model.calibration.pixel_threshold, 1 - model.calibration.peaks
     if threshold is None and len(peaks):
         threshold = float(peaks.max())  # Too few images for verdicts still say what good parts reach.
-    if threshold is None or not maps:
-        return HeatScale.spanning(maps)
+    if not maps:
+        return None
+    if threshold is None:
+        return HeatScale(float(np.nanmin(maps)), float(np.nanmax(maps)))
     spread = float(np.ptp(np.quantile(peaks, [0.25, 0.75]))) if len(peaks) > 1 else 0.1 * abs(threshold)
     return HeatScale(threshold - BELOW * spread, threshold + ABOVE * spread)
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +48,6 @@ class HeatScale:
     low: float
     high: float
 
-    @classmethod
-    def spanning(cls, maps: Iterable[np.ndarray]) -> "HeatScale | None":
-        values = np.concatenate([np.empty(0), *(heat[np.isfinite(heat)] for heat in maps)])
-        return cls(float(values.min()), float(values.max())) if values.size else None
-
     def tinted(self, image: np.ndarray, heat: np.ndarray) -> np.ndarray:
         """The uint8 image [H, W, 3] under a map of any size: clear to `low`, then yellow, and red at `high`."""
         level = np.nan_to_num((heat.astype(np.float32) - self.low) / (self.high - self.low or 1.0)).clip(0, 1)
@@ -62,9 +56,6 @@ class HeatScale:
         colours = Image.fromarray(HEAT_COLOURS(level, bytes=True)).convert("RGB")
         opacity = Image.fromarray((255 * MOST_OPACITY * np.minimum(2 * level, 1)).astype(np.uint8))
         return np.asarray(Image.composite(colours, Image.fromarray(image), opacity))
-
-    def overlay(self, image: np.ndarray, heat: np.ndarray) -> Picture:
-        return picture(self.tinted(shrunk(image), heat), "anomaly map")
 
     @property
     def colour_bar(self) -> Picture:

@@ -37,22 +37,14 @@ def page(tmp_path_factory):
     write_csv(folder / "test_scores.csv", ["id", "viewpoint", "is_normal", "normality"], scores)
     checkpoints = [(1, 0.3, 0.5), (2, 0.5, 0.7), (3, 0.7, 0.6)]
     write_csv(folder / "trajectory.csv", ["step", "rotation_accuracy", "auroc"], checkpoints)
-    heat, truth = np.arange(8.0).reshape(2, 2, 2), np.ones((2, 8, 8), bool)
-    np.savez(
-        folder / "examples.npz",
-        agnostic_train=IMAGES,
-        oriented_test=IMAGES[:0],
-        anomalous=IMAGES,
-        heat=heat,
-        truth=truth,
-    )
+    np.savez(folder / "examples.npz", agnostic_train=IMAGES, oriented_test=IMAGES[:0])
     return report(workdir)
 
 
 def test_every_kind_of_chart_and_picture_is_there(page):
     topics = ("test condition", "ROC curves", "Score dist", "Estimated", "against AUROC", "apart", "Loss curves")
     assert all(page.charts(topic) for topic in topics)
-    assert [image.max() for image in page.pictures("Most agnostic") + page.pictures("true defect")] == [9, 9, 255, 255]
+    assert [image.max() for image in page.pictures("Most agnostic")] == [9, 9]
     assert {"2 x cpu", "0.10.2", "method.rotation_aware"} <= set(page.texts)
 
 
@@ -71,7 +63,7 @@ def test_a_chart_gives_a_correlation_from_five_classes_on(tmp_path):
 
 def test_every_chart_and_gallery_of_a_subset_says_so(page):
     titles = [place for place, text in enumerate(page.texts) if text.startswith("csi + mask · ")]
-    assert len(titles) == 10 and "csi + mask (subset of the data)" in page.texts
+    assert len(titles) == 9 and "csi + mask (subset of the data)" in page.texts
     assert all("subset of the data" in page.texts[place] + page.texts[place + 1] for place in titles)
     assert "csi + mask (subset of the data; 3 of 10 classes)" in page.texts
 

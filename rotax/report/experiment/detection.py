@@ -6,10 +6,9 @@ from statistics import fmean
 import numpy as np
 
 from rotax.report import charts
-from rotax.report.blocks import Card, Figure, Gallery
+from rotax.report.blocks import Figure
 from rotax.report.charts import Frame, Trace
-from rotax.report.experiment.files import Columns, RunFiles
-from rotax.report.pictures import HeatScale, picture
+from rotax.report.experiment.files import RunFiles
 from rotax.report.tables.metrics import CONDITIONS
 from rotax.report.tables.series import Series, class_of
 from rotax.report.tables.summaries import class_means
@@ -50,15 +49,10 @@ def roc_curves(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
     drawn = []
     for one in series:
         scored = [(run, files.scores(run).get("fixed")) for run in one.first_seeds]
-        if traces := [trace(one, run, *charts.roc(**_by_kind(scores))) for run, scores in scored if scores]:
+        if traces := [trace(one, run, *charts.roc(**scores)) for run, scores in scored if scores]:
             words = frame(one, CONDITIONS["fixed"], x="normal images flagged", y="anomalies flagged")
             drawn.append(charts.lines(words, traces, diagonal=True))
     yield Figure("ROC curves", "One curve for each normal class, from its first seed.", drawn)
-
-
-def _by_kind(scores: Columns) -> dict[str, np.ndarray]:
-    is_normal = scores["is_normal"] == 1
-    return {"normal": scores["normality"][is_normal], "anomalous": scores["normality"][~is_normal]}
 
 
 def score_histograms(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
@@ -71,7 +65,7 @@ def score_histograms(series: Sequence[Series], files: RunFiles) -> Iterator[Figu
                 auroc = f"AUROC\N{NO-BREAK SPACE}{100 * run['metrics'][f'auroc_{viewpoint}']:.1f}"
                 topic = f"{CONDITIONS[viewpoint]}, {auroc}"
                 words = frame(one, class_name(run), topic, x="normality", y="share of images (%)")
-                drawn.append(charts.histograms(words, _by_kind(scores)))
+                drawn.append(charts.histograms(words, scores))
     caption = "Test images of the first seed, for as many classes as fit. After GROC's Figures 2 and 4."
     yield Figure("Score distributions", caption, drawn)
 
@@ -86,17 +80,3 @@ def loss_curves(series: Sequence[Series], files: RunFiles) -> Iterator[Figure]:
             if traces := [trace(one, run, *losses) for run, stage in members if (losses := files.losses(stage))]:
                 drawn.append(charts.lines(frame(one, name, x="step", y="loss"), traces))
     yield Figure("Loss curves", "From the first seed. A stage that methods share is drawn once.", drawn)
-
-
-def heat_maps(series: Sequence[Series], files: RunFiles) -> Iterator[Gallery]:
-    for one in series:
-        for run in one.first_seeds:
-            arrays, cards = files.examples(run), []
-            if scale := HeatScale.spanning(arrays.get("heat", [])):
-                for place, (image, heat) in enumerate(zip(arrays["anomalous"], arrays["heat"], strict=True)):
-                    pictures = [picture(image, "image"), scale.overlay(image, heat)]
-                    if "truth" in arrays:
-                        pictures.append(picture(255 * arrays["truth"][place].astype(np.uint8), "true defect"))
-                    cards.append(Card("", pictures))
-                words = frame(one, class_name(run))
-                yield Gallery(words.title, words.subtitle, cards, side=120, colour_bar=scale.colour_bar)

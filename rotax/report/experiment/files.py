@@ -25,10 +25,13 @@ class RunFiles:
     damaged: dict[str, Note] = field(default_factory=dict)  # By path.
 
     def scores(self, run: Run) -> dict[str, Columns]:
-        """By viewpoint."""
+        """By viewpoint, the normality of the `normal` test images and of the `anomalous` ones."""
+        scores = {}
         with self._optional(run, "test_scores.csv") as path:
-            return _divided(_columns(path, "is_normal", "normality"), by="viewpoint")
-        return {}
+            for viewpoint, columns in _divided(_columns(path), by="viewpoint").items():
+                normality, is_normal = columns["normality"], columns["is_normal"] == 1
+                scores[viewpoint] = {"normal": normality[is_normal], "anomalous": normality[~is_normal]}
+        return scores
 
     def likeliest(self, run: Run) -> dict[str, dict[str, float]]:
         """By split and transformation, the share of the images for which that transformation is the likeliest."""
@@ -69,11 +72,9 @@ class RunFiles:
             self.damaged[place] = Note(f"{place} is damaged and was left out: {error}", "bad")
 
 
-def _columns(path: Path, *required: str) -> Columns:
+def _columns(path: Path) -> Columns:
     with path.open(encoding="utf-8", newline="") as file:
         header, *rows = filter(None, csv.reader(file))
-    if not rows or not set(required) <= set(header):
-        raise ValueError("it lacks rows or columns")
     columns = zip(header, zip(*rows, strict=True), strict=True)
     return {name: np.array(cells, str if name in TEXT_COLUMNS else float) for name, cells in columns}
 

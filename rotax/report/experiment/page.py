@@ -18,7 +18,6 @@ Drawing = Callable[[Sequence[Series], RunFiles], Iterable[Block]]
 
 FIGURES: dict[str, list[Drawing]] = {
     "Detection": [detection.auroc_by_condition, detection.roc_curves, detection.score_histograms],
-    "Heat maps": [detection.heat_maps],
     "Transformations": [rotation.transformation_histograms, rotation.agnostic_images],
     "Rotation and detection": [rotation.accuracy_against_auroc, rotation.share_against_auroc, rotation.rai_and_others],
     "Training": [detection.loss_curves],
