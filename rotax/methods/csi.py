@@ -12,7 +12,7 @@ from rotax.methods.losses import contrastive_terms
 from rotax.methods.method import Method
 from rotax.methods.recipes import LAYOUT_SCORE, Recipes
 from rotax.methods.registry import always, only_with, register
-from rotax.methods.settings import MethodSettings
+from rotax.methods.settings import LossSettings, MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, unit
@@ -30,7 +30,7 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float, c
     preserving = labels["preserving"]
     groups = rotated_views.instance_groups(preserving, outputs["rotation"].shape[2])
     contrast = contrastive_terms(outputs["projection"], groups, temperature).mean()
-    weights = rotated_views.LossWeights(contrast_weight, rotation=1.0)
+    weights = LossSettings(contrast_weight=contrast_weight, rotation_weight=1.0)
     return rotated_views.with_rotation_loss(contrast, outputs["rotation"], preserving, weights)
 
 
@@ -69,8 +69,7 @@ def build(settings: MethodSettings) -> Method:
     else:
         phase = _published_phase(settings)
     extractor = rotated_views.ensemble_extractor(phase.network, ("projection", "rotation"), settings)
-    scorer = rotated_views.on_ensemble_means(Scorer(score, fit), settings)
-    return Method((phase,), extractor, scorer, lambda features: features["rotation"].sum(axis=1))
+    return Method((phase,), extractor, Scorer(score, fit), lambda means: means["rotation"])
 
 
 RECIPES: Recipes = {

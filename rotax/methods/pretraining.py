@@ -11,20 +11,18 @@ from rotax.methods import pnda, rotated_views, simclr
 from rotax.methods.losses import paired_contrast
 from rotax.methods.recipes import SHORT_ROTATION_TRAINING, Recipes, Settings, extend
 from rotax.methods.registry import CONTRAST, Trainer, always, only_with
-from rotax.methods.settings import Learning
+from rotax.methods.settings import Learning, LossSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.training.phase import Labels, Metrics, Moment, Phase
 
 
-def loss(
-    outputs: Outputs, labels: Labels, moment: Moment, temperature: float, weights: rotated_views.LossWeights
-) -> Metrics:
+def loss(outputs: Outputs, labels: Labels, moment: Moment, settings: LossSettings) -> Metrics:
     """SimCLR's loss on the two upright views of each image, and the cross-entropy of the rotation on all eight."""
-    contrast = paired_contrast(outputs["projection"][:, ::4], temperature)
+    contrast = paired_contrast(outputs["projection"][:, ::4], settings.temperature)
     nothing_preserves = jnp.zeros_like(labels["preserving"])
-    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], nothing_preserves, weights)
+    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], nothing_preserves, settings)
 
 
 @functools.lru_cache(maxsize=8)
@@ -34,8 +32,7 @@ def self_supervised_phase(settings: Learning) -> Phase:
         return simclr.contrastive_phase(settings)
     projection = Head(128, settings.network.head_layers)
     network = with_heads(build_encoder(settings.network), projection=projection, rotation=Head(4))
-    weights = rotated_views.LossWeights(settings.loss.contrast_weight, settings.loss.rotation_weight)
-    objective = functools.partial(loss, temperature=settings.loss.temperature, weights=weights)
+    objective = functools.partial(loss, settings=settings.loss)
     return rotated_views.on_rotated_pairs("simclr_rotation", network, objective, settings)
 
 

@@ -3,32 +3,23 @@
 As in the papers these are the four rotations, unless `stage2.transformations` names another set.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from rotax.methods.losses import cross_entropy
-from rotax.methods.settings import Learning, MethodSettings
+from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.layers import Outputs
 from rotax.scoring.extraction import Extractor, Features
-from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.sets import ROTATIONS, SETS, TransformationSet
 from rotax.transforms.settings import Augmentation
 from rotax.transforms.views import csi_views, ensemble_views, flipped_copies
-
-
-class LossWeights(NamedTuple):
-    contrast: float
-    rotation: float
 
 
 def transformed_views(
@@ -70,10 +61,10 @@ def rotation_error(logits: Array, preserving: Array) -> tuple[Array, Array]:
     return cross_entropy(logits, rotation).mean(where=predicted), (logits.argmax(axis=-1) == rotation).mean()
 
 
-def with_rotation_loss(contrast: Array, logits: Array, preserving: Array, weights: LossWeights) -> Metrics:
+def with_rotation_loss(contrast: Array, logits: Array, preserving: Array, weights: LossSettings) -> Metrics:
     """The weighted sum of a contrastive loss and the `rotation_error`, which CSI calls the shift loss."""
     shift, accuracy = rotation_error(logits, preserving)
-    total = weights.contrast * contrast + weights.rotation * shift
+    total = weights.contrast_weight * contrast + weights.rotation_weight * shift
     return {"loss": total, "contrast": contrast, "shift": shift, "rotation_accuracy": accuracy}
 
 
@@ -114,40 +105,13 @@ def rotation_ensemble(key: Array, image: Array, settings: MethodSettings) -> Arr
 
 
 def ensemble_extractor(network: nn.Module, names: tuple[str, ...], settings: MethodSettings) -> Extractor:
-    """Its features are the `ensemble_halves` of the outputs of those names."""
+    """Its features [B, K, D] are the outputs of those names, each averaged over the views of a transformation."""
     transformations = SETS[settings.transformations]
 
     def features(outputs: Outputs) -> Features:
-        return {name: ensemble_halves(outputs[name], len(transformations)) for name in names}
+        shape = (len(outputs["features"]), -1, len(transformations))
+        return {name: outputs[name].reshape(*shape, outputs[name].shape[-1]).mean(axis=1) for name in names}
 
     # Test views are cropped after rotating, so only the plain image's are rotations of one another.
     in_fours = settings.score.views == 0 and transformations is ROTATIONS
     return Extractor(network, functools.partial(rotation_ensemble, settings=settings), features, in_fours)
-
-
-def ensemble_halves(outputs: Array, transformations: int = 4) -> Array:
-    """[B, J x K, D] -> [B, 2, K, D]: what the unflipped and the flipped views add to each transformation's mean."""
-    by_view = outputs.reshape(len(outputs), -1, transformations, outputs.shape[-1])
-    count = by_view.shape[1]
-    halves = jnp.split(by_view, [count - count // 2], axis=1)
-    return jnp.stack([half.sum(axis=1) / count for half in halves], axis=1)
-
-
-def on_ensemble_means(scorer: Scorer, settings: MethodSettings) -> Scorer:
-    """Makes a scorer of means [B, K, D] take `ensemble_halves`, which a turn moves in opposite directions."""
-
-    def means(features: Features) -> Features:
-        return {name: halves.sum(axis=1) for name, halves in features.items() if name != "descriptor"}
-
-    def turned(features: Features, quarters: int) -> Features:
-        shifts = (-quarters, quarters if settings.augment.flip else -quarters)
-        rolled = np.stack([np.roll(np.arange(4), shift) for shift in shifts])
-        return features | {name: features[name][:, np.arange(2)[:, None], rolled] for name in means(features)}
-
-    fit = scorer.fit
-    return dataclasses.replace(
-        scorer,
-        score=lambda fitted, features: scorer.score(fitted, means(features)),
-        fit=fit and (lambda features: fit(means(features))),
-        turned=turned if SETS[settings.transformations] is ROTATIONS else None,
-    )

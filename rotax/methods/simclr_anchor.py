@@ -3,21 +3,22 @@
 The paper gives no optimiser, so we use CSI's. The two anchors of a pair always differ.
 """
 
+import functools
+
 import jax
 from jax import Array
 
 from rotax.methods import mgt, simclr
-from rotax.methods.losses import paired_contrast
 from rotax.methods.method import Method
 from rotax.methods.recipes import NARROW, extend
 from rotax.methods.registry import always, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
-from rotax.networks.layers import Outputs, unit
+from rotax.networks.layers import unit
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
+from rotax.training.phase import Example, Labels, Phase
 from rotax.transforms.sets import anchors
 
 
@@ -34,10 +35,8 @@ def build(settings: MethodSettings) -> Method:
         chosen = jax.random.choice(example.key, len(transformations), (2,), replace=False)
         return transformations.apply(example.input, chosen), {}
 
-    def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
-        return {"loss": paired_contrast(outputs["projection"], settings.loss.temperature)}
-
     network = with_heads(build_encoder(settings.network), projection=Head(128, settings.network.head_layers))
+    loss = functools.partial(simclr.loss, temperature=settings.loss.temperature)
     phase = Phase("simclr_anchor", network, views, loss, settings.train)
     return mgt.scored_under(transformations, phase, Scorer(score), "projection")
 

@@ -13,7 +13,7 @@ from rotax.methods.losses import contrastive_terms
 from rotax.methods.method import Method
 from rotax.methods.recipes import Recipes
 from rotax.methods.registry import CONTRAST, NEIGHBOURS, TEST_VIEWS, always, only_with, register
-from rotax.methods.settings import MethodSettings
+from rotax.methods.settings import LossSettings, MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, WithHeads
 from rotax.networks.layers import Outputs
@@ -33,34 +33,30 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -
     return {"loss": contrastive_terms(outputs["projection"], of_views, temperature).mean()}
 
 
-def loss_with_rotation_head(
-    outputs: Outputs, labels: Labels, moment: Moment, temperature: float, weights: rotated_views.LossWeights
-) -> Metrics:
+def loss_with_rotation_head(outputs: Outputs, labels: Labels, moment: Moment, settings: LossSettings) -> Metrics:
     """The objective "rotation_head". Contrast alone takes far longer to learn which way is up.
 
     The mask acts in the contrast, as in the paper. The head predicts every rotation, since the images that a
     brief stage II calls agnostic include the hard ones, from which it has most to learn.
     """
-    contrast = loss(outputs, labels, moment, temperature)["loss"]
+    contrast = loss(outputs, labels, moment, settings.temperature)["loss"]
     nothing_preserves = jnp.zeros_like(labels["preserving"])
-    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], nothing_preserves, weights)
+    return rotated_views.with_rotation_loss(contrast, outputs["rotation"], nothing_preserves, settings)
 
 
 def scored_by_encoder(phase: Phase, settings: MethodSettings) -> Method:
     """The heads are discarded: the score is the nearest cosine of encoder features, averaged over the rotations."""
     extractor = rotated_views.ensemble_extractor(phase.network, ("features",), settings)
-    scorer = rotated_views.on_ensemble_means(feature_scorer(settings.score, "knn"), settings)
-    return Method((phase,), extractor, scorer)
+    return Method((phase,), extractor, feature_scorer(settings.score, "knn"))
 
 
 def _phase_on_pairs(settings: MethodSettings) -> Phase:
-    temperature, transformations = settings.loss.temperature, SETS[settings.transformations]
+    transformations = SETS[settings.transformations]
     heads = {"projection": Head(128, settings.network.head_layers)}
-    objective = functools.partial(loss, temperature=temperature)
+    objective = functools.partial(loss, temperature=settings.loss.temperature)
     if settings.loss.objective == "rotation_head":
         heads["rotation"] = Head(len(transformations))
-        weights = rotated_views.LossWeights(settings.loss.contrast_weight, settings.loss.rotation_weight)
-        objective = functools.partial(loss_with_rotation_head, temperature=temperature, weights=weights)
+        objective = functools.partial(loss_with_rotation_head, settings=settings.loss)
     network = WithHeads(build_encoder(settings.network), tuple(heads.items()))
     return rotated_views.on_rotated_pairs("unicon", network, objective, settings, transformations)
 

@@ -34,6 +34,7 @@ from rotax.methods import (
 )
 from rotax.methods.losses import paired_contrast
 from rotax.methods.registry import build_method
+from rotax.methods.settings import LossSettings
 from rotax.training.phase import Example, Moment
 from rotax.transforms.sets import anchors
 
@@ -130,7 +131,7 @@ def test_a_view_whose_other_copy_is_an_inlier_is_only_a_negative(normal):
 def test_the_short_recipes_losses(normal):
     z, logits, rotations = normal(3, 8, 5), normal(3, 8, 4), np.tile(np.arange(4), (3, 2))
     outputs, labels = {"projection": z, "rotation": logits, "logits": logits}, {"preserving": MASK}
-    settings = {"temperature": TAU, "weights": rotated_views.LossWeights(contrast=0.1, rotation=2.0)}
+    settings = {"settings": LossSettings(temperature=TAU, contrast_weight=0.1, rotation_weight=2.0)}
     predicted = ~MASK | (rotations == 0)
     masked_error = ce(logits[predicted], rotations[predicted])
     close(loss_of(upright.loss, outputs, labels), masked_error)
@@ -172,7 +173,9 @@ def test_csi_s_score(normal):
 
 def test_an_ensemble_averages_raw_outputs_by_rotation(normal):
     outputs = normal(2, 5 * 4, 3)
-    close(rotated_views.ensemble_halves(outputs).sum(axis=1), outputs.reshape(2, 5, 4, 3).mean(axis=1))
+    extractor = build_method(make_plan({"method.name": "unicon"}).method).extractor
+    expected = np.stack([outputs[:, rotation::4].mean(axis=1) for rotation in range(4)], axis=1)
+    close(extractor.features({"features": outputs})["features"], expected)
 
 
 def test_unicon_ha(normal):
