@@ -1,6 +1,6 @@
 """The default detector beside its int8 file, on one class of each of some sets, as a Markdown table.
 
-    python benchmarks/onnx_accuracy.py mvtec:screw:672 cifar10:bird [--data-dir DIR]
+    python benchmarks/onnx_accuracy.py mvtec:screw:672 eurosat:Highway:64 [--data-dir DIR]
 
 A set is NAME:CLASS[:SIDE]. The model and the file's threshold get different training images. Counts are the
 model's, and then the file's.
@@ -22,7 +22,8 @@ from rotax.images.sources import ImageSource
 
 
 def measure(arguments: argparse.Namespace, name: str, normal: str, side: str = "0") -> list[str]:
-    dataset = benchmarks.load(name, arguments.data_dir, int(side), normal)
+    in_folders = ("folder", str(benchmarks.default_directory() / name))
+    dataset = benchmarks.load(*(in_folders if name == "eurosat" else (name, arguments.data_dir)), int(side), normal)
     (index,) = selection.class_indices(dataset.classes, normal)
     count = arguments.fitted + 2 * arguments.calibrating  # Some may be near copies, which an export refuses.
     train, test = selection.one_class(dataset, (index,), count, 0, seed=0)

@@ -12,10 +12,12 @@ import numpy as np
 
 from rotax.methods import auto
 from rotax.methods.neighbours import BANK_PATCHES
+from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.networks.layers import unit
 from rotax.scoring.cover import ABSENT, cover, needed_to_cover, quota
 from rotax.scoring.extraction import Features
+from rotax.scoring.groups import group_folds
 
 FOLDS = 10
 PATCHES, IMAGES = "patches", "images"
@@ -27,8 +29,10 @@ def is_auto(model: Model) -> bool:
     return model.plan.method.name == "auto"
 
 
-def folds_of(groups: np.ndarray) -> list[np.ndarray]:
-    """A bool mask [N] for each fold. A bank of patches cannot forget, so a group never changes fold."""
+def folds_of(model: Model, groups: np.ndarray) -> list[np.ndarray]:
+    """A bool mask [N] for each fold. A bank of patches cannot forget, so there a group never changes fold."""
+    if not METHODS[model.plan.method.name].compares_patches:
+        return group_folds(groups, FOLDS, model.seed)
     # Each round of ten starts one fold later, so that the parts from a mould of ten cavities mix too.
     fold_of_image = (groups + groups // FOLDS) % FOLDS
     return [fold_of_image == fold for fold in range(FOLDS)]

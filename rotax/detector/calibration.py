@@ -136,7 +136,7 @@ def _cross_scores(models: Iterable[Model], folds: list[np.ndarray], images: np.n
 
 def cross_fitted(model: Model, record: TrainingRecord, images: np.ndarray, features: Features, rate: float) -> Model:
     """For a scorer without a bank, which is fitted anew for each fold."""
-    folds = [fold for fold in banks.folds_of(record.groups) if fold.any()]
+    folds = banks.folds_of(model, record.groups)
 
     def scored(record: TrainingRecord) -> TrainingRecord:
         models = (model.fitted_to_rows(features, np.flatnonzero(~record.left_out & ~fold)) for fold in folds)
@@ -150,7 +150,8 @@ def _fold_models(
     model: Model, memory: Memory, record: TrainingRecord, is_wanted: np.ndarray
 ) -> tuple[Iterable[Model], list[np.ndarray]]:
     """For each fold with any wanted image, the model that never saw it, and those images as a bool mask [N]."""
-    folds = {number: fold for number, fold in enumerate(banks.folds_of(record.groups)) if (fold & is_wanted).any()}
+    folds = dict(enumerate(banks.folds_of(model, record.groups)))
+    folds = {number: fold for number, fold in folds.items() if (fold & is_wanted).any()}
     models = (banks.without_fold(model, memory, number, fold) for number, fold in folds.items())
     return models, [fold & is_wanted for fold in folds.values()]
 
@@ -254,7 +255,7 @@ def _with_copies(
     owners = len(record.names) - new + np.concatenate([np.arange(new), origins])
     last_serial = max((each.copies.max(initial=0) for each in earlier.values()), default=0)
     copies = np.concatenate([np.zeros(new, int), last_serial + 1 + np.arange(count)])
-    folds = banks.folds_of(record.groups)
+    folds = banks.folds_of(model, record.groups)
     memory = banks.grown(model, earlier, banks.vectors_of(every), owners=owners, copies=copies, folds=folds)
     return memory, images, features
 

@@ -97,7 +97,7 @@ class TrainingRecord(NamedTuple):
         return np.sort(scores[rows[starts + (GROUP_QUANTILE * (sizes - 1)).astype(int)]])
 
     def calibration(self, rate: float) -> Calibration:
-        """Some suspects may be good images, so the mildest still count, for up to half of what the rate allows.
+        """Some suspects may be good images, so the mildest still count, for half of what the rate allows.
 
         In a small set that half is no image, and yet one counts, unless they are too many for chance. A gross defect
         would then let its like pass, so none counts as lower than the FARTHEST fence.
@@ -111,6 +111,7 @@ class TrainingRecord(NamedTuple):
                 return kept
             allowed = int(rate * (len(kept) + len(mildest) + 1))
             counted = max(allowed // 2, 1 if len(mildest) <= CHANCE_COUNT else 0)
+            counted = max(counted, (mildest >= _fence(kept, FENCE)).sum())  # A clean set would have kept these.
             counted = max(counted, images_needed(rate) - len(kept))  # They never cost the verdicts.
             return np.sort(np.concatenate([mildest[:counted].clip(min(_fence(kept, FARTHEST), kept[0])), kept]))
 

@@ -43,7 +43,7 @@ def test_patch_scores_each_image_by_a_bank_that_was_built_without_it(unfitted, m
     model = clone(unfitted).set_params(method="patch", invariance="none", drop_suspects=False)
     model = model.fit(images, groups="none").model_
     np.testing.assert_array_equal(model.fitted["bank"], model.fitted_to(images).fitted["bank"])
-    for fold in banks.folds_of(model.history.record.groups)[::4]:
+    for fold in banks.folds_of(model, model.history.record.groups)[::4]:
         rebuilt = model.fitted_to(images[~fold])
         np.testing.assert_allclose(
             model.history.record.normality[fold], rebuilt.score(images[fold]).normality, atol=1e-5

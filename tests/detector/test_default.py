@@ -177,6 +177,12 @@ def test_gross_defects_set_no_threshold_and_the_good_images_among_many_suspects_
     assert 0.03 < rates.mean() < 0.07
 
 
+def test_gross_defects_do_not_cost_a_long_tail_of_good_images_its_rate(rng):
+    dirty = [np.append(-rng.lognormal(0, 0.5, 200), -rng.uniform(20, 30, 22)) for _ in range(40)]
+    rates = stats.lognorm(0.5).sf([-without_suspects(scores).calibration(0.05).threshold for scores in dirty])
+    assert 0.03 < rates.mean() < 0.07
+
+
 def test_many_faint_defects_of_a_part_are_suspects_and_a_clean_tail_is_not():
     usual = stats.norm.ppf(np.linspace(0.005, 0.995, 200))
     record = TrainingRecord.unscored(list(map(str, range(200))), np.arange(200))

@@ -67,7 +67,7 @@ def test_a_bank_of_patches_keeps_its_size_and_each_fold_s_stays_without_that_fol
         model = reloaded(detector.partial_fit(scenes(count, seed), groups="none"), tmp_path).model_
         assert len(model.fitted["bank"]) == 120
     stored = banks.memory_of(model)[banks.PATCHES]
-    for number, fold in enumerate(banks.folds_of(model.history.record.groups), 1):
+    for number, fold in enumerate(banks.folds_of(model, model.history.record.groups), 1):
         assert set(stored.owners[stored.ranks[:, number] != banks.ABSENT]) == set(np.flatnonzero(~fold))
 
 
