@@ -70,8 +70,6 @@ def score_and_measure(
 ) -> tuple[dict[str, Scores], Metrics]:
     """The scores by viewpoint, and the metrics. Those include the paper's own score's, if `eval.own_score` asks."""
     plan, masks = model.plan, problem.test.masks
-    if plan.method.score.detector == "margin" and not plan.patches.size:
-        cache = {}  # The paper's own score reads the same features, which take longer than the training.
     scores = {name: _scores(model, problem, name, cache) for name in viewpoints}
     metrics = _ranking_metrics(problem, scores, auroc=auroc, aupr=aupr, fpr95=fpr95)
     has_maps = "fixed" in scores and scores["fixed"].maps.ndim == 3

@@ -48,17 +48,16 @@ def _scored(
     phase: Phase,
     similarities: Callable[[Features], Array],
 ) -> Method:
-    """The features are the same under either score, so that one pass over a test set can serve both."""
-
     def by_conformity(fitted: Fitted, features: Features) -> Array:
         return conformity(similarities(features), transformations)
 
     def by_margin(fitted: Fitted, features: Features) -> Array:
         return best_margin(similarities(features), transformations, settings.loss.shift_weight)
 
-    # A small network is confident of many anomalies too, and their textures give them away.
-    scorer = texture.added_to(Scorer(by_margin)) if settings.score.detector == "margin" else Scorer(by_conformity)
-    return mgt.scored_under(transformations, phase, scorer, with_texture=True)
+    if settings.score.detector == "margin":
+        # A small network is confident of many anomalies too, and their textures often give them away.
+        return mgt.scored_under(transformations, phase, texture.added_to(Scorer(by_margin)), with_texture=True)
+    return mgt.scored_under(transformations, phase, Scorer(by_conformity))
 
 
 def build_inner_product(settings: MethodSettings) -> Method:
@@ -114,12 +113,15 @@ def build_likelihood(settings: MethodSettings) -> Method:
     return _scored(settings, transformations, phase, lambda features: features["logits"][:, :, 0])
 
 
-_MARGIN_SCORE = {"score.detector": "margin", "score.max_fit": 2000}
-GROC_IP = extend(mgt.FOR_MOVED_IMAGES, fast=_MARGIN_SCORE, cpu=_MARGIN_SCORE)
+GROC_IP = mgt.FOR_MOVED_IMAGES
 # A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
 _FEW_GAUSSIAN_FEATURES = {"network.latent": 10, "train.likelihood_weight": 0.003}
 GROC_CL = extend(GROC_IP, fast=_FEW_GAUSSIAN_FEATURES, cpu=_FEW_GAUSSIAN_FEATURES)
 _LIKELIHOOD_READS = mgt.READS | always("network.latent", "train.likelihood_weight")
 
-register("groc_ip", build_inner_product, GROC_IP, mgt.READS, takes_margin=True, needs_up=True)
-register("groc_cl", build_likelihood, GROC_CL, _LIKELIHOOD_READS, takes_margin=True, needs_up=True)
+register(
+    "groc_ip", build_inner_product, GROC_IP, mgt.READS, objectives=mgt.OBJECTIVES, takes_margin=True, needs_up=True
+)
+register(
+    "groc_cl", build_likelihood, GROC_CL, _LIKELIHOOD_READS, objectives=mgt.OBJECTIVES, takes_margin=True, needs_up=True
+)

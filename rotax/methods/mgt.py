@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rotax.methods import short_recipe
 from rotax.methods.losses import cross_entropy
 from rotax.methods.method import Method
 from rotax.methods.recipes import LAYOUT_SCORE, WIDE_RESNET, Recipes, extend, short_rotation_recipes
@@ -69,6 +70,23 @@ def loss(
     return {"loss": jnp.average(entropies, weights=weights), "rotation_accuracy": accuracy}
 
 
+def with_turned_crops(phase: Phase, settings: Learning) -> Phase:
+    """The objective "turned_crops", which is in no paper: a further head predicts the rotation of four small crops.
+
+    As in the short recipe of CSI, the crops get more out of a few epochs.
+    """
+
+    def both_losses(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
+        terms, logits = phase.loss(outputs, labels, moment), outputs["crops"]["crop_rotation"]
+        _, view = jnp.indices(logits.shape[:2])
+        of_crops = cross_entropy(logits, view % 4).mean()
+        return terms | {"loss": terms["loss"] + settings.loss.crop_weight * of_crops}
+
+    network = phase.network.clone(heads=(*phase.network.heads, ("crop_rotation", Head(4))))
+    crops = functools.partial(short_recipe.crops, settings=settings, transformations=ROTATIONS)
+    return dataclasses.replace(phase, network=network, loss=both_losses, crops=crops)
+
+
 def score(fitted: Fitted, features: Features, transformations: TransformationSet) -> Array:
     """The sum, over transformations and heads, of the probability of the true label."""
     heads, everyone = by_factor(features["logits"], transformations), np.arange(len(transformations))
@@ -122,7 +140,8 @@ def classifier(
     own_views = functools.partial(views, transformations=transformations, augment=settings.augment)
     objective = objective or functools.partial(loss, shift_weight=settings.loss.shift_weight)
     own_loss = functools.partial(objective, transformations=transformations)
-    return Phase(name, network, own_views, own_loss, settings.train, in_fours=True)
+    phase = Phase(name, network, own_views, own_loss, settings.train, in_fours=True)
+    return with_turned_crops(phase, settings) if settings.loss.objective == "turned_crops" else phase
 
 
 def _build(settings: MethodSettings, transformations: TransformationSet, name: str) -> Method:
@@ -157,10 +176,9 @@ PUBLISHED: Recipes = {
     "paper/svhn": {"augment.flip": False},
 }
 _PREDICTING = PUBLISHED | short_rotation_recipes({}) | {"cpu/digits": {"train.steps": 150}}
-# A global mean can tell a shift only by its mirrored seam, which says nothing about the class. The tilt
-# prepares the network for test images that lie between two anchors.
-_MOVED = {"network.head_grid": 2, "train.shift_weight": 0.3, "augment.tilt": 45}
-FOR_MOVED_IMAGES = extend(_PREDICTING, fast=_MOVED, cpu=_MOVED)
+# A global mean can tell a shift only by its mirrored seam, which says nothing about the class.
+_MOVED = {"train.objective": "turned_crops", "network.head_grid": 2, "train.shift_weight": 0.3}
+FOR_MOVED_IMAGES = extend(_PREDICTING, fast=_MOVED, cpu=_MOVED | {"network.width": 48, "train.steps": 1500})
 MGT = extend(FOR_MOVED_IMAGES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 _RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
 ON_A_RESNET = extend(_PREDICTING, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
@@ -168,8 +186,13 @@ ROT = extend(ON_A_RESNET, cpu={"train.steps": 3150})  # About 10 TFLOP, as the o
 
 VIEW_READS = always("augment.flip") | only_with("augment.before_rotation", *CROPS_AND_COLOURS)
 ROTATION_READS = VIEW_READS | always("augment.tilt", "network.head_grid")
-READS = ROTATION_READS | only_with("augment.shifts", "train.shift_weight")
+READS = (
+    ROTATION_READS
+    | only_with("augment.shifts", "train.shift_weight")
+    | only_with("train.objective", "train.crop_weight", being=("turned_crops",))
+)
+OBJECTIVES = ("own", "turned_crops")
 
-register("mgt", build, MGT, READS, needs_up=True, names_rotations=True)
+register("mgt", build, MGT, READS, objectives=OBJECTIVES, needs_up=True, names_rotations=True)
 register("rot", build_rotations_only, ROT, ROTATION_READS, needs_up=True, names_rotations=True)
-register("rot_trans", build, ROT, READS, needs_up=True, names_rotations=True)
+register("rot_trans", build, ROT, READS, objectives=OBJECTIVES, needs_up=True, names_rotations=True)

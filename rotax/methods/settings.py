@@ -14,7 +14,7 @@ PROBE_BATCH_SIZE = 128  # Of the linear probe, which has no settings of its own.
 
 @dataclasses.dataclass(frozen=True)
 class LossSettings:
-    objective: str = one_of("own", "rotation_head", "crops")  # "own" is the loss of the method's paper.
+    objective: str = one_of("own", "rotation_head", "crops", "turned_crops")  # "own" is the loss of the paper.
     temperature: float = key(0.5, low=1e-3)
     contrast_weight: float = 1.0
     contrast_crops: int = key(4, low=1, high=4)  # How many of the small crops enter the method's own contrast.

@@ -15,7 +15,7 @@ from jax import Array
 from rotax.methods import rotated_views
 from rotax.methods.losses import contrastive_terms, cross_entropy
 from rotax.methods.recipes import Recipes, Settings, extend, short_rotation_recipes
-from rotax.methods.settings import LossSettings, MethodSettings
+from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.encoders import ENCODERS, build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
@@ -50,12 +50,13 @@ def views(example: Example, augment: Augmentation, transformations: Transformati
     return rotated_views.transformed_views(view_key, both, example.batch_key, augment, transformations), labels
 
 
-def crops(example: Example, augment: Augmentation, transformations: TransformationSet, enlarge: bool = False) -> Array:
+def crops(example: Example, settings: Learning, transformations: TransformationSet) -> Array:
     """[CROPS x K, S / 2, S / 2, 3]. They are mirrored when the whole view is, so that its mask holds for them."""
     flip_key, _, _, crop_key = jax.random.split(example.key, 4)
-    image, _ = random_flip(flip_key, example.input, augment)
+    image, _ = random_flip(flip_key, example.input, settings.augment)
     small = jax.vmap(lambda key: small_crop(key, image, example.batch_key))(jax.random.split(crop_key, CROPS))
-    if enlarge:
+    # A transformer learns a position for each patch, so it takes the crops at the whole image's size.
+    if "patch" in ENCODERS[settings.network.name].reads:
         small = jax.image.resize(small, (CROPS, *image.shape), "linear")
     return transformations.apply_to_each(small)
 
@@ -106,8 +107,6 @@ def phase(name: str, settings: MethodSettings, groups: Groups) -> Phase:
     network = with_heads(
         build_encoder(settings.network), 1, **heads, rotation=rotation_head(settings), negative=NEGATIVE_HEAD
     )
-    # A transformer learns a position for each patch, so it takes the crops at the whole image's size.
-    has_one_size = "patch" in ENCODERS[settings.network.name].reads
     return Phase(
         name,
         network,
@@ -115,7 +114,7 @@ def phase(name: str, settings: MethodSettings, groups: Groups) -> Phase:
         loss=functools.partial(loss, settings=settings.loss, groups=groups),
         train=settings.train,
         in_fours=settings.augment.before_rotation and transformations is ROTATIONS,
-        crops=functools.partial(crops, augment=settings.augment, transformations=transformations, enlarge=has_one_size),
+        crops=functools.partial(crops, settings=settings, transformations=transformations),
     )
 
 

@@ -100,8 +100,8 @@ def test_the_mask_reaches_training_and_an_empty_one_is_the_baseline(name, tmp_pa
 def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path):
     settings = TINY | SMALL | {"method.name": "groc_cl", "eval.viewpoints": "anchor"}
     settings |= {"data.classes": "4", "data.max_train": 64, "data.max_test": 60}
-    (added,) = rotax.run_experiment("digits_rai", tmp_path, settings)
-    (own,) = rotax.run_experiment("digits_rai", tmp_path, settings | {"score.detector": "own"})
+    (added,) = rotax.run_experiment("digits_rai", tmp_path, settings | {"score.detector": "margin"})
+    (own,) = rotax.run_experiment("digits_rai", tmp_path, settings)
     assert own["stages"] == added["stages"]
     assert own["metrics"]["auroc_anchor"] == added["metrics"]["auroc_own_anchor"] != added["metrics"]["auroc_anchor"]
 

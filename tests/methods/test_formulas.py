@@ -224,6 +224,17 @@ def test_mgt_and_groc(normal):
     )
 
 
+def test_turned_crops_add_the_error_of_each_crop_s_rotation_to_mgt_s_loss(normal):
+    chosen = {"method.name": "mgt", "budget": "cpu", "train.shift_weight": 1.0, "train.crop_weight": 0.7}
+    (phase,) = build_method(make_plan(chosen).method).phases
+    logits, factors = normal(2, 4, 10), np.stack([ANCHORS.labels[:4]] * 2)
+    of_whole = np.mean([ce(logits[..., head], factors[..., i]) for i, head in enumerate(HEADS)])
+    of_crops = normal(2, 16, 4)
+    outputs = {"logits": logits, "crops": {"crop_rotation": of_crops}}
+    expected = of_whole + 0.7 * ce(of_crops, np.tile(np.arange(4), (2, 4)))
+    close(loss_of(phase.loss, outputs, {"factors": factors}), expected)
+
+
 def test_groc_s_margin_is_the_mean_of_its_best_three_shifts(normal):
     def margin(view):
         across, down, rotation = (view[head].max() - view[head].mean() for head in HEADS)

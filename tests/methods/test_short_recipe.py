@@ -128,8 +128,8 @@ def test_the_crops_share_the_whole_view_s_flip_and_the_negative_its_label():
 
     def draw(key):
         example = Example(image, jax.numpy.asarray(only_90), 0, key, key, *map(jax.numpy.asarray, (negatives, counts)))
-        arguments = example, SETTINGS.augment, ROTATIONS
-        return *short_recipe.views(*arguments), short_recipe.crops(*arguments)
+        whole = short_recipe.views(example, SETTINGS.augment, ROTATIONS)
+        return *whole, short_recipe.crops(example, SETTINGS, ROTATIONS)
 
     views, labels, crops = jax.device_get(jax.jit(jax.vmap(draw))(jax.random.split(jax.random.key(0), 24)))
     is_flipped = views[:, 0, 0, 0, 0] > views[:, 0, 0, -1, 0]

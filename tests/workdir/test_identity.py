@@ -93,7 +93,7 @@ def test_departures_are_the_difference_from_the_published_recipe():
     assert method_departures(record_of({"method.name": "csi"})) == []
     assert method_departures(record_of({"method.name": "csi", "method.rotation_aware": True})) == ["stage2.whiten=True"]
     short = method_departures(record_of({"method.name": "groc_cl", "budget": "cpu"}))
-    assert {"network.latent=10", "network.name=equivariant", "score.detector=margin"} <= set(short)
+    assert {"network.latent=10", "network.name=equivariant", "train.objective=turned_crops"} <= set(short)
 
 
 @pytest.mark.parametrize(("dataset", "has_shifts"), [("cifar10", True), ("svhn", False)])
