@@ -163,6 +163,10 @@ def _with_new_scored(
     first_new = len(record.names) - len(images)
     is_new = np.arange(len(record.names)) >= first_new
     models, folds = _fold_models(model, memory, record, is_new)
+    vectors = banks.vectors_of(features)
+    if IMAGES in memory:
+        # An update scores them from these vectors. The log of a small distance would magnify any other rounding.
+        features = features | banks.image_features(model, vectors[IMAGES][:, 0])
     scores = _cross_scores(models, [fold[first_new:] for fold in folds], images, features)
 
     def ending_in(earlier: np.ndarray | None, new: np.ndarray) -> np.ndarray:
@@ -173,7 +177,7 @@ def _with_new_scored(
     if banks.is_auto(model):
         record = record._replace(values=ending_in(record.values, scores.values))
     if PATCHES in memory and model.plan.method.score.search == "none":
-        patches = banks.vectors_of(features)[PATCHES]
+        patches = vectors[PATCHES]
         maps, each = scores.by_patch, KEPT_PER_WORST_PATCH
         if model.plan.method.score.smooth:  # A patch then matters as much as the worst spot that it touches.
             maps, each = scipy.ndimage.minimum_filter(smoothed(maps), (1, 3, 3)), KEPT_PER_WORST_SPOT
