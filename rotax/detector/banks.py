@@ -6,7 +6,7 @@ cover, so that would leave holes just where the fold's own patches lie, and its 
 A model has banks of PATCHES, of IMAGES, or for `auto` of both. There an image's vector has its texture at its end.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def vectors_of(features: Features) -> Vectors:
     return vectors
 
 
-def image_features(model: Model, vectors: np.ndarray) -> dict[str, np.ndarray]:
+def image_features(model: Model, vectors: np.ndarray) -> dict[str, Any]:
     """Back from the rows [N, D] of a bank of IMAGES."""
     wholes, textures = np.split(vectors, [model.descriptor_width], axis=1)
     return {"features": wholes[:, None], "texture": textures}

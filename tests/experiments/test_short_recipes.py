@@ -107,15 +107,15 @@ def test_groc_s_own_score_is_the_same_beside_the_margin_score_as_alone(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("method", "network"),
+    ("method", "network", "score"),
     [
-        ("upright", "equivariant"),
-        pytest.param("upright", "resnet", marks=pytest.mark.slow),
-        pytest.param("groc_ip", "equivariant", marks=pytest.mark.slow),
+        ("upright", "equivariant", "layout"),
+        pytest.param("upright", "resnet", "layout", marks=pytest.mark.slow),
+        pytest.param("groc_ip", "equivariant", "margin", marks=pytest.mark.slow),
     ],
 )
-def test_the_added_scores_take_search_a_threshold_and_export(method, network, monkeypatch):
-    settings = TINY | SMALL | {"network.name": network}
+def test_the_added_scores_take_search_a_threshold_and_export(method, network, score, monkeypatch):
+    settings = TINY | SMALL | {"network.name": network, "score.detector": score}
     monkeypatch.setattr("rotax.config.detector.make_plan", lambda *chosen: make_plan(*chosen, settings))
     detector = rotax.Detector(method=method, image_size=8, invariance="quarter-turns", false_alarm_rate=0.1)
     detector.fit(landscapes(60, side=8))

@@ -135,7 +135,7 @@ def test_an_edit_trains_what_it_changes_and_keeps_the_earlier_run(tmp_path, writ
     assert edited(("def build", "# A remark.\ndef build")) == first
 
     rescored = edited(
-        ("method._replace(", "method._replace(scorer=Scorer(lambda _, x: x['features'].sum((1, 2, 3))), "),
+        ("method._replace(", "method._replace(scorer=Scorer(lambda _, x: x['features'].sum((1, 2))), "),
         ("import built_in", "import Scorer, built_in"),
     )
     assert rescored["stages"] == first["stages"] and trained_at(workdir) == stored
