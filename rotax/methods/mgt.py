@@ -178,7 +178,11 @@ PUBLISHED: Recipes = {
 _PREDICTING = PUBLISHED | short_rotation_recipes({}) | {"cpu/digits": {"train.steps": 150}}
 # A global mean can tell a shift only by its mirrored seam, which says nothing about the class.
 _MOVED = {"train.objective": "turned_crops", "network.head_grid": 2, "train.shift_weight": 0.3}
-FOR_MOVED_IMAGES = extend(_PREDICTING, fast=_MOVED, cpu=_MOVED | {"network.width": 48, "train.steps": 1500})
+# A part of a bundled digit, which has 8 pixels a side, hardly shows its rotation.
+_ON_DIGITS = {"cpu/digits": {"train.objective": "own", "augment.tilt": 45}}
+FOR_MOVED_IMAGES = extend(
+    _PREDICTING, fast=_MOVED, cpu=_MOVED | {"network.width": 48, "train.steps": 1500}, **_ON_DIGITS
+)
 MGT = extend(FOR_MOVED_IMAGES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 _RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
 ON_A_RESNET = extend(_PREDICTING, paper=_RESNET, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
