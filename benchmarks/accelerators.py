@@ -1,13 +1,15 @@
 """Compiles each recipe's steps and the detector's encoder for a T4 and an H100, and lowers them for a TPU.
 
-    python benchmarks/accelerators.py [csi:paper unicon:fast patch:paper ...]
+    python benchmarks/accelerators.py [csi:paper unicon:fast mask:fast patch:paper ...]
 
 It needs no device, only the wheels that `gpu_compiler.py` names. Nothing is run. The images are CIFAR-10's 5,000 of
-32 pixels. The exit status is 1 if a program does not compile, or does not fit its GPU.
+32 pixels. `mask` stands for stages I and II. A program that two recipes share is compiled once. The exit status is 1
+if a program does not compile, or does not fit its GPU.
 """
 
 import argparse
 import functools
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,13 +20,17 @@ from gpu_compiler import H100, OPTIONS, T4, Gpu, launches
 from jax.sharding import Mesh, NamedSharding
 
 from rotax.config.planning import make_plan
+from rotax.methods.pretraining import self_supervised_phase
 from rotax.methods.registry import METHODS, build_method
 from rotax.plan import Plan
 from rotax.scoring import extraction, mapping
+from rotax.system.digests import digest
 from rotax.system.machine import traced_for
 from rotax.training import loop
 from rotax.training.phase import Examples, Phase
 from rotax.training.step import initial_state
+from rotax.two_sides import stage_two
+from rotax.two_sides.encoders import view_extractor
 from rotax.two_sides.examples import training_examples
 from rotax.workdir.precision import trains_faster_in_bfloat16
 
@@ -48,7 +54,20 @@ def encoding(plan: Plan, mesh: Mesh, precision: str) -> tuple[Any, tuple[Any, ..
     return mapping.mapped(extraction.of_rows(extractor), mesh), ((variables, np.uint32(0)), images)
 
 
+def programs_of_the_mask(budget: str) -> Iterator[tuple[str, Program]]:
+    estimation = make_plan({"method.name": "unicon", "method.rotation_aware": True, "budget": budget}).estimation
+    first, second = estimation.stage_one, estimation.stage_two
+    phase = self_supervised_phase(first)
+    yield "stage I", functools.partial(steps, phase, Examples.of(np.zeros((IMAGES, SIDE, SIDE, 3), np.uint8)))
+    features = extraction.feature_shapes(view_extractor(phase.network, second, first.augment), SIDE)["features"]
+    table = Examples.of(np.zeros((IMAGES, 4, *features.shape[1:]), np.float16))
+    yield "stage II", functools.partial(steps, stage_two.matching_phase(second, second.pools, 1), table)
+
+
 def programs(method: str, budget: str) -> Iterator[tuple[str, Program]]:
+    if method == "mask":
+        yield from programs_of_the_mask(budget)
+        return
     plan = make_plan({"method.name": method, "budget": budget}, DETECTORS.get(method, {}))
     if method in DETECTORS:
         yield "encoder", functools.partial(encoding, plan)
@@ -59,19 +78,19 @@ def programs(method: str, budget: str) -> Iterator[tuple[str, Program]]:
         yield phase.name, functools.partial(steps, phase, examples)
 
 
-def compiled_for(gpu: Gpu, program: Program) -> jax.stages.Compiled:
+def lowered_for(gpu: Gpu, program: Program) -> jax.stages.Lowered:
     function, arguments = program(gpu.mesh, "bfloat16" if trains_faster_in_bfloat16(gpu) else "float32")
     on_the_gpu = NamedSharding(gpu.mesh, jax.P())
     shapes = jax.tree.map(lambda it: jax.ShapeDtypeStruct(it.shape, it.dtype, sharding=on_the_gpu), arguments)
-    return function.lower(*shapes).compile(OPTIONS)
+    with traced_for("cuda"):
+        return function.lower(*shapes)
 
 
 def check(program: Program) -> tuple[list[str], bool]:
     """The cells of a program's row, and whether it fits both GPUs."""
     cells, fits = [], True
     for gpu in (T4, H100):
-        with traced_for("cuda"):
-            compiled = compiled_for(gpu, program)
+        compiled = lowered_for(gpu, program).compile(OPTIONS)
         needed = loop.bytes_needed(compiled)
         cells += [f"{needed / 1e9:.1f}", str(len(launches(compiled)))]
         fits &= needed <= gpu.memory
@@ -82,20 +101,26 @@ def check(program: Program) -> tuple[list[str], bool]:
 
 
 def main() -> None:
-    every_recipe = [f"{name}:{budget}" for name in METHODS for budget in ("paper", "fast") if METHODS[name].trains]
+    trained = ["mask", *(name for name in METHODS if METHODS[name].trains)]
+    every_recipe = [f"{name}:{budget}" for budget in ("fast", "paper") for name in trained]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recipes", nargs="*", default=[*every_recipe, *(f"{name}:paper" for name in DETECTORS)])
-    recipes, too_large = parser.parse_args().recipes, []
+    recipes, checked, failed = parser.parse_args().recipes, {}, []
     jax.config.update("jax_platforms", "cpu")  # The CUDA plugin then compiles without looking for a driver.
     jax.config.update("jax_enable_compilation_cache", False)
     print("| Recipe | Program | T4, GB | T4, launches | H100, GB | H100, launches |\n|---|---|--:|--:|--:|--:|")
     for recipe in recipes:
         for name, program in programs(*recipe.split(":")):
-            cells, fits = check(program)
+            try:
+                identity = digest(lowered_for(T4, program).as_text())
+                cells, fits = checked[identity] = checked.get(identity) or check(program)
+            except Exception:  # The whole takes many minutes, so the others still get their turn.
+                traceback.print_exc()
+                cells, fits = ["failed"] * 4, False
             print(f"| {recipe} | {name} | {' | '.join(cells)} |", flush=True)
-            too_large += [] if fits else [recipe]
-    if too_large:
-        raise SystemExit(f"Too large for a GPU: {', '.join(too_large)}")
+            failed += [] if fits else [f"{recipe} ({name})"]
+    if failed:
+        raise SystemExit(f"These do not compile, or are too large for a GPU: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@
 
 Each job runs cold, with no compiled code stored, and then warm. With --beside, another commit of this clone takes turns
 with the working tree, and each figure is followed by that commit's and their ratio. Without --images it makes
-pictures of noise. It imports neither tree, so that its own memory does not count as theirs.
+pictures of noise, and the experiment reads as many of CIFAR-10's. It imports neither tree, so that its own memory
+does not count as theirs.
 """
 
 import argparse
@@ -26,6 +27,13 @@ from PIL import Image
 
 CLONE = Path(__file__).resolve().parents[1]
 NEW_IMAGES = 8
+# At this budget training takes four steps, which leaves all that an experiment does besides.
+EXPERIMENT = (
+    "--config=cifar10_rai:smoke --config.data.classes=cat --config.data.max_train={size} --config.data.max_test={size}"
+)
+PYTHON_EXPERIMENT = (
+    '"cifar10_rai:smoke", "python_runs", {{"data.classes": "cat", "data.max_train": {size}, "data.max_test": {size}}}'
+)
 FRAMES = """
 import pathlib, statistics, timeit, rotax
 rotax.tune_process()
@@ -42,6 +50,10 @@ class Job(NamedTuple):
     times_itself: bool = False  # Whether it prints the seconds that count.
 
 
+def in_python(call: str) -> str:
+    return f"-c 'import rotax; rotax.{call}'"
+
+
 JOBS = {
     "help": Job("-m rotax.cli --help", is_sized=False),
     "fit": Job("-m rotax.cli fit good --out=model {method}", output="model"),
@@ -51,12 +63,18 @@ JOBS = {
     "update": Job("-m rotax.cli update model --good=new --out=updated", "fit", "updated"),
     "export": Job("-m rotax.cli export model --out=model.onnx", "fit", "model.onnx"),
     "audit": Job("-m rotax.cli audit good --out=audit", output="audit"),
-    "python_fit": Job("""-c 'import rotax; rotax.Detector().fit("good")'"""),
-    "python_score": Job("""-c 'import rotax; rotax.load("model").score_samples("good")'""", "fit"),
+    "first_run": Job("-m rotax.main --workdir=digits --config=digits_rai", output="digits", is_sized=False),
+    "experiment": Job(f"-m rotax.main --workdir=runs {EXPERIMENT}", output="runs"),
+    "evaluate": Job("-m rotax.cli evaluate runs", "experiment"),
+    "table": Job("-m rotax.cli table runs", "experiment"),
+    # Only the command has test, export and table.
+    "python_fit": Job(in_python('Detector().fit("good")')),
+    "python_score": Job(in_python('load("model").score_samples("good")'), "fit"),
     "python_frame": Job(f"-c '{FRAMES}'", "fit", times_itself=True),
-    "experiment": Job("-m rotax.main --workdir=runs {experiment}", output="runs", is_sized=False),
-    "evaluate": Job("-m rotax.cli evaluate runs", "experiment", is_sized=False),
-    "table": Job("-m rotax.cli table runs", "experiment", is_sized=False),
+    "python_update": Job(in_python('load("model").partial_fit("new")'), "fit"),
+    "python_audit": Job(in_python('audit("good")')),
+    "python_experiment": Job(in_python(f"run_experiment({PYTHON_EXPERIMENT})"), output="python_runs"),
+    "python_evaluate": Job(in_python('evaluate("runs")'), "experiment"),
 }
 
 
@@ -72,10 +90,10 @@ class Tree(NamedTuple):
     source: Path
     scratch: Path
 
-    def run(self, job: Job, size: int, options: dict[str, str], cold: bool = False) -> Cost:
+    def run(self, job: Job, size: int, method: str, cold: bool = False) -> Cost:
         folder = self.scratch / str(size)
         if job.needs and not (folder / JOBS[job.needs].output).exists():
-            self.run(JOBS[job.needs], size, options)
+            self.run(JOBS[job.needs], size, method)
         if cold:
             shutil.rmtree(self.scratch / "cache", ignore_errors=True)
         if job.output:
@@ -85,7 +103,8 @@ class Tree(NamedTuple):
         environment = downloads | dict(os.environ)
         environment |= {"PYTHONPATH": str(self.source), "XDG_CACHE_HOME": str(self.scratch / "cache")}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-        command, log = [sys.executable, *shlex.split(job.arguments.format(**options))], folder / "log"
+        arguments = job.arguments.format(method=f"--method={method}" if method else "", size=size)
+        command, log = [sys.executable, *shlex.split(arguments)], folder / "log"
         with log.open("w") as output:
             started = time.perf_counter()
             process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
@@ -141,7 +160,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=1, help="warm runs, of which the median counts (default 1)")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new one for the outputs, which later jobs reuse")
     parser.add_argument("--method", help="of the fit")
-    parser.add_argument("--experiment", default="--config=digits_rai", metavar="FLAGS", help="of rotax.main")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"there is no job {', '.join(unknown)}")
@@ -150,7 +168,6 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    options = {"method": f"--method={arguments.method}" if arguments.method else "", "experiment": arguments.experiment}
     with tempfile.TemporaryDirectory() as temporary:
         scratch, count = (arguments.keep or Path(temporary)).absolute(), max(arguments.sizes) + NEW_IMAGES
         scratch.mkdir(exist_ok=True)
@@ -169,9 +186,10 @@ def main() -> None:
         for name in arguments.jobs:
             job = JOBS[name]
             for size in arguments.sizes if job.is_sized else arguments.sizes[:1]:
-                first = [tree.run(job, size, options, cold=True) for tree in trees]
+                first = [tree.run(job, size, arguments.method, cold=True) for tree in trees]
                 print_row(name, size if job.is_sized else "", "cold", [first])
-                if later := [[tree.run(job, size, options) for tree in trees] for _ in range(arguments.rounds)]:
+                later = [[tree.run(job, size, arguments.method) for tree in trees] for _ in range(arguments.rounds)]
+                if later:
                     print_row(name, size if job.is_sized else "", "warm", later)
 
 

@@ -92,7 +92,9 @@ def test_float32_means_float32_in_a_network_and_in_stage_two():
     (phase,) = build_method(plan.method).phases
     assert factor_types(lowered_step(phase, landscapes(2), jnp.float32)) == {"f32"}
     table = np.zeros((2, 4, 3, 16), np.float16)
-    assert factor_types(lowered_step(stage_two._phase(plan.estimation.stage_two, 8, 5), table, jnp.bfloat16)) == {"f32"}
+    assert factor_types(
+        lowered_step(stage_two.matching_phase(plan.estimation.stage_two, 8, 5), table, jnp.bfloat16)
+    ) == {"f32"}
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def matching_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature:
 
 
 @functools.lru_cache(maxsize=16)
-def _phase(settings: StageTwoSettings, pools: int, steps: int) -> Phase:
+def matching_phase(settings: StageTwoSettings, pools: int, steps: int) -> Phase:
     optimisation = Optimisation(
         epochs=0,
         steps=steps,
@@ -171,7 +171,7 @@ def fit_estimator(table: np.ndarray, settings: StageTwoSettings, train: Callable
     steps = max(round(settings.epochs * images / pools), settings.min_steps)
     constants = _constants(table, settings)
     examples = Examples.of(_whitened(table, constants))
-    variables = train(_phase(settings, pools, steps), examples, previous={"constants": constants})
+    variables = train(matching_phase(settings, pools, steps), examples, previous={"constants": constants})
     return Estimator(variables["constants"]["whitening"] @ variables["params"]["weights"])
 
 
