@@ -118,10 +118,7 @@ GROC_IP = mgt.FOR_MOVED_IMAGES
 _FEW_GAUSSIAN_FEATURES = {"network.latent": 10, "train.likelihood_weight": 0.003}
 GROC_CL = extend(GROC_IP, fast=_FEW_GAUSSIAN_FEATURES, cpu=_FEW_GAUSSIAN_FEATURES)
 _LIKELIHOOD_READS = mgt.READS | always("network.latent", "train.likelihood_weight")
+_ABILITIES = {"objectives": mgt.OBJECTIVES, "takes_margin": True, "needs_up": True}
 
-register(
-    "groc_ip", build_inner_product, GROC_IP, mgt.READS, objectives=mgt.OBJECTIVES, takes_margin=True, needs_up=True
-)
-register(
-    "groc_cl", build_likelihood, GROC_CL, _LIKELIHOOD_READS, objectives=mgt.OBJECTIVES, takes_margin=True, needs_up=True
-)
+register("groc_ip", build_inner_product, GROC_IP, mgt.READS, **_ABILITIES)
+register("groc_cl", build_likelihood, GROC_CL, _LIKELIHOOD_READS, **_ABILITIES)
