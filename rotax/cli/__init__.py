@@ -6,13 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from rotax.cli import audit, evaluate, export, fit, reproduce, score, straighten, table, test, update
-from rotax.cli.options import load_plugins
 from rotax.errors import exit_on_error
-from rotax.system.process import collect_garbage_seldom, tune_process
+from rotax.system.process import collect_garbage_seldom
 from rotax.version import __version__
 
 COMMANDS = (fit, update, score, test, audit, straighten, export, evaluate, table, reproduce)
-ENCODING = (fit, update, score, test, audit, export, evaluate)  # The others train, or never start JAX.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -27,14 +25,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
         formatter = argparse.RawDescriptionHelpFormatter
         own_parser = commands.add_parser(name, help=about.split("\n")[0], description=about, formatter_class=formatter)
-        own_parser.set_defaults(command=module, plugin=[])
+        own_parser.set_defaults(command=module)
         module.add_arguments(own_parser)
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be valid text.
     collect_garbage_seldom()
     with exit_on_error():
-        if arguments.command in ENCODING:
-            tune_process()
-        load_plugins(arguments.plugin)
         arguments.command.run(arguments)

@@ -7,7 +7,7 @@ It writes audit.csv and report.html, and never changes the pictures.
 
 import argparse
 
-from rotax.cli.options import add_encoder_options, check_outputs, existing, path
+from rotax.cli.options import add_encoder_options, check_outputs, existing, path, start_jax
 from rotax.system.files import check_writable, write_csv
 
 HEADER = ["path", "status", "verdict", "fix_degrees", "p_0", "p_90", "p_180", "p_270", "likeliest_degrees"]
@@ -21,16 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.auditing.audit import audit
     from rotax.auditing.straightening import ORIGIN_FILE, write_origin
     from rotax.images.sources import ImageSource
-    from rotax.report.audit_page import headline, write_page
 
     source = ImageSource.of(arguments.folder)
     reference = ImageSource.of(arguments.reference) if arguments.reference else None
     check_writable(arguments.out, folder=True)
     outputs = [arguments.out / name for name in ("audit.csv", "report.html", ORIGIN_FILE)]
     check_outputs(outputs, inputs=[arguments.weights])
+    start_jax()
+    from rotax.auditing.audit import audit
+    from rotax.report.audit_page import headline, write_page
 
     encoder = arguments.encoder or "dinov2-small"
     options = {name: getattr(arguments, name) for name in ("image_size", "weights", "seed")}

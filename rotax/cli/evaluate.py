@@ -9,7 +9,7 @@ Each run is evaluated with the settings that it was trained with. Nothing in the
 import argparse
 import json
 
-from rotax.cli.options import add_plugin_option
+from rotax.cli.options import add_plugin_option, start_jax
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    start_jax(arguments.plugin)
     from rotax.experiments.evaluation import evaluate
 
     runs = evaluate(

@@ -13,7 +13,7 @@ import importlib.util
 import re
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_model_options, check_outputs, path
+from rotax.cli.options import add_model_options, check_outputs, path, start_jax
 from rotax.errors import UserError
 from rotax.system.files import write_bytes
 from rotax.system.progress import say, warn
@@ -88,12 +88,13 @@ def _as_onnx(model: "Model", arguments: argparse.Namespace) -> tuple[bytes, floa
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.export import jax_export
-    from rotax.export.model_file import load_model
-
     is_onnx = arguments.out.suffix.lower() == ".onnx"
     _check_flags(arguments, is_onnx)
     check_outputs([arguments.out], [arguments.model, *arguments.plugin])
+    start_jax(arguments.plugin)
+    from rotax.export import jax_export
+    from rotax.export.model_file import load_model
+
     model = load_model(arguments.model)
     # An int8 file has a calibration of its own, which decides the rates that it can keep.
     if not arguments.int8:

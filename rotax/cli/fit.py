@@ -18,6 +18,7 @@ from rotax.cli.options import (
     check_outputs,
     existing,
     path,
+    start_jax,
 )
 from rotax.errors import UserError
 from rotax.system.files import write_csv
@@ -93,11 +94,6 @@ def _write_list(file: Path, record: "TrainingRecord") -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.config.detector import Options, takes_encoder
-    from rotax.detector.findings import summary
-    from rotax.detector.fitting import fit_model
-    from rotax.detector.training_set import group_labels
-    from rotax.export.model_file import save_model
     from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.folders).without_repeats()
@@ -107,8 +103,14 @@ def run(arguments: argparse.Namespace) -> None:
     list_file = arguments.list or Path(f"{arguments.out}.images.csv")
     if arguments.list or list_file.exists():
         check_outputs([list_file], [arguments.out, *inputs])
-
     arguments.options = by_name(arguments.option) or None
+    start_jax(arguments.plugin)
+    from rotax.config.detector import Options, takes_encoder
+    from rotax.detector.findings import summary
+    from rotax.detector.fitting import fit_model
+    from rotax.detector.training_set import group_labels
+    from rotax.export.model_file import save_model
+
     if arguments.encoder and not takes_encoder(arguments.method):
         raise UserError(f"{arguments.method} brings its own network. Leave out --encoder, or use the default method.")
     names = [field.name for field in dataclasses.fields(Options)]

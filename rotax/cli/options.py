@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rotax.errors import UserError
+from rotax.images.folders import check_replaceable
 from rotax.system.files import local_path
+from rotax.system.process import tune_process
 
 
 def path(text: str) -> Path:
@@ -74,12 +76,16 @@ def load_plugins(paths: Iterable[Path]) -> None:
         load_file(file)
 
 
+def start_jax(plugins: Iterable[Path] = ()) -> None:
+    """It takes seconds, so a command first refuses what it can of its flags and outputs."""
+    tune_process()
+    load_plugins(plugins)
+
+
 def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], are_models: bool = False
 ) -> None:
     """Refuses outputs that cannot be written, or would replace an input, a picture, a model or each other."""
-    from rotax.images.folders import check_replaceable
-
     files = list(filter(None, outputs))
     taken = {os.path.realpath(file) for file in files}.intersection(map(os.path.realpath, filter(None, inputs)))
     for file in files:

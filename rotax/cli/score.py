@@ -12,7 +12,7 @@ import math
 import sys
 from typing import TYPE_CHECKING
 
-from rotax.cli.options import add_model_options, check_outputs, existing, path
+from rotax.cli.options import add_model_options, check_outputs, existing, path, start_jax
 from rotax.errors import UserError, let_stdout_go
 from rotax.system.files import csv_line, growing, write_json
 from rotax.system.progress import say, warn
@@ -36,13 +36,14 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
 
 def model_to_score_with(arguments: argparse.Namespace) -> "Model":
     """As `add_scoring_options` describes it."""
-    from rotax.export.model_file import load_model
-
     rate, threshold = arguments.false_alarm_rate, arguments.threshold
     if rate is not None and threshold is not None:
         raise UserError("--threshold and --false-alarm-rate both set the threshold. Give one of them.")
     if not math.isfinite(threshold or 0):
         raise UserError(f"--threshold must be a finite number, not {threshold}.")
+    start_jax(arguments.plugin)
+    from rotax.export.model_file import load_model
+
     model = load_model(arguments.model)
     if threshold is not None:
         return model.replace(calibration=model.calibration._replace(own_threshold=threshold))
@@ -59,13 +60,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.detector.results import Tally, score_each
     from rotax.images.sources import ImageSource
 
     source = ImageSource.of(arguments.paths)
     outputs = [arguments.out, arguments.report, arguments.summary]
     check_outputs(outputs, inputs=[arguments.model, *arguments.plugin, *source.names])
-    model, tally, maps = model_to_score_with(arguments), Tally(), None
+    model = model_to_score_with(arguments)
+    from rotax.detector.results import Tally, score_each
+
+    tally, maps = Tally(), None
     if arguments.maps:
         from rotax.cli.map_files import MapWriter  # Like the report it needs Matplotlib, which is slow to import.
 

@@ -26,11 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.detector import metrics
-    from rotax.detector.results import check_has_maps, score_each
     from rotax.images.defect_masks import find_masks
     from rotax.images.sources import ImageSource
-    from rotax.report.scored_pages import write_test_page
 
     normal = ImageSource.of(arguments.normal).without_repeats()
     # An image in both counts as normal, so that a folder of all test images can stand for the anomalous ones.
@@ -39,8 +36,11 @@ def run(arguments: argparse.Namespace) -> None:
     if not len(anomalous):
         raise UserError("Every image of --anomalous is also in --normal. Give two different folders.")
     check_outputs([arguments.report, arguments.out], inputs=[arguments.model, *arguments.plugin, *both.names])
-
     model, masks = model_to_score_with(arguments), {}
+    from rotax.detector import metrics
+    from rotax.detector.results import check_has_maps, score_each
+    from rotax.report.scored_pages import write_test_page
+
     if arguments.masks:
         check_has_maps(model)
         masks = find_masks(anomalous.names, arguments.masks)

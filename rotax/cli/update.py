@@ -6,7 +6,7 @@ rotax update parts.rotax --false-alarms wrongly_flagged/ --defects scrap/ --out 
 
 import argparse
 
-from rotax.cli.options import add_learning_options, add_model_options, check_outputs, existing, path
+from rotax.cli.options import add_learning_options, add_model_options, check_outputs, existing, path, start_jax
 from rotax.errors import UserError
 
 
@@ -24,9 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from rotax.detector.training_set import group_labels
-    from rotax.detector.updating import changes, update_model
-    from rotax.export.model_file import load_model, save_model
     from rotax.images.sources import ImageSource
 
     given = (arguments.good, arguments.false_alarms, arguments.defects)
@@ -36,6 +33,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError("--drop-suspects acts when the threshold is calibrated again, so it needs --good images.")
     good, false_alarms, defects = (paths and ImageSource.of(paths).without_repeats() for paths in given)
     check_outputs([arguments.out], [arguments.model, *arguments.plugin], are_models=True)
+    start_jax(arguments.plugin)
+    from rotax.detector.training_set import group_labels
+    from rotax.detector.updating import changes, update_model
+    from rotax.export.model_file import load_model, save_model
 
     earlier = load_model(arguments.model)
     model = update_model(
