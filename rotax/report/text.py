@@ -1,13 +1,12 @@
 """Tables as Markdown, CSV or LaTeX."""
 
-import io
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from rotax.report.blocks import Cell, Number, Row, Table, printable
-from rotax.system.files import write_rows
+from rotax.system.files import csv_text
 
 FEWEST_FIGURES = 3  # In a part of a table.
 # An underscore inside a word, as in groc_ip, starts no emphasis and reads better unescaped.
@@ -35,9 +34,7 @@ def as_csv(tables: Sequence[Table]) -> str:
     for table in tables:
         records += [_record(["Table", *table.header], [table.title, *row.cells]) for row in table.rows]
     header = list(dict.fromkeys(name for record in records for name in record))
-    stream = io.StringIO()
-    write_rows(stream, header, ([record.get(name, "") for name in header] for record in records))
-    return stream.getvalue()
+    return csv_text(header, ([record.get(name, "") for name in header] for record in records))
 
 
 FORMATS: dict[str, Callable[[Sequence[Table]], str]] = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}

@@ -126,24 +126,22 @@ def csv_line(cells: Iterable[object]) -> str:
     return line.getvalue().removesuffix("\r\n") + "\n"
 
 
-def write_rows(stream: Any, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    stream.write(csv_line(header))
-    stream.writelines(map(csv_line, rows))
-
-
-@contextlib.contextmanager
-def growing(path: Path, keep_partial: bool = True) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` once it is whole. If the work stops, it may be kept beside it."""
-    with (
-        replacing(path, keep_partial) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
-    ):
-        yield stream
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "".join(map(csv_line, itertools.chain([header], rows)))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with growing(path, keep_partial=False) as stream:
-        write_rows(stream, header, rows)
+    write_text(path, csv_text(header, rows))
+
+
+@contextlib.contextmanager
+def growing(path: Path) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` once it is whole. If the work stops, it is kept beside it."""
+    with (
+        replacing(path, keep_partial=True) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
+    ):
+        yield stream
 
 
 @contextlib.contextmanager
