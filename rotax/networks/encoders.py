@@ -37,7 +37,6 @@ class EncoderKind:
     smallest_side: Callable[[NetworkSettings], int] = lambda network: 8
     general: bool = True  # Whether any method that trains may use it.
     equivariant: bool = False  # Whether its maps already hold all four rotations of an image.
-    rematerialises: bool = False  # Whether its blocks go through `run_block`.
     weights: HubFile | None = None  # Of a pretrained encoder.
     usual_side: int = 0  # Of a pretrained encoder's input.
     side_step: int = 1  # That side must be a multiple of this.
@@ -121,8 +120,8 @@ _VIT_BASE = HubFile(
 )
 _RESIDUAL = ("width", "depth", "stages", "stem", "grid", "initialiser")
 ENCODERS = {
-    "resnet": EncoderKind(_from_scratch, _RESIDUAL, rematerialises=True),
-    "wide_resnet": EncoderKind(_from_scratch, (*_RESIDUAL, "dropout"), rematerialises=True),
+    "resnet": EncoderKind(_from_scratch, _RESIDUAL),
+    "wide_resnet": EncoderKind(_from_scratch, (*_RESIDUAL, "dropout")),
     "lenet": EncoderKind(_from_scratch, ("width", "stages"), lambda network: 2**network.stages, general=False),
     "vit": EncoderKind(_from_scratch, ("width", "depth", "patch"), lambda network: network.patch),
     "equivariant": EncoderKind(_from_scratch, ("width", "depth", "stages", "grid"), equivariant=True),

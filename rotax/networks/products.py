@@ -12,10 +12,13 @@ from jax.typing import DTypeLike
 from rotax.system.machine import platform_traced_for
 
 
-def apart(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function, which XLA fuses and schedules on its own. It would remove an `optimization_barrier` first."""
+def apart(function: Callable[..., Any], jit: Callable[..., Any] = jax.jit) -> Callable[..., Any]:
+    """The same function, which XLA fuses and schedules on its own. It would remove an `optimization_barrier` first.
 
-    @jax.jit
+    A function of a Flax module needs `nn.jit`.
+    """
+
+    @jit
     def whole(*operands: Any) -> Any:
         with set_xla_metadata(inlineable="true"):  # Or each call within it would be kept apart too.
             return function(*operands)

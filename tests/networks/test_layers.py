@@ -19,9 +19,10 @@ class Normalised(nn.Module):
         return nn.BatchNorm(use_running_average=training is None, **options)(inputs)
 
 
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
 @pytest.mark.parametrize("training", [None, Training(np.zeros(6))])
 @pytest.mark.parametrize(("shape", "affine"), [((5, 4, 6, 3), True), ((6, 3), False)])
-def test_batch_norm_matches_flax_in_values_statistics_and_gradients(rng, shape, affine, training):
+def test_batch_norm_matches_flax_in_values_statistics_and_gradients(rng, shape, affine, training, platform):
     inputs, cotangent = 3 + rng.standard_normal((2, *shape), np.float32)
     ours, flax = (Normalised(affine, it) for it in (True, False))
     fresh = flax.init(jax.random.key(0), inputs, training)
@@ -35,7 +36,9 @@ def test_batch_norm_matches_flax_in_values_statistics_and_gradients(rng, shape, 
         outputs, pull_back, statistics = jax.vjp(run, variables, inputs, has_aux=True)
         return jax.tree.leaves((outputs, statistics, pull_back(cotangent)))
 
-    for found, expected in zip(*jax.jit(lambda: (everything(ours), everything(flax)))(), strict=True):
+    with traced_for(platform):
+        both = jax.jit(lambda: (everything(ours), everything(flax)))()
+    for found, expected in zip(*both, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 

@@ -10,9 +10,10 @@ import pytest
 from rotax.config.planning import make_plan
 from rotax.methods.registry import build_method
 from rotax.networks.layers import Training, run_on_views
+from rotax.networks.resnet import WideResNet
 from rotax.system.machine import traced_for
 from rotax.training import devices
-from rotax.training.loop import make_feed, mapped_steps
+from rotax.training.loop import initialise, make_feed, mapped_steps
 from rotax.training.phase import Examples, Moment, Phase
 from rotax.training.step import batch_of, draw_for, drawn_batch, initial_state, train_step, train_steps
 from tests.pictures import landscapes
@@ -161,3 +162,46 @@ def test_views_that_a_gpu_makes_ahead_give_the_same_steps(monkeypatch):
             results.append(jax.jit(functools.partial(train_steps, phase, BATCH, Training()))(state, feed, 7))
     assert results[1][0].step == 7 and np.count_nonzero(results[1][1]["loss"]) == 7
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-6), *results)
+
+
+def test_on_a_cpu_recomputing_takes_less_memory_and_gives_the_same_gradient(monkeypatch, rng):
+    """By the compiler's count, since it can undo a recomputation that the traced program has."""
+    network, images = WideResNet(width=8, depth=3, stages=1, dropout=0.3), rng.random((4, 8, 8, 3), np.float32)
+    keys, variables = jax.random.split(jax.random.key(0), 4), jax.jit(network.init)(jax.random.key(0), images)
+
+    def compiled(large_map, rematerialise):
+        def loss(params, images, keys):
+            training = Training(keys, rematerialise=rematerialise)
+            outputs, statistics = run_on_views(network, variables | {"params": params}, images[None], training)
+            return jnp.sin(outputs["features"]).sum(), statistics
+
+        monkeypatch.setattr("rotax.networks.layers.LARGE_MAP", large_map)
+        return jax.jit(jax.grad(loss, has_aux=True)).lower(variables["params"], images, keys).compile()
+
+    programs = compiled(10**9, False), compiled(0, False), compiled(10**9, True)
+    keeping_all, keeping_costly, keeping_inputs = (it.memory_analysis().temp_size_in_bytes for it in programs)
+    assert keeping_all > keeping_costly > keeping_inputs
+    expected, *others = (program(variables["params"], images, keys) for program in programs)
+    for found in others:
+        jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), found, expected)
+
+
+def test_the_short_recipe_s_steps_for_four_gpus_are_those_for_one_cpu(monkeypatch):
+    """A GPU has its own batch norm, convolutions and loop. The crops' last map is smaller than a kernel."""
+    monkeypatch.setattr("rotax.training.step.MOST_VIEW_BYTES", 2 * 8 * 16 * 16 * 3 * 4)  # Of two steps, on a device.
+    small = {"network.width": 8, "network.stages": 2, "train.batch_size": BATCH}
+    plan = make_plan({"method.name": "unicon", "budget": "fast", "train.optimizer": "sgd"}, small)
+    (phase,) = build_method(plan.method).phases
+    examples = Examples.of(landscapes(10, side=16), MASK)
+    examples = examples._replace(negatives=255 - examples.inputs[:, None], counts_as_negative=MASK[:, 1:2])
+    feed, before = make_feed(examples, total_steps=3, seed=0), jax.device_get(initialise(phase, examples, np.uint32(0)))
+
+    def changes(platform, count):
+        mesh = devices.mesh_for(BATCH, make_plan({"system.devices": count}).system)
+        with traced_for(platform):
+            steps = mapped_steps(phase, BATCH, mesh, jnp.float32)
+            state, metrics = devices.to_host(steps(*devices.replicate((before, feed, np.int32(3)), mesh)))
+        return jax.tree.leaves((optax.tree.sub(state.variables, before.variables), metrics["loss"]))
+
+    for found, expected in zip(changes("cuda", 4), changes("cpu", 1), strict=True):
+        assert np.linalg.norm(found - expected) < 2e-3 * np.linalg.norm(expected)
