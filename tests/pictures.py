@@ -57,8 +57,8 @@ def parts(count, seed=0):
     return np.where(np.hypot(x - 32, y - 32) < 22, 170 + marks, 40).astype(np.uint8)[..., None].repeat(3, axis=-1)
 
 
-def keys(count, seed=0, size=(64, 64), mark=None):
-    """A key at any angle and place on a plain ground. A `mark` is so far along it and across it, in pixels."""
+def keys(count, seed=0, size=(64, 64), mark=None, angles=(0, 360), reach=(7.5, 7.5)):
+    """A key on a plain ground, within `reach` of the middle. A `mark` is so far along it and across it, in pixels."""
     rng, images = np.random.default_rng(seed), []
     for _ in range(count):
         picture = Image.new("RGB", (4 * size[0], 4 * size[1]), (60, 60, 60))
@@ -67,7 +67,7 @@ def keys(count, seed=0, size=(64, 64), mark=None):
         draw.ellipse((x + 20, y - 32, x + 84, y + 32), colour)
         if mark:
             draw.circle((x + 4 * mark[0], y + 4 * mark[1]), 12, (230, 30, 30))
-        pose = {"angle": rng.uniform(0, 360), "translate": tuple(rng.uniform(-30, 30, 2))}
+        pose = {"angle": rng.uniform(*angles), "translate": tuple(4 * rng.uniform(-1, 1, 2) * reach)}
         images.append(picture.rotate(**pose, resample=Image.Resampling.BICUBIC, fillcolor=(60, 60, 60)).resize(size))
     return np.stack(images)
 

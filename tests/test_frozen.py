@@ -27,6 +27,7 @@ FORMAT_2 = FORMAT_1.with_name("format2")
 FORMAT_3 = FORMAT_1.with_name("format3")
 FORMAT_4 = FORMAT_1.with_name("format4")
 FORMAT_5 = FORMAT_1.with_name("format5")
+FORMAT_6 = FORMAT_1.with_name("format6")
 
 
 @pytest.mark.parametrize("name", ["detector", "layout_score", "margin_score"])
@@ -69,7 +70,7 @@ def test_a_knn_of_format_2_gives_what_it_gave_and_can_be_updated(resnet_weights)
 
 @pytest.mark.parametrize(
     ("sample", "name"),
-    [(FORMAT_2, "patch"), (FORMAT_3, "patch"), (FORMAT_4, "patch"), (FORMAT_4, "auto"), (FORMAT_5, "patch")],
+    [(FORMAT_4, "auto"), *((sample, "patch") for sample in (FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6))],
 )
 def test_a_model_with_maps_gives_what_it_gave_and_can_be_updated(sample, name, resnet_weights, tmp_path, capsys):
     expected = json.loads((sample / f"{name}.json").read_text())

@@ -20,6 +20,7 @@ from rotax.model import Model, Scores
 from rotax.plan import MIN_IMAGES, Plan
 from rotax.scoring.conformal import images_needed
 from rotax.scoring.extraction import Features, feature_shapes
+from rotax.scoring.lens import near_middle
 from rotax.scoring.patch_maps import image_score, smoothed, worst_count
 from rotax.scoring.training_record import TrainingRecord
 from rotax.system.chunks import join_blocks, take_rows
@@ -246,7 +247,8 @@ def _with_copies(
     wanted, new = poses.copies_wanted(record), len(images)
     count = round(wanted * new / len(record.names))
     earlier = {kind: each.with_copies(wanted - count) for kind, each in banks.memory_of(model).items()}
-    turned, origins = poses.turned_copies(images, record.tolerated, count, record.aspect, model.seed)
+    originals = near_middle(model.variables["lens"], images) if count and "lens" in model.variables else images
+    turned, origins = poses.turned_copies(originals, record.tolerated, count, record.aspect, model.seed)
     every = features
     if count:
         of_copies = model.features(turned, "Encoding turned copies")

@@ -32,7 +32,7 @@ from rotax.networks.weights import pretrained_variables
 from rotax.plugin.trial import try_plugin
 from rotax.scoring.extraction import Features, feature_shapes
 from rotax.scoring.groups import first_of_each
-from rotax.scoring.lens import find_lens
+from rotax.scoring.lens import find_lens, takes_any_angle
 from rotax.scoring.registration import find_layout
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.progress import say
@@ -86,7 +86,7 @@ def fit_model(
     # Read. A model that turns its images must not stretch them, or a turned part would change its shape.
     rule = rule._replace(pads=invariance != "none" and not (invariance == "auto" and method.has_bank))
     normal, rows = read_images(source, side, rule)
-    rule = with_camera(rule, rows)
+    rule = with_camera(rule, rows, normal.rows)
     defective = None if defects is None else read_defects(defects, side, rule)
     normal = without_defects(normal, defective)
     check_enough(plan, len(normal.names), rate, "that can be read")
@@ -108,14 +108,11 @@ def fit_model(
     tested = normal.images[poses.tested_rows(record.groups, model.seed)]
     model, record = _with_poses(model, record, tested, invariance)
     if options.method == "patch":
-        # A user who asks for any angle is promised the whole frame, to its corners.
-        is_loose = poses.ANY_ANGLE in record.tolerated and not record.any_angle and "layout" not in model.variables
-        if lens := is_loose and find_lens(tested, record.aspect):
-            say("The part lies loose, so it is turned level and enlarged. The ground round it is seen coarsely.")
-            model = model.replace(variables={**model.variables, "lens": lens})
         model = _with_shortening(model, tested)
 
     model = learn(model, record, normal, rate, finds_groups=labels is None, given=given.take(normal.rows))
+    # A stray file of another size must not switch off the check of the camera.
+    model = model.replace(pixel_rule=with_camera(rule, rows, normal.rows[~model.record.left_out]))
     model = with_defects(model, defective)
     findings.say_missed_defects(model)
     return model, normal
@@ -142,20 +139,26 @@ def _with_shortening(model: Model, tested: np.ndarray) -> Model:
 def _with_poses(
     model: Model, record: TrainingRecord, tested: np.ndarray, invariance: str
 ) -> tuple[Model, TrainingRecord]:
-    """Patches are aligned to any layout. A bank takes turned copies; any other method searches the turns."""
+    """Patches are aligned to any layout or loose part. A bank takes turned copies; other methods search the turns."""
     name = model.plan.method.name
     if invariance == "any-angle" and METHODS[name].has_bank:
         return model, record._replace(tolerated=poses.EVERY_TURN, any_angle=True)
-    if layout := name == "patch" and find_layout(tested):
+    if layout := name == "patch" and find_layout(tested, record.aspect):
         say("Good parts share one layout, so small moves of the camera are undone, and each patch has its place.")
         model = model.replace(variables={**model.variables, "layout": layout})
     if invariance != "auto":
         return model, record
+    if lens := name == "patch" and not layout and find_lens(tested, record.aspect):
+        say("The part lies loose, so it is turned level and enlarged. The ground round it is seen coarsely.")
+        model = model.replace(variables={**model.variables, "lens": lens})
+        if not takes_any_angle(lens):  # The lens knows the angles better than `measure`, which the places mislead.
+            say("Good parts keep to certain angles, so a part at another counts as a defect.")
+            return model, record
     if len(tested) < poses.FEWEST_TESTED:
         if not layout:
             say("These few images show no one pose, so every turn and flip counts as normal.")
         return model, record._replace(tolerated=[] if layout else poses.EVERY_POSE)
-    tolerated = poses.measure(model.plan, tested, record.aspect)
+    tolerated = poses.measure(model.plan, tested, record.aspect, known=poses.EVERY_TURN if lens else ())
     if tolerated and not METHODS[name].has_bank:
         search = "any-angle" if poses.ANY_ANGLE in tolerated else "quarter-turns"
         plan = plan_of({**model.plan.settings, "score.search": search})

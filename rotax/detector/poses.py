@@ -160,10 +160,6 @@ def _preserved_shares(
     return shares
 
 
-def contained(shares: dict[str, float]) -> list[str]:
-    return [pose for pose, share in shares.items() if share >= SAFE_SHARE]
-
-
 def _unit_vectors(maps: np.ndarray) -> np.ndarray:
     vectors = maps.reshape(len(maps), -1).astype(np.float32)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -184,12 +180,13 @@ def _layout_describer(plan: Plan, side: int) -> tuple[Describe, int]:
     return describe, network.image_size
 
 
-def measure(plan: Plan, images: np.ndarray, aspect: float) -> list[str]:
-    """The turns and flips that a few distinct images contain."""
+def measure(plan: Plan, images: np.ndarray, aspect: float, known: Sequence[str] = ()) -> list[str]:
+    """The turns and flips that a few distinct images contain, of which some may be `known`."""
     describe, side = _layout_describer(plan, images.shape[1])
     images = resize_all(images, side)
     by_rotation = _by_rotation(describe, images, describe(images))
-    tolerated = contained(_preserved_shares(describe, images, by_rotation, aspect))
+    shares = _preserved_shares(describe, images, by_rotation, aspect) | dict.fromkeys(known, 1.0)
+    tolerated = [pose for pose, share in shares.items() if share >= SAFE_SHARE]
     if not METHODS[plan.method.name].has_bank:  # With no bank to put copies in, it can only search the turns.
         tolerated = [pose for pose in tolerated if "flip" not in pose] if QUARTER_TURNS in tolerated else []
     if tolerated:

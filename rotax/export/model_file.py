@@ -25,7 +25,7 @@ from rotax.upgrade.models import upgrade_model
 from rotax.upgrade.settings import SETTINGS_VERSION, stored_settings
 from rotax.version import __version__
 
-FORMAT = 5
+FORMAT = 6
 
 
 def _checksum(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:

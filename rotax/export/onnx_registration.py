@@ -47,9 +47,10 @@ def _find_pose(graph: Graph, templates: np.ndarray, edges: Value, tilts: np.ndar
     return graph.Split(graph.Unsqueeze(pose, [1]), [2, 1], axis=-1, outputs=2)
 
 
-def _turned(graph: Graph, points: Value | np.ndarray, degrees: Value, times: float = 1.0) -> Value:
+def _turned(graph: Graph, points: Value | np.ndarray, degrees: Value, times: float = 1.0, aspect: float = 1.0) -> Value:
     radians = graph.Mul(degrees, times * np.pi / 180)
-    turn = graph.Add(graph.Mul(graph.Cos(radians), np.eye(2)), graph.Mul(graph.Sin(radians), [[0.0, 1], [-1, 0]]))
+    quarter_turn = [[0, 1 / aspect], [-aspect, 0]]
+    turn = graph.Add(graph.Mul(graph.Cos(radians), np.eye(2)), graph.Mul(graph.Sin(radians), quarter_turn))
     return graph.MatMul(points, turn)
 
 
@@ -57,23 +58,23 @@ class Layout:
     """The `views` of the images, and how maps [N, 1, grid, grid] of those lie on them."""
 
     def __init__(self, graph: Graph, layout: Arrays, images: Value, side: int) -> None:
-        self.graph = graph
+        self.graph, self.aspect = graph, float(layout["aspect"])
         edges = _edges(graph, images, side)
         self.shifts, self.degrees = _find_pose(graph, layout["templates"], edges, registration.TILTS)
         points, filling = self._in_frame(side), layout["filling"].transpose(2, 0, 1).astype(np.float32)
         self.views = graph.Where(_is_within(graph, points, 0.5), _sampled(graph, images, points, "cubic"), filling)
 
     def _in_frame(self, side: int, times: float = 1.0) -> Value:
-        graph = self.graph
-        return graph.Add(_turned(graph, _last(centres(side)), self.degrees, times), graph.Mul(self.shifts, times))
+        tilted = _turned(self.graph, _last(centres(side)), self.degrees, times, self.aspect)
+        return self.graph.Add(tilted, self.graph.Mul(self.shifts, times))
 
     def where_seen(self, maps: Value, grid: int) -> Value:
         limit = 0.5 - (0.5 - registration.MOST_UNSEEN) / grid
         return self.graph.Where(_is_within(self.graph, self._in_frame(grid, registration.OVERHANG), limit), maps, 1.0)
 
     def onto_frames(self, maps: Value, grid: int) -> Value:
-        graph = self.graph
-        return _sampled(graph, maps, _turned(graph, graph.Sub(_last(centres(grid)), self.shifts), self.degrees, -1))
+        unshifted = self.graph.Sub(_last(centres(grid)), self.shifts)
+        return _sampled(self.graph, maps, _turned(self.graph, unshifted, self.degrees, -1, self.aspect))
 
 
 class Lens:

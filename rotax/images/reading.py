@@ -102,9 +102,10 @@ def map_images(
     return Rows(source, status, values[: len(shapes)], shapes)
 
 
-def with_camera(rule: PixelRule, rows: Rows) -> PixelRule:
-    """The rule, with what all the training images in `rows` have in common, to notice another camera by."""
-    shapes, greys = set(rows.shapes), {is_grey(image) for image in rows.values}
+def with_camera(rule: PixelRule, rows: Rows, learnt: np.ndarray) -> PixelRule:
+    """The rule, with what the images in the `learnt` rows of the source have in common, to notice another camera by."""
+    indices = rows.readable.searchsorted(learnt)
+    shapes, greys = {rows.shapes[index] for index in indices}, {is_grey(rows.values[index]) for index in indices}
     return rule._replace(
         shape=shapes.pop() if len(shapes) == 1 else None,
         is_grey=greys.pop() if len(greys) == 1 else None,

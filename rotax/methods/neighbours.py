@@ -53,7 +53,7 @@ def build(settings: MethodSettings) -> Method:
     return Method((), Extractor(build_encoder(settings.network)), scorer)
 
 
-def last_patches(outputs: Outputs) -> Features:
+def _last_patches(outputs: Outputs) -> Features:
     return {"patches": unit(outputs["patches"][:, 0]).astype(jnp.float16)}
 
 
@@ -67,7 +67,7 @@ def _inner_patches(output: str, outputs: Outputs) -> Features:
 PATCHES_AT: dict[str, Callable[[Outputs], Features]] = {  # By `score.depth`.
     "early": functools.partial(_inner_patches, "early_patches"),
     "middle": functools.partial(_inner_patches, "middle_patches"),
-    "last": last_patches,
+    "last": _last_patches,
 }
 
 
@@ -107,7 +107,7 @@ class PatchExtractor(Extractor):
             grid = patches.shape[1]
             places = jnp.broadcast_to(alignment.places(fitted, grid), (*patches.shape[:3], 4))
             patches = unit(jnp.concatenate([patches, places], axis=-1))
-            features["is_seen"] = jax.vmap(lambda pose: alignment.is_seen(pose, grid))(poses)
+            features["is_seen"] = jax.vmap(lambda pose: alignment.is_seen(fitted, pose, grid))(poses)
             features["in_view"] = jax.vmap(lambda pose: alignment.in_view(fitted, pose, grid))(poses)
         return features | {"patches": patches.astype(jnp.float16)}
 

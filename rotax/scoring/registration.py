@@ -7,6 +7,7 @@ With the frame aligned, a patch should look like those near its own place, or a 
 background. So each patch's vector is lengthened by a few numbers for its place, and the bank needs to know no more.
 
 A pose is (down, right, degrees), with the shifts as shares of the side. Points are (row, column), from -0.5 to 0.5.
+The `aspect` is the width over the height of the frame that was stretched to the square, where a tilt also shears.
 """
 
 import functools
@@ -39,6 +40,7 @@ OVERHANG = 1.5  # A move counts so many times there, since the seam disturbs the
 CUBIC = -0.75  # The parameter of Keys's kernel, as in ONNX's GridSample.
 
 Arrays = Mapping[str, Any]
+Aspect = Array | float
 
 
 def poses_at(tilts: np.ndarray) -> np.ndarray:
@@ -67,14 +69,14 @@ def centres(side: int) -> Array:
     return (jnp.indices((side, side), jnp.float32) + 0.5) / side - 0.5
 
 
-def turned(points: Array, degrees: Array) -> Array:
+def turned(points: Array, degrees: Array, aspect: Aspect = 1.0) -> Array:
     cos, sin = jnp.cos(jnp.radians(degrees)), jnp.sin(jnp.radians(degrees))
-    return jnp.stack([cos * points[0] - sin * points[1], sin * points[0] + cos * points[1]])
+    return jnp.stack([cos * points[0] - sin * aspect * points[1], sin / aspect * points[0] + cos * points[1]])
 
 
-def in_frame(pose: Array, side: int) -> Array:
+def in_frame(pose: Array, side: int, aspect: Aspect) -> Array:
     """[2, side, side]: where each pixel of the usual view lies in a frame of that pose."""
-    return turned(centres(side), pose[2]) + pose[:2, None, None]
+    return turned(centres(side), pose[2], aspect) + pose[:2, None, None]
 
 
 def sampled(plane: Array, points: Array) -> Array:
@@ -84,12 +86,12 @@ def sampled(plane: Array, points: Array) -> Array:
 
 def in_view(layout: Arrays, pose: Array, grid: int) -> Array:
     """[2, grid, grid]: where each patch of a frame of that pose lies in the usual view."""
-    return turned(centres(grid) - pose[:2, None, None], -pose[2])
+    return turned(centres(grid) - pose[:2, None, None], -pose[2], layout["aspect"])
 
 
-def is_seen(pose: Array, grid: int) -> Array:
+def is_seen(layout: Arrays, pose: Array, grid: int) -> Array:
     """bool [grid, grid]: the patches of the usual view that a frame of that pose shows."""
-    return jnp.abs(in_frame(OVERHANG * pose, grid)).max(axis=0) <= 0.5 - (0.5 - MOST_UNSEEN) / grid
+    return jnp.abs(in_frame(OVERHANG * pose, grid, layout["aspect"])).max(axis=0) <= 0.5 - (0.5 - MOST_UNSEEN) / grid
 
 
 def places(layout: Arrays, grid: int) -> Array:
@@ -118,9 +120,9 @@ def sampled_sharply(image: Array, points: Array) -> Array:
     return jnp.rint(functools.reduce(jnp.add, terms)).clip(0, 255).astype(jnp.uint8)
 
 
-def _templates(usual_edges: Array, tilts: np.ndarray) -> Array:
+def _templates(usual_edges: Array, tilts: np.ndarray, aspect: Aspect) -> Array:
     """[tilts, T, T]: the middle of the edges [SIDE, SIDE] at each tilt, faded towards its border."""
-    tilted = jax.vmap(lambda degrees: sampled(usual_edges, turned(centres(SIDE), -degrees)))(tilts)
+    tilted = jax.vmap(lambda degrees: sampled(usual_edges, turned(centres(SIDE), -degrees, aspect)))(tilts)
     taper = np.hanning(SIDE - 2 * REACH) ** 0.5
     faded = tilted[:, REACH:-REACH, REACH:-REACH] * np.outer(taper, taper)[None]
     # Interpolation weakens the tilted ones, which would favour the upright one.
@@ -142,30 +144,30 @@ def find_pose(templates: Array, its_edges: Array, tilts: np.ndarray) -> Array:
 def in_usual_view(layout: Arrays, image: Array) -> tuple[Array, Array]:
     """A uint8 frame [S, S, 3] with its pose undone, and that pose. A good image fills in what it does not show."""
     pose = find_pose(layout["templates"], edges(image), TILTS)
-    points = in_frame(pose, len(image))
+    points = in_frame(pose, len(image), layout["aspect"])
     is_shown = jnp.abs(points).max(axis=0)[..., None] <= 0.5
     return jnp.where(is_shown, sampled_sharply(image, points), layout["filling"]), pose
 
 
-def in_one_view(as_given: Array, start: Array, tilts: np.ndarray) -> tuple[Array, Array, Array]:
+def in_one_view(as_given: Array, start: Array, tilts: np.ndarray, aspect: Aspect = 1.0) -> tuple[Array, Array, Array]:
     """Edges [N, SIDE, SIDE] in the view of those at the `start`, their templates, and their poses [N, 3].
 
     Each round aligns them to the mean of the last, which sharpens it.
     """
 
     def align(usual: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        poses = lax.map(functools.partial(find_pose, _templates(usual, tilts), tilts=tilts), as_given)
-        aligned = jax.vmap(lambda each, pose: sampled(each, in_frame(pose, SIDE)))(as_given, poses)
+        poses = lax.map(functools.partial(find_pose, _templates(usual, tilts, aspect), tilts=tilts), as_given)
+        aligned = jax.vmap(lambda each, pose: sampled(each, in_frame(pose, SIDE, aspect)))(as_given, poses)
         return aligned.mean(axis=0), (aligned, poses)
 
     usual, (aligned, poses) = lax.scan(align, start, length=ROUNDS)
-    return aligned[-1], _templates(usual, tilts), poses[-1]
+    return aligned[-1], _templates(usual, tilts, aspect), poses[-1]
 
 
 @jax.jit
-def _aligned(images: Array) -> tuple[Array, Array, Array]:
+def _aligned(images: Array, aspect: Aspect) -> tuple[Array, Array, Array]:
     as_given = lax.map(edges, images)
-    return in_one_view(as_given, as_given.mean(axis=0), TILTS)
+    return in_one_view(as_given, as_given.mean(axis=0), TILTS, aspect)
 
 
 def agreement(aligned: np.ndarray) -> np.ndarray:
@@ -175,22 +177,24 @@ def agreement(aligned: np.ndarray) -> np.ndarray:
     return (own * others).sum(axis=1) / (np.linalg.norm(own, axis=1) * np.linalg.norm(others, axis=1)).clip(1e-6)
 
 
-def _rival(template: np.ndarray, usual_edges: np.ndarray) -> float:
+def _rival(template: np.ndarray, usual_edges: np.ndarray, aspect: float) -> float:
     """How well the usual view fits at a clearly wrong shift. A strip or a mesh has no one pose to be put in."""
     correlations = np.einsum("yxij,ij->yx", sliding_window_view(usual_edges, template.shape), template)
-    is_far = np.abs(np.indices(correlations.shape) - REACH).max(axis=0) > 2
+    # Stretching widens the peak along the frame's shorter side.
+    peak_radii = np.clip([2 * aspect, 2 / aspect], 2, REACH - 1)
+    is_far = (np.abs(np.indices(correlations.shape) - REACH) > peak_radii[:, None, None]).any(axis=0)
     return correlations[is_far].max() / max(correlations.max(), 1e-6)
 
 
-def find_layout(images: np.ndarray) -> dict[str, np.ndarray] | None:
+def find_layout(images: np.ndarray, aspect: float) -> dict[str, np.ndarray] | None:
     """What `in_usual_view` needs, from a few good images. None if they share no layout, or one alone is given."""
     if len(images) < 2:
         return None
-    aligned, templates, poses = jax.device_get(_aligned(images))
+    aligned, templates, poses = jax.device_get(_aligned(images, aspect))
     agrees = agreement(aligned)
     usual = np.median(agrees) if len(images) >= FEWEST_FOR_MEDIAN else agrees.min()
-    if usual < LEAST_AGREEMENT or _rival(templates[len(TILTS) // 2], aligned.mean(axis=0)) > MOST_RIVAL:
+    if usual < LEAST_AGREEMENT or _rival(templates[len(TILTS) // 2], aligned.mean(axis=0), aspect) > MOST_RIVAL:
         return None
     typical = np.flatnonzero(agrees >= np.median(agrees))
     best_placed = typical[np.abs(poses[typical, :2]).max(axis=1).argmin()]
-    return {"templates": templates, "filling": images[best_placed]}
+    return {"templates": templates, "filling": images[best_placed], "aspect": np.array(aspect, np.float32)}

@@ -3,6 +3,7 @@
 Format 1 has the weights, the scorer's arrays, the calibration scores and the gallery. Format 2 adds the training
 record and a threshold set by hand. Format 3 adds the region, the folds' banks, digests and known defects. Format 4
 adds `auto` and the layout, and keeps the whole calibration. Format 5 adds the lens, and where the worst patches lie.
+Format 6 adds the aspect of a layout's frames.
 """
 
 from typing import Any
@@ -74,3 +75,5 @@ def upgrade_model(description: Contents, tree: Contents) -> None:
     if description["format"] < 5 and (worst := tree.get("record", {}).get("worst_patches")) is not None:
         # These models do not smooth their maps, so any places do.
         tree["record"]["worst_places"] = np.indices(worst.shape[:2], np.int16)[1]
+    if layout := tree.get("variables", {}).get("layout"):
+        layout.setdefault("aspect", np.array(1, np.float32))

@@ -48,18 +48,26 @@ def flagged(detector, images):
     return (detector.predict(images) == -1).mean()
 
 
-def test_a_planted_pose_is_found_and_undone(rng):
-    pattern = ndimage.gaussian_filter(rng.uniform(0, 255, (128, 128, 3)), (3, 3, 0))
-    usual = (128 + 8 * (pattern - 128) + rng.normal(0, 2, (4, 128, 128, 3))).clip(0, 255).astype(np.uint8)
-    layout = registration.find_layout(usual)
-    moved = ndimage.shift(ndimage.rotate(usual[0], 5, reshape=False, mode="nearest"), (6, -3, 0), mode="nearest")
-    undone, pose = jax.jit(registration.in_usual_view)(layout, moved)
-    assert (np.abs(pose - np.array([6 / 128, -3 / 128, 5])) < [0.004, 0.004, 0.4]).all()
-    assert np.abs(undone - usual[0].astype(float))[16:-16, 16:-16].mean() < 4
-    assert registration.find_layout(rng.integers(256, size=usual.shape, dtype=np.uint8)) is None
-    assert registration.find_layout(np.concatenate([usual[:3], usual[3:, ::-1]])) is None
+@pytest.mark.parametrize("aspect", [1.0, 2.0])
+def test_a_planted_pose_is_found_and_undone(aspect, rng):
+    pattern = ndimage.gaussian_filter(rng.uniform(0, 255, (128, int(128 * aspect), 3)), (3, 3 * aspect, 0))
+    frames = (128 + 8 * (pattern - 128) + rng.normal(0, 2, (4, *pattern.shape))).clip(0, 255).astype(np.uint8)
+    usual = resize_all(frames, 128)
+    layout = registration.find_layout(usual, aspect)
+    moved = ndimage.shift(ndimage.rotate(frames[0], 5, reshape=False, mode="nearest"), (6, -3, 0), mode="nearest")
+    undone, pose = jax.jit(registration.in_usual_view)(layout, resize_all(moved[None], 128)[0])
+    assert (np.abs(pose - np.array([6 / 128, -3 / 128 / aspect, 5])) < [0.004, 0.004, 0.4]).all()
+    assert np.abs(undone - usual[0].astype(float))[20:-20, 16:-16].mean() < 4
     strip, mesh = usual[:, :1].repeat(128, axis=1), np.tile(usual[:, :10, :10], (1, 13, 13, 1))[:, :128, :128]
-    assert registration.find_layout(strip) is None and registration.find_layout(mesh) is None
+    noise, mixed = rng.integers(256, size=usual.shape, dtype=np.uint8), np.concatenate([usual[:3], usual[3:, ::-1]])
+    for images in (noise, mixed, strip, mesh):
+        assert registration.find_layout(images, aspect) is None
+
+
+def test_a_wide_frame_has_a_layout_though_stretching_draws_its_edges_out(rng):
+    pattern = ndimage.gaussian_filter(rng.uniform(0, 255, (64, 128)), (5, 3))
+    frames = (128 + 8 * (pattern - 128))[..., None] + rng.normal(0, 1, (4, 64, 128, 3))
+    assert registration.find_layout(resize_all(frames.clip(0, 255).astype(np.uint8), 128), 2.0)
 
 
 def test_a_moved_board_passes_and_one_with_a_component_too_few_or_too_many_does_not(unfitted, tmp_path, monkeypatch):
@@ -91,7 +99,7 @@ def test_a_loose_part_is_seen_in_one_pose_and_a_texture_gets_no_lens(size, noise
 
 def test_a_mark_on_a_loose_part_or_beside_it_is_flagged_where_it_lies(unfitted, tmp_path, monkeypatch):
     monkeypatch.setattr(poses, "ENOUGH_IMAGES", 0)
-    monkeypatch.setattr(poses, "measure", lambda *_: poses.EVERY_TURN)
+    monkeypatch.setattr(poses, "measure", lambda *_, known: known)
     clone(unfitted).set_params(image_size=64).fit(keys(30), groups="none").save(tmp_path / "m")
     detector = rotax.load(tmp_path / "m")
     assert "lens" in detector.model_.variables and flagged(detector, keys(20, 1)) <= 0.25
@@ -100,6 +108,35 @@ def test_a_mark_on_a_loose_part_or_beside_it_is_flagged_where_it_lies(unfitted, 
     for image, heat in zip(on_it, detector.anomaly_maps(on_it), strict=True):
         mark, hottest = np.argwhere(image[..., 0] > 2.0 * image[..., 1]), np.argwhere(heat > 0.9 * heat.max())
         np.testing.assert_allclose(hottest.mean(axis=0), mark.mean(axis=0), atol=6)
+
+
+@pytest.mark.parametrize("angles", [(0, 360), (-5, 5)])
+def test_a_part_anywhere_in_a_wide_frame_must_be_there_and_may_turn_as_good_ones_do(unfitted, angles, monkeypatch):
+    monkeypatch.setattr(poses, "ENOUGH_IMAGES", 40)
+
+    def frames(count, seed, angles=angles):
+        return keys(count, seed, size=(128, 64), angles=angles, reach=(40, 7))
+
+    detector = clone(unfitted).set_params(image_size=64).fit(frames(30, 0), groups="none")
+    assert flagged(detector, frames(20, 1)) <= 0.25 and flagged(detector, np.full_like(frames(1, 0), 60)) == 1
+    turned_flagged, may_turn = flagged(detector, frames(10, 2, (90, 200))), angles == (0, 360)
+    assert poses.ANY_ANGLE in detector.tolerated_ if may_turn else not detector.tolerated_
+    assert turned_flagged <= 0.3 if may_turn else turned_flagged == 1
+
+
+def test_a_turned_copy_keeps_a_part_that_lay_far_out_and_a_rail_gets_no_lens():
+    images = resize_all(keys(24, size=(128, 64), reach=(40, 7)), 64)
+    copies, origins = poses.turned_copies(
+        lens.near_middle(lens.find_lens(images, 2), images), poses.EVERY_TURN, 24, 2, 0
+    )
+    np.testing.assert_allclose(*((each > 120).sum(axis=(1, 2, 3)) for each in (copies, images[origins])), rtol=0.15)
+    images[:, :2] = images[:, 4:6] = images[:, -6:-4] = images[:, -2:] = 255
+    assert lens.find_lens(images, 2) is None
+
+
+def test_a_stray_file_of_another_size_leaves_the_camera_known(unfitted):
+    detector = clone(unfitted).set_params(method="knn").fit([*landscapes(30), *stripes(1, side=20)])
+    assert "30" in detector.suspects_ and not detector.inspect(landscapes(1, seed=1, side=20))[0].verdict
 
 
 def test_an_image_scores_the_same_from_its_worst_patches_as_from_all(unfitted):

@@ -74,7 +74,7 @@ def test_a_bank_of_patches_keeps_its_size_and_each_fold_s_stays_without_that_fol
 @pytest.mark.slow
 def test_turned_copies_are_as_many_as_in_one_fit(unfitted, monkeypatch):
     monkeypatch.setattr(poses, "ENOUGH_IMAGES", 40)
-    monkeypatch.setattr(poses, "contained", lambda _: [poses.HALF_TURN])
+    monkeypatch.setattr(poses, "measure", lambda *_, known: [poses.HALF_TURN])
     detector = clone(unfitted).set_params(invariance="auto").fit(scenes(20), groups="none")
     for seed, size in enumerate((40, 40, 50), 1):
         assert detector.partial_fit(scenes(10, seed), groups="none").model_.fitted["bank"].shape[1] == size

@@ -177,9 +177,8 @@ def test_the_three_terms_agree_with_the_model(transformer_model):
 def test_a_moved_frame_is_aligned_as_the_model_aligns_it(transformer_model, rng):
     board = np.kron(rng.integers(40, 220, (7, 7, 3)), np.ones((10, 10, 1)))
     boards = (board + rng.normal(0, 3, (6, *board.shape))).astype(np.uint8)
-    model = transformer_model(
-        "patch", {}, side=70, scale=1.0, images=boards[:4], layout=registration.find_layout(boards[:4])
-    )
+    layout = registration.find_layout(boards[:4], aspect=1.5)
+    model = transformer_model("patch", {}, side=70, scale=1.0, images=boards[:4], layout=layout)
     moved = ndimage.shift(ndimage.rotate(boards[4], 5, reshape=False, mode="nearest"), (5, -2, 0), mode="nearest")
     assert_both_files_agree(model, np.stack([moved, boards[5]]), atol=5e-4, int8_atol=0.01)
 

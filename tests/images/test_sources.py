@@ -111,12 +111,12 @@ def read_under(rule, images):
 
 def test_a_frame_is_of_another_camera_only_if_the_training_images_agreed(noise):
     colour, grey, wide = images = [noise(6, 9, 3), noise(6, 9), noise(6, 12, 3)]
-    rows = read_under(with_camera(PixelRule(), read_under(PixelRule(), [colour, colour])), images)
+    rows = read_under(with_camera(PixelRule(), read_under(PixelRule(), [colour, wide, colour]), [0, 2]), images)
     assert list(map(can_be_judged, rows.status)) == [True, True, False]
     assert "is grey" in rows.status[1] and "12 x 6 pixels" in rows.status[2] and len(rows.values) == 3
     with pytest.raises(UserError, match=r"another camera.*\n  2: .*it is 12 x 6"):
         check_same_camera(rows)
-    mixed = with_camera(PixelRule(), read_under(PixelRule(), [colour, grey, wide]))
+    mixed = with_camera(PixelRule(), read_under(PixelRule(), [colour, grey, wide]), [0, 1, 2])
     assert read_under(mixed, images).status == ["ok"] * 3
 
 
