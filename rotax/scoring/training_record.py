@@ -109,9 +109,12 @@ class TrainingRecord(NamedTuple):
             kept, mildest = self.one_for_each_group(of_images), suspects.one_for_each_group(of_images)[::-1]
             if not len(kept):
                 return kept
+            # A clean set would have kept all inside this fence. Without them, a group would count by its best frames.
+            fence = _fence(kept, FENCE)
+            is_out = is_suspect | (self.left_out & (of_images < fence))
+            kept = self._replace(left_out=is_out).one_for_each_group(of_images)
             allowed = int(rate * (len(kept) + len(mildest) + 1))
-            counted = max(allowed // 2, 1 if len(mildest) <= CHANCE_COUNT else 0)
-            counted = max(counted, (mildest >= _fence(kept, FENCE)).sum())  # A clean set would have kept these.
+            counted = max(allowed // 2, 1 if len(mildest) <= CHANCE_COUNT else 0, (mildest >= fence).sum())
             counted = max(counted, images_needed(rate) - len(kept))  # They never cost the verdicts.
             return np.sort(np.concatenate([mildest[:counted].clip(min(_fence(kept, FARTHEST), kept[0])), kept]))
 

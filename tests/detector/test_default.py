@@ -220,6 +220,14 @@ def test_gross_defects_do_not_cost_a_long_tail_of_good_images_its_rate(rng):
     assert 0.03 < rates.mean() < 0.07
 
 
+def test_a_mild_suspect_counts_for_its_group_as_it_would_alone():
+    normality = np.append(stats.norm.ppf(np.linspace(0.02, 0.98, 30)), [-3.5, -20, -21, -22])
+    alone = without_suspects(normality)
+    in_a_burst = alone._replace(groups=np.append(np.arange(30), [0, 30, 31, 32]))
+    assert alone.left_out[30:].all()
+    assert in_a_burst.calibration(0.05).threshold == alone.calibration(0.05).threshold == -3.5
+
+
 def test_many_faint_defects_of_a_part_are_suspects_and_a_clean_tail_is_not():
     usual = stats.norm.ppf(np.linspace(0.005, 0.995, 200))
     record = TrainingRecord.unscored(list(map(str, range(200))), np.arange(200))
