@@ -97,10 +97,10 @@ class TrainingRecord(NamedTuple):
         return np.sort(scores[rows[starts + (GROUP_QUANTILE * (sizes - 1)).astype(int)]])
 
     def calibration(self, rate: float) -> Calibration:
-        """Some suspects may be good images, so the mildest still count, for half of what the rate allows.
+        """Suspects may be good images, so the mildest still count: all inside the FENCE, as in a clean set.
 
-        In a small set that half is no image, and yet one counts, unless they are too many for chance. A gross defect
-        would then let its like pass, so none counts as lower than the FARTHEST fence.
+        Where those beyond it are few enough to be a clean set's long tail, some count too, for half of what the rate
+        allows, or else one. A gross defect would then let its like pass, so none counts as below the FARTHEST fence.
         """
         is_suspect = self.left_out & ~np.isin(self.groups, self.groups[~self.left_out])
         suspects = self._replace(left_out=~is_suspect)
@@ -109,12 +109,13 @@ class TrainingRecord(NamedTuple):
             kept, mildest = self.one_for_each_group(of_images), suspects.one_for_each_group(of_images)[::-1]
             if not len(kept):
                 return kept
-            # A clean set would have kept all inside this fence. Without them, a group would count by its best frames.
             fence = _fence(kept, FENCE)
+            # Without its mild suspects, a group would count by its best frames.
             is_out = is_suspect | (self.left_out & (of_images < fence))
             kept = self._replace(left_out=is_out).one_for_each_group(of_images)
-            allowed = int(rate * (len(kept) + len(mildest) + 1))
-            counted = max(allowed // 2, 1 if len(mildest) <= CHANCE_COUNT else 0, (mildest >= fence).sum())
+            allowed, inside = int(rate * (len(kept) + len(mildest) + 1)), (mildest >= fence).sum()
+            may_be_clean = len(mildest) - inside <= max(allowed, CHANCE_COUNT)
+            counted = inside + max(allowed // 2, 1) if may_be_clean else max(inside, allowed // 2)
             counted = max(counted, images_needed(rate) - len(kept))  # They never cost the verdicts.
             return np.sort(np.concatenate([mildest[:counted].clip(min(_fence(kept, FARTHEST), kept[0])), kept]))
 

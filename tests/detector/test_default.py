@@ -220,6 +220,13 @@ def test_gross_defects_do_not_cost_a_long_tail_of_good_images_its_rate(rng):
     assert 0.03 < rates.mean() < 0.07
 
 
+def test_a_long_tail_that_is_taken_for_defects_keeps_its_rate():
+    usual, tail = stats.norm.ppf(np.linspace(0.01, 0.99, 160)), -np.geomspace(3.2, 8, 13)
+    record = without_suspects(np.append(usual, tail))
+    assert record.left_out.sum() > 10
+    assert (record.normality < record.calibration(0.05).threshold).mean() < 0.07
+
+
 def test_a_mild_suspect_counts_for_its_group_as_it_would_alone():
     normality = np.append(stats.norm.ppf(np.linspace(0.02, 0.98, 30)), [-3.5, -20, -21, -22])
     alone = without_suspects(normality)
