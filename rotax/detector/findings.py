@@ -9,7 +9,8 @@ from rotax.detector.grouping import CHOOSING
 from rotax.images.reading import listing
 from rotax.methods.registry import METHODS
 from rotax.model import Model
-from rotax.scoring.groups import first_of_each, nearest_others
+from rotax.scoring.groups import first_of_each
+from rotax.system.nearest import nearest_others
 from rotax.system.progress import say, warn
 
 HARMLESS_SHRINKING = 4

@@ -9,6 +9,7 @@ import numpy as np
 
 from rotax.images.alignment import compare, edge_spectrum
 from rotax.images.resizing import resize_all
+from rotax.system.nearest import nearest_others
 from rotax.system.progress import Progress
 
 SIDE, SMALLEST_SIDE = 64, 16
@@ -19,7 +20,6 @@ SHORTEST_WAVE = 8  # In pixels, of those by which they are found. Shorter ones a
 SAMPLED_PAIRS = 32
 WIDEST_SHAKE = 0.08  # Between two frames, as a share of the side.
 LARGE_GROUP = 9  # More than the eight turned and mirrored copies of one image.
-ROWS_AT_ONCE = 512
 
 
 def small_copies(images: np.ndarray, own_side: int) -> np.ndarray:
@@ -55,21 +55,6 @@ def _tolerance(pictures: np.ndarray) -> float:
     return float(np.clip(np.quantile(differences, 0.25) / 10, TOLERANCE * side / SIDE / 2, 2 * TOLERANCE))
 
 
-def _most_alike(signatures: np.ndarray, count: int) -> np.ndarray:
-    """[N, count]: for each of the `_signatures`, the others that are nearest to it in any pose."""
-    # Near-identical vectors would lose their distances to rounding if they were not centred.
-    signatures = signatures - signatures.mean(axis=(0, 1))
-    upright = signatures[:, 0]
-    half_squares = np.square(upright).sum(axis=1) / 2
-    nearest = []
-    for start in range(0, len(signatures), ROWS_AT_ONCE):
-        forms = signatures[start : start + ROWS_AT_ONCE].swapaxes(0, 1)
-        nearness = np.max([form @ upright.T for form in forms], axis=0) - half_squares
-        np.fill_diagonal(nearness[:, start:], -np.inf)
-        nearest.append(np.argpartition(-nearness, range(count), axis=1)[:, :count].copy())
-    return np.concatenate(nearest)
-
-
 def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
     """[N]: the scene of each of the `small_copies`. With `any_pose`, turned and mirrored copies share one."""
     count, poses = len(pictures), 8 if any_pose else 1
@@ -86,7 +71,7 @@ def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
     earlier_count = count + 1
     while 1 < len(firsts := np.unique(scenes)) < earlier_count:
         earlier_count = len(firsts)
-        nearest = _most_alike(signatures[firsts], min(CANDIDATES, len(firsts) - 1))
+        nearest, _ = nearest_others(signatures[firsts], min(CANDIDATES, len(firsts) - 1))
         with Progress("Looking for copies and bursts", len(firsts)) as progress:
             for first, candidates in zip(firsts.tolist(), firsts[nearest].tolist(), strict=True):
                 for second in candidates:
