@@ -27,12 +27,12 @@ from rotax.scoring import extraction, mapping
 from rotax.system.digests import digest
 from rotax.system.machine import traced_for
 from rotax.training import loop
+from rotax.training.devices import trains_faster_in_bfloat16
 from rotax.training.phase import Examples, Phase
 from rotax.training.step import initial_state
 from rotax.two_sides import stage_two
 from rotax.two_sides.encoders import view_extractor
 from rotax.two_sides.examples import training_examples
-from rotax.workdir.precision import trains_faster_in_bfloat16
 
 SIDE, IMAGES = 32, 5000
 DETECTORS = {"auto": {}, "patch": {"network.image_size": 448}}

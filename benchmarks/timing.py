@@ -21,8 +21,7 @@ import numpy as np
 from rotax.errors import UserError
 from rotax.system.process import tune_process
 from rotax.system.progress import say
-from rotax.training.devices import describe_hardware
-from rotax.workdir.precision import trains_faster_in_bfloat16
+from rotax.training.devices import describe_hardware, trains_faster_in_bfloat16
 
 Figures = dict[str, Any]
 SECONDS_PER_TURN = 2.0

@@ -15,10 +15,10 @@ import numpy as np
 import rotax_step
 import timing
 
+from rotax.config.planning import on_this_hardware
 from rotax.errors import RunError, exit_on_error
 from rotax.plan import Plan
 from rotax.system.progress import say
-from rotax.workdir.precision import on_this_hardware
 
 
 def ceiling(plan: Plan) -> float:

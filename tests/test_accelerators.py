@@ -20,11 +20,10 @@ from rotax.networks.layers import Training
 from rotax.networks.resnet import ResNet
 from rotax.scoring import extraction, mapping
 from rotax.system.machine import traced_for
-from rotax.training import loop
+from rotax.training import devices, loop
 from rotax.training.phase import Examples
 from rotax.training.step import initial_state
 from rotax.two_sides import stage_two
-from rotax.workdir import precision
 from tests.pictures import landscapes
 
 PRODUCT = re.compile(r"stablehlo\.(?:dot_general|convolution)(.*) : \(tensor<[\dx]*(\w+)>, tensor<[\dx]*(\w+)>\)")
@@ -108,7 +107,7 @@ def test_float32_means_float32_in_a_network_and_in_stage_two():
     ],
 )
 def test_bfloat16_is_for_hardware_that_gains_by_it(device, expected):
-    assert precision.trains_faster_in_bfloat16(types.SimpleNamespace(**device)) == expected
+    assert devices.trains_faster_in_bfloat16(types.SimpleNamespace(**device)) == expected
 
 
 def test_rematerialising_keeps_far_less_for_the_gradient():

@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import jax
+import numpy as np
+
 from rotax.config.keys import Settings, parse_seeds, section
 from rotax.config.resolution import Layer, merge, recipe, resolve
 from rotax.config.usage import OF_OWN_SCORE, estimates, masks_negatives, unused
@@ -13,7 +16,9 @@ from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.settings import NetworkSettings
 from rotax.plan import DataSettings, Estimation, Evaluation, Plan, StageTwoSettings
 from rotax.scoring.settings import Patches, ScoreSettings
+from rotax.system.process import check_not_forked
 from rotax.system.progress import warn
+from rotax.training import devices
 from rotax.training.settings import Optimisation, System
 from rotax.transforms.settings import Augmentation
 
@@ -85,6 +90,15 @@ def with_precision(plan: Plan, precision: str) -> Plan:
     settings = dict(plan.settings)
     trains = "system.precision" not in unused(settings)
     return plan_of(settings | {"system.precision": precision if trains else "float32"})
+
+
+def on_this_hardware(plan: Plan) -> Plan:
+    """With the precision settled. Hosts with unlike hardware follow the first."""
+    check_not_forked()
+    if plan.system.precision != "auto":
+        return with_precision(plan, plan.system.precision)
+    gains = devices.trains_faster_in_bfloat16(jax.local_devices()[0])
+    return with_precision(plan, "bfloat16" if devices.as_on_first_host(np.array(gains)) else "float32")
 
 
 def with_published_score(plan: Plan) -> Plan:

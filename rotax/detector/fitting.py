@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rotax.config.detector import Options, check_options, detector_plan, takes_encoder
-from rotax.config.planning import plan_of
+from rotax.config.planning import on_this_hardware, plan_of
 from rotax.config.refusals import methods_that
 from rotax.detector import calibration, findings, grouping, poses
 from rotax.detector.calibration import check_enough
@@ -41,7 +41,6 @@ from rotax.two_sides import stages
 from rotax.two_sides.examples import check_takes_own_transformations
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE
 from rotax.two_sides.sources import NOTHING_GIVEN, Given
-from rotax.workdir.precision import on_this_hardware
 
 PATCH_SIDES = (224, 336)  # The least and the most that `patch` takes by itself.
 MOST_IMAGES_AT_LARGE_SIDES = 1000

@@ -33,9 +33,9 @@ from rotax.two_sides.stages import check_trainable
 from rotax.workdir import provenance
 from rotax.workdir.identity import left_unfinished, same_code, same_inputs, twins
 from rotax.workdir.mirror import Mirror, open_workdir
-from rotax.workdir.precision import as_begun
 from rotax.workdir.redo import set_aside
 from rotax.workdir.results import Run, read_started_runs, write_results
+from rotax.workdir.resuming import as_begun
 from rotax.workdir.stage_store import StageStore, exclusive
 
 

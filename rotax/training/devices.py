@@ -1,6 +1,7 @@
 """The hardware of a run: platform, devices, and other hosts."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from rotax.training.cluster import join_hosts
 from rotax.training.settings import System
 
 AXIS = "devices"
+FIRST_GPU_WITH_BFLOAT16 = 8  # NVIDIA's compute capability of the A100. A T4 or V100 would only emulate it.
+LONGEST_JSON = 2**16  # In bytes.
 
 
 def prepare(system: System) -> None:
@@ -44,6 +47,14 @@ def prepare(system: System) -> None:
         raise UserError(f"system.devices is {system.devices}, but JAX sees {jax.device_count()}. Lower it, or set 0.")
 
 
+def trains_faster_in_bfloat16(device: jax.Device) -> bool:
+    """No CPU does: where one has the instructions, a step was measured to be slower than in float32."""
+    if device.platform == "cpu":
+        return False
+    generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return not generation.isdecimal() or int(generation) >= FIRST_GPU_WITH_BFLOAT16
+
+
 def is_first_host() -> bool:
     return jax.process_index() == 0
 
@@ -51,6 +62,12 @@ def is_first_host() -> bool:
 def as_on_first_host(tree: Any) -> Any:
     """Host 0's value, on every host. Host 0 alone reads and writes the workdir, and the others follow it."""
     return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
+def json_as_on_first_host(value: Any) -> Any:
+    """For anything that JSON can hold. Hosts exchange arrays of a size that all know, so the text is padded."""
+    padded = np.frombuffer(json.dumps(value).encode().ljust(LONGEST_JSON), np.uint8)
+    return json.loads(bytes(as_on_first_host(padded).tolist()))
 
 
 def on_any_host(happened: bool) -> bool:

@@ -25,7 +25,7 @@ from rotax.two_sides.encoders import Encoder, FunctionEncoder
 from rotax.two_sides.mask import Estimate, checked_mask
 from rotax.two_sides.sources import Given
 from rotax.workdir.mirror import open_workdir
-from rotax.workdir.precision import as_begun
+from rotax.workdir.resuming import as_begun
 from rotax.workdir.stage_store import StageStore
 
 TRAINED_IMAGE_SIZE = 32

@@ -19,8 +19,9 @@ import rotax
 from rotax.cli import main
 from rotax.errors import RunError, UserError
 from rotax.system.files import as_url, is_url
+from rotax.training import devices
 from rotax.training.journal import Journal
-from rotax.workdir import mirror, precision
+from rotax.workdir import mirror
 from rotax.workdir.identity import Identity
 from rotax.workdir.redo import set_aside
 from rotax.workdir.stage_store import StageStore
@@ -87,7 +88,7 @@ def test_a_pre_empted_run_resumes_on_a_bare_machine_in_its_own_precision(machine
         patched.setattr(Journal, "save", save_and_die)
         rotax.run_experiment("digits_rai:smoke", url, RUN)
     machine()
-    monkeypatch.setattr(precision, "trains_faster_in_bfloat16", lambda device: True)
+    monkeypatch.setattr(devices, "trains_faster_in_bfloat16", lambda device: True)
     (resumed,) = rotax.run_experiment("digits_rai:smoke", Path(url), RUN)
     log = capsys.readouterr().err
     assert "from step 2" in log and "system.precision=float32" in log
