@@ -1,21 +1,15 @@
-"""The table from an encoder's name to all that is known of it.
-
-Each builder imports its network itself, so that a config can be checked and printed without importing JAX.
-"""
-
-from __future__ import annotations
+"""The table from an encoder's name to all that is known of it."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from rotax.errors import unknown
+from flax.linen import Module
+
+from rotax.networks import conversion, equivariant, lenet, resnet, vit
+from rotax.networks.pretrained import PretrainedEncoder
 from rotax.networks.settings import NetworkSettings
-
-if TYPE_CHECKING:
-    from flax.linen import Module
-
 
 # Of a transformer's twelve. Later blocks say what a thing is, and lose how its surface looks.
 # The banks of stored models are made of these, so other blocks need another value of `score.depth`.
@@ -51,38 +45,23 @@ class EncoderKind:
         return max(steps, 1) * self.side_step
 
 
-def _from_scratch(network: NetworkSettings) -> Module:
-    """Each of these modules has a field for every setting that it `reads`."""
-    from rotax.networks import equivariant, lenet, resnet, vit
-
-    modules: dict[str, Callable[..., Module]] = {
-        "resnet": resnet.ResNet,
-        "wide_resnet": resnet.WideResNet,
-        "lenet": lenet.LeNet,
-        "vit": functools.partial(vit.ViT, eps=1e-6),
-        "equivariant": equivariant.EquivariantNet,
-    }
-    return modules[network.name](**{field: getattr(network, field) for field in ENCODERS[network.name].reads})
+def _from_scratch(module: Callable[..., Module], reads: tuple[str, ...], **traits: Any) -> EncoderKind:
+    """The module has a field for every setting that it `reads`."""
+    return EncoderKind(lambda network: module(**{field: getattr(network, field) for field in reads}), reads, **traits)
 
 
 def _dinov2(width: int, network: NetworkSettings) -> Module:
-    from rotax.networks import conversion, pretrained, vit
-
     backbone = vit.ViT(width, patch=14, eps=1e-6, layer_scale=True, precision=network.precision, **BLOCKS)
-    return pretrained.PretrainedEncoder(backbone, conversion.dinov2)
+    return PretrainedEncoder(backbone, conversion.dinov2)
 
 
 def _resnet18(network: NetworkSettings) -> Module:
-    from rotax.networks import conversion, pretrained, resnet
-
-    return pretrained.PretrainedEncoder(resnet.ResNet(stem="imagenet"), conversion.resnet)
+    return PretrainedEncoder(resnet.ResNet(stem="imagenet"), conversion.resnet)
 
 
 def _vit_base(network: NetworkSettings) -> Module:
-    from rotax.networks import conversion, pretrained, vit
-
     backbone = vit.ViT(precision=network.precision, **BLOCKS)
-    return pretrained.PretrainedEncoder(backbone, conversion.vit, mean=(0.5,) * 3, std=(0.5,) * 3)
+    return PretrainedEncoder(backbone, conversion.vit, mean=(0.5,) * 3, std=(0.5,) * 3)
 
 
 def _pretrained(build: Callable[[NetworkSettings], Module], weights: HubFile, patch: int = 0) -> EncoderKind:
@@ -119,12 +98,13 @@ _VIT_BASE = HubFile(
     "1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d",
 )
 _RESIDUAL = ("width", "depth", "stages", "stem", "grid", "initialiser")
+_VIT = functools.partial(vit.ViT, eps=1e-6)
 ENCODERS = {
-    "resnet": EncoderKind(_from_scratch, _RESIDUAL),
-    "wide_resnet": EncoderKind(_from_scratch, (*_RESIDUAL, "dropout")),
-    "lenet": EncoderKind(_from_scratch, ("width", "stages"), lambda network: 2**network.stages, general=False),
-    "vit": EncoderKind(_from_scratch, ("width", "depth", "patch"), lambda network: network.patch),
-    "equivariant": EncoderKind(_from_scratch, ("width", "depth", "stages", "grid"), equivariant=True),
+    "resnet": _from_scratch(resnet.ResNet, _RESIDUAL),
+    "wide_resnet": _from_scratch(resnet.WideResNet, (*_RESIDUAL, "dropout")),
+    "lenet": _from_scratch(lenet.LeNet, ("width", "stages"), smallest_side=lambda it: 2**it.stages, general=False),
+    "vit": _from_scratch(_VIT, ("width", "depth", "patch"), smallest_side=lambda it: it.patch),
+    "equivariant": _from_scratch(equivariant.EquivariantNet, ("width", "depth", "stages", "grid"), equivariant=True),
     "dinov2-small": _pretrained(functools.partial(_dinov2, 384), _DINOV2_SMALL, patch=14),
     "dinov2-base": _pretrained(functools.partial(_dinov2, 768), _DINOV2_BASE, patch=14),
     "resnet18": _pretrained(_resnet18, _RESNET18),
@@ -134,12 +114,6 @@ GENERAL = tuple(name for name, kind in ENCODERS.items() if kind.general)
 PRETRAINED = tuple(name for name, kind in ENCODERS.items() if kind.pretrained)
 
 
-def encoder_kind(name: str) -> EncoderKind:
-    if name not in ENCODERS:
-        raise unknown("network", name, ENCODERS)
-    return ENCODERS[name]
-
-
 def build_encoder(network: NetworkSettings) -> Module:
     """A module from images [N, S, S, 3] in [0, 1] to `features` [N, D], a `last_map` and an `earlier_map`."""
-    return encoder_kind(network.name).build(network)
+    return ENCODERS[network.name].build(network)

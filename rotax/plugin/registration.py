@@ -17,7 +17,7 @@ from rotax.methods.method import Method
 from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import METHODS, Builder, Entry, register
 from rotax.methods.settings import MethodSettings
-from rotax.networks.encoders import encoder_kind
+from rotax.networks.encoders import ENCODERS, PRETRAINED
 from rotax.system.arguments import check_choice
 from rotax.system.source_digests import plugin_digests
 
@@ -76,7 +76,9 @@ def register_method(
         has_bank=False,  # Updates and ONNX would follow the built-in method's score.
         **abilities,
     )
-    if entry.trains and any(encoder_kind(network).pretrained for network in entry.networks):
+    for network in entry.networks:
+        check_choice("network", network, tuple(ENCODERS))
+    if entry.trains and set(entry.networks) & set(PRETRAINED):
         raise UserError(f"{name} trains, and a pretrained encoder is frozen. Set trains=False, or name other networks.")
     joined = extend(entry.recipes, **_checked_recipes(name, entry, {} if recipes is None else recipes))
     entry = dataclasses.replace(entry, recipes=joined, build=_guarded(build, plugin, entry.trains))

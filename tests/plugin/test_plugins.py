@@ -267,6 +267,8 @@ def test_a_plug_in_never_gets_the_network_of_a_built_in_phase_of_the_same_name(w
         ('method("upside_down"', 'method("csi"', "built-in method"),
         ('method("upside_down"', 'method("upside down"', "letters, digits"),
         ("needs_up=", "needs_down=", "Did you mean 'needs_up'"),
+        ("needs_up=", "networks=('resnett',), needs_up=", "Did you mean 'resnet'"),
+        ("needs_up=", "networks=('resnet18',), needs_up=", "pretrained encoder is frozen"),
         ("(frozen=True)", "", r"frozen=True"),
         ("smoothing: float = 0.1", "smoothing: float", "needs a default"),
         ("smoothing: float = 0.1", "smoothing: float = 1", r"as 1\.0"),
