@@ -49,8 +49,11 @@ def digests_of(images: np.ndarray) -> np.ndarray:
 def check_images_fit(count: int, side: int, extractor: Extractor | None = None) -> None:
     """With any features that are held beside them."""
     needed = machine.PROCESS_BYTES + count * (3 * side**2 + (2 * feature_bytes(extractor, side) if extractor else 0))
-    work = f"Fitting {count:,} images of {side} pixels"
-    machine.check_fits(work, needed, machine.host_bytes(), "this process", LESS_MEMORY)
+    if needed > (available := machine.host_bytes()):
+        raise UserError(
+            f"Fitting {count:,} images of {side} pixels needs about {needed / 1e9:.1f} GB, "
+            f"and this process has {available / 1e9:.1f} GB. {LESS_MEMORY}"
+        )
 
 
 def read_images(source: ImageSource, side: int, rule: PixelRule) -> tuple[TrainingSet, Rows]:

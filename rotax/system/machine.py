@@ -8,8 +8,6 @@ from pathlib import Path
 import jax
 import psutil
 
-from rotax.errors import UserError
-
 PROCESS_BYTES = 10**9  # Python, JAX and the compiler.
 # By the controller that /proc/self/cgroup names: none for version 2 of cgroups, and "memory" for version 1.
 _MEMORY_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
@@ -59,12 +57,3 @@ def host_bytes(system: Path = Path("/")) -> int:
 def device_bytes() -> int | None:
     """Of one accelerator; None on a CPU, whose devices use the host's."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-
-
-def gigabytes(count: float) -> str:
-    return f"{count / 1e9:.1f} GB"
-
-
-def check_fits(work: str, needed: int, available: int, place: str, remedy: str) -> None:
-    if needed > available:
-        raise UserError(f"{work} needs about {gigabytes(needed)}, and {place} has {gigabytes(available)}. {remedy}")

@@ -11,7 +11,6 @@ from rotax.networks.encoders import ENCODERS
 from rotax.networks.layers import Variables
 from rotax.networks.weights import pretrained_identity, pretrained_variables
 from rotax.plan import MIN_IMAGES, Plan
-from rotax.scoring.extraction import FeatureCache
 from rotax.scoring.partition import is_held_out
 from rotax.scoring.patch_maps import training_inputs
 from rotax.system.chunks import take_rows
@@ -49,12 +48,10 @@ def train(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTH
     return Fit(Model.unfitted(plan, variables, store.seed, images.shape[1]), estimate)
 
 
-def fit(
-    plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN, cache: FeatureCache | None = None
-) -> Fit:
+def fit(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN) -> Fit:
     """`train`, and then the scorer. It learns from every image, so the model has no threshold."""
     model, estimate = train(plan, images, store, given)
-    return Fit(model.fitted_to(images, cache), estimate)
+    return Fit(model.fitted_to(images), estimate)
 
 
 def _mask_inputs(plan: Plan, images: np.ndarray, given: Given) -> list[object]:
