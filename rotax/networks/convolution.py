@@ -19,13 +19,15 @@ from rotax.networks.winograd import winograd
 from rotax.system.machine import platform_traced_for
 
 LARGE_MAP = 2**21  # Values.
+GPU_TILE = 16  # Channels. A product of windows does not compile for an H100 if its tiles would straddle two pixels.
 
 
 def convolve(maps: Array, kernel: Array, stride: int = 1) -> Array:
     """Cross-correlates [H, W, N, C] with [k, k, C, F], with (k - 1) // 2 zeros on each side, as in PyTorch."""
     if platform_traced_for() != "cpu":
         # XLA would swap a kernel with a map that is smaller, and then transpose all that lies round them.
-        return _unfolded(maps, kernel, stride) if len(maps) < len(kernel) else as_lax_conv(maps, kernel, stride)
+        unfolds = len(maps) < len(kernel) and maps.shape[-1] % GPU_TILE == 0
+        return _unfolded(maps, kernel, stride) if unfolds else as_lax_conv(maps, kernel, stride)
     if maps.dtype == jnp.bfloat16:  # Transposing and converting for a CPU's narrow products costs more than they save.
         return convolve(maps.astype(jnp.float32), kernel.astype(jnp.float32), stride).astype(maps.dtype)
     if kernel.shape[0] > 5:

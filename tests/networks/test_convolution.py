@@ -72,6 +72,15 @@ def test_on_a_cpu_no_kernel_trains_as_lax_conv_which_is_slow_inside_a_loop(rng, 
         assert_matches_lax_conv(rng, convolve, maps.shape, size, stride)
 
 
+@pytest.mark.parametrize(("channels", "is_unfolded"), [(16, True), (8, False)])
+def test_a_gpu_unfolds_a_small_map_only_if_its_channels_fill_tiles(rng, channels, is_unfolded):
+    maps, kernel = np.ones((4, 4, 2, channels), np.float32), np.ones((5, 5, channels, 5), np.float32)
+    with traced_for("cuda"):
+        lowered = jax.jit(lambda *given: convolve(*given)).lower(maps, kernel).as_text()
+        assert ("stablehlo.convolution" not in lowered) == is_unfolded
+        assert_matches_lax_conv(rng, convolve, maps.shape, 5, 1)
+
+
 def test_a_large_kernel_has_the_same_gradient_when_the_batch_is_split_over_devices(rng):
     maps, kernel = rng.standard_normal((8, 8, 4, 3), np.float32), rng.standard_normal((7, 7, 3, 5), np.float32)
 
