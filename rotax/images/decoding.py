@@ -93,8 +93,11 @@ def survey(pictures: Sequence[Picture], region: Region | None = None) -> Survey:
         return None
 
     found = list(filter(None, map_counting(look, pictures, "Checking sizes and depths")))
-    rule = depth.rule_for([extent for _, extent in found if extent])._replace(region=region)
-    return Survey(rule, np.reshape([shape for shape, _ in found], (-1, 2)))
+    deep = [extent for _, extent in found if extent]
+    rule = depth.rule_for(deep)
+    if rule.is_stretched and len(deep) < len(found) / 2:  # Else a stray file would make strangers of all the others.
+        rule = depth.rule_for([])
+    return Survey(rule._replace(region=region), np.reshape([shape for shape, _ in found], (-1, 2)))
 
 
 def split_alpha(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

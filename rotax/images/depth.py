@@ -35,6 +35,11 @@ class PixelRule(NamedTuple):
     shape: Sequence[int] | None = None  # The height and width of the training images, if all had the same.
     is_grey: bool | None = None  # Whether they were grey; None if some were and some were not.
 
+    @property
+    def is_stretched(self) -> bool:
+        """Whether the range is the images' own, and no sensor's."""
+        return self.value_range not in (None, UNIT_RANGE, *((0.0, 2.0**bits - 1) for bits in SENSOR_BITS))
+
 
 class Extent(NamedTuple):
     """Of one image's values, without its outliers."""
@@ -134,7 +139,7 @@ def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray
 
 def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[str]]:
     """uint8 pixels, and any caveat about them. `in_unit_range` promises that floats are in [0, 1]."""
-    is_stretched = rule.value_range not in (None, UNIT_RANGE, *((0.0, 2.0**bits - 1) for bits in SENSOR_BITS))
+    is_stretched = rule.is_stretched
     if samples.dtype == np.uint8:
         return samples, [ANOTHER_CAMERA + "it has 8 bits, and the model is of deeper images"] if is_stretched else []
     low, high = _range_in_force(samples, rule.value_range, in_unit_range)

@@ -184,6 +184,11 @@ def test_arrays_of_floats_in_a_narrow_band_are_stretched_too():
     assert np.ptp(read(frames[0], 0, survey(frames).rule).pixels) > 150
 
 
+def test_a_stray_thermal_frame_leaves_the_photos_their_verdicts():
+    photos = list(landscapes(3))
+    assert not read(photos[0], 0, survey([*photos, THERMAL[0]]).rule).caveats
+
+
 def test_another_depth_is_another_camera_and_a_hot_spot_is_not():
     rule, hot = survey(list(THERMAL)).rule, THERMAL[0].copy()
     hot[:8, :8] = 40_000
