@@ -193,7 +193,7 @@ def flip(content, position):
         (lambda content: content.replace(b'rate\\": 0.05', b'rate\\": 0.95'), "altered"),
         (lambda content: b"", "not a rotax model"),
         (lambda content: safetensors.numpy.save({"a": np.zeros(3)}), "not a rotax model"),
-        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 6})}), "newer rotax"),
+        (lambda content: safetensors.numpy.save({}, {"rotax": json.dumps({"format": 99})}), "newer rotax"),
     ],
 )
 def test_a_bad_model_file_is_refused_saying_why(detector, tmp_path, damage, message):
