@@ -48,8 +48,8 @@ def flagged(detector, images):
     return (detector.predict(images) == -1).mean()
 
 
-@pytest.mark.parametrize("aspect", [1.0, 2.0])
-def test_a_planted_pose_is_found_and_undone(aspect, rng):
+@pytest.mark.parametrize(("aspect", "unseen_rows"), [(1.0, 16), (2.0, 20)])  # A tilt moves a wide frame's ends further.
+def test_a_planted_pose_is_found_and_undone(aspect, unseen_rows, rng):
     pattern = ndimage.gaussian_filter(rng.uniform(0, 255, (128, int(128 * aspect), 3)), (3, 3 * aspect, 0))
     frames = (128 + 8 * (pattern - 128) + rng.normal(0, 2, (4, *pattern.shape))).clip(0, 255).astype(np.uint8)
     usual = resize_all(frames, 128)
@@ -57,7 +57,7 @@ def test_a_planted_pose_is_found_and_undone(aspect, rng):
     moved = ndimage.shift(ndimage.rotate(frames[0], 5, reshape=False, mode="nearest"), (6, -3, 0), mode="nearest")
     undone, pose = jax.jit(registration.in_usual_view)(layout, resize_all(moved[None], 128)[0])
     assert (np.abs(pose - np.array([6 / 128, -3 / 128 / aspect, 5])) < [0.004, 0.004, 0.4]).all()
-    assert np.abs(undone - usual[0].astype(float))[20:-20, 16:-16].mean() < 4
+    assert np.abs(undone - usual[0].astype(float))[unseen_rows:-unseen_rows, 16:-16].mean() < 4
     strip, mesh = usual[:, :1].repeat(128, axis=1), np.tile(usual[:, :10, :10], (1, 13, 13, 1))[:, :128, :128]
     noise, mixed = rng.integers(256, size=usual.shape, dtype=np.uint8), np.concatenate([usual[:3], usual[3:, ::-1]])
     for images in (noise, mixed, strip, mesh):
