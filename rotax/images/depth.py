@@ -139,19 +139,19 @@ def _to_8_bits(samples: np.ndarray, low: float, high: float) -> tuple[np.ndarray
 
 def by_rule(samples: np.ndarray, rule: PixelRule, in_unit_range: bool = False) -> tuple[np.ndarray, list[str]]:
     """uint8 pixels, and any caveat about them. `in_unit_range` promises that floats are in [0, 1]."""
-    is_stretched = rule.is_stretched
     if samples.dtype == np.uint8:
-        return samples, [ANOTHER_CAMERA + "it has 8 bits, and the model is of deeper images"] if is_stretched else []
+        caveat = ANOTHER_CAMERA + "it has 8 bits, and the model is of deeper images"
+        return samples, [caveat] if rule.is_stretched else []
     low, high = _range_in_force(samples, rule.value_range, in_unit_range)
     pixels, clipped = _to_8_bits(samples, low, high)
     of_the_model = f"the model's range of {low:g} to {high:g}"
-    if is_stretched and (low, high) != rule.value_range:
+    if rule.is_stretched and (low, high) != rule.value_range:
         return pixels, [ANOTHER_CAMERA + "its values are of another kind than the training images'"]
     if (clipped > 2 * np.array(rule.stray_shares) * samples.size).any():
         share = clipped.sum() / samples.size
         camera = ANOTHER_CAMERA if share > 0.5 else ""  # A hot spot is a defect, and must get its verdict.
         return pixels, [f"{camera}{100 * share:.3g}% of its values lie outside {of_the_model}"]
-    if samples.dtype.kind == "f" or is_stretched or not (samples % 257).any():
+    if samples.dtype.kind == "f" or rule.is_stretched or not (samples % 257).any():
         return pixels, []
     if np.ptp(pixels) < 16 <= np.ptp(samples):
         return pixels, [ANOTHER_CAMERA + f"its values fill under a sixteenth of {of_the_model}"]
