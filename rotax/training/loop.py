@@ -104,7 +104,7 @@ def compile_steps(phase: Phase, state: State, feed: Feed, batch_size: int, mesh:
     hurry = optimises and jax.default_backend() == "cpu" and values < BRIEF_VALUES
     steps = mapped_steps(phase, batch_size, mesh, dtype, system.rematerialise, hurry)
     if not system.rematerialise and devices.on_any_host(not _fits(steps, state, feed, np.int32(1))):
-        say(f"{phase.name}: memory is short, so the step is rematerialised. It will be slower.")
+        say(f"{phase.name}: memory is short, so any ResNet blocks are rematerialised, which is slower.")
         steps = mapped_steps(phase, batch_size, mesh, dtype, rematerialise=True, hurry=hurry)
     release_freed_memory()  # The compiler's, which may be as much as the steps will take.
     # The first call leaves small blocks behind its scratch space, so that the second's does not fit in the same place.
