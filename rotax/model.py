@@ -195,14 +195,14 @@ class Model:
         else:
             turns = turned_features(images, settings, features_of, self.method.scorer.turned, unturned)
             found = {angle: score(features) for angle, features in turns}
-        return best_turn(jnp.array(list(found)), list(found.values()))
+        return best_turn(jnp.array(list(found)), list(found.values())) if len(found) > 1 else found[0]
 
     def blamed(self, scores: Scores) -> list[str]:
         """For each image, the term that lowers its score most; "" for a method that has none of `auto`'s."""
         method = self.plan.method
         if method.name == "auto":
             terms = auto.terms_of(method.network.name)
-            return terms.blamed(terms.parts(self.fitted, jnp.asarray(scores.values)))
+            return terms.blamed(terms.parts(self.fitted, scores.values))
         return [{"knn": auto.WHOLE, "patch": auto.PATCHES}.get(method.name, "")] * len(scores.normality)
 
     @property

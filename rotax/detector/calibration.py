@@ -6,7 +6,6 @@ scored by a model of the rest, so all of them both teach and calibrate.
 
 from collections.abc import Callable, Iterable
 
-import jax
 import numpy as np
 import scipy
 
@@ -234,7 +233,7 @@ def _on_one_scale(model: Model, memory: Memory, record: TrainingRecord) -> tuple
     encoder, is_scored = model.plan.method.network.name, ~np.isnan(record.normality)
     wholes = banks.image_features(model, memory[IMAGES].vectors)["features"][:, 0]
     scales = auto.scales(record.values[is_scored & ~record.left_out]) | {"weights": auto.weights(encoder, wholes)}
-    joined = np.asarray(auto.joined(encoder, scales, jax.device_put(padded(record.values))))[: len(is_scored)]
+    joined = np.asarray(auto.joined(encoder, scales, padded(record.values)))[: len(is_scored)]
     normality = np.where(is_scored, joined, record.normality)
     return model.replace(fitted=model.fitted | scales), record._replace(normality=normality)
 

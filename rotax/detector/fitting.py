@@ -120,7 +120,7 @@ def fit_model(
 def _shows_one_part(options: Options, source: ImageSource, rule: PixelRule) -> bool:
     """Whether a few of the images are so alike that only small differences can matter. A single one is."""
     side = min(options.image_size or PATCH_SIDES[0], PATCH_SIDES[0])
-    plan = detector_plan(dataclasses.replace(options, method="knn"), side)
+    plan = detector_plan(options, side)
     model = Model.unfitted(plan, pretrained_variables(plan.method.network), 0, side)
     probed = source.take(np.random.default_rng(options.seed).permutation(len(source))[:PROBED_IMAGES])
     wholes = map_images(model.descriptors, probed, model.image_size, rule).values

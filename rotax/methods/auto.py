@@ -104,7 +104,7 @@ def terms_of(encoder: str) -> terms.Terms:
     return terms.Terms(NAMES, _fit_terms, lambda *both: _unjoined(*both).values, rule, by_fisher=True)
 
 
-def joined(encoder: str, fitted: Fitted, values: Array) -> Array:
+def joined(encoder: str, fitted: Fitted, values: Array | np.ndarray) -> Array:
     """[B, T] -> normality. The root makes it fall by about 1 for each deviation of a term that weighs 1."""
     return -jnp.sqrt(-2 * terms_of(encoder).parts(fitted, values).sum(axis=1))
 

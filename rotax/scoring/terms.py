@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import log_ndtr
+from jax.scipy import special
 
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted
@@ -21,6 +21,9 @@ from rotax.system.chunks import map_chunks, row_count, take_rows
 CHUNK = 64  # Images whose features are copied to the device at once.
 SMALLEST_SPREAD = 1e-3
 FEWEST_HELD_OUT = 8  # Fewer would give no scale, and every fifth image then has to do.
+
+# Outside `jit`, its two dozen operations would each be compiled for every number of images.
+log_ndtr = jax.jit(special.log_ndtr)
 
 # From the first fit and the features of the images that it left out, to the weights [T].
 Rule = Callable[[Fitted, Features], np.ndarray]
@@ -65,7 +68,7 @@ class Terms:
             fitted["weights"] = self.weights(first, unseen)
         return fitted
 
-    def parts(self, fitted: Fitted, values: Array) -> Array:
+    def parts(self, fitted: Fitted, values: Array | np.ndarray) -> Array:
         """[B, T]: what each of the `values` adds to its image's score."""
         weights = fitted["weights"] if callable(self.weights) else jnp.array(self.weights)
         standardised = (values - fitted["centres"][None]) / fitted["spreads"][None]
@@ -76,4 +79,4 @@ class Terms:
 
     def blamed(self, parts: Array) -> list[str]:
         """For each image, the term that lowers its score most."""
-        return [self.names[term] for term in np.argmin(parts, axis=1)]
+        return [self.names[term] for term in np.asarray(parts).argmin(axis=1)]

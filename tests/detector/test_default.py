@@ -256,3 +256,11 @@ def test_an_update_compiles_nothing(unfitted, as_photos, caplog):
     with jax.log_compiles():
         detector.partial_fit(scenes(1, seed=2)).partial_fit(scenes(1, seed=3))
     assert "Compiling" not in caplog.text
+
+
+def test_another_number_of_images_compiles_only_their_terms_tails(unfitted, as_photos, caplog):
+    detector = clone(unfitted).fit(scenes(20))
+    detector.inspect(scenes(2, seed=1))
+    with jax.log_compiles():
+        detector.inspect(scenes(13, seed=2))
+    assert caplog.text.count("Compiling") <= 2
