@@ -7,13 +7,14 @@ It prints a JSON line for each fit, and for each set of several classes their me
 Each class of photos or scenes is normal in turn, and the other classes are its anomalies. A part has MVTec AD's own
 split, and these trials: "moved" shifts or tilts the test frames, "dirty" moves enough defective test images into the
 training set to be a tenth of it, "few" fits on four images, in three draws, and "halves" fits on each half of all
-the good images, and counts the false alarms among the other half.
+the good images, and counts the false alarms among the other half. The set "shifted" is a smaller CIFAR-10, whose test
+images are shifted as GROC's anchors are, with and without `invariance="shifts"`.
 """
 
 import argparse
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from rotax.datasets import benchmarks
 from rotax.images.folders import find_images
 from rotax.images.reading import map_images
 from rotax.images.sources import ImageSource
+from rotax.transforms.sets import anchors
 
 # The training images and the test images of each class.
 CLASSES = {"cifar10": (100, 50), "eurosat": (200, 50), "svhn": (60, 30), "cats_vs_dogs": (100, 100)}
@@ -51,6 +53,10 @@ def figures(detector: rotax.Detector, normality: np.ndarray, is_good: np.ndarray
     }
 
 
+def mean_of(rows: Sequence[Figures]) -> Figures:
+    return {key: np.mean([row.get(key, np.nan) for row in rows]) for key in rows[0]}
+
+
 def by_class(name: str, split: str, count: int) -> list[list]:
     if name == "eurosat":
         folders = sorted((benchmarks.default_directory() / name / split).iterdir())
@@ -73,7 +79,22 @@ def one_class(name: str) -> Iterator[Figures]:
         rows.append(figures(detector, scores.normality, labels == label))
         rows[-1] |= {term: auroc(values, labels == label) for term, values in alone}
         yield {"class": label, "method": model.plan.method.name} | rows[-1]
-    yield {"class": "mean"} | {key: np.mean([row.get(key, np.nan) for row in rows]) for key in rows[0]}
+    yield {"class": "mean"} | mean_of(rows)
+
+
+def shifted_photos() -> Iterator[Figures]:
+    train, test = by_class("cifar10", "train", 30), by_class("cifar10", "test", 15)
+    images, labels = np.concatenate(test), np.repeat(np.arange(len(test)), len(test[0]))
+    transformations, rng = anchors(shifts=True), np.random.default_rng(0)
+    unturned = 4 * rng.integers(len(transformations) // 4, size=len(images))
+    shifted = np.stack(list(transformations.each(images)))[unturned, np.arange(len(images))]
+    for invariance in ("none", "shifts"):
+        rows = []
+        for label, normal in enumerate(train):
+            detector = rotax.Detector(invariance=invariance).fit(normal)
+            rows.append([figures(detector, detector.score_samples(it), labels == label) for it in (images, shifted)])
+        for shown, of_classes in zip(("as given", "shifted"), zip(*rows, strict=True), strict=True):
+            yield {"invariance": invariance, "images": shown} | mean_of(of_classes)
 
 
 def moved(file: Path, shift: float, degrees: float) -> np.ndarray:
@@ -126,15 +147,19 @@ def part(name: str, trials: list[str], keep: Path | None) -> Iterator[Figures]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sets", nargs="*", default=[*CLASSES, *PARTS], metavar="SET")
+    parser.add_argument("sets", nargs="*", default=[*CLASSES, *PARTS, "shifted"], metavar="SET")
     parser.add_argument("--trials", default=",".join(TRIALS))
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="save the models of parts there")
     arguments = parser.parse_args()
     rotax.tune_process()
     logging.getLogger("rotax").setLevel(logging.WARNING)
     for name in arguments.sets:
+        if name in PARTS:
+            rows = part(name, arguments.trials.split(","), arguments.keep)
+        else:
+            rows = shifted_photos() if name == "shifted" else one_class(name)
         with encoding_once():
-            for row in part(name, arguments.trials.split(","), arguments.keep) if name in PARTS else one_class(name):
+            for row in rows:
                 shown = {key: round(value, 2) if isinstance(value, float) else value for key, value in row.items()}
                 print(json.dumps({"set": name} | shown), flush=True)
 

@@ -23,7 +23,7 @@ from rotax.scoring.extraction import FeatureCache, Features, extract, feature_by
 from rotax.scoring.mapping import local_mesh, map_over_devices, on_every_device
 from rotax.scoring.patch_maps import Canvas, grid_patches, training_inputs
 from rotax.scoring.scorer import Details, Fitted
-from rotax.scoring.search import best_turn, turned_features
+from rotax.scoring.search import best_turn, best_window, corner_windows, turned_features
 from rotax.scoring.training_record import History, TrainingRecord
 from rotax.system.chunks import join_blocks, take_rows
 
@@ -176,6 +176,18 @@ class Model:
         return self._search(images, features_of, functools.partial(self.method.scorer.details, fitted)).normality
 
     def _search(
+        self,
+        images: np.ndarray | Array,
+        features_of: Callable[[Array], Features],
+        score: Callable[[Features], Details],
+        unmoved: Features | None = None,
+    ) -> Details:
+        whole = self._at_best_turn(images, features_of, score, unmoved)
+        if not self.plan.method.score.searches_shifts:
+            return whole
+        return best_window(whole, [self._at_best_turn(each, features_of, score) for each in corner_windows(images)])
+
+    def _at_best_turn(
         self,
         images: np.ndarray | Array,
         features_of: Callable[[Array], Features],

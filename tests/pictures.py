@@ -77,3 +77,10 @@ def flawed(count, seed):
     images = landscapes(count, seed)
     images[:, 4:28, 4:28] = scenes(count, seed, side=24)
     return images
+
+
+def in_a_corner(images, side):
+    """Each image at three quarters of the side, in the top right corner of a frame of noise."""
+    frames, inner = np.random.default_rng(0).integers(0, 256, (len(images), side, side, 3), np.uint8), -(-3 * side // 4)
+    frames[:, :inner, -inner:] = [np.asarray(Image.fromarray(image).resize((inner, inner))) for image in images]
+    return frames

@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--invariance",
         metavar="KIND",
-        help="turns to tolerate: none, quarter-turns, any-angle, or auto for those that the images contain "
-        "(default: auto for one part, else none)",
+        help="moves to tolerate: none, quarter-turns, any-angle, shifts, shifts-and-turns, or auto for the turns that "
+        "the images contain (default: auto for one part, else none)",
     )
     parser.add_argument(
         "--region",

@@ -73,6 +73,11 @@ def _score_conflicts(settings: Settings) -> Iterator[str]:
         yield f"{name} has a score of its own. score.detector={detector} is for {methods_that('takes_detector')}."
     if settings["eval.by_rai"] and "fixed" not in parse_viewpoints(settings["eval.viewpoints"]):
         yield "eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints."
+    if settings["score.search"].startswith("shifts") and (name == "patch" or settings["patches.size"]):
+        yield (
+            "A search over shifts would miss a defect outside its best window, so it is not for patches, by which "
+            "images of one part are scored. They allow for shifts anyway: leave it out."
+        )
     if angles % 4:
         yield f"score.angles must be a multiple of 4, so that quarter turns are among them; not {angles}."
 

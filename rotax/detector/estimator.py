@@ -61,8 +61,9 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
             the images of one part, their own size, from 224 to 336.
         weights: a local safetensors file of the encoder, in place of the hub's.
         false_alarm_rate: the share of normal images that may be called anomalous. It can change after `fit`.
-        invariance: the turns that do not make an image anomalous: "none", "quarter-turns", "any-angle", or
-            "auto" for those that the training images contain. By default "auto" for one part, and else "none".
+        invariance: the moves that do not make an image anomalous: "none", "quarter-turns", "any-angle", "shifts",
+            "shifts-and-turns", or "auto" for the turns that the training images contain. By default "auto" for
+            one part, and else "none".
         budget: how long a method that trains does so: "smoke", "cpu", "fast" or "paper".
         rotation_aware: train with stage II's mask.
         seed: of every random draw.

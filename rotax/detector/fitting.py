@@ -83,7 +83,8 @@ def fit_model(
     check_images_fit(len(source), side, None if method.trains else build_method(plan.method).extractor)
 
     # Read. A model that turns its images must not stretch them, or a turned part would change its shape.
-    rule = rule._replace(pads=invariance != "none" and not (invariance == "auto" and method.has_bank))
+    may_turn = invariance not in ("none", "shifts")
+    rule = rule._replace(pads=may_turn and not (invariance == "auto" and method.has_bank))
     normal, rows = read_images(source, side, rule)
     rule = with_camera(rule, rows, normal.rows)
     defective = None if defects is None else read_defects(defects, side, rule)
@@ -100,7 +101,7 @@ def fit_model(
     model = Model(plan, plan.seeds[0], side, variables, pixel_rule=rule, history=History(no_images))
 
     # Group.
-    record = grouping.with_new_images(model, normal, labels, any_pose=invariance != "none")
+    record = grouping.with_new_images(model, normal, labels, any_pose=may_turn)
     check_enough(plan, record.groups.max() + 1, rate, "that are distinct", f" {grouping.CHOOSING}.")
 
     # Find the poses, and what else a few images tell of them all.

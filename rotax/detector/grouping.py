@@ -69,7 +69,7 @@ def _beside_earlier(model: Model, scenes: np.ndarray) -> np.ndarray:
 
 def _turns(model: Model) -> bool:
     """Once a pose is tolerated, an image and its copy in that pose are not independent either."""
-    return bool(model.history.record and model.record.tolerated) or model.plan.method.score.search != "none"
+    return bool(model.history.record and model.record.tolerated) or model.plan.method.score.searched_turns > 1
 
 
 def with_new_images(

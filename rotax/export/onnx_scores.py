@@ -1,4 +1,4 @@
-"""The scores of `rotax.methods.neighbours` and `rotax.methods.auto` in ONNX, and the search over turns."""
+"""The scores of `rotax.methods.neighbours` and `rotax.methods.auto` in ONNX, and the search over viewpoints."""
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -11,6 +11,7 @@ from rotax.methods.neighbours import ALIGNMENTS
 from rotax.model import Model
 from rotax.scoring.extraction import feature_shapes
 from rotax.scoring.patch_maps import smoothing_matrix, worst_count
+from rotax.scoring.search import WINDOW, WINDOW_CENTRES
 
 PATCHES_AT = {"early": "early_patches", "middle": "middle_patches", "last": "patches"}  # By `score.depth`.
 
@@ -93,16 +94,27 @@ def _turned(graph: Graph, planes: Value, side: int, degrees: np.ndarray) -> Valu
     return graph.GridSample(planes, sources, align_corners=1, padding_mode="reflection")
 
 
+def _with_windows(graph: Graph, image: Value, side: int) -> Value:
+    """[1, 3, S, S] -> [5, 3, S, S]: itself, and its `search.corner_windows`."""
+    y, x = np.mgrid[:side, :side] * 2 / (side - 1) - 1
+    centres = WINDOW_CENTRES[:, None, None] * 2 * side / (side - 1)
+    copies = graph.Tile(image, [len(centres), 1, 1, 1])
+    windows = graph.GridSample(copies, WINDOW * np.stack([x, y], -1) + centres, align_corners=1, padding_mode="border")
+    return graph.Concat(image, graph.Round(windows), axis=0)
+
+
 def score_image(graph: Graph, model: Model, image: Value) -> tuple[Value, Value]:
-    """[3, S, S] -> its normality and its map [grid, grid], at the turn that makes it most normal."""
-    method, grid = model.plan.method, grid_of(model)
-    turns = {"none": 1, "quarter-turns": 4, "any-angle": method.score.angles}[method.score.search]
-    angles = 360 * np.arange(turns) / turns
-    images = graph.Unsqueeze(image, [0])
+    """[3, S, S] -> its normality at its best viewpoint, and its map [grid, grid] at its best turn."""
+    method, side, grid = model.plan.method, model.image_size, grid_of(model)
+    images, windows, turns = graph.Unsqueeze(image, [0]), 1, method.score.searched_turns
+    if method.score.searches_shifts:
+        images, windows = _with_windows(graph, images, side), 1 + len(WINDOW_CENTRES)
+    angles = (360 * np.arange(turns) / turns).repeat(windows)
     if turns > 1:
-        images = graph.Round(_turned(graph, graph.Tile(images, [turns, 1, 1, 1]), model.image_size, angles))
-    by_turn, maps = (_by_three_terms if method.name == "auto" else _by_neighbours)(graph, model, images)
+        images = graph.Round(_turned(graph, graph.Tile(images, [turns, 1, 1, 1]), side, angles))
+    by_view, maps = (_by_three_terms if method.name == "auto" else _by_neighbours)(graph, model, images)
     if turns > 1 and grid > 1:
         maps = _turned(graph, maps, grid, -angles)
-    best = graph.ArgMax(by_turn, keepdims=0)
-    return graph.ReduceMax(by_turn, keepdims=0), graph.Reshape(graph.Gather(maps, best), [grid, grid])
+    wholes = windows * np.arange(turns)
+    best = graph.Gather(wholes, graph.ArgMax(graph.Gather(by_view, wholes), keepdims=0))
+    return graph.ReduceMax(by_view, keepdims=0), graph.Reshape(graph.Gather(maps, best), [grid, grid])

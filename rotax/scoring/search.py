@@ -1,17 +1,25 @@
-"""Viewpoint search: score each turn of an image and keep the best. Over quarter turns it is exactly invariant."""
+"""Viewpoint search: score each turn and window of an image, and keep the best. It is in no paper.
+
+Over quarter turns it is exactly invariant.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Details
 from rotax.scoring.settings import ScoreSettings
-from rotax.transforms.geometry import warp
+from rotax.transforms.geometry import resample, warp
 from rotax.transforms.views import to_bytes, to_float
+
+# A shift by up to a quarter of the side leaves one of these windows free of what came in at the border.
+WINDOW = 0.75
+WINDOW_CENTRES = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]) * (1 - WINDOW) / 2  # In sides, from the middle.
 
 
 @jax.jit
@@ -30,8 +38,8 @@ def turned_features(
 
     `turned` derives those of a quarter turn without the network. `unturned` are those at no angle, if known.
     """
-    tilts = score.angles // 4 if score.search == "any-angle" else 1
-    quarter_turns = () if score.search == "none" else (1, 2, 3)
+    tilts = max(score.searched_turns // 4, 1)
+    quarter_turns = (1, 2, 3) if score.searched_turns > 1 else ()
     for degrees in (90 * index / tilts for index in range(tilts)):
         tilted = tilt(images, degrees) if degrees else images
         features = unturned if unturned and not degrees else features_of(tilted)
@@ -42,10 +50,29 @@ def turned_features(
 
 
 @jax.jit
+def corner_windows(images: Array) -> list[Array]:
+    """Four times uint8 [B, S, S, 3]: a window in each corner, enlarged."""
+    side, enlarge = images.shape[1], jax.vmap(resample, (0, None, None))
+    return [to_bytes(enlarge(to_float(images), np.full(2, WINDOW * side), side * at)) for at in WINDOW_CENTRES]
+
+
+def _most_normal(by_view: list[Details]) -> tuple[Array, Details]:
+    """For each image, which view that is, and its details."""
+    best = jnp.stack([details.normality for details in by_view]).argmax(axis=0)
+    return best, jax.tree.map(lambda *views: jnp.stack(views)[best, jnp.arange(len(best))], *by_view)
+
+
+@jax.jit
+def best_window(whole: Details, by_window: list[Details]) -> Details:
+    """A map stays that of the whole image, since a window's would leave part of it blank."""
+    _, details = _most_normal([whole, *by_window])
+    return details._replace(maps=whole.maps, by_patch=whole.by_patch) if whole.maps.ndim == 3 else details
+
+
+@jax.jit
 def best_turn(angles: Array, by_turn: list[Details]) -> Details:
     """The details of each image at the best of the angles [A]. A map is turned back, to lie on the image."""
-    best = jnp.stack([details.normality for details in by_turn]).argmax(axis=0)
-    details = jax.tree.map(lambda *turns: jnp.stack(turns)[best, jnp.arange(len(best))], *by_turn)
+    best, details = _most_normal(by_turn)
     if details.maps.ndim == 3:
         details = details._replace(maps=jax.vmap(warp)(details.maps[..., None], -angles[best])[..., 0])
     return details

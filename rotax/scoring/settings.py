@@ -7,7 +7,7 @@ from rotax.system.keys import key, one_of
 SHORT_RECIPE_SCORES = ("windows", "robust", "adaptive")
 LAYOUT_SCORES = ("layout", *SHORT_RECIPE_SCORES)
 ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
-INVARIANCES = ("none", "quarter-turns", "any-angle")
+INVARIANCES = ("none", "quarter-turns", "any-angle", "shifts", "shifts-and-turns")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,10 +17,18 @@ class ScoreSettings:
     views: int = 10  # Random test views of each image; 0 is the image itself.
     crop_area: float = key(0.54, low=0.01, high=1)  # Of those views.
     max_fit: int = 0  # The most normal images that the scorer is fitted to; 0 is all.
-    search: str = one_of(*INVARIANCES)  # The turns of an image that viewpoint search tries.
+    search: str = one_of(*INVARIANCES)  # The viewpoints of an image that are tried.
     angles: int = key(12, low=8, high=360)
     depth: str = one_of("last", "middle", "early")  # Of the layers that `patch` reads.
     smooth: bool = False  # Whether it smooths its map before it takes the worst patches.
+
+    @property
+    def searched_turns(self) -> int:
+        return {"quarter-turns": 4, "shifts-and-turns": 4, "any-angle": self.angles}.get(self.search, 1)
+
+    @property
+    def searches_shifts(self) -> bool:
+        return self.search.startswith("shifts")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,7 @@ from rotax.errors import UserError
 from rotax.images.resizing import resize_all
 from rotax.scoring import extraction
 from rotax.transforms.sets import SETS
-from tests.pictures import landscapes, stripes, textures, write_folder
+from tests.pictures import in_a_corner, landscapes, stripes, textures, write_folder
 
 FRESH = landscapes(7, seed=1)
 
@@ -102,6 +102,23 @@ def test_quarter_turns_hold_for_pictures_of_any_shape(unfitted):
     detector = clone(unfitted).set_params(invariance="quarter-turns").fit(landscapes(40))
     oblong = landscapes(1, seed=3, side=50)[0, :, :37]
     assert np.ptp(detector.score_samples([np.rot90(oblong, k) for k in range(4)])) < 1e-4
+
+
+@pytest.mark.parametrize(("invariance", "quarters"), [("shifts", 0), ("shifts-and-turns", 1)])
+def test_the_search_finds_a_planted_shift_and_turn(unfitted, invariance, quarters, tmp_path):
+    normal = landscapes(20, side=32)
+    moved = np.rot90(in_a_corner(normal[:4], 32), quarters, (1, 2))
+    plain, searching = clone(unfitted).fit(normal), clone(unfitted).set_params(invariance=invariance).fit(normal)
+    searching.save(tmp_path / "model")
+    searching = rotax.load(tmp_path / "model")
+    assert searching.invariance == invariance
+    assert (plain.predict(moved) == -1).all() and (searching.predict(moved) == 1).all()
+    assert (searching.predict(stripes(4, side=32)) == -1).all()
+
+
+def test_patches_refuse_a_search_that_could_leave_a_defect_out(unfitted):
+    with pytest.raises(UserError, match="outside its best window"):
+        clone(unfitted).set_params(method="patch", invariance="shifts").fit(landscapes(20))
 
 
 def on_a_belt(degrees, seed):

@@ -22,7 +22,7 @@ from rotax.images.resizing import resize_all
 from rotax.model import Model
 from rotax.networks import encoders, pretrained, vit
 from rotax.scoring import lens, registration
-from tests.pictures import keys, landscapes, stripes
+from tests.pictures import in_a_corner, keys, landscapes, stripes
 
 
 def computed(graph, outputs, given):
@@ -137,6 +137,7 @@ def transformer_model(rng, monkeypatch):
     ("method", "settings"),
     [
         ("knn", {"score.search": "any-angle"}),
+        ("knn", {"score.search": "shifts"}),
         ("patch", {"score.search": "quarter-turns", "score.depth": "middle"}),
         ("patch", {"score.depth": "last"}),
     ],
@@ -169,9 +170,13 @@ def assert_both_files_agree(model, frames, atol, int8_atol):
     np.testing.assert_allclose(in_int8["normality"], live.normality, atol=int8_atol)
 
 
-def test_the_three_terms_agree_with_the_model(transformer_model):
+@pytest.mark.parametrize("search", ["none", "shifts-and-turns"])
+def test_the_three_terms_agree_with_the_model(transformer_model, search):
     frames = np.concatenate([landscapes(3, seed=1, side=42), stripes(1, side=42)])
-    assert_both_files_agree(transformer_model("auto", {}, scale=1.0), frames, atol=0.01, int8_atol=0.3)
+    # The last is a normal image, shifted and turned, which only a window can match.
+    frames = np.concatenate([frames, np.rot90(in_a_corner(landscapes(1), 42), 1, (1, 2))])
+    model = transformer_model("auto", {"score.search": search}, scale=1.0)
+    assert_both_files_agree(model, frames, atol=0.01, int8_atol=0.3)
 
 
 def test_a_moved_frame_is_aligned_as_the_model_aligns_it(transformer_model, rng):
