@@ -75,8 +75,9 @@ def _score_conflicts(settings: Settings) -> Iterator[str]:
         yield "eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints."
     if settings["score.search"].startswith("shifts") and (name == "patch" or settings["patches.size"]):
         yield (
-            "A search over shifts would miss a defect outside its best window, so it is not for patches, by which "
-            "images of one part are scored. They allow for shifts anyway: leave it out."
+            "These images are scored by their patches, as those of one part are, and a search over shifts would "
+            "miss a defect outside its best window. Choose another invariance (score.search), such as none or "
+            "quarter-turns. For photos, choose the method knn."
         )
     if angles % 4:
         yield f"score.angles must be a multiple of 4, so that quarter turns are among them; not {angles}."

@@ -21,6 +21,7 @@ from rotax.scoring.conformal import images_needed
 from rotax.scoring.extraction import Features, feature_shapes
 from rotax.scoring.lens import near_middle
 from rotax.scoring.patch_maps import image_score, smoothed, worst_count
+from rotax.scoring.scorer import Fitted
 from rotax.scoring.training_record import TrainingRecord
 from rotax.system.chunks import join_blocks, take_rows
 from rotax.system.progress import Progress
@@ -176,7 +177,7 @@ def _with_new_scored(
     record = _with_scores(model, record, is_new, scores)
     if banks.is_auto(model):
         record = record._replace(values=ending_in(record.values, scores.values))
-    if PATCHES in memory and model.plan.method.score.search == "none":
+    if PATCHES in memory:
         patches = vectors[PATCHES]
         maps, each = scores.by_patch, KEPT_PER_WORST_PATCH
         if model.plan.method.score.smooth:  # A patch then matters as much as the worst spot that it touches.
@@ -194,8 +195,6 @@ def _with_new_scored(
 
 def _scored_again(model: Model, memory: Memory, record: TrainingRecord, is_wanted: np.ndarray) -> TrainingRecord:
     """Scores images from what is left of them: their one vector, and their worst patches."""
-    if model.plan.method.score.search != "none":
-        return record  # What is left is not of an image's best turn.
     normality, peaks = record.normality.copy(), record.peaks.copy()
     values = None if record.values is None else record.values.copy()
     is_wanted = is_wanted & ~record.left_out & ~np.isnan(normality)
@@ -226,6 +225,10 @@ def _scored_again(model: Model, memory: Memory, record: TrainingRecord, is_wante
     return record._replace(normality=normality, peaks=peaks, values=values)
 
 
+def _joined(model: Model, scales: Fitted, values: np.ndarray) -> np.ndarray:
+    return np.asarray(auto.joined(model.plan.method.network.name, scales, padded(values)))[: len(values)]
+
+
 def _on_one_scale(model: Model, memory: Memory, record: TrainingRecord) -> tuple[Model, TrainingRecord]:
     """`auto` with its terms weighed and scaled anew, and the record with the normality that follows."""
     if record.values is None:
@@ -233,9 +236,21 @@ def _on_one_scale(model: Model, memory: Memory, record: TrainingRecord) -> tuple
     encoder, is_scored = model.plan.method.network.name, ~np.isnan(record.normality)
     wholes = banks.image_features(model, memory[IMAGES].vectors)["features"][:, 0]
     scales = auto.scales(record.values[is_scored & ~record.left_out]) | {"weights": auto.weights(encoder, wholes)}
-    joined = np.asarray(auto.joined(encoder, scales, padded(record.values)))[: len(is_scored)]
-    normality = np.where(is_scored, joined, record.normality)
+    normality = np.where(is_scored, _joined(model, scales, record.values), record.normality)
     return model.replace(fitted=model.fitted | scales), record._replace(normality=normality)
+
+
+def _at_the_better(model: Model, memory: Memory, searched: TrainingRecord, again: TrainingRecord) -> TrainingRecord:
+    """For a model that searches. An image is scored `again` only as given, so a better viewpoint's score stands."""
+    scaled, searched = _on_one_scale(model, memory, searched)
+    normality, values = again.normality, again.values
+    if values is not None:
+        normality = _joined(model, scaled.fitted, values)
+    is_better = normality > searched.normality
+    if values is not None and searched.values is not None:
+        values = np.where(is_better[:, None], values, searched.values)
+    normality = np.where(is_better, normality, searched.normality)
+    return again._replace(normality=normality, peaks=np.where(is_better, again.peaks, searched.peaks), values=values)
 
 
 def _with_copies(
@@ -274,7 +289,10 @@ def cross_fitted_bank(
 
     def scored_again(record: TrainingRecord, is_wanted: np.ndarray | bool = True) -> TrainingRecord:
         smaller = banks.without(memory, record.left_out)
-        return _on_one_scale(model, smaller, _scored_again(model, smaller, record, np.asarray(is_wanted)))[1]
+        again = _scored_again(model, smaller, record, np.asarray(is_wanted))
+        if model.plan.method.score.search != "none":
+            again = _at_the_better(model, smaller, record, again)
+        return _on_one_scale(model, smaller, again)[1]
 
     if len(np.unique(record.groups[~record.left_out & ~record.is_false_alarm])) > 1:
         record = _with_new_scored(model, memory, record, images, features)

@@ -53,20 +53,21 @@ def turned_features(
 def corner_windows(images: Array) -> list[Array]:
     """Four times uint8 [B, S, S, 3]: a window in each corner, enlarged."""
     side, enlarge = images.shape[1], jax.vmap(resample, (0, None, None))
-    return [to_bytes(enlarge(to_float(images), np.full(2, WINDOW * side), side * at)) for at in WINDOW_CENTRES]
+    return [to_bytes(enlarge(to_float(images), jnp.full(2, WINDOW * side), side * at)) for at in WINDOW_CENTRES]
 
 
 def _most_normal(by_view: list[Details]) -> tuple[Array, Details]:
-    """For each image, which view that is, and its details."""
+    """For each image, which view that is, and its details. `by_patch` stays that of the image as given, the first."""
     best = jnp.stack([details.normality for details in by_view]).argmax(axis=0)
-    return best, jax.tree.map(lambda *views: jnp.stack(views)[best, jnp.arange(len(best))], *by_view)
+    details = jax.tree.map(lambda *views: jnp.stack(views)[best, jnp.arange(len(best))], *by_view)
+    return best, details._replace(by_patch=by_view[0].by_patch)
 
 
 @jax.jit
 def best_window(whole: Details, by_window: list[Details]) -> Details:
     """A map stays that of the whole image, since a window's would leave part of it blank."""
     _, details = _most_normal([whole, *by_window])
-    return details._replace(maps=whole.maps, by_patch=whole.by_patch) if whole.maps.ndim == 3 else details
+    return details._replace(maps=whole.maps) if whole.maps.ndim == 3 else details
 
 
 @jax.jit

@@ -264,3 +264,19 @@ def test_another_number_of_images_compiles_only_their_terms_tails(unfitted, as_p
     with jax.log_compiles():
         detector.inspect(scenes(13, seed=2))
     assert caplog.text.count("Compiling") <= 2
+
+
+@pytest.mark.parametrize(("method", "invariance"), [("auto", "shifts"), ("patch", "quarter-turns")])
+def test_an_update_raises_the_first_images_scores_under_a_search_too(unfitted, as_photos, method, invariance):
+    images, detector = scenes(40), clone(unfitted).set_params(method=method, invariance=invariance, drop_suspects=False)
+    at_once = detector.fit(images, groups="none").model_.record.normality
+    in_two = detector.fit(images[:4], groups="none").partial_fit(images[4:], groups="none").model_.record.normality
+    assert in_two[:4].mean() == pytest.approx(at_once[:4].mean(), abs=float(at_once.std()) / 2)
+
+
+def test_an_update_scores_earlier_images_at_least_as_given_and_at_most_at_their_best_window(unfitted):
+    images, plain = scenes(40), clone(unfitted).set_params(method="knn", drop_suspects=False)
+    searching = clone(plain).set_params(invariance="shifts")
+    as_given, at_best = (each.fit(images, groups="none").model_.record.normality for each in (plain, searching))
+    in_two = searching.fit(images[:4], groups="none").partial_fit(images[4:], groups="none").model_.record.normality
+    assert (as_given - 1e-6 <= in_two).all() and (in_two <= at_best + 1e-6).all() and (in_two > as_given + 1e-3).any()

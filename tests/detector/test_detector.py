@@ -116,9 +116,10 @@ def test_the_search_finds_a_planted_shift_and_turn(unfitted, invariance, quarter
     assert (searching.predict(stripes(4, side=32)) == -1).all()
 
 
-def test_patches_refuse_a_search_that_could_leave_a_defect_out(unfitted):
-    with pytest.raises(UserError, match="outside its best window"):
-        clone(unfitted).set_params(method="patch", invariance="shifts").fit(landscapes(20))
+@pytest.mark.parametrize("method", ["patch", "auto"])  # To an encoder with random weights, any images are one part.
+def test_patches_refuse_a_search_that_could_leave_a_defect_out(unfitted, method):
+    with pytest.raises(UserError, match="Choose another invariance"):
+        clone(unfitted).set_params(method=method, invariance="shifts").fit(landscapes(20))
 
 
 def on_a_belt(degrees, seed):
