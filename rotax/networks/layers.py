@@ -9,15 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
-from rotax.networks.convolution import convolve
+from rotax.networks.convolution import LARGE_MAP, convolve
 from rotax.networks.products import apart
 from rotax.system.machine import platform_traced_for
 
 Outputs = dict[str, Array]
 Variables = dict[str, Any]
 
+COSTLY = "costly"  # The name of the values that `run_block` would rather keep than compute again.
 INITIALISERS = {
     "uniform": nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
     "he_fan_in": nn.initializers.variance_scaling(2, "fan_in", "normal"),
@@ -36,12 +38,18 @@ class Training(NamedTuple):
 
 
 def run_block(module: nn.Module, block: Callable[[Array], Array], maps: Array, training: Training | None) -> Array:
-    """`block(maps)`. When rematerialising, the gradient keeps only `maps`, and recomputes the rest."""
-    if training is None or module.is_initializing() or not training.rematerialise:
+    """`block(maps)`. When rematerialising, the gradient keeps only `maps`, and recomputes the rest.
+
+    Otherwise a large block on a CPU keeps what is `COSTLY`, and recomputes the activations.
+    """
+    on_cpu = platform_traced_for() == "cpu"
+    is_large = on_cpu and maps.size >= LARGE_MAP
+    if training is None or module.is_initializing() or not (training.rematerialise or is_large):
         return block(maps)
-    recomputing = nn.remat(lambda _, maps: block(maps))
+    policy = None if training.rematerialise else jax.checkpoint_policies.save_only_these_names(COSTLY)
+    recomputing = nn.remat(lambda _, maps: block(maps), policy=policy)
     # A CPU's compiler drops the barrier of `remat`, and the step would then take more memory, not less.
-    return (apart(recomputing, nn.jit) if platform_traced_for() == "cpu" else recomputing)(module, maps)
+    return (apart(recomputing, nn.jit) if on_cpu else recomputing)(module, maps)
 
 
 class Conv(nn.Module):
@@ -54,7 +62,7 @@ class Conv(nn.Module):
     def __call__(self, maps: Array) -> Array:
         shape = (self.size, self.size, maps.shape[-1], self.features)
         kernel = self.param("kernel", INITIALISERS[self.initialiser], shape)
-        return convolve(maps, kernel.astype(maps.dtype), self.stride)
+        return checkpoint_name(convolve(maps, kernel.astype(maps.dtype), self.stride), COSTLY)
 
 
 def linear(inputs: Array, features: int, name: str, bias: bool = True) -> Array:
@@ -82,7 +90,8 @@ class _BatchNorm(nn.Module):
         mean, variance = running_mean.value, running_variance.value
         if training and not self.is_initializing():
             moments = self._moments(values)
-            mean, mean_square = jax.lax.pmean(moments, training.axis) if training.axis else moments
+            moments = jax.lax.pmean(moments, training.axis) if training.axis else moments
+            mean, mean_square = checkpoint_name(moments, COSTLY)
             variance = jnp.maximum(mean_square - mean**2, 0)
             running_mean.value = 0.9 * running_mean.value + 0.1 * mean
             running_variance.value = 0.9 * running_variance.value + 0.1 * variance
@@ -134,7 +143,7 @@ def dropout(maps: Array, rate: float, training: Training | None, layer: int) -> 
         return maps
     shape = (*maps.shape[:2], maps.shape[3])
     draw = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, layer), 1 - rate, shape), out_axes=2)
-    return jnp.where(draw(training.keys), maps / (1 - rate), 0)
+    return jnp.where(checkpoint_name(draw(training.keys), COSTLY), maps / (1 - rate), 0)
 
 
 def to_maps(images: Array, training: Training | None) -> Array:

@@ -164,24 +164,26 @@ def test_views_that_a_gpu_makes_ahead_give_the_same_steps(monkeypatch):
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-6), *results)
 
 
-def test_on_a_cpu_recomputing_takes_less_memory_and_gives_the_same_gradient(rng):
+def test_on_a_cpu_recomputing_takes_less_memory_and_gives_the_same_gradient(monkeypatch, rng):
     """By the compiler's count, since it can undo a recomputation that the traced program has."""
     network, images = WideResNet(width=8, depth=3, stages=1, dropout=0.3), rng.random((4, 8, 8, 3), np.float32)
     keys, variables = jax.random.split(jax.random.key(0), 4), jax.jit(network.init)(jax.random.key(0), images)
 
-    def compiled(rematerialise):
+    def compiled(large_map, rematerialise):
         def loss(params, images, keys):
             training = Training(keys, rematerialise=rematerialise)
             outputs, statistics = run_on_views(network, variables | {"params": params}, images[None], training)
             return jnp.sin(outputs["features"]).sum(), statistics
 
+        monkeypatch.setattr("rotax.networks.layers.LARGE_MAP", large_map)
         return jax.jit(jax.grad(loss, has_aux=True)).lower(variables["params"], images, keys).compile()
 
-    programs = compiled(rematerialise=False), compiled(rematerialise=True)
-    keeping_all, keeping_inputs = (it.memory_analysis().temp_size_in_bytes for it in programs)
-    assert keeping_all > keeping_inputs
-    expected, found = (program(variables["params"], images, keys) for program in programs)
-    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), found, expected)
+    programs = compiled(10**9, False), compiled(0, False), compiled(10**9, True)
+    keeping_all, keeping_costly, keeping_inputs = (it.memory_analysis().temp_size_in_bytes for it in programs)
+    assert keeping_all > keeping_costly > keeping_inputs
+    expected, *others = (program(variables["params"], images, keys) for program in programs)
+    for found in others:
+        jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), found, expected)
 
 
 def test_the_short_recipe_s_steps_for_four_gpus_are_those_for_one_cpu(monkeypatch):
