@@ -198,6 +198,8 @@ def _scored_again(model: Model, memory: Memory, record: TrainingRecord, is_wante
     normality, peaks = record.normality.copy(), record.peaks.copy()
     values = None if record.values is None else record.values.copy()
     is_wanted = is_wanted & ~record.left_out & ~np.isnan(normality)
+    if record.worst_patches is not None:  # They are blank for an image of which a stored model has none.
+        is_wanted &= record.worst_patches.any(axis=(1, 2))
     for of_fold, rows in zip(*_fold_models(model, memory, record, is_wanted), strict=True):
         features: dict = {}
         if IMAGES in memory:

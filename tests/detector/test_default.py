@@ -280,3 +280,12 @@ def test_an_update_scores_earlier_images_at_least_as_given_and_at_most_at_their_
     as_given, at_best = (each.fit(images, groups="none").model_.record.normality for each in (plain, searching))
     in_two = searching.fit(images[:4], groups="none").partial_fit(images[4:], groups="none").model_.record.normality
     assert (as_given - 1e-6 <= in_two).all() and (in_two <= at_best + 1e-6).all() and (in_two > as_given + 1e-3).any()
+
+
+def test_images_whose_worst_patches_were_not_stored_keep_their_scores(unfitted):
+    images = scenes(40)
+    detector = clone(unfitted).set_params(method="patch", invariance="quarter-turns", drop_suspects=False)
+    model = detector.fit(images[:4], groups="none").model_
+    detector.model_ = model.with_record(worst_patches=None, worst_places=None)
+    updated = detector.partial_fit(images[4:], groups="none").model_
+    np.testing.assert_array_equal(updated.record.normality[:4], model.record.normality)
