@@ -182,18 +182,6 @@ class Model:
         score: Callable[[Features], Details],
         unmoved: Features | None = None,
     ) -> Details:
-        whole = self._at_best_turn(images, features_of, score, unmoved)
-        if not self.plan.method.score.searches_shifts:
-            return whole
-        return best_window(whole, [self._at_best_turn(each, features_of, score) for each in corner_windows(images)])
-
-    def _at_best_turn(
-        self,
-        images: np.ndarray | Array,
-        features_of: Callable[[Array], Features],
-        score: Callable[[Features], Details],
-        unturned: Features | None = None,
-    ) -> Details:
         size, stride, settings = self.plan.patches.size, self.plan.patches.stride, self.plan.method.score
 
         def patch_map(images: Array) -> Features:
@@ -201,13 +189,19 @@ class Model:
             normality = score(features_of(patches.reshape(-1, size, size, 3))).normality
             return {"map": normality.reshape(patches.shape[:3])}
 
-        if size:
-            turns = turned_features(images, settings, patch_map)
-            found = {angle: Details.of(features["map"]) for angle, features in turns}
-        else:
-            turns = turned_features(images, settings, features_of, self.method.scorer.turned, unturned)
-            found = {angle: score(features) for angle, features in turns}
-        return best_turn(jnp.array(list(found)), list(found.values())) if len(found) > 1 else found[0]
+        def at_best_turn(images: np.ndarray | Array, unturned: Features | None = None) -> Details:
+            if size:
+                turns = turned_features(images, settings, patch_map)
+                found = {angle: Details.of(features["map"]) for angle, features in turns}
+            else:
+                turns = turned_features(images, settings, features_of, self.method.scorer.turned, unturned)
+                found = {angle: score(features) for angle, features in turns}
+            return best_turn(jnp.array(list(found)), list(found.values())) if len(found) > 1 else found[0]
+
+        whole = at_best_turn(images, unmoved)
+        if not settings.searches_shifts:
+            return whole
+        return best_window(whole, [at_best_turn(window) for window in corner_windows(images)])
 
     def blamed(self, scores: Scores) -> list[str]:
         """For each image, the term that lowers its score most; "" for a method that has none of `auto`'s."""

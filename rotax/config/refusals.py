@@ -11,7 +11,7 @@ from rotax.methods.registry import METHODS
 from rotax.methods.settings import PROBE_BATCH_SIZE
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES
-from rotax.scoring.settings import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES
+from rotax.scoring.settings import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES, WITH_SHIFTS
 from rotax.system.arguments import split_list
 
 
@@ -73,7 +73,7 @@ def _score_conflicts(settings: Settings) -> Iterator[str]:
         yield f"{name} has a score of its own. score.detector={detector} is for {methods_that('takes_detector')}."
     if settings["eval.by_rai"] and "fixed" not in parse_viewpoints(settings["eval.viewpoints"]):
         yield "eval.by_rai divides the fixed viewpoint's AUROC. Add fixed to eval.viewpoints."
-    if settings["score.search"].startswith("shifts") and (name == "patch" or settings["patches.size"]):
+    if settings["score.search"] in WITH_SHIFTS and (name == "patch" or settings["patches.size"]):
         yield (
             "These images are scored by their patches, as those of one part are, and a search over shifts would "
             "miss a defect outside its best window. Choose another invariance (score.search), such as none or "

@@ -34,6 +34,7 @@ from rotax.scoring.extraction import Features, feature_shapes
 from rotax.scoring.groups import first_of_each
 from rotax.scoring.lens import find_lens, takes_any_angle
 from rotax.scoring.registration import find_layout
+from rotax.scoring.settings import WITH_TURNS
 from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
 from rotax.system.progress import say
 from rotax.training.devices import explain_out_of_memory
@@ -83,7 +84,7 @@ def fit_model(
     check_images_fit(len(source), side, None if method.trains else build_method(plan.method).extractor)
 
     # Read. A model that turns its images must not stretch them, or a turned part would change its shape.
-    may_turn = invariance not in ("none", "shifts")
+    may_turn = invariance in ("auto", *WITH_TURNS)
     rule = rule._replace(pads=may_turn and not (invariance == "auto" and method.has_bank))
     normal, rows = read_images(source, side, rule)
     rule = with_camera(rule, rows, normal.rows)

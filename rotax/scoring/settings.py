@@ -8,6 +8,8 @@ SHORT_RECIPE_SCORES = ("windows", "robust", "adaptive")
 LAYOUT_SCORES = ("layout", *SHORT_RECIPE_SCORES)
 ADDED_SCORES = (*LAYOUT_SCORES, "margin")  # In neither paper.
 INVARIANCES = ("none", "quarter-turns", "any-angle", "shifts", "shifts-and-turns")
+WITH_TURNS = ("quarter-turns", "any-angle", "shifts-and-turns")
+WITH_SHIFTS = ("shifts", "shifts-and-turns")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +26,13 @@ class ScoreSettings:
 
     @property
     def searched_turns(self) -> int:
-        return {"quarter-turns": 4, "shifts-and-turns": 4, "any-angle": self.angles}.get(self.search, 1)
+        if self.search not in WITH_TURNS:
+            return 1
+        return self.angles if self.search == "any-angle" else 4
 
     @property
     def searches_shifts(self) -> bool:
-        return self.search.startswith("shifts")
+        return self.search in WITH_SHIFTS
 
 
 @dataclasses.dataclass(frozen=True)
