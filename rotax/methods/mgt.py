@@ -181,7 +181,7 @@ _MOVED = {"train.objective": "turned_crops", "network.head_grid": 2, "train.shif
 # A part of a bundled digit, which has 8 pixels a side, hardly shows its rotation.
 _ON_DIGITS = {"cpu/digits": {"train.objective": "own", "augment.tilt": 45}}
 FOR_MOVED_IMAGES = extend(
-    _PREDICTING, fast=_MOVED, cpu=_MOVED | {"network.width": 48, "train.steps": 1500}, **_ON_DIGITS
+    _PREDICTING, fast=_MOVED, cpu=_MOVED | {"network.width": 48, "train.steps": 3000}, **_ON_DIGITS
 )
 MGT = extend(FOR_MOVED_IMAGES, fast=LAYOUT_SCORE, cpu=LAYOUT_SCORE)
 _RESNET = {"network.name": "resnet", "network.stages": 4, "network.dropout": 0.0}
