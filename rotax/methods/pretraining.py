@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from rotax.methods import pnda, rotated_views, simclr
 from rotax.methods.losses import paired_contrast
-from rotax.methods.recipes import SHORT_ROTATION_TRAINING, Recipes, Settings, extend
+from rotax.methods.recipes import SHORT_ROTATION_TRAINING, Recipes, Settings, extend, for_twice_the_side
 from rotax.methods.registry import CONTRAST, Trainer, always, only_with
 from rotax.methods.settings import Learning, LossSettings
 from rotax.networks.encoders import build_encoder
@@ -55,6 +55,7 @@ _FOR_ROTATIONS: Recipes = simclr.RECIPES | {
     "fast": _WITH_ROTATION_HEAD | {"network.width": 64, "train.steps": 940},
     "fast/tiny_imagenet": {"train.epochs": 6},
     "cpu": _WITH_ROTATION_HEAD | {"network.width": 32, "train.steps": 470},
+    **for_twice_the_side(32),
 }
 # A digit has only about 120 images. Whitening so few fully amplifies noise, which then tells the turns apart.
 _PLAIN = extend(simclr.RECIPES, **{"cpu/digits": _SHORT_STAGE_TWO | {"stage2.shrinkage": 0.9}})

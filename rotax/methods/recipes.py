@@ -67,6 +67,14 @@ def short_rotation_recipes(settings: Settings) -> Recipes:
     }
 
 
+def for_twice_the_side(width: int) -> Recipes:
+    """For Cat-vs-Dog's 64 pixels, the `cpu` network of that width gets one more stage in front, half as wide.
+
+    Its last map then has the same 4 x 4 cells, and each sees as much of the image as at 32 pixels.
+    """
+    return {"cpu/cats_vs_dogs": {"network.stages": 4, "network.width": width // 2}}
+
+
 SHARED: Recipes = {
     "paper/svhn": {"augment.shifts": False},
     "paper/digits": {"augment.flip": False, "augment.min_area": 0.5, "score.crop_area": 0.8},

@@ -14,7 +14,7 @@ from jax import Array
 
 from rotax.methods import rotated_views
 from rotax.methods.losses import contrastive_terms, cross_entropy
-from rotax.methods.recipes import Recipes, Settings, extend, short_rotation_recipes
+from rotax.methods.recipes import Recipes, Settings, extend, for_twice_the_side, short_rotation_recipes
 from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.encoders import ENCODERS, build_encoder
 from rotax.networks.heads import Head, with_heads
@@ -27,7 +27,7 @@ from rotax.transforms.views import random_flip, small_crop, to_float
 CROPS = 4  # At half the side, they cost as much as one whole view.
 MOST_NEGATIVES = 15  # Kinds that the head can name, a user's own among them.
 NEGATIVE_HEAD = Head(1 + MOST_NEGATIVES, layers=1)
-PROJECTION_WIDTH = 64
+PROJECTION_WIDTH, CPU_WIDTH = 64, 48
 # That only this objective reads.
 KEYS = ("train.contrast_crops", "train.crop_weight", "train.instance_weight", "train.negative_weight")
 
@@ -123,5 +123,5 @@ def recipes(own: Settings) -> Recipes:
     loss = {"train.objective": "crops", "train.negative_weight": 0.5, "train.temperature": 0.2}
     # The paper's own score has ten test views, which would take longer than this training.
     score = {"score.detector": "windows", "eval.own_score": False}
-    shared = short_rotation_recipes(loss | score | own)
-    return extend(shared, fast={"train.steps": 3000}, cpu={"network.width": 48, "train.steps": 1000})
+    shared = short_rotation_recipes(loss | score | own) | for_twice_the_side(CPU_WIDTH)
+    return extend(shared, fast={"train.steps": 3000}, cpu={"network.width": CPU_WIDTH, "train.steps": 1000})
