@@ -11,6 +11,7 @@ from scipy.special import log_softmax, logsumexp
 from rotax.config.planning import make_plan
 from rotax.methods import rotated_views, short_recipe, unicon
 from rotax.methods.registry import build_method
+from rotax.networks.encoders import build_encoder
 from rotax.training.phase import Example, Examples, Moment
 from rotax.training.step import batch_metrics, initial_state
 from rotax.transforms.negatives import NEGATIVES
@@ -172,3 +173,16 @@ def test_any_encoder_takes_the_crops(network):
         return batch_metrics(phase, variables, rows, jax.random.split(jax.random.key(0), 4), np.float32(0))[0]["loss"]
 
     assert jax.eval_shape(loss).shape == ()
+
+
+@pytest.mark.parametrize("method", ["unicon", "csi"])
+def test_images_of_twice_the_side_keep_their_size_and_end_in_the_same_map(method):
+    def last_maps(name, side):
+        plan = make_plan({"budget": "cpu", "data.name": name, "method.name": method, "method.rotation_aware": True})
+        networks = (plan.method.network, plan.estimation.stage_one.network)
+        assert not any(network.grid for network in networks)
+        key, images = jax.random.key(0), np.zeros((1, side, side, 3), np.float32)
+        outputs = (jax.eval_shape(build_encoder(each).init_with_output, key, images)[0] for each in networks)
+        return [each["last_map"].shape for each in outputs]
+
+    assert last_maps("cats_vs_dogs", 64) == last_maps("cifar10", 32)
