@@ -65,7 +65,7 @@ CONTRASTIVE: Recipes = {
     "cpu": {"train.steps": 1200, "network.head_layers": 2},
     "cpu/digits": {"train.steps": 150},
     # Tables 1(c) and E set these methods beside CSI and UniCon-HA, so there they have about their operations.
-    "cpu/cats_vs_dogs": {"train.steps": 4600},
+    "cpu/cats_vs_dogs": {"train.steps": 1660},
     "cpu/mvtec": {"train.steps": 950},
 }
 # DROC's epoch holds all four rotations of every image, and so is four of ours.

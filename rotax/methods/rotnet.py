@@ -41,7 +41,7 @@ RECIPES = extend(
     paper={"train.batch_size": 64, "network.head_layers": 7},
     fast={"network.head_layers": 7},
     cpu={"train.steps": 600, "train.batch_size": 32},
-) | {"cpu/cats_vs_dogs": {"train.steps": 2300}, "cpu/mvtec": {"train.steps": 475}}
+) | {"cpu/cats_vs_dogs": {"train.steps": 830}, "cpu/mvtec": {"train.steps": 475}}
 READS = RANDOM_VIEWS | FITTED_SCORE | always("network.head_layers")
 
 register("rotnet", build, RECIPES, READS, takes_detector=True, needs_up=True)
