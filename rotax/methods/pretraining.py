@@ -51,11 +51,12 @@ _WITH_ROTATION_HEAD = {
     "train.batch_size": 32,
     "stage2.cross_fit_below": 2000,
 }
+_CPU_WIDTH = 32
 _FOR_ROTATIONS: Recipes = simclr.RECIPES | {
     "fast": _WITH_ROTATION_HEAD | {"network.width": 64, "train.steps": 940},
     "fast/tiny_imagenet": {"train.epochs": 6},
-    "cpu": _WITH_ROTATION_HEAD | {"network.width": 32, "train.steps": 470},
-    **for_twice_the_side(32),
+    "cpu": _WITH_ROTATION_HEAD | {"network.width": _CPU_WIDTH, "train.steps": 470},
+    **for_twice_the_side(_CPU_WIDTH),
 }
 # A digit has only about 120 images. Whitening so few fully amplifies noise, which then tells the turns apart.
 _PLAIN = extend(simclr.RECIPES, **{"cpu/digits": _SHORT_STAGE_TWO | {"stage2.shrinkage": 0.9}})
