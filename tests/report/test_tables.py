@@ -86,6 +86,11 @@ def test_outside_data_has_a_table_of_its_own():
     assert "knn" not in [line["Method"] for line in shown[FIXED]]
 
 
+def test_a_class_with_planted_images_is_not_set_beside_the_published_one():
+    planted = made_up_run(overrides={"data.no_up_class": "dog", "data.no_up_share": 0.25})
+    assert [line["Method"] for line in printed([planted])[FIXED]] == ["csi"]
+
+
 def test_differences_pair_the_same_class_and_seed_and_only_across_the_mask():
     masked = {"mask": True, "overrides": {"stage2.epochs": 5}}
     runs = [
