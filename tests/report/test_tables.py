@@ -86,9 +86,11 @@ def test_outside_data_has_a_table_of_its_own():
     assert "knn" not in [line["Method"] for line in shown[FIXED]]
 
 
-def test_a_class_with_planted_images_is_not_set_beside_the_published_one():
+def test_a_class_with_planted_images_has_a_table_of_its_own_without_published_rows():
     planted = made_up_run(overrides={"data.no_up_class": "dog", "data.no_up_share": 0.25})
-    assert [line["Method"] for line in printed([planted])[FIXED]] == ["csi"]
+    found = printed([planted, made_up_run()])
+    assert [line["Method"] for line in found["cifar10 (dog planted): AUROC, fixed viewpoint"]] == ["csi"]
+    assert found[FIXED] == printed([made_up_run()])[FIXED]
 
 
 def test_differences_pair_the_same_class_and_seed_and_only_across_the_mask():

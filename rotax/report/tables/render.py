@@ -145,8 +145,6 @@ def _published_rows(series: Series, name: str) -> list[Published]:
     """Those of the same data set, protocol and metric."""
     if series.transformations != "rotation" or (metric_named(name).is_score and series.first["outside_data"]):
         return []
-    if series.config.get("data.no_up_class"):  # With images planted in it, a class is no longer the papers'.
-        return []
     is_whole_set = WHOLE_SET in series.classes
     dataset = series.first["dataset"] if is_whole_set else series.benchmark
     rows = published(dataset, as_published(name))

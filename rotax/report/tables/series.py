@@ -33,6 +33,8 @@ def benchmark_of(run: Run) -> str:
         protocol.append("joined classes")
     if "anomalous_class" in run:
         protocol.append("each column's class the anomaly")
+    if donor := run.get("config", {}).get("data.no_up_class"):  # A row of `rotax reproduce` has no config.
+        protocol.append(f"{donor} planted")
     if "outliers" in run:
         outliers = f"against {' and '.join(run['outliers'])}"
         protocol.append(outliers if "class_index" in run else f"unlabelled, {outliers}")
@@ -176,7 +178,7 @@ def _settings(run: Run) -> dict[str, str]:
 
 def _image_marks(run: Run) -> dict[tuple[str, object], str]:
     """Digests of its images, each under its kind and under what the user knows those images by."""
-    shaping = (run["config"][f"data.{key}"] for key in ("image_size", "holdout", "contamination", "no_up_class"))
+    shaping = (run["config"][f"data.{key}"] for key in ("image_size", "holdout", "contamination"))
     name = benchmark_of(run), class_of(run), *shaping
     if run.get("test_set"):
         return {(kind, name): run[kind][:DIGITS_SHOWN] for kind in SETS if run.get(kind)}
