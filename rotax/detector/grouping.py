@@ -33,9 +33,9 @@ def by_labels(
     return np.array([group_of_digest[digest] for digest in digests], int), all_labels
 
 
-def by_pixels(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
+def by_pixels(pictures: np.ndarray, own_side: int, any_pose: bool = False) -> np.ndarray:
     """[N], for `small_copies`: the scenes that they show, but look-alike parts on a belt stay distinct."""
-    groups = scene_groups(pictures, any_pose)
+    groups = scene_groups(pictures, own_side, any_pose)
     large = np.flatnonzero(np.bincount(groups) >= LARGE_GROUP)
     is_part = np.isin(groups, [group for group in large if is_placed_anew(pictures[groups == group])])
     if is_part.any():
@@ -80,7 +80,7 @@ def with_new_images(
     if labels is None:
         sets = [gallery.thumbnails, new.images] if gallery else [new.images]
         pictures = np.concatenate([small_copies(each, new.own_side) for each in sets])
-        groups = _beside_earlier(model, by_pixels(pictures, any_pose or _turns(model)))
+        groups = _beside_earlier(model, by_pixels(pictures, new.own_side, any_pose or _turns(model)))
         return record.extended(new.names, groups, new.digests)
     unlabelled = [""] * (record.groups.max(initial=-1) + 1 - len(record.labels))
     groups, all_labels = by_labels(labels[new.rows].tolist(), new.digests, [*record.labels, *unlabelled])

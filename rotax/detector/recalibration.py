@@ -42,7 +42,7 @@ def _unseen_images(model: Model, source: ImageSource, shape: Shape | None) -> tu
             "score too well, and the file would flag too many good parts. Calibrate on new images, without these:"
         )
         raise UserError(listing(heading, seen))
-    return unseen, grouping.by_pixels(small_copies(unseen.images, unseen.own_side))
+    return unseen, grouping.by_pixels(small_copies(unseen.images, unseen.own_side), unseen.own_side)
 
 
 def _check_fair(calibration: Calibration, by_model: TrainingRecord) -> None:

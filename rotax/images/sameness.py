@@ -46,21 +46,24 @@ def _random_pairs(count: int) -> list[np.ndarray]:
     return [rng.choice(count, 2, replace=False) for _ in range(SAMPLED_PAIRS)]
 
 
-def _tolerance(pictures: np.ndarray) -> float:
-    """In small pictures noise weighs more and detail less, so there it follows how much most pairs differ."""
+def _tolerance(pictures: np.ndarray, own_side: int) -> float:
+    """Small pictures show less detail, so there it follows how much most pairs differ."""
     side = pictures.shape[1]
     if side == SIDE:
         return TOLERANCE
+    to_scale = TOLERANCE * side / SIDE  # A difference is in pixels.
+    noise_left = min(side / own_side, 1)  # Shrinking averages a file's noise away.
+    highest = max(to_scale, 2 * TOLERANCE * noise_left)
     differences = [min(compare(*pictures[pair]).difference, 10) for pair in _random_pairs(len(pictures))]
-    return float(np.clip(np.quantile(differences, 0.25) / 10, TOLERANCE * side / SIDE / 2, 2 * TOLERANCE))
+    return float(np.clip(np.quantile(differences, 0.25) / 10, to_scale / 2, highest))
 
 
-def scene_groups(pictures: np.ndarray, any_pose: bool = False) -> np.ndarray:
+def scene_groups(pictures: np.ndarray, own_side: int, any_pose: bool = False) -> np.ndarray:
     """[N]: the scene of each of the `small_copies`. With `any_pose`, turned and mirrored copies share one."""
     count, poses = len(pictures), 8 if any_pose else 1
     if count < 2:
         return np.arange(count)
-    signatures, tolerance = _signatures(pictures, poses), _tolerance(pictures)
+    signatures, tolerance = _signatures(pictures, poses), _tolerance(pictures, own_side)
     scenes, tried = np.arange(count), set()  # A scene is known by its first image.
 
     def are_one_scene(first: int, second: int) -> bool:
@@ -100,7 +103,7 @@ def are_copies(images: np.ndarray, known: np.ndarray, own_side: int = SIDE, any_
         return np.zeros(len(images), bool)
     side = min(own_side, images.shape[1], known.shape[1])
     pictures = np.concatenate([small_copies(known, side), small_copies(images, side)])
-    scenes, is_known = scene_groups(pictures, any_pose), np.arange(len(pictures)) < len(known)
+    scenes, is_known = scene_groups(pictures, own_side, any_pose), np.arange(len(pictures)) < len(known)
     is_copy = np.isin(scenes, scenes[is_known])
     for scene in np.flatnonzero(np.bincount(scenes) >= LARGE_GROUP):
         members = scenes == scene

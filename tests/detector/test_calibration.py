@@ -20,11 +20,11 @@ def unfitted(resnet_weights):
 
 def test_flawless_parts_that_only_lie_elsewhere_are_distinct_with_a_warning(capsys):
     one = parts(1)
-    assert grouping.by_pixels(frames(one, 30, shake=0.1)).max() == 29
+    assert grouping.by_pixels(frames(one, 30, shake=0.1), 64).max() == 29
     assert "holds for that part alone" in capsys.readouterr().err
-    assert grouping.by_pixels(frames(one, 30)).max() == 0
+    assert grouping.by_pixels(frames(one, 30), 64).max() == 0
     with_odd_ones = np.concatenate([frames(one, 30, shake=0.1), 0 * one, frames(scenes(1, side=64), 10)])
-    assert grouping.by_pixels(with_odd_ones).tolist() == [*range(31), *[31] * 10]
+    assert grouping.by_pixels(with_odd_ones, 64).tolist() == [*range(31), *[31] * 10]
 
 
 @pytest.mark.slow

@@ -204,7 +204,7 @@ def test_a_false_alarm_that_is_flagged_again_can_be_taught_again(knn):
 
 
 def test_new_twins_that_the_pixels_miss_count_once(knn, monkeypatch):
-    monkeypatch.setattr(grouping, "by_pixels", lambda pictures, _: np.arange(len(pictures)))
+    monkeypatch.setattr(grouping, "by_pixels", lambda pictures, *_: np.arange(len(pictures)))
     images = landscapes(3, seed=1)
     twins = images.copy()
     twins[:, 0, 0] += 1
