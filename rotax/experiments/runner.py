@@ -89,10 +89,10 @@ def run_grid(
     aside = _set_all_aside(list(jobs.values()), folder, mirror) if folder and redo else None
     to_do = [place for place in jobs if folder and not (folder / place / "run.json").exists()]
     if report and folder:
-        say(f"This experiment holds {counted(len(jobs), 'training')}, with {len(to_do)} still to do.")
+        say(f"This experiment holds {counted(len(jobs), 'run')}, with {len(to_do)} still to do.")
 
     runs, caches = [], dict[str, FeatureCache]()
-    with Progress("Experiment" if report and to_do[1:] else "", len(to_do), "trainings") as progress:
+    with Progress("Experiment" if report and to_do[1:] else "", len(to_do), "runs") as progress:
         for place, (plan, swept, named, record, kin) in jobs.items():
             caches = {swept: caches.get(swept, {})}  # A sweep may change the encoder.
             problem = problem_of(plan, read(plan.data), named, record["seed"])

@@ -63,7 +63,7 @@ class Calibration(NamedTuple):
     def why_no_threshold(self) -> str:
         if self.rate is None:
             return "A benchmark's model has no threshold. Use its scores, or fit a detector."
-        missing = images_needed(self.rate) - len(self.scores)
+        missing = images_needed(self.rate) - len(self.scores)  # A lone image has no score, even after an update.
         return (
             f"This model gives scores, but no verdicts: a false-alarm rate of {100 * self.rate:g}% needs "
             f"{missing} more distinct good image(s). Add them, allow a higher rate, or set a threshold."

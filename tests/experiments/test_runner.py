@@ -132,7 +132,7 @@ def test_a_sweep_shares_stages_says_what_is_left_and_resumes(finished, tmp_path,
     runs = rotax.run_experiment("digits_rai:smoke", workdir, RAI, sweep=sweep)
     assert len(runs) == 3 and runs[0] == run and all(each["stages"] == run["stages"] for each in runs)
     log = capsys.readouterr().err
-    assert log.index("holds 3 trainings, with 2 still to do") < log.index("already finished")
+    assert log.index("holds 3 runs, with 2 still to do") < log.index("already finished")
     assert rotax.run_experiment("digits_rai:smoke", workdir, RAI, sweep=sweep) == runs
     assert "with 0 still to do" in capsys.readouterr().err
     main(["table", str(workdir), "--metric", "fpr95_anchor", "--ours", "--format", "csv"])
