@@ -6,13 +6,14 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rotax.methods import mgt
 from rotax.methods.losses import squared_distances
 from rotax.methods.method import Method
 from rotax.methods.recipes import extend
-from rotax.methods.registry import always, register
+from rotax.methods.registry import always, only_with, register
 from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Outputs, Training, linear
 from rotax.scoring import texture
@@ -20,6 +21,8 @@ from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import TransformationSet, anchors
+
+_MEANS_LENGTH = 8  # Of GROC-CL's Gaussians, as training begins.
 
 
 def conformity(similarities: Array, transformations: TransformationSet) -> Array:
@@ -70,19 +73,23 @@ def build_inner_product(settings: MethodSettings) -> Method:
 class Gaussians(nn.Module):
     """Features [N, D] -> [N, 2, labels]: Equation (5)'s log-likelihood, without and with the bias b."""
 
-    labels: int
-    latent: int = 0  # If not 0, the Gaussians live in a linear image of the features, of this many dimensions.
+    spaces: tuple[int, ...]  # How many labels have their Gaussians in each.
+    latent: int = 0  # If not 0, each space is a linear image of the features, of this many dimensions.
+    gain: float = 1.0  # Of that image.
 
     @nn.compact
     def __call__(self, features: Array, training: Training | None = None) -> Array:
-        features = linear(features, self.latent, "latent") if self.latent else features
-        width = features.shape[-1]
+        count, labels = len(self.spaces), sum(self.spaces)
+        features = self.gain * linear(features, count * self.latent, "latent") if self.latent else features
+        width = features.shape[-1] // count
         # Means close together would make confident features overshoot them, and so score as less normal.
-        means = self.param("means", nn.initializers.orthogonal(8), (self.labels, width))
+        means = self.param("means", nn.initializers.orthogonal(_MEANS_LENGTH), (labels, width))
         # log sigma enters the logit D times over, and would diverge at a rate that suits the other parameters.
-        log_sigma = self.param("scaled_log_sigma", nn.initializers.zeros, (1, self.labels)) * 4 / width
-        similarity = -squared_distances(features, means) / (2 * jnp.exp(2 * log_sigma)) - width * log_sigma
-        bias = self.param("bias", nn.initializers.zeros, (1, self.labels))
+        log_sigma = self.param("scaled_log_sigma", nn.initializers.zeros, (1, labels)) * 4 / width
+        by_space = zip(jnp.split(features, count, axis=-1), jnp.split(means, np.cumsum(self.spaces)[:-1]), strict=True)
+        distances = jnp.concatenate([squared_distances(points, centres) for points, centres in by_space], axis=-1)
+        similarity = -distances / (2 * jnp.exp(2 * log_sigma)) - width * log_sigma
+        bias = self.param("bias", nn.initializers.zeros, (1, labels))
         return jnp.stack([similarity, similarity + bias], axis=1)
 
 
@@ -107,17 +114,23 @@ def build_likelihood(settings: MethodSettings) -> Method:
     loss = functools.partial(
         likelihood_loss, nu=settings.loss.likelihood_weight, shift_weight=settings.loss.shift_weight
     )
-    phase = mgt.classifier(
-        settings, transformations, "groc_cl", Gaussians(sum(transformations.sizes), settings.network.latent), loss
-    )
+    latent, sizes = settings.network.latent, transformations.sizes
+    if latent and settings.network.latent_per_factor:
+        # The means multiply the features. With their length divided out, the logits learn at a linear head's pace.
+        head = Gaussians(sizes, latent, gain=1 / _MEANS_LENGTH)
+    else:
+        head = Gaussians((sum(sizes),), latent)
+    phase = mgt.classifier(settings, transformations, "groc_cl", head, loss)
     return _scored(settings, transformations, phase, lambda features: features["logits"][:, :, 0])
 
 
 GROC_IP = mgt.FOR_MOVED_IMAGES
 # A short run cannot make every feature Gaussian, and the distance along the others then drowns the score.
-_FEW_GAUSSIAN_FEATURES = {"network.latent": 10, "train.likelihood_weight": 0.003}
+# In a shared space, a clear rotation would take an image away from every shift's mean, and so count against it.
+_FEW_GAUSSIAN_FEATURES = {"network.latent": 10, "network.latent_per_factor": True}
 GROC_CL = extend(GROC_IP, fast=_FEW_GAUSSIAN_FEATURES, cpu=_FEW_GAUSSIAN_FEATURES)
-_LIKELIHOOD_READS = mgt.READS | always("network.latent", "train.likelihood_weight")
+_LATENT_READS = only_with("network.latent", "network.latent_per_factor")
+_LIKELIHOOD_READS = mgt.READS | _LATENT_READS | always("train.likelihood_weight")
 _ABILITIES = {"objectives": mgt.OBJECTIVES, "takes_margin": True, "needs_up": True}
 
 register("groc_ip", build_inner_product, GROC_IP, mgt.READS, **_ABILITIES)

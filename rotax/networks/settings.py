@@ -19,6 +19,7 @@ class NetworkSettings:
     head_layers: int = 1  # Hidden layers of a projection head.
     head_grid: int = key(1, low=1, high=8)  # The side of the map that the heads read; 1 is its global mean.
     latent: int = 0  # The dimension of GROC-CL's Gaussians; 0 is that of the features.
+    latent_per_factor: bool = False  # Whether each shift and the rotation have so many dimensions to themselves.
     image_size: int = key(0, high=1024)  # Of a pretrained encoder's input.
     weights: str = key("", role=Role.LOCATES)  # A local file of a pretrained encoder's weights.
     precision: str = one_of("float32", "bfloat16")  # Of a pretrained transformer's products.

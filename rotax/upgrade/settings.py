@@ -23,6 +23,7 @@ ADDED: Settings = {
     "train.contrast_crops": 1,
     "train.mask_head": False,
     "train.instance_weight": 1.0,
+    "network.latent_per_factor": False,
 }
 
 

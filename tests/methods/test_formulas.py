@@ -260,8 +260,23 @@ def test_groc_cl_s_similarity_is_a_gaussian_log_likelihood(normal):
     expected = np.array(
         [multivariate_normal(mean, var).logpdf(features) for mean, var in zip(params["means"], variances, strict=True)]
     ).T
-    ours = groc.Gaussians(3).apply({"params": params}, features) - 4 * np.log(2 * np.pi)
+    ours = groc.Gaussians((3,)).apply({"params": params}, features) - 4 * np.log(2 * np.pi)
     close(ours, np.stack([expected, expected + params["bias"]], axis=1))
+
+
+@pytest.mark.parametrize("budget", ["cpu", "fast"])
+def test_a_clear_rotation_leaves_the_likelihoods_of_groc_cl_s_shifts_alone(normal, budget):
+    (phase,) = build_method(make_plan({"method.name": "groc_cl", "budget": budget}).method).phases
+    gaussians, features = dict(phase.network.heads)["logits"], normal(2, 30)
+    params = gaussians.init(jax.random.key(0), features)["params"]
+    params["latent"] = {"kernel": np.eye(30, dtype=np.float32) / gaussians.gain, "bias": np.zeros(30, np.float32)}
+    upright = np.concatenate([features[:, :20], np.tile(params["means"][6], (2, 1))], axis=1)
+
+    unclear, clear = (gaussians.apply({"params": params}, it)[:, 0] for it in (features, upright))
+    spaces = np.repeat(features.reshape(2, 3, 10), ANCHORS.sizes, axis=1)
+    close(unclear, -((spaces - params["means"][None]) ** 2).sum(axis=-1) / 2)
+    close(clear[:, :6], unclear[:, :6])
+    assert np.all(clear[:, 6] > unclear[:, 6:].max(axis=1))
 
 
 def test_geom_and_gt(normal):
