@@ -178,8 +178,14 @@ PUBLISHED: Recipes = {
 _PREDICTING = PUBLISHED | short_rotation_recipes({}) | {"cpu/digits": {"train.steps": 150}}
 # A global mean can tell a shift only by its mirrored seam, which says nothing about the class.
 _MOVED = {"train.objective": "turned_crops", "network.head_grid": 2, "train.shift_weight": 0.3}
-# A part of a bundled digit, which has 8 pixels a side, hardly shows its rotation.
-_ON_DIGITS = {"cpu/digits": {"train.objective": "own", "augment.tilt": 45}}
+# Trained level, a network does not know a digit that lies between two quarter turns.
+_TILTED = {"augment.tilt": 45}
+_ON_DIGITS = {
+    "fast/svhn": _TILTED,
+    "cpu/svhn": _TILTED,
+    # A part of a bundled digit, which has 8 pixels a side, hardly shows its rotation.
+    "cpu/digits": _TILTED | {"train.objective": "own"},
+}
 FOR_MOVED_IMAGES = extend(
     _PREDICTING, fast=_MOVED, cpu=_MOVED | {"network.width": 48, "train.steps": 3000}, **_ON_DIGITS
 )

@@ -186,3 +186,9 @@ def test_images_of_twice_the_side_keep_their_size_and_end_in_the_same_map(method
         return [each["last_map"].shape for each in outputs]
 
     assert last_maps("cats_vs_dogs", 64) == last_maps("cifar10", 32)
+
+
+@pytest.mark.parametrize("method", ["groc_ip", "groc_cl", "mgt"])
+@pytest.mark.parametrize(("budget", "tilt"), [("cpu", 45), ("fast", 45), ("paper", 0)])
+def test_a_short_run_meets_house_numbers_between_the_quarter_turns(method, budget, tilt):
+    assert make_plan({"method.name": method, "budget": budget, "data.name": "svhn"}).method.augment.tilt == tilt
