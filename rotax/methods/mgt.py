@@ -180,7 +180,7 @@ _PREDICTING = PUBLISHED | short_rotation_recipes({}) | {"cpu/digits": {"train.st
 _MOVED = {"train.objective": "turned_crops", "network.head_grid": 2, "train.shift_weight": 0.3}
 # Trained level, a network does not know a digit that lies between two quarter turns.
 _TILTED = {"augment.tilt": 45}
-_ON_DIGITS = {
+_ON_DIGITS: Recipes = {
     "fast/svhn": _TILTED,
     "cpu/svhn": _TILTED,
     # A part of a bundled digit, which has 8 pixels a side, hardly shows its rotation.
