@@ -168,8 +168,9 @@ def _add_two_sides() -> None:
     rows = [Row(name, label, CIFAR10, "cifar10_planted", alone | its) for name, (label, its) in _ESTIMATES.items()]
     _item("table-c", "Two Sides, Table C", rows, "rai_recall rai_precision", only="truck", note=_ON_TABLE_C)
     pnda = Row("pnda", "PNDA", TINY_IMAGENET, "tiny_imagenet_probe", _PNDA)
-    rows = _methods(TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask")
-    _item("table-d", "Two Sides, Table D", [pnda, *rows], "rai_fraction_train probe_accuracy")
+    plain, masked = _methods(TINY_IMAGENET, "tiny_imagenet_probe", "simclr_pnda simclr_pnda+mask")
+    rows = [pnda, dataclasses.replace(plain, label="SimCLR"), masked]
+    _item("table-d", "Two Sides, Table D", rows, "rai_fraction_train probe_accuracy")
     rows = _methods(MVTEC, "mvtec_rai", "rotnet droc unicon_ha unicon_ha+mask")
     rows += _methods(MVTEC, "mvtec_cutpaste", "cutpaste")
     _item("table-e", "Two Sides, Table E", rows, "auroc_fixed pixel_auroc")
