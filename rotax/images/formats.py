@@ -15,6 +15,7 @@ from PIL import Image, ImageFile
 # A JPEG is never decoded to fewer pixels a side than this, so that small ones are always decoded in full.
 SMALLEST_DRAFT = 384
 CAMERA_RAW = "camera raw is not supported; export it as TIFF or JPEG"
+_START_OF_TILE, _END_OF_JPEG = b"\xff\x90", b"\xff\xd9"
 _PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PNG_FACTS = (b"IHDR", b"acTL", b"iCCP", b"eXIf", b"zTXtRaw profile type exif", b"iTXtXML:com.adobe.xmp\0\0")
 _PACKED_XMP, LONGEST_PACKED_XMP = b"iTXtXML:com.adobe.xmp\0\1", 1000  # Any longer may unpack past Pillow's limit.
@@ -51,9 +52,9 @@ class _Whole(io.BytesIO):
     """Pillow would pad a truncated file in silence, if the host program has set its LOAD_TRUNCATED_IMAGES."""
 
     def read(self, size: int | None = -1) -> bytes:
-        if not (content := super().read(size)) and size:
+        if self.tell() >= len(self.getvalue()):  # Whatever the size: at the end, Pillow 13 asks for no bytes.
             raise OSError("the file ends early")
-        return content
+        return super().read(size)
 
 
 def open_image(stream: IO[bytes], side: int) -> Stored:
@@ -81,7 +82,7 @@ def of_pillow(image: Image.Image) -> Stored:
 
 def _check_filled_in(jpeg: bytes, header_length: int, colours: str) -> None:
     """Only a strict decoder can tell the zeros of an unfinished copy from a flat area, or from padding."""
-    scans, end, _ = jpeg[header_length:].partition(b"\xff\xd9")
+    scans, end, _ = jpeg[header_length:].partition(_END_OF_JPEG)
     if bytes(512) not in scans:
         return
     try:
@@ -112,8 +113,10 @@ def _by_pillow(stream: IO[bytes], side: int) -> Stored:
         content = stream.read()
         if image.format in ("JPEG", "MPO"):
             _check_filled_in(content, header_length, "GRAY" if image.mode == "L" else "RGB")
-        is_lenient = ImageFile.LOAD_TRUNCATED_IMAGES and image.format != "JPEG2000"  # It reads to the end.
-        file = _Whole(content) if is_lenient else io.BytesIO(content)
+        is_jpeg_2000 = image.format == "JPEG2000"  # Its decoder reads past the end even of a whole file.
+        if is_jpeg_2000 and _END_OF_JPEG not in content.partition(_START_OF_TILE)[2]:
+            raise OSError("the file ends early")
+        file = _Whole(content) if ImageFile.LOAD_TRUNCATED_IMAGES and not is_jpeg_2000 else io.BytesIO(content)
         whole = Image.open(file, formats=["JPEG" if image.format == "MPO" else str(image.format)])
         is_lossless_jpeg = b"\xff\xc3\0" in header[-1024:]  # It has no reduced scale.
         if side and not is_lossless_jpeg:

@@ -112,7 +112,7 @@ def test_a_jpeg_that_was_never_filled_in_is_refused_and_a_flat_one_is_not(save, 
     assert bytes(512) in flat.read_bytes() and (decode(flat, 8) == 128).all()
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "gif", "tif", "webp", "ppm", "tga"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "gif", "tif", "webp", "ppm", "tga", "jp2", "j2k"])
 def test_a_truncated_file_is_refused_whatever_the_host_has_told_pillow(save, noise, monkeypatch, suffix):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     content = save(f"a.{suffix}", noise(64, 64, 3)).read_bytes()
