@@ -114,12 +114,16 @@ def test_no_term_pushes_a_preserving_view_away(rng, method):
     assert without_mask[-3:].min() > 1e-4 and (method == "csi" or without_mask[0] > 1e-4)
 
 
-@pytest.mark.parametrize("method", ["unicon", "csi"])
+@pytest.mark.parametrize(("method", "own_shift_weight"), [("unicon", 0), ("csi", 1)])
 @pytest.mark.parametrize("budget", ["cpu", "fast"])
-def test_no_term_outweighs_the_method_s_own(method, budget):
-    loss = make_plan({"method.name": method, "budget": budget}).method.loss
-    assert (loss.contrast_weight, loss.contrast_crops) == (1, short_recipe.CROPS)
-    assert max(loss.rotation_weight * (1 + loss.crop_weight), loss.crop_weight, loss.negative_weight) <= 1
+def test_no_term_outweighs_the_method_s_own(method, own_shift_weight, budget):
+    """CSI's own loss includes the rotation's cross-entropy on whole views."""
+    (phase,) = build_method(make_plan({"method.name": method, "budget": budget}).method).phases
+    loss = phase.loss.keywords["settings"]
+    assert (loss.objective, loss.contrast_weight, loss.contrast_crops) == ("crops", 1, short_recipe.CROPS)
+    added_shift_weight = loss.rotation_weight * (1 + loss.crop_weight) - own_shift_weight
+    assert loss.rotation_weight >= own_shift_weight
+    assert max(added_shift_weight, loss.crop_weight * loss.instance_weight, loss.negative_weight) <= 1
 
 
 def test_the_crops_share_the_whole_view_s_flip_and_the_negative_its_label():
