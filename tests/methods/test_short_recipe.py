@@ -123,7 +123,7 @@ def test_no_term_outweighs_the_method_s_own(method, own_shift_weight, budget):
     assert (loss.objective, loss.contrast_weight, loss.contrast_crops) == ("crops", 1, short_recipe.CROPS)
     added_shift_weight = loss.rotation_weight * (1 + loss.crop_weight) - own_shift_weight
     assert loss.rotation_weight >= own_shift_weight
-    assert max(added_shift_weight, loss.crop_weight * loss.instance_weight, loss.negative_weight) <= 1
+    assert max(added_shift_weight, loss.crop_weight, loss.instance_weight, loss.negative_weight) <= 1
 
 
 def test_the_crops_share_the_whole_view_s_flip_and_the_negative_its_label():
