@@ -10,8 +10,8 @@ from pytorch_networks import from_flax
 from pytorch_step import twin_of
 from timing import relative_error
 
+from rotax.methods.method import MethodSettings
 from rotax.methods.registry import build_method
-from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Variables
 from rotax.training.optimizers import build_optimizer
 from rotax.training.step import State, batch_metrics, batch_of

@@ -15,8 +15,7 @@ import timing
 
 from rotax.config.planning import make_plan
 from rotax.errors import RunError, exit_on_error
-from rotax.networks.encoders import ENCODERS, PRETRAINED, build_encoder
-from rotax.networks.settings import NetworkSettings
+from rotax.networks.encoders import ENCODERS, PRETRAINED, NetworkSettings, build_encoder
 from rotax.networks.weights import pretrained_variables, weights_file
 from rotax.scoring.extraction import Extractor, extract
 

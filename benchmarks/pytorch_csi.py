@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pytorch_networks import ResNet, head
 from torch import Tensor, nn
 
-from rotax.methods.settings import MethodSettings
+from rotax.methods.method import MethodSettings
 from rotax.training.settings import Optimisation
 
 Rows = dict[str, Tensor]

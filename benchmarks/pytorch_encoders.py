@@ -12,8 +12,7 @@ from torch import Tensor
 from transformers import Dinov2Config, Dinov2Model, ViTConfig, ViTModel
 
 from rotax.networks import conversion
-from rotax.networks.encoders import build_encoder
-from rotax.networks.settings import NetworkSettings
+from rotax.networks.encoders import NetworkSettings, build_encoder
 from rotax.networks.weights import weights_file
 
 BATCH_SIZES = {"cpu": 8, "cuda": 128}

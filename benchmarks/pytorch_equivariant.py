@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rotax.networks.encoders import NetworkSettings
 from rotax.networks.equivariant import STEM_SIZE, patch_whitening
-from rotax.networks.settings import NetworkSettings
 
 
 class EquivariantNet(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rotax.config.keys import flatten
 from rotax.errors import UserError
-from rotax.networks.settings import NetworkSettings
+from rotax.networks.encoders import NetworkSettings
 
 _STEM_SIZE_AND_STRIDE = {"cifar": (3, 1), "strided": (4, 2), "twice_strided": (3, 2), "imagenet": (7, 2)}
 _PYTORCH_NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}

@@ -9,7 +9,7 @@ from pytorch_equivariant import EquivariantNet
 from pytorch_networks import head
 from torch import Tensor, nn
 
-from rotax.methods.settings import MethodSettings
+from rotax.methods.method import MethodSettings
 from rotax.methods.short_recipe import CROPS, MOST_NEGATIVES, PROJECTION_WIDTH
 from rotax.training.optimizers import KERNEL_RATE_FACTOR
 from rotax.transforms.views import SMALL_CROP_AREAS

@@ -10,7 +10,7 @@ from pytorch_networks import device_peak
 from pytorch_short import ShortRecipe
 from timing import Workload
 
-from rotax.methods.settings import MethodSettings
+from rotax.methods.method import MethodSettings
 from rotax.training.phase import Examples
 
 

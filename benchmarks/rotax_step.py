@@ -10,8 +10,8 @@ from timing import Workload, positive
 from rotax.config.keys import Settings
 from rotax.config.planning import make_plan, with_precision
 from rotax.experiments.cost import per_image
+from rotax.methods.method import MethodSettings
 from rotax.methods.registry import build_method
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import ENCODERS
 from rotax.plan import Plan
 from rotax.training import devices

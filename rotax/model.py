@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,15 +28,7 @@ from rotax.scoring.training_record import History, TrainingRecord
 from rotax.system.chunks import join_blocks, take_rows
 
 VALUES_PER_CHUNK, MOST_IMAGES_PER_CHUNK = 2**17, 64  # Of the features that the scorer takes at once.
-
-
-class Scores(NamedTuple):
-    """`Details`, on the host."""
-
-    normality: np.ndarray
-    maps: np.ndarray
-    by_patch: np.ndarray
-    values: np.ndarray
+Scores = Details[np.ndarray]  # On the host.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,8 +64,7 @@ class Model:
 
     @property
     def record(self) -> TrainingRecord:
-        """Of a detector's model. A benchmark's has none."""
-        assert self.history.record
+        """A benchmark's model has one of no images."""
         return self.history.record
 
     def with_record(self, **changes: Any) -> "Model":
@@ -83,8 +74,10 @@ class Model:
         limit = self.plan.method.score.max_fit or count
         return np.sort(np.random.default_rng(self.seed).permutation(count)[:limit])
 
-    def _with_scorer(self, features: Features) -> "Model":
-        assert self.method.scorer.fit
+    def with_scorer(self, features: Features) -> "Model":
+        """With its scorer fitted to the features of the normal images' `rows_to_fit`."""
+        if self.method.scorer.fit is None:
+            return self
         with jax.default_matmul_precision("highest"):
             return dataclasses.replace(self, fitted=jax.device_get(self.method.scorer.fit(features)))
 
@@ -94,13 +87,7 @@ class Model:
             return self
         inputs = training_inputs(images, self.plan.patches, self.seed)
         chosen = inputs[self.rows_to_fit(len(inputs))]
-        return self._with_scorer(self.features(chosen, "Encoding normal images", cache))
-
-    def fitted_to_rows(self, features: Features, rows: np.ndarray) -> "Model":
-        """`fitted_to(images[rows])`, given the features of all the images."""
-        if self.method.scorer.fit is None:
-            return self
-        return self._with_scorer(take_rows(features, rows[self.rows_to_fit(len(rows))]))
+        return self.with_scorer(self.features(chosen, "Encoding normal images", cache))
 
     def with_own_score(self) -> "Model":
         """The same network under the score of the method's paper, which is still to be fitted."""

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from rotax.methods.settings import Learning, MethodSettings
-from rotax.scoring.settings import Patches
+from rotax.methods.method import Learning, MethodSettings
+from rotax.scoring.patch_maps import Patches
 from rotax.system.keys import Role, key, one_of
 from rotax.training.settings import System
 from rotax.transforms.sets import SETS

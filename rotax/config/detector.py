@@ -10,7 +10,7 @@ from rotax.errors import UserError
 from rotax.methods.registry import entry
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import Plan
-from rotax.scoring.settings import INVARIANCES
+from rotax.scoring.scorer import INVARIANCES
 from rotax.system.arguments import check_choice, check_image_size, check_rate
 from rotax.system.progress import warn
 

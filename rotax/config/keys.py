@@ -11,15 +11,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rotax.errors import UserError, unknown
-from rotax.methods.settings import LossSettings
-from rotax.networks.encoders import ENCODERS
-from rotax.networks.settings import NetworkSettings
+from rotax.methods.method import LossSettings
+from rotax.networks.encoders import ENCODERS, NetworkSettings
 from rotax.plan import DataSettings, Evaluation, StageTwoSettings
-from rotax.scoring.settings import Patches, ScoreSettings
+from rotax.scoring.patch_maps import Patches
+from rotax.scoring.scorer import ScoreSettings
 from rotax.system.arguments import check_choice, split_list
 from rotax.system.keys import Key, Role
 from rotax.training.settings import Optimisation, System
-from rotax.transforms.settings import Augmentation
+from rotax.transforms.views import Augmentation
 
 Settings = dict[str, Any]  # By dotted key, such as {"train.epochs": 10}.
 

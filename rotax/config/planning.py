@@ -11,16 +11,17 @@ from rotax.config.keys import Settings, parse_seeds, section
 from rotax.config.resolution import Layer, merge, recipe, resolve
 from rotax.config.usage import OF_OWN_SCORE, estimates, masks_negatives, unused
 from rotax.errors import UserError
+from rotax.methods.method import Learning, LossSettings, MethodSettings
 from rotax.methods.registry import METHODS
-from rotax.methods.settings import Learning, LossSettings, MethodSettings
-from rotax.networks.settings import NetworkSettings
+from rotax.networks.encoders import NetworkSettings
 from rotax.plan import DataSettings, Estimation, Evaluation, Plan, StageTwoSettings
-from rotax.scoring.settings import Patches, ScoreSettings
+from rotax.scoring.patch_maps import Patches
+from rotax.scoring.scorer import ScoreSettings
 from rotax.system.process import check_not_forked
 from rotax.system.progress import warn
 from rotax.training import devices
 from rotax.training.settings import Optimisation, System
-from rotax.transforms.settings import Augmentation
+from rotax.transforms.views import Augmentation
 
 Section = TypeVar("Section")
 

@@ -8,10 +8,10 @@ from rotax.config.usage import estimates, unused
 from rotax.errors import UserError
 from rotax.methods.pretraining import stage_one_of
 from rotax.methods.registry import METHODS
-from rotax.methods.settings import PROBE_BATCH_SIZE
+from rotax.methods.supervised import PROBE
 from rotax.networks.encoders import PRETRAINED
 from rotax.plan import MIN_IMAGES
-from rotax.scoring.settings import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES, WITH_SHIFTS
+from rotax.scoring.scorer import ADDED_SCORES, LAYOUT_SCORES, SHORT_RECIPE_SCORES, WITH_SHIFTS
 from rotax.system.arguments import split_list
 
 
@@ -164,8 +164,8 @@ def _host_conflicts(settings: Settings) -> Iterator[str]:
     for key, parts in (("stage1.train.batch_size", 1), ("stage2.pools", 2), ("train.batch_size", 1)):
         if (size := parts * settings[key]) % hosts and key not in unused(settings):
             yield f"{hosts} hosts cannot share a batch of {size}. Make {key} a multiple of {hosts}."
-    if settings["task"] == "multi_class" and PROBE_BATCH_SIZE % hosts:
-        yield f"{hosts} hosts cannot share the probe's batch of {PROBE_BATCH_SIZE}. Use a number that divides it."
+    if settings["task"] == "multi_class" and PROBE.batch_size % hosts:
+        yield f"{hosts} hosts cannot share the probe's batch of {PROBE.batch_size}. Use a number that divides it."
 
 
 def check_consistent(settings: Settings) -> None:

@@ -4,7 +4,7 @@ from rotax.config.keys import ESTIMATION_SECTIONS, KEYS, LEARNING_SECTIONS, Sett
 from rotax.methods.pretraining import stage_one_of
 from rotax.methods.registry import METHODS, Entry, Reads, always, only_with
 from rotax.networks.encoders import ENCODERS
-from rotax.scoring.settings import LAYOUT_SCORES
+from rotax.scoring.scorer import LAYOUT_SCORES
 from rotax.training.settings import Optimisation
 
 # Nothing is known of what a plug-in's code reads, so none of these is ever left out for having no effect.

@@ -11,6 +11,7 @@ from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.folders import find_images
 from rotax.images.resizing import resize_all
+from rotax.images.sameness import are_among
 
 # A few images may be in two sets by chance, as a black frame may. A tenth of a sample is no chance.
 SAMPLE_SIZE, MOST_SHARED = 200, 0.1
@@ -62,12 +63,6 @@ def _read_folder(folder: Path, normal: Dataset, side: int) -> Dataset:
         test = read(folder)
         train = test.take([])
     return Dataset(folder.name, classes=(), train=train, test=test, complete=True)
-
-
-def are_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """bool [N]: whether each image equals one of `known`, pixel for pixel."""
-    hashes = {hash(image.tobytes()) for image in known}
-    return np.array([hash(image.tobytes()) in hashes for image in images], bool)
 
 
 def _check_apart(outliers: Dataset, normal: Dataset) -> None:

@@ -82,7 +82,8 @@ def _with_scores(model: Model, record: TrainingRecord, rows: np.ndarray, scores:
 
 def _trained_without(plan: Plan, images: np.ndarray, given: Given, unseen: np.ndarray) -> tuple[Model, Scores]:
     """A model of all but the `unseen` images, bool [N], and its scores of those."""
-    model = stages.fit(plan, images[~unseen], StageStore(plan.system, plan.seeds[0]), given.take(~unseen)).model
+    model, _ = stages.train(plan, images[~unseen], StageStore(plan.system, plan.seeds[0]), given.take(~unseen))
+    model = model.fitted_to(images[~unseen])
     return model, model.score(images[unseen], "Calibrating")
 
 
@@ -139,12 +140,16 @@ def cross_fitted(model: Model, record: TrainingRecord, images: np.ndarray, featu
     """For a scorer without a bank, which is fitted anew for each fold."""
     folds = banks.folds_of(model, record.groups)
 
+    def without(is_unseen: np.ndarray) -> Model:
+        rows = np.flatnonzero(~is_unseen)
+        return model.with_scorer(take_rows(features, rows[model.rows_to_fit(len(rows))]))
+
     def scored(record: TrainingRecord) -> TrainingRecord:
-        models = (model.fitted_to_rows(features, np.flatnonzero(~record.left_out & ~fold)) for fold in folds)
+        models = (without(record.left_out | fold) for fold in folds)
         return _with_scores(model, record, np.arange(len(images)), _cross_scores(models, folds, images, features))
 
     record = _in_rounds(scored, scored(record))
-    return calibrated(model.fitted_to_rows(features, np.flatnonzero(~record.left_out)), record, rate)
+    return calibrated(without(record.left_out), record, rate)
 
 
 def _fold_models(

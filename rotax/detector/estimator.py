@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,16 +18,15 @@ from rotax.config.detector import Options
 from rotax.detector import calibration, findings, updating
 from rotax.detector.fitting import fit_model
 from rotax.detector.inspection import Inspection
-from rotax.detector.results import check_has_maps, score_each, with_map
+from rotax.detector.results import Result, check_has_maps, score_each, with_map
 from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
 from rotax.images.folders import check_replaceable
-from rotax.images.reading import Rows, can_be_judged, map_images
+from rotax.images.reading import map_images
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.networks.encoders import PRETRAINED
-from rotax.scoring import conformal
 from rotax.scoring.training_record import TrainingRecord
 from rotax.system.progress import say, warn
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE, as_given
@@ -214,22 +213,20 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
         return self._model.calibration.pixel_threshold if self._model.has_maps else None
 
     @property
-    def _record(self) -> TrainingRecord | None:
+    def _record(self) -> TrainingRecord:
         check_is_fitted(self, "model_")
-        return self.model_.history.record
+        return self.model_.record
 
     @property
     def skipped_(self) -> list[tuple[str, str]]:
-        return list(self._record.skipped) if self._record else []
+        return list(self._record.skipped)
 
     @property
     def suspects_(self) -> list[str]:
-        return [self._record.names[row] for row in self._record.suspects()] if self._record else []
+        return [self._record.names[row] for row in self._record.suspects()]
 
     @property
     def groups_(self) -> list[list[str]]:
-        if self._record is None:
-            return []
         members: dict[int, list[str]] = {}
         for name, group in zip(self._record.names, self._record.groups, strict=True):
             members.setdefault(group, []).append(name)
@@ -237,37 +234,29 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
 
     @property
     def has_up_(self) -> bool | None:
-        return self._record.has_up if self._record else None
+        return self._record.has_up if self._record.names else None
 
     @property
     def tolerated_(self) -> list[str]:
-        return list(self._record.tolerated) if self._record else []
+        return list(self._record.tolerated)
 
     @property
     def known_defects_(self) -> list[tuple[str, bool]]:
         return findings.known_defects(self._model)
 
-    def _rows(self, function: Callable[[np.ndarray], np.ndarray], images: Any, description: str) -> Rows:
-        return map_images(function, ImageSource.of(images), self.model_.image_size, self.model_.pixel_rule, description)
-
-    def _scored(self, images: Any) -> Rows:
+    def _results(self, images: Any) -> Iterator[Result]:
         check_is_fitted(self, "model_")
-        return self._rows(lambda block: self.model_.score(block).normality, images, "Scoring")
+        return score_each(self.model_, ImageSource.of(images))
 
     def score_samples(self, images: Any) -> np.ndarray:
         """[N]: normality. Higher is more normal."""
-        return self._scored(images).spread()
-
-    def _scores_to_judge(self, images: Any) -> np.ndarray:
-        """NaN for a frame from another camera too, of which the calibration says nothing."""
-        rows = self._scored(images)
-        return np.where(list(map(can_be_judged, rows.status)), rows.spread(), np.nan)
+        return np.array([result.normality for result in self._results(images)])
 
     def decision_function(self, images: Any) -> np.ndarray:
         """[N]: normality less the threshold. Negative means anomalous, and NaN that there is no verdict."""
         if (threshold := self.threshold_) is None:
             raise UserError(self._model.calibration.why_no_threshold)
-        return self._scores_to_judge(images) - threshold
+        return np.array([it.normality - threshold if it.verdict else np.nan for it in self._results(images)])
 
     def predict(self, images: Any) -> np.ndarray:
         """[N]: +1 for normal, and -1 for anomalous or for no verdict."""
@@ -275,16 +264,15 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
 
     def p_values(self, images: Any) -> np.ndarray:
         """[N]: about the share of normal images that score no higher."""
-        if not len(scores := self._model.calibration.scores):
+        if not len(self._model.calibration.scores):
             raise UserError(self._model.calibration.why_no_threshold)
-        normality = self._scores_to_judge(images)
-        return np.where(np.isnan(normality), np.nan, conformal.p_values(scores, normality))
+        return np.array([result.p_value for result in self._results(images)])
 
     def anomaly_maps(self, images: Any) -> list[np.ndarray]:
         """A map [H, W] for each image, at its own size. Higher is more anomalous; an unreadable file's is NaN."""
         check_has_maps(model := self._model)
         unreadable = np.full((1, 1), np.nan, np.float32)
-        results = score_each(model, ImageSource.of(images))
+        results = self._results(images)
         return [unreadable if it.patches is None else model.canvas.anomaly_map(it.patches, it.shape) for it in results]
 
     def inspect(self, images: Any) -> list[Inspection]:
@@ -295,9 +283,10 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
     def transform(self, images: Any) -> np.ndarray:
         """[N, D]: embeddings of unit length."""
         check_is_fitted(self, "model_")
-        rows = self._rows(self.model_.descriptors, images, "Encoding")
+        model = self.model_
+        rows = map_images(model.descriptors, ImageSource.of(images), model.image_size, model.pixel_rule, "Encoding")
         if not len(rows.values):
-            rows = rows._replace(values=np.empty((0, self.model_.descriptor_width)))
+            rows = rows._replace(values=np.empty((0, model.descriptor_width)))
         return rows.spread().astype(np.float32)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -310,9 +299,9 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
 def load(path: str | os.PathLike[str]) -> Detector:
     """The fitted detector in a file from `Detector.save`, `rotax fit` or an experiment."""
     model = load_model(Path(path))
-    method, record, region = model.plan.method, model.history.record, model.pixel_rule.region
+    method, record, region = model.plan.method, model.record, model.pixel_rule.region
     invariance = method.score.search
-    if record and record.tolerated:
+    if record.tolerated:
         invariance = "any-angle" if record.any_angle else "auto"
     if model.calibration.caveat:
         warn(f"{path}: {model.calibration.caveat}.")
@@ -326,7 +315,7 @@ def load(path: str | os.PathLike[str]) -> Detector:
         rotation_aware=model.plan.use_mask,
         seed=model.seed,
         options=method.options and dataclasses.asdict(method.options),
-        drop_suspects=not record or record.drops_suspects,
+        drop_suspects=record.drops_suspects or not record.names,
         precision="bfloat16" if method.network.precision == "bfloat16" else None,
         region=region and (region.box if region.inside.all() else region.mask),
     )

@@ -10,19 +10,13 @@ from rotax.config.planning import on_this_hardware, plan_of
 from rotax.config.refusals import methods_that
 from rotax.detector import calibration, findings, grouping, poses
 from rotax.detector.calibration import check_enough
-from rotax.detector.training_set import (
-    LESS_MEMORY,
-    TrainingSet,
-    check_images_fit,
-    digests_of,
-    read_images,
-    without_defects,
-)
+from rotax.detector.training_set import LESS_MEMORY, TrainingSet, check_images_fit, read_images, without_defects
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.images.reading import check_count, map_images, with_camera
 from rotax.images.regions import read_region
 from rotax.images.resizing import resize_all
+from rotax.images.sameness import digests_of
 from rotax.images.sources import ImageSource
 from rotax.methods import auto, neighbours
 from rotax.methods.registry import METHODS, build_method
@@ -34,8 +28,8 @@ from rotax.scoring.extraction import Features, feature_shapes
 from rotax.scoring.groups import first_of_each
 from rotax.scoring.lens import find_lens, takes_any_angle
 from rotax.scoring.registration import find_layout
-from rotax.scoring.settings import WITH_TURNS
-from rotax.scoring.training_record import Gallery, History, KnownDefects, TrainingRecord
+from rotax.scoring.scorer import WITH_TURNS
+from rotax.scoring.training_record import Gallery, KnownDefects, TrainingRecord
 from rotax.system.progress import say
 from rotax.training.devices import explain_out_of_memory
 from rotax.two_sides import stages
@@ -94,13 +88,9 @@ def fit_model(
     try_plugin(plan, normal.images)
     shapes = [rule.region.inside.shape] if rule.region else rows.shapes
     findings.say_what_resizing_hides(shapes, side)
-    no_images = TrainingRecord.unscored([], np.empty(0, int))._replace(
-        skipped=rows.failures,
-        drops_suspects=bool(options.drop_suspects),
-        aspect=1.0 if rule.pads else poses.usual_aspect(shapes),
-    )
-    model = Model(plan, plan.seeds[0], side, variables, pixel_rule=rule, history=History(no_images))
-
+    aspect = 1.0 if rule.pads else poses.usual_aspect(shapes)
+    model = Model(plan, plan.seeds[0], side, variables, pixel_rule=rule)
+    model = model.with_record(skipped=rows.failures, drops_suspects=bool(options.drop_suspects), aspect=aspect)
     # Group.
     record = grouping.with_new_images(model, normal, labels, any_pose=may_turn)
     check_enough(plan, record.groups.max() + 1, rate, "that are distinct", f" {grouping.CHOOSING}.")

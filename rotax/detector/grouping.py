@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rotax.detector.training_set import TrainingSet, digests_of
-from rotax.images.sameness import LARGE_GROUP, are_copies, is_placed_anew, scene_groups, small_copies
+from rotax.detector.training_set import TrainingSet
+from rotax.images.sameness import LARGE_GROUP, are_copies, digests_of, is_placed_anew, scene_groups, small_copies
 from rotax.model import Model
 from rotax.scoring.groups import first_of_each, renumbered, tight_clusters
 from rotax.scoring.training_record import TrainingRecord
@@ -69,7 +69,7 @@ def _beside_earlier(model: Model, scenes: np.ndarray) -> np.ndarray:
 
 def _turns(model: Model) -> bool:
     """Once a pose is tolerated, an image and its copy in that pose are not independent either."""
-    return bool(model.history.record and model.record.tolerated) or model.plan.method.score.searched_turns > 1
+    return bool(model.record.tolerated) or model.plan.method.score.searched_turns > 1
 
 
 def with_new_images(
@@ -99,7 +99,7 @@ def with_twins_joined(model: Model, record: TrainingRecord, descriptors: np.ndar
 
 def is_seen(model: Model, images: np.ndarray) -> np.ndarray:
     """bool [N]: whether each image, as the model reads it, is a training image or a copy of one."""
-    is_repeat = np.isin(digests_of(images), model.record.digests if model.history.record else [])
+    is_repeat = np.isin(digests_of(images), model.record.digests)
     if model.history.gallery is None:
         return is_repeat
     own_side = min(model.pixel_rule.shape or [model.image_size])

@@ -1,7 +1,6 @@
 """From what a user says of their images to arrays: labels, groups, the region, and the pixels themselves."""
 
 import dataclasses
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
 from rotax.images.reading import Rows, listing, map_images
-from rotax.images.sameness import are_copies
+from rotax.images.sameness import are_copies, digests_of
 from rotax.images.sources import ImageSource
 from rotax.scoring.extraction import Extractor, feature_bytes
 from rotax.scoring.training_record import KnownDefects
@@ -38,12 +37,6 @@ class TrainingSet(NamedTuple):
             return self  # The images may be too many to copy.
         names = [self.names[row] for row in np.flatnonzero(is_kept)]
         return TrainingSet(self.images[is_kept], names, self.rows[is_kept], self.digests[is_kept], self.own_side)
-
-
-def digests_of(images: np.ndarray) -> np.ndarray:
-    """uint64 [N], equal for images with the same pixels."""
-    digests = b"".join(hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in images)
-    return np.frombuffer(digests, "<u8").copy()
 
 
 def check_images_fit(count: int, side: int, extractor: Extractor | None = None) -> None:

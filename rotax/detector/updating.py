@@ -34,7 +34,7 @@ def check_method_can_learn(method: str) -> None:
 def record_of(model: Model) -> TrainingRecord:
     """It refuses a model that cannot be updated."""
     check_method_can_learn(model.plan.method.name)
-    if model.history.record is None:
+    if not model.record.names:
         raise UserError(
             "This model cannot be updated: it has no record of its images, as one from an experiment has none. "
             "Fit it once more, on all of them."

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from rotax.datasets import benchmarks, selection
-from rotax.datasets.outliers import MOST_SHARED, are_among, as_outliers, read_outliers
+from rotax.datasets.outliers import MOST_SHARED, as_outliers, read_outliers
 from rotax.datasets.rai_labels import read_rai_labels
 from rotax.datasets.selection import Classes
 from rotax.datasets.splits import NO_CLASS, Dataset, Split
 from rotax.errors import UserError
 from rotax.images.depth import PixelRule
-from rotax.images.sameness import are_copies
+from rotax.images.sameness import are_among, are_copies
 from rotax.plan import DataSettings, Plan
 from rotax.system.arguments import split_list
 from rotax.system.digests import digest, fingerprint

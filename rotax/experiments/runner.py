@@ -123,7 +123,7 @@ def _prepare(name: str, grid: Sequence[GridPoint], workdir: Any) -> tuple[Path |
     if plan.system.detect_cluster:
         for point in grid:
             check_consistent(point.resolution.settings | {"system.hosts": jax.process_count()})
-    if not devices.is_first_host():
+    if jax.process_index() > 0:
         return None, None
     warn_if_too_long_for_a_cpu(plan)
     if mirror:

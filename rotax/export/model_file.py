@@ -65,11 +65,8 @@ def save_model(model: Model, path: Path) -> None:
         "preprocessing": preprocessing,
         "calibration": promise,
     }
-    for name, part in {
-        "gallery": model.history.gallery,
-        "record": model.history.record,
-        "defects": model.history.defects,
-    }.items():
+    record, gallery, defects, _ = model.history
+    for name, part in {"gallery": gallery, "record": record if record.names else None, "defects": defects}.items():
         if part:
             tree[name], description[name] = _arrays_and_rest(part._asdict())
     if plugin := METHODS[model.plan.method.name].plugin:
@@ -128,8 +125,8 @@ def load_model(path: Path) -> Model:
     def part(kind: Callable[..., Any], name: str) -> Any:
         return kind(**description[name], **tree[name]) if name in tree else None
 
-    record = part(TrainingRecord, "record")
-    record = record and record._replace(skipped=[(name, reason) for name, reason in record.skipped])
+    record = part(TrainingRecord, "record") or History().record
+    record = record._replace(skipped=[(name, reason) for name, reason in record.skipped])
     model = Model(
         plan=plan,
         seed=description["seed"],

@@ -72,13 +72,3 @@ def positions(shape: Shape, region: Region | None, pads: bool) -> tuple[np.ndarr
         (rows - top + above) / (bottom - top + 2 * above),
         (columns - left + beside) / (right - left + 2 * beside),
     )
-
-
-def region_mask(region: Region | None, shape: Shape) -> np.ndarray:
-    """bool [H, W], for a picture of the frame at any scale. Without a region, all of it is inspected."""
-    if region is None:
-        return np.ones(shape, bool)
-    height, width = region.mask.shape
-    rows = (2 * np.arange(shape[0]) + 1) * height // (2 * shape[0])
-    columns = (2 * np.arange(shape[1]) + 1) * width // (2 * shape[1])
-    return region.mask[np.ix_(rows, columns)]

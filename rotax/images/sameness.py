@@ -5,6 +5,8 @@ and needs no network. One against the rest of the set would take the frames of a
 and the parts on one belt for copies.
 """
 
+import hashlib
+
 import numpy as np
 
 from rotax.images.alignment import compare, edge_spectrum
@@ -20,6 +22,17 @@ SHORTEST_WAVE = 8  # In pixels, of those by which they are found. Shorter ones a
 SAMPLED_PAIRS = 32
 WIDEST_SHAKE = 0.08  # Between two frames, as a share of the side.
 LARGE_GROUP = 9  # More than the eight turned and mirrored copies of one image.
+
+
+def digests_of(images: np.ndarray) -> np.ndarray:
+    """uint64 [N], equal for images with the same pixels."""
+    digests = b"".join(hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in images)
+    return np.frombuffer(digests, "<u8").copy()
+
+
+def are_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """bool [N]: whether each image equals one of `known`, pixel for pixel."""
+    return np.isin(digests_of(images), digests_of(known))
 
 
 def small_copies(images: np.ndarray, own_side: int) -> np.ndarray:
@@ -110,6 +123,5 @@ def are_copies(images: np.ndarray, known: np.ndarray, own_side: int = SIDE, any_
         larger_set = is_known if len(known) >= len(images) else ~is_known
         is_how_most_look = members[larger_set].mean() > 0.5
         if is_how_most_look or is_placed_anew(pictures[members]):
-            known_pixels = {picture.tobytes() for picture in pictures[members & is_known]}
-            is_copy[members] = [picture.tobytes() in known_pixels for picture in pictures[members]]
+            is_copy[members] = are_among(pictures[members], pictures[members & is_known])
     return is_copy[~is_known]

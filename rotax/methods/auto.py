@@ -14,9 +14,8 @@ import numpy as np
 from jax import Array
 
 from rotax.methods import neighbours
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.registry import FITTED_SCORE, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, unit
 from rotax.scoring import terms

@@ -9,17 +9,14 @@ from jax import Array
 
 from rotax.methods import rotated_views, short_recipe, simclr
 from rotax.methods.losses import contrastive_terms
-from rotax.methods.method import Method
+from rotax.methods.method import LossSettings, Method, MethodSettings
 from rotax.methods.recipes import LAYOUT_SCORE, Recipes
 from rotax.methods.registry import always, only_with, register
-from rotax.methods.settings import LossSettings, MethodSettings
-from rotax.networks.encoders import build_encoder
-from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, unit
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Labels, Metrics, Moment, Phase
+from rotax.training.phase import Labels, Metrics, Moment
 from rotax.transforms.sets import SETS
 
 SMALLEST_LOGIT_SCALE = 0.1  # Ours: a barely trained network's mean logit can be zero or negative.
@@ -50,24 +47,16 @@ def score(fitted: Fitted, means: Features) -> Array:
     return (similarity / fitted["norms"][None] + logits / fitted["logits"][None]).mean(axis=1)
 
 
-def _published_phase(settings: MethodSettings) -> Phase:
-    transformations = SETS[settings.transformations]
-    projection = Head(128, settings.network.head_layers)
-    rotation = Head(len(transformations))
-    network = with_heads(build_encoder(settings.network), projection=projection, rotation=rotation)
-    objective = functools.partial(
-        loss, temperature=settings.loss.temperature, contrast_weight=settings.loss.contrast_weight
-    )
-    return rotated_views.on_rotated_pairs("csi", network, objective, settings, transformations)
-
-
 def build(settings: MethodSettings) -> Method:
     if settings.loss.objective == "crops":
         weights = dataclasses.replace(settings.loss, rotation_weight=1.0, mask_head=True)
         with_shift_loss = dataclasses.replace(settings, loss=weights)
         phase = short_recipe.phase("csi", with_shift_loss, rotated_views.instance_groups)
     else:
-        phase = _published_phase(settings)
+        temperature, weight = settings.loss.temperature, settings.loss.contrast_weight
+        objective = functools.partial(loss, temperature=temperature, contrast_weight=weight)
+        transformations = SETS[settings.transformations]
+        phase = rotated_views.on_rotated_pairs("csi", objective, settings, transformations, has_rotation_head=True)
     extractor = rotated_views.ensemble_extractor(phase.network, ("projection", "rotation"), settings)
     return Method((phase,), extractor, Scorer(score, fit), lambda means: means["rotation"])
 

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from rotax.methods.losses import classification
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes
 from rotax.methods.registry import FITTED_SCORE, always, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs

@@ -8,10 +8,9 @@ import jax
 from jax import Array
 
 from rotax.methods import droc
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import extend
 from rotax.methods.registry import FITTED_SCORE, always, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, Training, linear
 from rotax.networks.lenet import Decoder

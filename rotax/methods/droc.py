@@ -11,10 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from rotax.methods.losses import classification
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import CONTRAST, FITTED_SCORE, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, unit

@@ -10,10 +10,9 @@ from jax import Array
 
 from rotax.methods import mgt
 from rotax.methods.losses import centre_triplet, classification, squared_distances
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import WIDE_RESNET_WITH_ADAM, Recipes
 from rotax.methods.registry import FITTED_SCORE, always, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs

@@ -11,10 +11,9 @@ from jax import Array
 
 from rotax.methods import mgt
 from rotax.methods.losses import squared_distances
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import extend
 from rotax.methods.registry import always, only_with, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Outputs, Training, linear
 from rotax.scoring import texture
 from rotax.scoring.extraction import Features
@@ -111,9 +110,8 @@ def likelihood_loss(
 
 def build_likelihood(settings: MethodSettings) -> Method:
     transformations = anchors(settings.augment.shifts)
-    loss = functools.partial(
-        likelihood_loss, nu=settings.loss.likelihood_weight, shift_weight=settings.loss.shift_weight
-    )
+    nu, shift_weight = settings.loss.likelihood_weight, settings.loss.shift_weight
+    loss = functools.partial(likelihood_loss, transformations=transformations, nu=nu, shift_weight=shift_weight)
     latent, sizes = settings.network.latent, transformations.sizes
     if latent and settings.network.latent_per_factor:
         # The means multiply the features. With their length divided out, the logits learn at a linear head's pace.

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from rotax.methods.losses import centre_triplet, classification
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import WIDE_RESNET_WITH_ADAM, Recipes
 from rotax.methods.registry import always, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.layers import Outputs, Training, linear
 from rotax.scoring.extraction import Extractor, Features
@@ -61,9 +60,7 @@ def score(fitted: Fitted, features: Features) -> Array:
 def build(settings: MethodSettings) -> Method:
     def views(example: Example) -> tuple[Array, Labels]:
         crop_key, flip_key, turn_key = jax.random.split(example.key, 3)
-        image, _ = random_flip(
-            flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), settings.augment
-        )
+        image, _ = random_flip(flip_key, padded_crop(crop_key, example.input), settings.augment)
         return with_turns(turn_key, image), {"rotation": jnp.arange(4)}
 
     def test_views(key: Array, image: Array) -> Array:

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.methods.method import Method
-from rotax.methods.settings import MethodSettings
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.short_recipe import NEGATIVE_HEAD, rotation_head
 from rotax.networks.encoders import ENCODERS, build_encoder
 from rotax.networks.heads import WithHeads, with_heads

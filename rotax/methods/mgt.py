@@ -5,7 +5,6 @@ Two Sides quotes ResNet-18 re-runs of Rot and Rot+Trans with no recipe. We use M
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -15,19 +14,17 @@ from jax import Array
 
 from rotax.methods import short_recipe
 from rotax.methods.losses import cross_entropy
-from rotax.methods.method import Method
+from rotax.methods.method import Learning, Method, MethodSettings
 from rotax.methods.recipes import LAYOUT_SCORE, WIDE_RESNET, Recipes, extend, short_rotation_recipes
 from rotax.methods.registry import CROPS_AND_COLOURS, always, only_with, register
-from rotax.methods.settings import Learning, MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
+from rotax.training.phase import Example, Labels, Loss, Metrics, Moment, Phase
 from rotax.transforms.sets import ROTATIONS, TransformationSet, anchors
-from rotax.transforms.settings import Augmentation
-from rotax.transforms.views import csi_views, random_flip, random_tilt
+from rotax.transforms.views import Augmentation, csi_views, random_flip, random_tilt
 
 
 def by_factor(logits: Array, transformations: TransformationSet) -> list[Array]:
@@ -132,35 +129,30 @@ def classifier(
     transformations: TransformationSet,
     name: str = "mgt",
     head: nn.Module | None = None,
-    objective: Callable[..., Metrics] | None = None,
+    objective: Loss | None = None,
 ) -> Phase:
     """The linear head has no bias, so that the same network serves GROC-IP."""
     head = head or Head(sum(transformations.sizes), bias=False)
     network = with_heads(build_encoder(settings.network), settings.network.head_grid, logits=head)
     own_views = functools.partial(views, transformations=transformations, augment=settings.augment)
-    objective = objective or functools.partial(loss, shift_weight=settings.loss.shift_weight)
-    own_loss = functools.partial(objective, transformations=transformations)
-    phase = Phase(name, network, own_views, own_loss, settings.train, in_fours=True)
+    own_loss = functools.partial(loss, transformations=transformations, shift_weight=settings.loss.shift_weight)
+    phase = Phase(name, network, own_views, objective or own_loss, settings.train, in_fours=True)
     return with_turned_crops(phase, settings) if settings.loss.objective == "turned_crops" else phase
 
 
-def _build(settings: MethodSettings, transformations: TransformationSet, name: str) -> Method:
-    scorer = Scorer(functools.partial(score, transformations=transformations))
-    method = scored_under(transformations, classifier(settings, transformations, name), scorer)
-
-    def rotation_logits(features: Features) -> Array:
-        """The first four transformations are the unshifted rotations, and the last four logits name them."""
-        return features["logits"][:, :4, -4:]
-
-    return method._replace(rotation_logits=rotation_logits)
+def scored_by_true_labels(transformations: TransformationSet, phase: Phase) -> Method:
+    method = scored_under(transformations, phase, Scorer(functools.partial(score, transformations=transformations)))
+    # The first four transformations are the unshifted rotations, and the last four logits name them.
+    return method._replace(rotation_logits=lambda features: features["logits"][:, :4, -4:])
 
 
 def build(settings: MethodSettings) -> Method:
-    return _build(settings, anchors(settings.augment.shifts), "mgt")
+    transformations = anchors(settings.augment.shifts)
+    return scored_by_true_labels(transformations, classifier(settings, transformations))
 
 
 def build_rotations_only(settings: MethodSettings) -> Method:
-    return _build(settings, ROTATIONS, "rot")
+    return scored_by_true_labels(ROTATIONS, classifier(settings, ROTATIONS, "rot"))
 
 
 # GROC gives no epochs, batch size or decay. The last two are those of Hendrycks et al.'s code.

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import NEIGHBOURS, always, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import PRETRAINED, build_encoder
 from rotax.networks.layers import Outputs, Variables, unit
 from rotax.networks.layouts import pool_to_grid

@@ -8,10 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes
 from rotax.methods.registry import FITTED_SCORE, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.layers import Outputs, Training
 from rotax.scoring.detectors import fit_ocsvm, score_ocsvm
 from rotax.scoring.extraction import Extractor

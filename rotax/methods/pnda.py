@@ -14,13 +14,11 @@ from jax import Array
 
 from rotax.methods import mgt, simclr
 from rotax.methods.losses import contrastive_terms, cross_entropy
-from rotax.methods.method import Method
+from rotax.methods.method import Learning, Method, MethodSettings
 from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import Trainer, always, register
-from rotax.methods.settings import Learning, MethodSettings
 from rotax.networks.heads import Head
 from rotax.networks.layers import Outputs
-from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import ROTATIONS
 from rotax.transforms.views import csi_views, flipped_copies
@@ -52,12 +50,8 @@ def sampler_loss(outputs: Outputs, labels: Labels, moment: Moment, plain_share: 
 def sampler(settings: Learning) -> Method:
     """Its extractor gives `logits` [B, 4, 4]. The plain part is ten epochs, or half of a short run."""
     plain_share = 10 / max(settings.train.epochs, 20)
-
-    def loss(outputs: Outputs, labels: Labels, moment: Moment, transformations: object) -> Metrics:
-        return sampler_loss(outputs, labels, moment, plain_share, settings.loss.separation_weight)
-
-    phase = mgt.classifier(settings, ROTATIONS, "pnda sampler", Head(4), loss)
-    return mgt.scored_under(ROTATIONS, phase, Scorer(functools.partial(mgt.score, transformations=ROTATIONS)))
+    loss = functools.partial(sampler_loss, plain_share=plain_share, weight=settings.loss.separation_weight)
+    return mgt.scored_by_true_labels(ROTATIONS, mgt.classifier(settings, ROTATIONS, "pnda sampler", Head(4), loss))
 
 
 def contrastive_loss(outputs: Outputs, labels: Labels, moment: Moment, temperature: float) -> Metrics:

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 
 from rotax.methods import pnda, rotated_views, simclr
 from rotax.methods.losses import paired_contrast
+from rotax.methods.method import Learning, LossSettings
 from rotax.methods.recipes import SHORT_ROTATION_TRAINING, Recipes, Settings, extend, for_twice_the_side
 from rotax.methods.registry import CONTRAST, Trainer, always, only_with
-from rotax.methods.settings import Learning, LossSettings
-from rotax.networks.encoders import build_encoder
-from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.training.phase import Labels, Metrics, Moment, Phase
+from rotax.transforms.sets import ROTATIONS
 
 
 def loss(outputs: Outputs, labels: Labels, moment: Moment, settings: LossSettings) -> Metrics:
@@ -30,10 +29,8 @@ def self_supervised_phase(settings: Learning) -> Phase:
     """Cached, so that classes and seeds share a compilation."""
     if settings.loss.objective == "own":
         return simclr.contrastive_phase(settings)
-    projection = Head(128, settings.network.head_layers)
-    network = with_heads(build_encoder(settings.network), projection=projection, rotation=Head(4))
     objective = functools.partial(loss, settings=settings.loss)
-    return rotated_views.on_rotated_pairs("simclr_rotation", network, objective, settings)
+    return rotated_views.on_rotated_pairs("simclr_rotation", objective, settings, ROTATIONS, has_rotation_head=True)
 
 
 # The paper takes the features as they are. At its rate of 0.1, the layer then stays under-trained.

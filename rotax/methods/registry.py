@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from rotax.errors import UserError, unknown
 from rotax.methods.layout_scored import with_adaptive_score, with_layout_score, with_window_score
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import GENERAL
 from rotax.system.digests import digest
 

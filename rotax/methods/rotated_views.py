@@ -4,7 +4,6 @@ As in the papers these are the four rotations, unless `stage2.transformations` n
 """
 
 import functools
-from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -12,14 +11,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from rotax.methods.losses import cross_entropy
-from rotax.methods.settings import Learning, LossSettings, MethodSettings
+from rotax.methods.method import Learning, LossSettings, MethodSettings
+from rotax.networks.encoders import build_encoder
+from rotax.networks.heads import Head, WithHeads
 from rotax.networks.layers import Outputs
 from rotax.scoring.extraction import Extractor, Features
-from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
+from rotax.training.phase import Example, Labels, Loss, Metrics, Phase
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.sets import ROTATIONS, SETS, TransformationSet
-from rotax.transforms.settings import Augmentation
-from rotax.transforms.views import csi_views, ensemble_views, flipped_copies
+from rotax.transforms.views import Augmentation, csi_views, ensemble_views, flipped_copies
 
 
 def transformed_views(
@@ -69,12 +69,12 @@ def with_rotation_loss(contrast: Array, logits: Array, preserving: Array, weight
 
 
 def on_rotated_pairs(
-    name: str,
-    network: nn.Module,
-    loss: Callable[[Outputs, Labels, Moment], Metrics],
-    settings: Learning,
-    transformations: TransformationSet = ROTATIONS,
+    name: str, loss: Loss, settings: Learning, transformations: TransformationSet, *, has_rotation_head: bool
 ) -> Phase:
+    heads = {"projection": Head(128, settings.network.head_layers)}
+    if has_rotation_head:
+        heads["rotation"] = Head(len(transformations))
+    network = WithHeads(build_encoder(settings.network), tuple(heads.items()))
     views = functools.partial(rotated_pairs, augment=settings.augment, transformations=transformations)
     in_fours = settings.augment.before_rotation and transformations is ROTATIONS
     return Phase(name, network, views, loss, settings.train, in_fours=in_fours)

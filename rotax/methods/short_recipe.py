@@ -14,15 +14,14 @@ from jax import Array
 
 from rotax.methods import rotated_views
 from rotax.methods.losses import contrastive_terms, cross_entropy
+from rotax.methods.method import Learning, LossSettings, MethodSettings
 from rotax.methods.recipes import Recipes, Settings, extend, for_twice_the_side, short_rotation_recipes
-from rotax.methods.settings import Learning, LossSettings, MethodSettings
 from rotax.networks.encoders import ENCODERS, build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import ROTATIONS, SETS, TransformationSet
-from rotax.transforms.settings import Augmentation
-from rotax.transforms.views import random_flip, small_crop, to_float
+from rotax.transforms.views import Augmentation, random_flip, small_crop, to_float
 
 CROPS = 4  # At half the side, they cost as much as one whole view.
 MOST_NEGATIVES = 15  # Kinds that the head can name, a user's own among them.

@@ -6,10 +6,9 @@ import jax
 from jax import Array
 
 from rotax.methods.losses import paired_contrast
-from rotax.methods.method import Method
+from rotax.methods.method import Learning, Method, MethodSettings
 from rotax.methods.recipes import COARSE, Recipes
 from rotax.methods.registry import CONTRAST, FITTED_SCORE, TEST_VIEWS, register
-from rotax.methods.settings import Learning, MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, unit
@@ -18,8 +17,7 @@ from rotax.scoring.extraction import Extractor, Features
 from rotax.scoring.neighbours import nearest
 from rotax.scoring.scorer import Fitted, Scorer
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
-from rotax.transforms.settings import Augmentation
-from rotax.transforms.views import csi_views, ensemble_views, flipped_copies
+from rotax.transforms.views import Augmentation, csi_views, ensemble_views, flipped_copies
 
 
 def norm_score(fitted: Fitted, features: Features) -> Array:

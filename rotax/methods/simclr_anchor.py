@@ -9,10 +9,9 @@ import jax
 from jax import Array
 
 from rotax.methods import mgt, simclr
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import NARROW, extend
 from rotax.methods.registry import always, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import unit

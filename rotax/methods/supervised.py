@@ -7,7 +7,7 @@ import jax
 from jax import Array
 
 from rotax.methods.losses import classification
-from rotax.methods.settings import PROBE_BATCH_SIZE, Learning
+from rotax.methods.method import Learning
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs, Training, linear
@@ -20,7 +20,7 @@ from rotax.transforms.views import random_flip
 PROBE = Optimisation(
     epochs=90,
     steps=0,
-    batch_size=PROBE_BATCH_SIZE,
+    batch_size=128,
     optimizer="sgd",
     learning_rate=0.1,
     schedule="three_steps",
@@ -39,9 +39,7 @@ def loss(outputs: Outputs, labels: Labels, moment: Moment) -> Metrics:
 def classifier(settings: Learning, classes: int) -> Phase:
     def views(example: Example) -> tuple[Array, Labels]:
         crop_key, flip_key = jax.random.split(example.key)
-        image, _ = random_flip(
-            flip_key, padded_crop(crop_key, example.input, len(example.input) // 8), settings.augment
-        )
+        image, _ = random_flip(flip_key, padded_crop(crop_key, example.input), settings.augment)
         return image[None], {"class": example.label}
 
     network = with_heads(build_encoder(settings.network), logits=Head(classes))

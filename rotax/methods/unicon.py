@@ -10,12 +10,9 @@ from jax import Array
 
 from rotax.methods import rotated_views, short_recipe
 from rotax.methods.losses import contrastive_terms
-from rotax.methods.method import Method
+from rotax.methods.method import LossSettings, Method, MethodSettings
 from rotax.methods.recipes import Recipes
 from rotax.methods.registry import CONTRAST, NEIGHBOURS, TEST_VIEWS, always, only_with, register
-from rotax.methods.settings import LossSettings, MethodSettings
-from rotax.networks.encoders import build_encoder
-from rotax.networks.heads import Head, WithHeads
 from rotax.networks.layers import Outputs
 from rotax.scoring.detectors import feature_scorer
 from rotax.training.phase import Labels, Metrics, Moment, Phase
@@ -50,21 +47,15 @@ def scored_by_encoder(phase: Phase, settings: MethodSettings) -> Method:
     return Method((phase,), extractor, feature_scorer(settings.score, "knn"))
 
 
-def _phase_on_pairs(settings: MethodSettings) -> Phase:
-    transformations = SETS[settings.transformations]
-    heads = {"projection": Head(128, settings.network.head_layers)}
-    objective = functools.partial(loss, temperature=settings.loss.temperature)
-    if settings.loss.objective == "rotation_head":
-        heads["rotation"] = Head(len(transformations))
-        objective = functools.partial(loss_with_rotation_head, settings=settings.loss)
-    network = WithHeads(build_encoder(settings.network), tuple(heads.items()))
-    return rotated_views.on_rotated_pairs("unicon", network, objective, settings, transformations)
-
-
 def build(settings: MethodSettings) -> Method:
     if settings.loss.objective == "crops":
         return scored_by_encoder(short_recipe.phase("unicon", settings, groups), settings)
-    return scored_by_encoder(_phase_on_pairs(settings), settings)
+    objective = functools.partial(loss, temperature=settings.loss.temperature)
+    if has_head := settings.loss.objective == "rotation_head":
+        objective = functools.partial(loss_with_rotation_head, settings=settings.loss)
+    transformations = SETS[settings.transformations]
+    phase = rotated_views.on_rotated_pairs("unicon", objective, settings, transformations, has_rotation_head=has_head)
+    return scored_by_encoder(phase, settings)
 
 
 # There is no public code. The momentum and the decay are DROC's.

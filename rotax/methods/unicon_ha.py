@@ -14,13 +14,12 @@ from jax import Array
 
 from rotax.methods import rotated_views, unicon
 from rotax.methods.losses import contrastive_terms, log_contrast, same_group
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes
 from rotax.methods.registry import NEIGHBOURS, RANDOM_VIEWS, TEST_VIEWS, always, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head
-from rotax.networks.layers import Conv, Outputs, Training, batch_norm, pool_globally, unit
+from rotax.networks.layers import BatchNorm, Conv, Outputs, Training, pool_globally, unit
 from rotax.networks.resnet import ResNet
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 
@@ -46,7 +45,7 @@ class Hierarchy(nn.Module):
             maps = self.encoder.stage_maps(2 * views - 1, training, self.encoder.stages - level)[-1]
             for step in range(level):
                 maps = Conv(2 * maps.shape[-1], 3, 2, name=f"reduce{level}_{step}")(maps)
-                maps = nn.relu(batch_norm(maps, training, f"reduce{level}_{step}_norm"))
+                maps = nn.relu(BatchNorm(name=f"reduce{level}_{step}_norm")(maps, training))
             head = Head(128, 1, name=f"projection{level}")
             projections.insert(0, head(pool_globally(maps)).reshape(-1, 8, 128))
         return {"projection": jnp.stack(projections, axis=1).reshape(len(images), -1)}

@@ -9,18 +9,15 @@ import jax
 from jax import Array
 
 from rotax.methods import mgt, rotated_views
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import LAYOUT_SCORE, extend
 from rotax.methods.registry import register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import Outputs
-from rotax.scoring.scorer import Scorer
 from rotax.training.phase import Example, Labels, Metrics, Moment, Phase
 from rotax.transforms.sets import ROTATIONS
-from rotax.transforms.settings import Augmentation
-from rotax.transforms.views import csi_views, random_flip
+from rotax.transforms.views import Augmentation, csi_views, random_flip
 
 
 def views(example: Example, augment: Augmentation) -> tuple[Array, Labels]:
@@ -42,8 +39,7 @@ def build(settings: MethodSettings) -> Method:
     network = with_heads(build_encoder(settings.network), logits=Head(4))
     own_views = functools.partial(views, augment=settings.augment)
     phase = Phase("upright", network, own_views, loss, settings.train, in_fours=True)
-    method = mgt.scored_under(ROTATIONS, phase, Scorer(functools.partial(mgt.score, transformations=ROTATIONS)))
-    return method._replace(rotation_logits=lambda features: features["logits"])
+    return mgt.scored_by_true_labels(ROTATIONS, phase)
 
 
 # With no published recipe to follow, its `paper` budget is that of `rot`.

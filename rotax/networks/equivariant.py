@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from rotax.networks.convolution import convolve
-from rotax.networks.layers import Outputs, Training, batch_norm, map_outputs, max_of_quads, pool_globally, to_maps
+from rotax.networks.layers import BatchNorm, Outputs, Training, map_outputs, max_of_quads, pool_globally, to_maps
 from rotax.networks.layouts import turn_layout
 
 STEM_SIZE = 4
@@ -90,7 +90,7 @@ class EquivariantNet(nn.Module):
         """Images [N, S, S, 3] in [0, 1] -> `features` [N, D], the `map_outputs` and an `earlier_mean`."""
 
         def activate(maps: Array, name: str) -> Array:
-            return nn.hard_swish(batch_norm(maps, training, f"{name}_norm", tied_blocks=4))
+            return nn.hard_swish(BatchNorm(tied_blocks=4, name=f"{name}_norm")(maps, training))
 
         maps = to_maps(2 * (images.reshape(-1, 4, *images.shape[1:])[:, 0] if self.in_fours else images) - 1, training)
         side = self._input_side(len(maps))

@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jax import Array
 
-from rotax.networks.layers import Outputs, Training, batch_norm, linear
+from rotax.networks.layers import BatchNorm, Outputs, Training, linear
 from rotax.networks.layouts import pool_to_grid
 
 
@@ -19,7 +19,7 @@ class Head(nn.Module):
     def __call__(self, inputs: Array, training: Training | None = None) -> Array:
         for layer in range(self.layers):
             inputs = linear(inputs, inputs.shape[-1], f"hidden{layer}", bias=self.bias and not self.normalised)
-            inputs = nn.relu(batch_norm(inputs, training, f"norm{layer}") if self.normalised else inputs)
+            inputs = nn.relu(BatchNorm(name=f"norm{layer}")(inputs, training) if self.normalised else inputs)
         return linear(inputs, self.features, "output", self.bias)
 
 

@@ -75,12 +75,12 @@ def linear(inputs: Array, features: int, name: str, bias: bool = True) -> Array:
     return nn.Dense(features, use_bias=bias, kernel_init=uniform, bias_init=uniform, name=name)(inputs)
 
 
-class _BatchNorm(nn.Module):
+class BatchNorm(nn.Module):
     """`nn.BatchNorm` as one scale and one offset, which spares the gradient a centred copy of the input."""
 
-    affine: bool
-    eps: float
-    tied_blocks: int
+    affine: bool = True
+    eps: float = 1e-5
+    tied_blocks: int = 1  # The channels are so many blocks, which share their statistics and parameters.
 
     @nn.compact
     def __call__(self, inputs: Array, training: Training | None) -> Array:
@@ -124,18 +124,6 @@ class _BatchNorm(nn.Module):
             copying = np.tile(np.eye(rows.shape[1], dtype=np.float32), self.tied_blocks)
             rows = jnp.matmul(rows, copying, precision="highest")
         return [jnp.broadcast_to(row, shape) for row in rows]
-
-
-def batch_norm(
-    inputs: Array,
-    training: Training | None,
-    name: str,
-    affine: bool = True,
-    eps: float = 1e-5,
-    tied_blocks: int = 1,
-) -> Array:
-    """With `tied_blocks`, the channels are that many blocks, which share their statistics and parameters."""
-    return _BatchNorm(affine, eps, tied_blocks, name=name)(inputs, training)
 
 
 def dropout(maps: Array, rate: float, training: Training | None, layer: int) -> Array:
@@ -184,10 +172,6 @@ def map_outputs(by_stage: Sequence[Array]) -> Outputs:
     earlier, last = by_stage[max(len(by_stage) - 2, 0)], by_stage[-1]
     maps = {"earlier_map": earlier, "last_map": last}
     return {name: each.transpose(2, 0, 1, 3).astype(jnp.float32) for name, each in maps.items()}
-
-
-def enlarge(maps: Array) -> Array:
-    return maps.repeat(2, axis=0).repeat(2, axis=1)
 
 
 @jax.jit

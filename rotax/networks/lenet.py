@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rotax.networks.layers import Conv, Outputs, Training, batch_norm, enlarge, linear, map_outputs, max_pool, to_maps
+from rotax.networks.layers import BatchNorm, Conv, Outputs, Training, linear, map_outputs, max_pool, to_maps
 
 
 def _activate(maps: Array, training: Training | None, name: str) -> Array:
-    return nn.leaky_relu(batch_norm(maps, training, name, affine=False, eps=1e-4), 0.01)
+    return nn.leaky_relu(BatchNorm(affine=False, eps=1e-4, name=name)(maps, training), 0.01)
 
 
 class LeNet(nn.Module):
@@ -41,7 +41,7 @@ class Decoder(nn.Module):
         maps = to_maps(_activate(codes, training, "code_norm").reshape(len(codes), 4, 4, -1), training)
         for stage in reversed(range(self.stages)):
             maps = Conv(self.width << stage, self.kernel_size, initialiser="xavier", name=f"conv{stage}")(maps)
-            maps = enlarge(_activate(maps, training, f"norm{stage}"))
+            maps = _activate(maps, training, f"norm{stage}").repeat(2, axis=0).repeat(2, axis=1)
         logits = Conv(3, self.kernel_size, initialiser="xavier", name="pixels")(maps)
         images = nn.sigmoid(logits).transpose(2, 0, 1, 3)
         return jax.image.resize(images.astype(jnp.float32), (len(codes), side, side, 3), "linear")

@@ -7,10 +7,10 @@ import jax
 from jax import Array
 
 from rotax.networks.layers import (
+    BatchNorm,
     Conv,
     Outputs,
     Training,
-    batch_norm,
     dropout,
     map_outputs,
     max_pool,
@@ -31,7 +31,7 @@ def _stem(maps: Array, kind: str, features: int, grid: int, initialiser: str, tr
     if kind == "strided":
         return conv(features, 4, 2)(maps)
     maps = conv(-(-features // 2), 4, 2, name="first_stem")(maps)
-    return conv(features, 3, 2)(nn.relu(batch_norm(maps, training, "first_stem_norm")))
+    return conv(features, 3, 2)(nn.relu(BatchNorm(name="first_stem_norm")(maps, training)))
 
 
 class ResNet(nn.Module):
@@ -55,7 +55,7 @@ class ResNet(nn.Module):
 
         def conv_norm(maps: Array, features: int, size: int, stride: int, name: str) -> Array:
             maps = Conv(features, size, stride, self.initialiser, name=name)(maps)
-            return batch_norm(maps, training, f"{name}_norm")
+            return BatchNorm(name=f"{name}_norm")(maps, training)
 
         def basic_block(features: int, stride: int, name: str, maps: Array) -> Array:
             inner = nn.relu(conv_norm(maps, features, 3, stride, f"{name}_conv1"))
@@ -63,7 +63,7 @@ class ResNet(nn.Module):
             return nn.relu(conv_norm(inner, features, 3, 1, f"{name}_conv2") + shortcut)
 
         maps = _stem(to_maps(pixels, training), self.stem, self.width, self.grid, self.initialiser, training)
-        maps = nn.relu(batch_norm(maps, training, "stem_norm"))
+        maps = nn.relu(BatchNorm(name="stem_norm")(maps, training))
         if self.stem == "imagenet":
             maps = max_pool(maps, 3)
         outputs = []
@@ -95,9 +95,9 @@ class WideResNet(nn.Module):
         def wide_block(stage: int, block: int, maps: Array) -> Array:
             name, features = f"stage{stage + 1}_block{block}", self.width << stage
             stride = 2 if stage and not block else 1
-            active = nn.relu(batch_norm(maps, training, f"{name}_norm1"))
+            active = nn.relu(BatchNorm(name=f"{name}_norm1")(maps, training))
             inner = conv(features, 3, stride, name=f"{name}_conv1")(active)
-            inner = nn.relu(batch_norm(inner, training, f"{name}_norm2"))
+            inner = nn.relu(BatchNorm(name=f"{name}_norm2")(inner, training))
             inner = dropout(inner, self.dropout, training, stage * self.depth + block)
             if maps.shape[-1] != features:
                 maps = conv(features, 1, stride, name=f"{name}_shortcut")(active)
@@ -111,5 +111,5 @@ class WideResNet(nn.Module):
             for block in range(self.depth):
                 maps = run_block(self, functools.partial(wide_block, stage, block), maps, training)
             by_stage.append(maps)
-        by_stage[-1] = nn.relu(batch_norm(maps, training, "final_norm"))
+        by_stage[-1] = nn.relu(BatchNorm(name="final_norm")(maps, training))
         return {"features": pool_globally(by_stage[-1])} | map_outputs(by_stage)

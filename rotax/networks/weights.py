@@ -12,9 +12,8 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from rotax.errors import UserError
-from rotax.networks.encoders import ENCODERS, HubFile, build_encoder
+from rotax.networks.encoders import ENCODERS, HubFile, NetworkSettings, build_encoder
 from rotax.networks.layers import Variables
-from rotax.networks.settings import NetworkSettings
 from rotax.system.files import local_path
 
 

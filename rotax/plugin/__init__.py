@@ -2,9 +2,8 @@
 
 # ruff: noqa: F401
 from rotax.methods.losses import classification, contrastive_terms, cross_entropy, paired_contrast
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.rotated_views import rotated_pairs
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import build_encoder
 from rotax.networks.heads import Head, with_heads
 from rotax.plugin.registration import built_in, register_method

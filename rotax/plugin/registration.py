@@ -13,10 +13,9 @@ from rotax.config.keys import BUDGETS, KEYS, Role, checked, flatten, role_of
 from rotax.config.resolution import keys_with
 from rotax.config.usage import PLUGIN_READS
 from rotax.errors import UserError, unknown
-from rotax.methods.method import Method
+from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import METHODS, Builder, Entry, register
-from rotax.methods.settings import MethodSettings
 from rotax.networks.encoders import ENCODERS, PRETRAINED
 from rotax.system.arguments import check_choice
 from rotax.system.source_digests import plugin_digests

@@ -26,11 +26,11 @@ LABELS = {
 
 
 def _closing(results: Sequence[Result], model_path: Path, model: Model) -> Sections:
-    method, record, region = model.plan.method, model.history.record, model.pixel_rule.region
+    method, region = model.plan.method, model.pixel_rule.region
     facts = {
         "Model": str(model_path),
         "Method": f"{method.name} on {method.network.name}, at {model.image_size} pixels",
-        "Invariance": ", ".join(record.tolerated if record else []) or method.score.search,
+        "Invariance": ", ".join(model.record.tolerated) or method.score.search,
         "Region": "within left {}, top {}, right {}, bottom {}".format(*region.box) if region else "the whole frame",
     }
     return closing_sections({result.name: result.status for result in results}, facts)

@@ -10,8 +10,7 @@ from jax import Array
 from rotax.networks.layers import unit
 from rotax.scoring.extraction import Features
 from rotax.scoring.neighbours import log_sum_exp, nearest
-from rotax.scoring.scorer import Fitted, Scorer
-from rotax.scoring.settings import ScoreSettings
+from rotax.scoring.scorer import Fitted, Scorer, ScoreSettings
 
 
 def _gamma(vectors: np.ndarray, sharpness: float) -> np.float32:
@@ -49,8 +48,8 @@ def whitening(vectors: np.ndarray, shrinkage: float = 0.0) -> tuple[np.ndarray, 
     return vectors.mean(axis=0, dtype=np.float32), ((axes * scales) @ axes.T).astype(np.float32)
 
 
-def fit_gaussian(vectors: np.ndarray) -> Fitted:
-    return dict(zip(("mean", "whitening"), whitening(vectors), strict=True))
+def fit_gaussian(vectors: np.ndarray, shrinkage: float = 0.0) -> Fitted:
+    return dict(zip(("mean", "whitening"), whitening(vectors, shrinkage), strict=True))
 
 
 def score_gaussian(fitted: Fitted, vectors: Array) -> Array:

@@ -1,5 +1,6 @@
 """Maps of normality over an image: cutting patches, one score for the image, and a map at its resolution."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -7,9 +8,16 @@ import numpy as np
 from jax import Array
 
 from rotax.images import framing
-from rotax.scoring.settings import Patches
+from rotax.system.keys import key
 
 PIXELS_PER_PATCH = 5  # Along a side, at which a map's peak is looked for.
+
+
+@dataclasses.dataclass(frozen=True)
+class Patches:
+    size: int = 0  # 0 trains and scores on whole images.
+    count: int = key(50_000, low=16)  # Drawn for training.
+    stride: int = key(4, low=1)  # Of the grid that is scored.
 
 
 def grid_patches(images: Array, size: int, stride: int) -> Array:
@@ -18,15 +26,12 @@ def grid_patches(images: Array, size: int, stride: int) -> Array:
     return images[:, pixels][:, :, :, pixels].swapaxes(2, 3)
 
 
-def random_patches(images: np.ndarray, size: int, count: int, seed: int) -> np.ndarray:
-    """[count, size, size, C], from every image in turn."""
-    corners = np.random.default_rng(seed).integers(images.shape[1] - size + 1, size=(count, 2))
-    return np.stack([images[i % len(images), y : y + size, x : x + size] for i, (y, x) in enumerate(corners)])
-
-
 def training_inputs(images: np.ndarray, patches: Patches, seed: int) -> np.ndarray:
-    """What a network learns from: the images, or a fixed draw of their patches."""
-    return random_patches(images, patches.size, patches.count, seed) if patches.size else images
+    """What a network learns from: the images, or a fixed draw of patches from every image in turn."""
+    if not (size := patches.size):
+        return images
+    corners = np.random.default_rng(seed).integers(images.shape[1] - size + 1, size=(patches.count, 2))
+    return np.stack([images[i % len(images), y : y + size, x : x + size] for i, (y, x) in enumerate(corners)])
 
 
 def smoothing_matrix(grid: int) -> np.ndarray:
@@ -86,7 +91,13 @@ class Canvas(NamedTuple):
         return anomaly if self.region is None else np.where(self.region_mask(shape), anomaly, 0)
 
     def region_mask(self, shape: framing.Shape) -> np.ndarray:
-        return framing.region_mask(self.region, shape)
+        """bool [H, W], for a picture of the frame at any scale. Without a region, all of it is inspected."""
+        if self.region is None:
+            return np.ones(shape, bool)
+        height, width = self.region.mask.shape
+        rows = (2 * np.arange(shape[0]) + 1) * height // (2 * shape[0])
+        columns = (2 * np.arange(shape[1]) + 1) * width // (2 * shape[1])
+        return self.region.mask[np.ix_(rows, columns)]
 
     def peaks(self, maps: np.ndarray) -> np.ndarray:
         """[N]: the normality of the least normal pixel of each map [N, h, h]; NaN for scores [N] that are no maps."""

@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array
 
 from rotax.scoring.extraction import Features
-from rotax.scoring.scorer import Details
-from rotax.scoring.settings import ScoreSettings
+from rotax.scoring.scorer import Details, ScoreSettings
 from rotax.transforms.geometry import resample, warp
 from rotax.transforms.views import to_bytes, to_float
 

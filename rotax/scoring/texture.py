@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from rotax.networks.layers import unit
-from rotax.scoring.detectors import score_gaussian, whitening
+from rotax.scoring.detectors import fit_gaussian, score_gaussian
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
 from rotax.scoring.terms import Terms
@@ -22,8 +22,7 @@ def _vectors(means: Array) -> Array:
 
 def fit(means: Array) -> Fitted:
     """To the means [N, V, C] of V views of each normal image."""
-    mean, matrix = whitening(np.asarray(_vectors(means)), SHRINKAGE)
-    return {"mean": mean, "whitening": matrix}
+    return fit_gaussian(np.asarray(_vectors(means)), SHRINKAGE)
 
 
 def score(fitted: Fitted, means: Array) -> Array:

@@ -139,7 +139,7 @@ class TrainingRecord(NamedTuple):
 class History(NamedTuple):
     """What reports and updates need, and scoring does not. A benchmark's model has none of it."""
 
-    record: TrainingRecord | None = None
+    record: TrainingRecord = TrainingRecord.unscored([], np.empty(0, int))
     gallery: Gallery | None = None
     defects: KnownDefects | None = None
     banks: dict[str, dict[str, np.ndarray]] | None = None  # See `detector.banks`.

@@ -55,10 +55,6 @@ def trains_faster_in_bfloat16(device: jax.Device) -> bool:
     return not generation.isdecimal() or int(generation) >= FIRST_GPU_WITH_BFLOAT16
 
 
-def is_first_host() -> bool:
-    return jax.process_index() == 0
-
-
 def as_on_first_host(tree: Any) -> Any:
     """Host 0's value, on every host. Host 0 alone reads and writes the workdir, and the others follow it."""
     return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
@@ -76,25 +72,16 @@ def on_any_host(happened: bool) -> bool:
     return bool(multihost_utils.process_allgather(np.array(happened)).any())
 
 
-def _most_on_each_host(system: System) -> int:
-    return min(jax.local_device_count(), (system.devices or jax.device_count()) // jax.process_count())
-
-
-def device_count_for(batch_size: int, system: System) -> int:
-    """The most devices that divide the batch, the same number on each host; 0 if no number does."""
-    counts = (each * jax.process_count() for each in range(1, _most_on_each_host(system) + 1))
-    return max((count for count in counts if batch_size % count == 0), default=0)
-
-
 def mesh_for(batch_size: int, system: System) -> Mesh:
-    hosts, count = jax.process_count(), device_count_for(batch_size, system)
-    if not count:
-        raise UserError(
-            f"{hosts} hosts cannot share a batch of {batch_size}. Make train.batch_size a multiple of that."
-        )
-    if count < (most := hosts * _most_on_each_host(system)):
-        say(f"Using {count} of {most} devices, the most that divide a batch of {batch_size}.")
-    by_host = [jax.local_devices(process_index=host)[: count // hosts] for host in range(hosts)]
+    """Of the most devices that divide the batch, the same number on each host."""
+    hosts = jax.process_count()
+    if batch_size % hosts:
+        raise UserError(f"{hosts} hosts cannot share a batch of {batch_size}. Make it a multiple of {hosts}.")
+    most = min(jax.local_device_count(), (system.devices or jax.device_count()) // hosts)
+    on_each = max(count for count in range(1, most + 1) if batch_size % (count * hosts) == 0)
+    if on_each < most:
+        say(f"Using {hosts * on_each} of {hosts * most} devices, the most that divide a batch of {batch_size}.")
+    by_host = [jax.local_devices(process_index=host)[:on_each] for host in range(hosts)]
     return Mesh(np.array(by_host).ravel(), (AXIS,))
 
 

@@ -56,6 +56,9 @@ class Moment(NamedTuple):
     key: Array
 
 
+Loss = Callable[[Outputs, Labels, Moment], Metrics]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Phase:
     """Phases of one name, with equal settings, data and seed, are the same training and are stored once.
@@ -73,7 +76,7 @@ class Phase:
     name: str
     network: nn.Module
     views: Callable[[Example], tuple[Array, Labels]]
-    loss: Callable[[Outputs, Labels, Moment], Metrics]
+    loss: Loss
     train: Optimisation
     start: Callable[[Variables, Variables, Examples], Variables] | None = None
     in_fours: bool = False

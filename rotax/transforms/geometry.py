@@ -54,7 +54,8 @@ def square_crop(key: Array, image: Array, min_area: float) -> Array:
     return resample(image, jnp.stack([size, size]), jnp.floor(draws[1:] * (slack + 1)) - slack / 2)
 
 
-def padded_crop(key: Array, image: Array, pad: int) -> Array:
+def padded_crop(key: Array, image: Array) -> Array:
+    pad = len(image) // 8
     row, column = jax.random.randint(key, (2,), 0, 2 * pad + 1)
     return jax.lax.dynamic_slice(jnp.pad(image, ((pad, pad), (pad, pad), (0, 0))), (row, column, 0), image.shape)
 

@@ -50,9 +50,8 @@ class Negatives:
     Draws depend on an image's content, so stage II judges the copies that train.
     """
 
-    @property
-    def names(self) -> list[str]:
-        return ["none", *CHANGES]
+    def __init__(self) -> None:
+        self.names = ["none", *CHANGES]
 
     def each(self, images: np.ndarray) -> Iterator[np.ndarray]:
         yield images

@@ -23,8 +23,7 @@ from rotax.scoring.extraction import Extractor, FeatureCache, Features, extract,
 from rotax.scoring.partition import part_of
 from rotax.transforms.geometry import flip_if
 from rotax.transforms.sets import ROTATIONS, Transformations
-from rotax.transforms.settings import Augmentation
-from rotax.transforms.views import ensemble_views
+from rotax.transforms.views import Augmentation, ensemble_views
 
 # Stage II whitens the features, which takes the square of their number in memory and its cube in time.
 MOST_FEATURES = 8192

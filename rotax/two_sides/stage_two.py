@@ -17,10 +17,9 @@ import numpy as np
 from jax import Array
 from scipy.special import softmax
 
-from rotax.errors import UserError
 from rotax.images.reading import resized_blocks
 from rotax.networks.layers import Outputs, Training, Variables, unit
-from rotax.plan import MIN_IMAGES, StageTwoSettings
+from rotax.plan import StageTwoSettings
 from rotax.scoring.detectors import whitening
 from rotax.system.chunks import join_blocks
 from rotax.system.digests import fingerprint
@@ -163,8 +162,6 @@ def matching_phase(settings: StageTwoSettings, pools: int, steps: int) -> Phase:
 def fit_estimator(table: np.ndarray, settings: StageTwoSettings, train: Callable[..., Variables]) -> Estimator:
     """`train` is `loop.train`, with its seed, system and journal given."""
     images = len(table)
-    if images < MIN_IMAGES:
-        raise UserError(f"Stage II needs at least {MIN_IMAGES} images, and has {images}.")
     # A small set's pools are a power of two, so that sets of like size share a compilation.
     most_pools = 2 ** math.floor(math.log2(images // 2))
     pools = min(settings.pools, most_pools)

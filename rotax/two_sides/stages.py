@@ -1,7 +1,5 @@
 """The three stages, joined: pretrain an encoder, estimate which rotations preserve each image, train with that mask."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from rotax.errors import UserError
@@ -24,13 +22,10 @@ from rotax.workdir.programs import program_digest
 from rotax.workdir.stage_store import StageStore
 
 
-class Fit(NamedTuple):
-    model: Model
-    estimate: Estimate | None  # For the training inputs, if the plan asks for one.
-
-
-def train(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN) -> Fit:
-    """From normal uint8 images [N, S, S, 3] to a trained network, whose scorer is still to be fitted."""
+def train(
+    plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN
+) -> tuple[Model, Estimate | None]:
+    """From normal uint8 images [N, S, S, 3] to a network whose scorer is still to be fitted, and any estimate."""
     check_trainable(plan, images)
     inputs = training_inputs(images, plan.patches, store.seed)
 
@@ -45,13 +40,7 @@ def train(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTH
         examples = take_rows(examples, trained_on)
 
     variables = stage_three(plan, examples, store, _mask_inputs(plan, inputs, given))
-    return Fit(Model.unfitted(plan, variables, store.seed, images.shape[1]), estimate)
-
-
-def fit(plan: Plan, images: np.ndarray, store: StageStore, given: Given = NOTHING_GIVEN) -> Fit:
-    """`train`, and then the scorer. It learns from every image, so the model has no threshold."""
-    model, estimate = train(plan, images, store, given)
-    return Fit(model.fitted_to(images), estimate)
+    return Model.unfitted(plan, variables, store.seed, images.shape[1]), estimate
 
 
 def _mask_inputs(plan: Plan, images: np.ndarray, given: Given) -> list[object]:

@@ -6,8 +6,8 @@ from sklearn.base import clone
 
 import rotax
 from rotax.detector import banks, calibration, findings, grouping
-from rotax.detector.training_set import digests_of
 from rotax.errors import UserError
+from rotax.images.sameness import digests_of
 from rotax.methods import neighbours
 from rotax.model import Model, Scores
 from tests.pictures import flawed, frames, landscapes, parts, scenes, stripes, write_folder
@@ -111,9 +111,9 @@ def test_fit_predict_judges_each_image_by_the_others(unfitted, method, tmp_path)
 
 @pytest.mark.slow
 def test_fit_predict_of_a_method_that_trains_never_judges_an_image_that_its_network_saw(monkeypatch):
-    images, trained_on, real = np.concatenate([landscapes(34), stripes(1)]), [], calibration.stages.fit
+    images, trained_on, real = np.concatenate([landscapes(34), stripes(1)]), [], calibration.stages.train
 
-    def fit(plan, given, *rest):
+    def train(plan, given, *rest):
         fitted = real(plan, given, *rest)
         trained_on.append(set(digests_of(given)))
         return fitted
@@ -123,7 +123,7 @@ def test_fit_predict_of_a_method_that_trains_never_judges_an_image_that_its_netw
         is_seen = np.isin(digests_of(given), list(trained_on[-1]))
         return Scores(np.where(is_seen, 0, 1).astype(np.float32), *np.zeros((3, len(given))))
 
-    monkeypatch.setattr(calibration.stages, "fit", fit)
+    monkeypatch.setattr(calibration.stages, "train", train)
     monkeypatch.setattr(Model, "score", score)
     labels = rotax.Detector(method="simclr", budget="smoke", image_size=8).fit_predict(images, groups="none")
     assert [len(each) for each in trained_on] == [16, 8, 8] and not set.intersection(*trained_on)

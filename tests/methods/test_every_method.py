@@ -34,7 +34,8 @@ def fit(plan, steps, devices=1):
     """The length of training is set from outside the plan, so that every call shares one compiled step."""
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(loop, "total_steps_for", lambda *_: steps)
-        return stages.fit(plan, IMAGES, StageStore(dataclasses.replace(plan.system, devices=devices), 0)).model
+        model, _ = stages.train(plan, IMAGES, StageStore(dataclasses.replace(plan.system, devices=devices), 0))
+        return model.fitted_to(IMAGES)
 
 
 @pytest.fixture(

@@ -33,8 +33,8 @@ from rotax.methods import (
     upright,
 )
 from rotax.methods.losses import paired_contrast
+from rotax.methods.method import LossSettings
 from rotax.methods.registry import build_method
-from rotax.methods.settings import LossSettings
 from rotax.training.phase import Example, Moment
 from rotax.transforms.sets import anchors
 

@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from rotax.networks.layers import Training, batch_norm
+from rotax.networks.layers import BatchNorm, Training
 from rotax.system.machine import traced_for
 
 
@@ -14,7 +14,7 @@ class Normalised(nn.Module):
     @nn.compact
     def __call__(self, inputs, training):
         if self.ours:
-            return batch_norm(inputs, training, "norm", self.affine)
+            return BatchNorm(self.affine, name="norm")(inputs, training)
         options = {"momentum": 0.9, "use_scale": self.affine, "use_bias": self.affine, "name": "norm"}
         return nn.BatchNorm(use_running_average=training is None, **options)(inputs)
 
@@ -46,7 +46,7 @@ def test_tied_blocks_are_normalised_as_further_pixels_on_every_platform(rng):
     class Tied(nn.Module):
         @nn.compact
         def __call__(self, inputs):
-            return batch_norm(inputs, Training(None), "norm", tied_blocks=4)
+            return BatchNorm(tied_blocks=4, name="norm")(inputs, Training(None))
 
     inputs = rng.standard_normal((3, 3, 2, 8), np.float32) + np.arange(8, dtype=np.float32)
     pixels = inputs.reshape(-1, 2)

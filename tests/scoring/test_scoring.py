@@ -7,10 +7,10 @@ from sklearn.covariance import LedoitWolf
 from sklearn.svm import OneClassSVM
 
 from rotax.config.planning import stored_plan
+from rotax.methods.geom import fit_dirichlet
 from rotax.scoring import conformal, neighbours, patch_maps
 from rotax.scoring.cover import ABSENT, cover, needed_to_cover
 from rotax.scoring.detectors import feature_scorer
-from rotax.scoring.dirichlet import fit_dirichlet
 from rotax.scoring.groups import group_folds, tight_clusters
 
 

@@ -50,7 +50,8 @@ def test_a_mask_of_another_set_changes_what_is_trained(name):
 
     def trained(flip_preserves):
         mask = np.tile([True, flip_preserves], (48, 1))
-        return stages.fit(plan, IMAGES, store, Given(mask=mask)).model
+        model, _ = stages.train(plan, IMAGES, store, Given(mask=mask))
+        return model.fitted_to(IMAGES)
 
     baseline, masked = trained(False), trained(True)
     kernels = [model.variables["params"]["encoder"]["stem"]["kernel"] for model in (baseline, masked)]
