@@ -6,7 +6,6 @@ images, which is low for photos of a kind of thing, higher for scenes, and nearl
 The weights and those levels were chosen on training images of CIFAR-10, EuroSAT and MVTec AD.
 """
 
-import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -108,14 +107,13 @@ def joined(encoder: str, fitted: Fitted, values: Array | np.ndarray) -> Array:
     return -jnp.sqrt(-2 * terms_of(encoder).parts(fitted, values).sum(axis=1))
 
 
-def _explain(encoder: str, fitted: Fitted, features: Features) -> Details:
-    details = _unjoined(fitted, features)
-    return details._replace(normality=joined(encoder, fitted, details.values))
-
-
 def build(settings: MethodSettings) -> Method:
     encoder = settings.network.name
-    explain = functools.partial(_explain, encoder)
+
+    def explain(fitted: Fitted, features: Features) -> Details:
+        details = _unjoined(fitted, features)
+        return details._replace(normality=joined(encoder, fitted, details.values))
+
     scorer = Scorer(lambda *both: explain(*both).normality, terms_of(encoder).fit, explain=explain, prepare=_prepare)
     return Method((), Extractor(build_encoder(settings.network), features=_features), scorer)
 

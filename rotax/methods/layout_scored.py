@@ -35,10 +35,11 @@ def _views(key: Array, image: Array, settings: MethodSettings) -> Array:
 
 
 def _layout_features(outputs: Outputs, settings: MethodSettings) -> Features:
-    maps = [outputs["earlier_map"], outputs["last_map"]]
+    """Layouts [B, M, h, h, C], where M counts the `_copies`."""
+    earlier, last = outputs["earlier_map"], outputs["last_map"]
     if not ENCODERS[settings.network.name].equivariant:
-        maps = [join_rotations(each.reshape(len(each), -1, 4, *each.shape[2:])) for each in maps]
-    return layout.layout_features(*maps)
+        earlier, last = (join_rotations(each.reshape(len(each), -1, 4, *each.shape[2:])) for each in (earlier, last))
+    return {"earlier": pool_to_grid(earlier, 1), "last": pool_to_grid(last, layout.NEIGHBOUR_GRID)}
 
 
 def with_layout_score(method: Method, settings: MethodSettings) -> Method:

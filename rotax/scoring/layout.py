@@ -32,11 +32,6 @@ UPRIGHT_SHRINKAGE = 0.1
 MOST_FOR_STATISTICS = 2000  # Images. More hardly change a covariance, and all of them still enter the bank.
 
 
-def layout_features(earlier: Array, last: Array) -> Features:
-    """From layouts [B, M, h, h, C], where M counts the image and, if the set allows flips, its mirror image."""
-    return {"earlier": pool_to_grid(earlier, 1), "last": pool_to_grid(last, NEIGHBOUR_GRID)}
-
-
 def _vectors(layouts: Array) -> Array:
     """[B, M, h, h, C] -> unit vectors [B x M, h x h x C]."""
     return unit(jnp.asarray(layouts).reshape(len(layouts) * layouts.shape[1], -1))

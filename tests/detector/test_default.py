@@ -289,3 +289,14 @@ def test_images_whose_worst_patches_were_not_stored_keep_their_scores(unfitted):
     detector.model_ = model.with_record(worst_patches=None, worst_places=None)
     updated = detector.partial_fit(images[4:], groups="none").model_
     np.testing.assert_array_equal(updated.record.normality[:4], model.record.normality)
+
+
+def test_a_method_without_a_bank_searches_the_turns_that_its_images_contain():
+    upright = landscapes(40)
+    turned = np.stack([np.rot90(image, row % 4) for row, image in enumerate(upright)])
+    searching, plain = (rotax.Detector(method="ocsvm", invariance="auto").fit(images) for images in (turned, upright))
+    new = landscapes(4, seed=1)
+    sideways = np.rot90(new, axes=(1, 2))
+    assert poses.QUARTER_TURNS in searching.tolerated_ and not plain.tolerated_
+    np.testing.assert_allclose(searching.score_samples(sideways), searching.score_samples(new), rtol=1e-5)
+    assert plain.score_samples(sideways).max() < plain.score_samples(new).min()
