@@ -13,7 +13,7 @@ import rotax
 from rotax.cli import main
 from rotax.config.keys import DEFAULTS
 from rotax.datasets import benchmarks
-from rotax.detector.updating import record_of
+from rotax.detector.updating import update_model
 from rotax.errors import UserError
 from rotax.networks.weights import pretrained_variables
 from rotax.report.tables.series import into_series
@@ -91,7 +91,7 @@ def test_a_model_with_maps_gives_what_it_gave_and_can_be_updated(sample, name, r
 def test_a_model_without_a_record_says_why_it_cannot_be_updated():
     without_record = rotax.load(FORMAT_2 / "patch.rotax").model_.replace(history=History())
     with pytest.raises(UserError, match="has no record"):
-        record_of(without_record)
+        update_model(without_record, false_alarm_rate=None, drop_suspects=None)
 
 
 @pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_1.with_name("runs2")], ids=lambda sample: sample.name)

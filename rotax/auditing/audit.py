@@ -10,7 +10,6 @@ from rotax.auditing.transformation_estimator import StageTwo
 from rotax.auditing.verdicts import MIN_IMAGES, SAFE_SHARE, judge
 from rotax.images.reading import check_count
 from rotax.images.sources import ImageSource
-from rotax.scoring.extraction import FeatureCache
 from rotax.transforms.sets import HORIZONTAL_FLIP, ROTATIONS, VERTICAL_FLIP
 from rotax.two_sides.interface import as_encoder, outside_plan
 
@@ -74,9 +73,8 @@ def audit(
     trusted = source if reference is None else ImageSource.of(reference)
     plan = outside_plan(encoder, image_size, weights, seed)
     chosen, rule = as_encoder(encoder, plan, trusted, image_size), trusted.survey().rule
-    cache: FeatureCache = {}
-    stage_two = StageTwo(plan, chosen, ROTATIONS)
-    rows, rotations = stage_two.fit(trusted, rule, cache)
+    caching = dataclasses.replace(chosen, cache={})  # The flips are compared with the same unchanged images.
+    rows, rotations = StageTwo(plan, caching, ROTATIONS).fit(trusted, rule)
     advice = [
         _advice("Rotation by 90 and 270 degrees", rotations.wins[[1, 3]].mean()),
         _advice("Rotation by 180 degrees", rotations.wins[2]),
@@ -85,13 +83,13 @@ def audit(
     in_place = rows.readable[judge(rotations.held_out)[0] != "turned"]
     sample = np.random.default_rng(0).permutation(in_place if len(in_place) >= MIN_IMAGES else rows.readable)
     for flip, label in ((HORIZONTAL_FLIP, "Horizontal flip"), (VERTICAL_FLIP, "Vertical flip")):
-        _, flips = StageTwo(plan, chosen, flip).fit(trusted.take(sample[:FLIP_IMAGES]), rule, cache)
+        _, flips = StageTwo(plan, caching, flip).fit(trusted.take(sample[:FLIP_IMAGES]), rule)
         advice.append(_advice(label, flips.wins[1]))
 
     if reference is None:
         rows = rows._replace(values=rotations.held_out)
     else:
-        rows = stage_two.predict(rotations.estimator, source, source.survey().rule)
+        rows = StageTwo(plan, chosen, ROTATIONS).predict(rotations.estimator, source, source.survey().rule)
         check_count(len(rows.values), 1, "An audit")
     verdicts, (turns, likeliest) = np.full(len(source), "", "U16"), np.zeros((2, len(source)), int)
     verdicts[rows.readable], turns[rows.readable] = judge(rows.values)

@@ -90,13 +90,11 @@ def straighten(audit: Path, out: Path) -> int:
                 warn(f"{audit}, line {line} has fix_degrees, but its verdict is not turned, so it is left as it is.")
         except UserError as error:
             raise UserError(f"{audit}, line {line}: {error}") from None
-    with Progress("Straightening", len(jobs)) as progress:
-        for original, name, quarters in jobs:
-            try:
-                _write_copy(original, name, quarters)
-            except Unreadable as reason:
-                failures.append(f"{original}: {reason}")
-            progress.advance()
+    for original, name, quarters in Progress("Straightening", len(jobs), of=jobs):
+        try:
+            _write_copy(original, name, quarters)
+        except Unreadable as reason:
+            failures.append(f"{original}: {reason}")
     if failures:
         raise RunError(listing(f"{len(jobs) - len(failures)} copies are in {out}, but not those of:", failures))
     return len(jobs)

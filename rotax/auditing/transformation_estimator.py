@@ -1,5 +1,6 @@
 """Stage II on your own images: how well does each transformation of an image fit the set?"""
 
+import dataclasses
 import functools
 import os
 from typing import Any, NamedTuple, Self
@@ -13,7 +14,6 @@ from rotax.images.depth import PixelRule
 from rotax.images.reading import Rows, check_count, map_images
 from rotax.images.sources import ImageSource
 from rotax.plan import Plan
-from rotax.scoring.extraction import FeatureCache
 from rotax.training.journal import Journal
 from rotax.training.loop import train
 from rotax.transforms.sets import Transformations
@@ -22,6 +22,7 @@ from rotax.two_sides.interface import as_encoder, as_transformations, outside_pl
 from rotax.two_sides.stage_two import Estimator, fit_estimator
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class TransformationEstimator(BaseEstimator):
     """Estimates p(T x) for every transformation T of a finite set, as in "Rotation Has Two Sides".
 
@@ -42,20 +43,12 @@ class TransformationEstimator(BaseEstimator):
             typical. It is about a half for a transformation that the set already contains.
     """
 
-    def __init__(
-        self,
-        transformations: Any = "rotation",
-        *,
-        encoder: Any = "dinov2-small",
-        image_size: int | None = None,
-        weights: str | os.PathLike[str] | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.transformations = transformations
-        self.encoder = encoder
-        self.image_size = image_size
-        self.weights = weights
-        self.seed = seed
+    transformations: Any = "rotation"
+    _: dataclasses.KW_ONLY
+    encoder: Any = "dinov2-small"
+    image_size: int | None = None
+    weights: str | os.PathLike[str] | None = None
+    seed: int = 0
 
     def fit(self, images: Any, y: None = None) -> Self:
         plan = outside_plan(self.encoder, self.image_size, self.weights, self.seed)
@@ -63,7 +56,7 @@ class TransformationEstimator(BaseEstimator):
         encoder = as_encoder(self.encoder, plan, source, self.image_size)
         stage_two = StageTwo(plan, encoder, as_transformations(self.transformations, encoder.image_size))
         rule = source.survey().rule
-        rows, calibrated = stage_two.fit(source, rule, cache=None)
+        rows, calibrated = stage_two.fit(source, rule)
         # A pretrained encoder is kept by its name, so that a pickle does not hold its weights.
         kept = self.encoder if isinstance(self.encoder, str) else encoder
         self._fitted = (plan, kept, stage_two.transformations, rule, calibrated.estimator)
@@ -87,13 +80,13 @@ class StageTwo(NamedTuple):
     encoder: Encoder
     transformations: Transformations
 
-    def _tables(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> Rows:
-        table_of = functools.partial(self.encoder.table, self.transformations, cache=cache)
+    def _tables(self, source: ImageSource, rule: PixelRule) -> Rows:
+        table_of = functools.partial(self.encoder.table, self.transformations)
         description = f"Encoding under {len(self.transformations.names)} transformations"
         return map_images(table_of, source, self.encoder.image_size, rule, description)
 
-    def fit(self, source: ImageSource, rule: PixelRule, cache: FeatureCache | None) -> tuple[Rows, Calibrated]:
-        rows, seed = self._tables(source, rule, cache), self.plan.seeds[0]
+    def fit(self, source: ImageSource, rule: PixelRule) -> tuple[Rows, Calibrated]:
+        rows, seed = self._tables(source, rule), self.plan.seeds[0]
         check_count(len(rows.values), MIN_IMAGES, "Estimating transformations")
 
         no_files = Journal(None, {})
@@ -102,7 +95,7 @@ class StageTwo(NamedTuple):
         return rows, cross_fit(rows.values, fit, seed)
 
     def predict(self, estimator: Estimator, source: ImageSource, rule: PixelRule) -> Rows:
-        rows = self._tables(source, rule, None)
+        rows = self._tables(source, rule)
         if not len(rows.values):
             return rows._replace(values=np.empty((0, len(self.transformations.names))))
         return rows._replace(values=estimator.probabilities(rows.values))

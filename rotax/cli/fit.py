@@ -6,9 +6,7 @@ rotax fit monday/ tuesday/ --defects scrap/ --out parts.rotax
 
 import argparse
 import dataclasses
-import math
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rotax.cli.options import (
     add_encoder_options,
@@ -21,11 +19,6 @@ from rotax.cli.options import (
     start_jax,
 )
 from rotax.errors import UserError
-from rotax.system.files import write_csv
-from rotax.system.progress import say
-
-if TYPE_CHECKING:
-    from rotax.scoring.training_record import TrainingRecord
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,21 +71,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _write_list(file: Path, record: "TrainingRecord") -> None:
-    """The least normal come first, and so the suspects do."""
-    suspects, rows = set(record.suspects().tolist()), []
-    for row in record.normality.argsort(kind="stable").tolist():
-        status = "left out" if record.left_out[row] else "suspect" if row in suspects else "ok"
-        normality = float(record.normality[row])
-        if math.isnan(normality):
-            rows.append([record.names[row], "not scored", record.groups[row], None])
-        else:
-            rows.append([record.names[row], status, record.groups[row], normality])
-    rows += [[name, reason, None, None] for name, reason in record.skipped]
-    write_csv(file, ["path", "status", "group", "normality"], rows)
-    say(f"Every training image is listed in {file}, the least normal first.")
-
-
 def run(arguments: argparse.Namespace) -> None:
     from rotax.images.sources import ImageSource
 
@@ -106,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
     arguments.options = by_name(arguments.option) or None
     start_jax(arguments.plugin)
     from rotax.config.detector import Options, takes_encoder
-    from rotax.detector.findings import summary
+    from rotax.detector.findings import summary, write_list
     from rotax.detector.fitting import fit_model
     from rotax.detector.training_set import group_labels
     from rotax.export.model_file import save_model
@@ -119,5 +97,5 @@ def run(arguments: argparse.Namespace) -> None:
     save_model(model, arguments.out)
     # The list of an earlier fit would name suspects that are gone.
     if arguments.list or list_file.exists() or (len(model.record.suspects()) and arguments.out.is_file()):
-        _write_list(list_file, model.record)
+        write_list(list_file, model.record)
     print(f"{arguments.out}: {summary(model)}")

@@ -97,8 +97,8 @@ def checked(name: str, value: Any, keys: Mapping[str, Key] = KEYS) -> Any:
             raise UserError(f"{name} must be True or False, not {value!r}.")
         return _TRUTHS[text.lower()]
     if isinstance(key.default, str):
-        if key.choices and text not in key.choices:
-            raise unknown(name, value, key.choices)
+        if key.choices:
+            check_choice(name, text, key.choices)
         return text
     try:
         number = type(key.default)(text)

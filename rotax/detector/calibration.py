@@ -127,11 +127,8 @@ def held_out_verdicts(model: Model, images: np.ndarray, given: Given) -> np.ndar
 
 def _cross_scores(models: Iterable[Model], folds: list[np.ndarray], images: np.ndarray, features: Features) -> Scores:
     """Of every image, by the model of its fold."""
-    parts = []
-    with Progress("Calibrating", len(images)) as progress:
-        for model, fold in zip(models, folds, strict=True):
-            parts.append(model.score(images[fold], features=take_rows(features, fold)))
-            progress.advance(fold.sum())
+    pairs = Progress("Calibrating", len(folds), "folds", of=zip(models, folds, strict=True))
+    parts = [model.score(images[fold], features=take_rows(features, fold)) for model, fold in pairs]
     order = np.concatenate([np.flatnonzero(fold) for fold in folds]).argsort()
     return Scores(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))
 

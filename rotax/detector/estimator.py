@@ -17,9 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 from rotax.config.detector import Options
 from rotax.detector import calibration, findings, updating
 from rotax.detector.fitting import fit_model
-from rotax.detector.inspection import Inspection
 from rotax.detector.results import Result, check_has_maps, score_each, with_map
-from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
+from rotax.detector.training_set import TrainingSet, defects_among, group_labels
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
 from rotax.images.folders import check_replaceable
@@ -27,7 +26,6 @@ from rotax.images.reading import map_images
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.networks.encoders import PRETRAINED
-from rotax.scoring.training_record import TrainingRecord
 from rotax.system.progress import say, warn
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE, as_given
 from rotax.two_sides.sources import Given
@@ -39,10 +37,6 @@ _changing = threading.RLock()
 def _can_learn(detector: "Detector") -> bool:
     updating.check_method_can_learn(detector.method)  # Its error is shown as the cause of the missing attribute.
     return True
-
-
-def _part(source: ImageSource, is_in_part: np.ndarray) -> ImageSource | None:
-    return source.take(is_in_part) if is_in_part.any() else None
 
 
 # scikit-learn's wrapper for data frames would rename the argument of `transform`.
@@ -110,7 +104,7 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
             labels=None if labels is None else labels[~is_defect],
             given=given.take(~is_defect),
             transformations="rotation" if given.own_transformations else transformations,
-            defects=_part(source, is_defect),
+            defects=source.take(is_defect),
         )
         say(f"Fitted {findings.summary(self.model_)}.")
         rows = np.flatnonzero(~is_defect)[normal.rows]
@@ -166,17 +160,18 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
                     raise UserError("Only a fitted detector has false alarms. Call fit on good images first.")
                 return self.fit(images, y, groups=groups)
             earlier = self.model_
-            record, method = updating.record_of(earlier), earlier.plan.method.name
+            record, method = earlier.record, earlier.plan.method.name
             if self.method not in (method, "auto"):
                 raise UserError(f"This detector was fitted as {method}. Call fit to make it {self.method}.")
             names = [*record.names, *dict(record.skipped), *dict(findings.known_defects(earlier))]
-            source = numbered_after(ImageSource.of(images), names)
+            last_number = max((int(name) for name in names if name.isdecimal()), default=-1)
+            source = ImageSource.of(images, first=last_number + 1)
             is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
             self.model_ = updating.update_model(
                 earlier,
-                good=_part(source, ~is_defect) if calibrate else None,
-                false_alarms=None if calibrate else _part(source, ~is_defect),
-                defects=_part(source, is_defect),
+                good=source.take(~is_defect) if calibrate else None,
+                false_alarms=None if calibrate else source.take(~is_defect),
+                defects=source.take(is_defect),
                 labels=None if labels is None else labels[~is_defect],
                 false_alarm_rate=self.false_alarm_rate,
                 drop_suspects=bool(self.drop_suspects),
@@ -185,10 +180,14 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
         return self
 
     @property
+    def _fitted(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    @property
     def _model(self) -> Model:
         """The fitted model at the present false-alarm rate, which is both what predicts and what is saved."""
-        check_is_fitted(self, "model_")
-        if self.model_.calibration.rate not in (None, self.false_alarm_rate):
+        if self._fitted.calibration.rate not in (None, self.false_alarm_rate):
             with _changing:
                 self.model_ = self.model_.replace(calibration=self.model_.calibration.at_rate(self.false_alarm_rate))
         return self.model_
@@ -213,40 +212,34 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
         return self._model.calibration.pixel_threshold if self._model.has_maps else None
 
     @property
-    def _record(self) -> TrainingRecord:
-        check_is_fitted(self, "model_")
-        return self.model_.record
-
-    @property
     def skipped_(self) -> list[tuple[str, str]]:
-        return list(self._record.skipped)
+        return list(self._fitted.record.skipped)
 
     @property
     def suspects_(self) -> list[str]:
-        return [self._record.names[row] for row in self._record.suspects()]
+        return [self._fitted.record.names[row] for row in self._fitted.record.suspects()]
 
     @property
     def groups_(self) -> list[list[str]]:
         members: dict[int, list[str]] = {}
-        for name, group in zip(self._record.names, self._record.groups, strict=True):
+        for name, group in zip(self._fitted.record.names, self._fitted.record.groups, strict=True):
             members.setdefault(group, []).append(name)
         return [names for names in members.values() if len(names) > 1]
 
     @property
     def has_up_(self) -> bool | None:
-        return self._record.has_up if self._record.names else None
+        return self._fitted.record.has_up if self._fitted.record.names else None
 
     @property
     def tolerated_(self) -> list[str]:
-        return list(self._record.tolerated)
+        return list(self._fitted.record.tolerated)
 
     @property
     def known_defects_(self) -> list[tuple[str, bool]]:
         return findings.known_defects(self._model)
 
     def _results(self, images: Any) -> Iterator[Result]:
-        check_is_fitted(self, "model_")
-        return score_each(self.model_, ImageSource.of(images))
+        return score_each(self._fitted, ImageSource.of(images))
 
     def score_samples(self, images: Any) -> np.ndarray:
         """[N]: normality. Higher is more normal."""
@@ -275,15 +268,14 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
         results = self._results(images)
         return [unreadable if it.patches is None else model.canvas.anomaly_map(it.patches, it.shape) for it in results]
 
-    def inspect(self, images: Any) -> list[Inspection]:
+    def inspect(self, images: Any) -> list[Result]:
         """Each image's normality, p-value and verdict, and its map, mask and boxes, from one pass."""
         model = self._model
         return [with_map(model, result) for result in score_each(model, ImageSource.of(images))]
 
     def transform(self, images: Any) -> np.ndarray:
         """[N, D]: embeddings of unit length."""
-        check_is_fitted(self, "model_")
-        model = self.model_
+        model = self._fitted
         rows = map_images(model.descriptors, ImageSource.of(images), model.image_size, model.pixel_rule, "Encoding")
         if not len(rows.values):
             rows = rows._replace(values=np.empty((0, model.descriptor_width)))

@@ -1,6 +1,7 @@
 """What a user should know of their training images, and of the model that was made from them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import scipy
@@ -10,6 +11,8 @@ from rotax.images.reading import listing
 from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.scoring.groups import first_of_each
+from rotax.scoring.training_record import TrainingRecord
+from rotax.system.files import write_csv
 from rotax.system.nearest import nearest_others
 from rotax.system.progress import say, warn
 
@@ -155,3 +158,18 @@ def say_missed_defects(model: Model) -> None:
     if missed and model.calibration.threshold is not None:
         advice = "Try a higher false-alarm rate, a --region round the part, or a larger image size"
         say(listing(f"These known defects pass as normal. {advice}:", missed))
+
+
+def write_list(file: Path, record: TrainingRecord) -> None:
+    """The least normal come first, and so the suspects do."""
+    suspects, rows = set(record.suspects().tolist()), []
+    for row in record.normality.argsort(kind="stable").tolist():
+        status = "left out" if record.left_out[row] else "suspect" if row in suspects else "ok"
+        normality = float(record.normality[row])
+        if np.isnan(normality):
+            rows.append([record.names[row], "not scored", record.groups[row], None])
+        else:
+            rows.append([record.names[row], status, record.groups[row], normality])
+    rows += [[name, reason, None, None] for name, reason in record.skipped]
+    write_csv(file, ["path", "status", "group", "normality"], rows)
+    say(f"Every training image is listed in {file}, the least normal first.")

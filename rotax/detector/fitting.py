@@ -82,7 +82,7 @@ def fit_model(
     rule = rule._replace(pads=may_turn and not (invariance == "auto" and method.has_bank))
     normal, rows = read_images(source, side, rule)
     rule = with_camera(rule, rows, normal.rows)
-    defective = None if defects is None else read_defects(defects, side, rule)
+    defective = read_defects(defects, side, rule) if defects else None
     normal = without_defects(normal, defective)
     check_enough(plan, len(normal.names), rate, "that can be read")
     try_plugin(plan, normal.images)

@@ -61,15 +61,13 @@ def _check_fair(calibration: Calibration, by_model: TrainingRecord) -> None:
 def _scored_by(content: bytes, model: Model, source: ImageSource, groups: np.ndarray) -> TrainingRecord:
     """The file gets whole frames, as it will from the camera."""
     session, record = open_session(content), TrainingRecord.unscored(source.names, groups)
-    with Progress("Calibrating", len(source)) as progress:
-        for row, frame in enumerate(source.stream(0, model.pixel_rule)):
-            if isinstance(frame, Unreadable):
-                raise RunError(f"{source.names[row]} cannot be read at its full size: {frame}.")
-            outputs = outputs_of(session, as_taken(model.pixel_rule, frame.pixels))
-            record.normality[row] = outputs["normality"][0]
-            if "map" in outputs:
-                record.peaks[row] = 1 - outputs["map"].max()
-            progress.advance()
+    for row, frame in enumerate(Progress("Calibrating", len(source), of=source.stream(0, model.pixel_rule))):
+        if isinstance(frame, Unreadable):
+            raise RunError(f"{source.names[row]} cannot be read at its full size: {frame}.")
+        outputs = outputs_of(session, as_taken(model.pixel_rule, frame.pixels))
+        record.normality[row] = outputs["normality"][0]
+        if "map" in outputs:
+            record.peaks[row] = 1 - outputs["map"].max()
     return record
 
 

@@ -16,7 +16,7 @@ from rotax.images.sources import ImageSource
 from rotax.methods.registry import METHODS
 from rotax.model import Model
 from rotax.scoring.extraction import Features
-from rotax.scoring.training_record import Gallery, TrainingRecord
+from rotax.scoring.training_record import Gallery
 from rotax.system.arguments import check_rate
 from rotax.system.chunks import take_rows
 from rotax.system.progress import say
@@ -29,17 +29,6 @@ def check_method_can_learn(method: str) -> None:
             f"{method} cannot learn from more images: an update is for {methods_that('has_bank')}. "
             "Fit it again on all the images."
         )
-
-
-def record_of(model: Model) -> TrainingRecord:
-    """It refuses a model that cannot be updated."""
-    check_method_can_learn(model.plan.method.name)
-    if not model.record.names:
-        raise UserError(
-            "This model cannot be updated: it has no record of its images, as one from an experiment has none. "
-            "Fit it once more, on all of them."
-        )
-    return model.record
 
 
 @explain_out_of_memory(LESS_MEMORY)
@@ -57,11 +46,16 @@ def update_model(
 
     A rate or a rule for suspects that is None stays as it was.
     """
-    record = record_of(model)
+    check_method_can_learn(model.plan.method.name)
+    if not model.record.names:
+        raise UserError(
+            "This model cannot be updated: it has no record of its images, as one from an experiment has none. "
+            "Fit it once more, on all of them."
+        )
     false_alarm_rate = cast(float, model.calibration.rate) if false_alarm_rate is None else false_alarm_rate
     check_rate(false_alarm_rate)
     had_verdicts = model.calibration.rate_threshold is not None
-    model = model.with_record(drops_suspects=record.drops_suspects if drop_suspects is None else drop_suspects)
+    model = model.with_record(drops_suspects=model.record.drops_suspects if drop_suspects is None else drop_suspects)
     if defects:
         defective = read_defects(defects, model.image_size, model.pixel_rule)
         model = with_defects(_without_learnt_defects(model, defective), defective)

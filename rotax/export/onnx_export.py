@@ -42,13 +42,12 @@ def check_exportable(model: Model, int8: bool = False) -> None:
 
 
 def _score_each(graph: Graph, model: Model, frames: Frames) -> list[Value]:
-    """A loop over the `images`, which keeps memory flat."""
-    before_the_loop = graph.take_nodes()
+    """A loop over the `images`, which keeps memory flat. The graph has no nodes yet."""
     results = score_image(graph, model, frames.prepared("image"))
     image = make_tensor_value_info("image", _input_type(model), [None] * 3)
     outputs = [make_tensor_value_info(result, TensorProto.FLOAT, None) for result in results]
-    body = make_graph(graph.take_nodes(), "one", [image], outputs)
-    graph.nodes = before_the_loop
+    body = make_graph(graph.nodes, "one", [image], outputs)
+    graph.nodes = []  # The constants stay, since a subgraph sees those of the graph round it.
     return graph.Scan("images", body=body, num_scan_inputs=1, outputs=len(outputs))
 
 

@@ -91,11 +91,6 @@ class Graph:
         overall = largest(self.Concat(*by_block, axis=-1), min(neighbours, len(bank)))
         return self.Add(self.ReduceMean(overall, [-1], keepdims=0), self.MatMul(self.Sub(queries, mean), mean))
 
-    def take_nodes(self) -> list[onnx.NodeProto]:
-        """Those so far, for a subgraph. The constants stay, since a subgraph sees those of the graph round it."""
-        nodes, self.nodes = self.nodes, []
-        return nodes
-
     def to_model(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> onnx.ModelProto:
         opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
         whole = helper.make_graph(self.nodes, "rotax", inputs, outputs, self.constants)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import threading
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,13 +19,13 @@ from rotax.images.formats import CAMERA_RAW, Stored, of_pillow, open_image
 from rotax.images.formats import Unreadable as Unreadable
 from rotax.images.framing import Region, Shape, padded
 from rotax.images.resizing import resize
-from rotax.system.parallel import Allowance, map_counting
+from rotax.system.parallel import map_counting
 
 Picture = Path | zipfile.Path | bytes | Image.Image | np.ndarray
 
 MAX_PIXELS = 80_000_000
-BYTES_PER_PIXEL = 16  # At the peak of decoding 16-bit colour.
-_in_flight = Allowance(10**9)
+MEGAPIXELS_AT_ONCE = 62  # A gigabyte, at the peak of decoding 16-bit colour. A larger image waits until it is alone.
+_megapixels, _next_in_line = threading.Semaphore(MEGAPIXELS_AT_ONCE), threading.Lock()
 
 
 class Decoded(NamedTuple):
@@ -164,8 +165,10 @@ def _opened(picture: Picture, size: int = 0, region: Region | None = None) -> It
             if region and stored.shape != region.mask.shape:
                 own, wanted = dimensions(stored.shape), dimensions(region.mask.shape)
                 raise Unreadable(f"is {own} pixels, and the model's region is for frames of {wanted}")
-            with _in_flight.taking(BYTES_PER_PIXEL * pixels):
-                yield stored
+            with _next_in_line:
+                for _ in range(min(round(pixels / 1e6), MEGAPIXELS_AT_ONCE)):
+                    stack.enter_context(_megapixels)
+            yield stored
     except Unreadable:
         raise
     except Image.DecompressionBombError:
@@ -196,7 +199,7 @@ def _stored(picture: Picture, size: int, stack: contextlib.ExitStack) -> Stored:
     if isinstance(picture, np.ndarray):
         return Stored((picture.shape[1], picture.shape[0]), picture.dtype != np.uint8, picture.view)
     if isinstance(picture, Image.Image):
-        with _in_flight.taking(_in_flight.total):  # Alone, since another thread may hold the same image.
+        with _next_in_line:  # Another thread may hold the same image.
             return of_pillow(_loaded(picture))
     if isinstance(picture, Path) and not picture.is_file():
         raise Unreadable("not a regular file" if picture.exists() else "no such file")

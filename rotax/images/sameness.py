@@ -88,15 +88,14 @@ def scene_groups(pictures: np.ndarray, own_side: int, any_pose: bool = False) ->
     while 1 < len(firsts := np.unique(scenes)) < earlier_count:
         earlier_count = len(firsts)
         nearest, _ = nearest_others(signatures[firsts], min(CANDIDATES, len(firsts) - 1))
-        with Progress("Looking for copies and bursts", len(firsts)) as progress:
-            for first, candidates in zip(firsts.tolist(), firsts[nearest].tolist(), strict=True):
-                for second in candidates:
-                    pair = (min(first, second), max(first, second))
-                    kept, joined = sorted(scenes[[first, second]])
-                    if kept != joined and pair not in tried and are_one_scene(*pair):
-                        scenes[scenes == joined] = kept
-                    tried.add(pair)
-                progress.advance()
+        with_candidates = zip(firsts.tolist(), firsts[nearest].tolist(), strict=True)
+        for first, candidates in Progress("Looking for copies and bursts", len(firsts), of=with_candidates):
+            for second in candidates:
+                pair = (min(first, second), max(first, second))
+                kept, joined = sorted(scenes[[first, second]])
+                if kept != joined and pair not in tried and are_one_scene(*pair):
+                    scenes[scenes == joined] = kept
+                tried.add(pair)
     return np.unique(scenes, return_inverse=True)[1]
 
 

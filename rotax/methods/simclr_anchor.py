@@ -3,7 +3,7 @@
 The paper gives no optimiser, so we use CSI's. The two anchors of a pair always differ.
 """
 
-import functools
+import dataclasses
 
 import jax
 from jax import Array
@@ -12,12 +12,10 @@ from rotax.methods import mgt, simclr
 from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import NARROW, extend
 from rotax.methods.registry import always, register
-from rotax.networks.encoders import build_encoder
-from rotax.networks.heads import Head, with_heads
 from rotax.networks.layers import unit
 from rotax.scoring.extraction import Features
 from rotax.scoring.scorer import Fitted, Scorer
-from rotax.training.phase import Example, Labels, Phase
+from rotax.training.phase import Example, Labels
 from rotax.transforms.sets import anchors
 
 
@@ -34,9 +32,7 @@ def build(settings: MethodSettings) -> Method:
         chosen = jax.random.choice(example.key, len(transformations), (2,), replace=False)
         return transformations.apply(example.input, chosen), {}
 
-    network = with_heads(build_encoder(settings.network), projection=Head(128, settings.network.head_layers))
-    loss = functools.partial(simclr.loss, temperature=settings.loss.temperature)
-    phase = Phase("simclr_anchor", network, views, loss, settings.train)
+    phase = dataclasses.replace(simclr.contrastive_phase(settings), name="simclr_anchor", views=views)
     return mgt.scored_under(transformations, phase, Scorer(score), "projection")
 
 

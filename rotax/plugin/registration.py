@@ -12,7 +12,7 @@ from typing import Any
 from rotax.config.keys import BUDGETS, KEYS, Role, checked, flatten, role_of
 from rotax.config.resolution import keys_with
 from rotax.config.usage import PLUGIN_READS
-from rotax.errors import UserError, unknown
+from rotax.errors import UserError
 from rotax.methods.method import Method, MethodSettings
 from rotax.methods.recipes import Recipes, extend
 from rotax.methods.registry import METHODS, Builder, Entry, register
@@ -99,10 +99,8 @@ def _plugin_and_code(name: str, callers: Sequence[inspect.FrameInfo]) -> tuple[s
 
 
 def _built_in(name: str) -> Entry:
-    built_in = {known: entry for known, entry in METHODS.items() if not entry.plugin}
-    if name not in built_in:
-        raise unknown("built-in method", name, built_in)
-    return built_in[name]
+    check_choice("built-in method", name, [known for known, entry in METHODS.items() if not entry.plugin])
+    return METHODS[name]
 
 
 def built_in(name: str, settings: MethodSettings) -> Method:

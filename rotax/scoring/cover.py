@@ -66,19 +66,17 @@ def cover(patches: np.ndarray, quotas: np.ndarray, vectors: np.ndarray, ranks: n
     images = np.empty(most, np.int32)
 
     contributing = np.flatnonzero(quotas.any(axis=1))
-    with Progress("Choosing patches", len(contributing)) as progress:
-        for image in contributing:
-            own = patches[image].astype(np.float32)
-            covered = _coverage(own, all_vectors[:filled], all_ranks[:filled])
-            own_ranks = np.full((per_image, quotas.shape[1]), ABSENT, np.int16)
-            for bank in np.flatnonzero(quotas[image]):
-                count = quotas[image, bank]
-                own_ranks[_farthest_first(own, covered[bank], count), bank] = np.arange(count)
-            is_picked = (own_ranks != ABSENT).any(axis=1)
-            added = slice(filled, filled + is_picked.sum())
-            all_vectors[added], all_ranks[added], images[added] = own[is_picked], own_ranks[is_picked], image
-            filled = added.stop
-            progress.advance()
+    for image in Progress("Choosing patches", len(contributing), of=contributing):
+        own = patches[image].astype(np.float32)
+        covered = _coverage(own, all_vectors[:filled], all_ranks[:filled])
+        own_ranks = np.full((per_image, quotas.shape[1]), ABSENT, np.int16)
+        for bank in np.flatnonzero(quotas[image]):
+            count = quotas[image, bank]
+            own_ranks[_farthest_first(own, covered[bank], count), bank] = np.arange(count)
+        is_picked = (own_ranks != ABSENT).any(axis=1)
+        added = slice(filled, filled + is_picked.sum())
+        all_vectors[added], all_ranks[added], images[added] = own[is_picked], own_ranks[is_picked], image
+        filled = added.stop
     return Picks(all_vectors[start:filled].astype(patches.dtype), images[start:filled], all_ranks[start:filled])
 
 

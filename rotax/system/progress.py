@@ -6,6 +6,7 @@ Both go through the logger "rotax", so a host program can silence or redirect th
 import io
 import logging
 import sys
+from collections.abc import Iterable
 
 from tqdm import tqdm
 
@@ -49,10 +50,11 @@ def duration(seconds: float) -> str:
 class Progress(tqdm):
     """Counts work towards `total`, with tqdm's estimate of the time left. Quick or unnamed work is silent."""
 
-    def __init__(self, description: str, total: int, unit: str = "images", done: int = 0) -> None:
+    def __init__(self, description: str, total: int, unit: str = "images", done: int = 0, of: Iterable = ()) -> None:
         self._draws_bar = sys.stderr.isatty()
         pause = SECONDS_BETWEEN_BARS if self._draws_bar else SECONDS_BETWEEN_LINES
         super().__init__(
+            of,
             desc=description,
             total=total,
             initial=done,

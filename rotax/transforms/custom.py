@@ -1,6 +1,5 @@
 """A set of transformations that the user wrote, as functions from one uint8 image [S, S, 3] to another."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,10 +8,6 @@ import numpy as np
 from rotax.errors import UserError
 
 ImageFunction = Callable[[np.ndarray], Any]
-
-
-def identity(image: np.ndarray) -> np.ndarray:
-    return image
 
 
 def _apply(function: ImageFunction, name: str, image: np.ndarray) -> np.ndarray:
@@ -34,8 +29,7 @@ def _apply(function: ImageFunction, name: str, image: np.ndarray) -> np.ndarray:
 def _names(functions: Sequence[ImageFunction]) -> list[str]:
     """Each function's own name, or its position in the list where it has none or shares it."""
     own = [getattr(function, "__name__", "") for function in functions]
-    counts = Counter(own)
-    return [name if name.isidentifier() and counts[name] == 1 else str(place) for place, name in enumerate(own)]
+    return [name if name.isidentifier() and own.count(name) == 1 else str(place) for place, name in enumerate(own)]
 
 
 class CustomTransformations:
@@ -56,7 +50,7 @@ class CustomTransformations:
             name = self.names[1 + changes_nothing[1:].index(True)]
             raise UserError(f"The transformation {name} changes nothing. Put the identity first, or leave it out.")
         if not changes_nothing[0]:
-            self.functions, self.names = [identity, *self.functions], ["identity", *self.names]
+            self.functions, self.names = [np.asarray, *self.functions], ["identity", *self.names]
         if len(self.functions) == 1:
             raise UserError("The list of transformations holds only the identity. Add another to compare it with.")
 

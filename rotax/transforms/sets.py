@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -87,43 +87,32 @@ class TransformationSet:
         return np.array([place_of[source.tobytes()] for source in wanted])
 
 
-def _shifted(grid: np.ndarray, down: int, right: int, fill: str) -> np.ndarray:
+def _shifted(down: int, right: int, fill: Any, grid: np.ndarray) -> np.ndarray:
     """By a quarter of the side. numpy's "reflect" does not repeat the edge pixel; its "symmetric" does."""
     side, step = len(grid), len(grid) // 4
-    padded = np.pad(grid, step, "symmetric" if fill == "symmetric" else "reflect")
-    return padded[step * (1 - down) :, step * (1 - right) :][:side, :side]
-
-
-def _shift(down: int, right: int, fill: str) -> Move:
-    return functools.partial(_shifted, down=down, right=right, fill=fill)
+    return np.pad(grid, step, fill)[step * (1 - down) :, step * (1 - right) :][:side, :side]
 
 
 def _single(**moves: Move) -> TransformationSet:
     return TransformationSet(((("none", np.asarray), *moves.items()),))
 
 
-def _shift_grid(fill: str) -> TransformationSet:
-    horizontal = _single(left=_shift(0, -1, fill), right=_shift(0, 1, fill))
-    return horizontal * _single(up=_shift(-1, 0, fill), down=_shift(1, 0, fill))
+def _shifts(fill: str, *directions: str) -> TransformationSet:
+    steps = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+    return _single(**{name: functools.partial(_shifted, *steps[name], fill) for name in directions})
 
 
 ROTATIONS = TransformationSet((tuple((str(90 * k), functools.partial(np.rot90, k=k)) for k in range(4)),))
 HORIZONTAL_FLIP = _single(hflip=np.fliplr)
 VERTICAL_FLIP = _single(vflip=np.flipud)
-FIVE_SHIFTS = _single(
-    up=_shift(-1, 0, "mirror"),
-    down=_shift(1, 0, "mirror"),
-    left=_shift(0, -1, "mirror"),
-    right=_shift(0, 1, "mirror"),
-)
-_ANCHORS_36 = _shift_grid("mirror") * ROTATIONS
-_ANCHORS_72 = HORIZONTAL_FLIP * _shift_grid("symmetric") * ROTATIONS
+_ANCHORS_36 = _shifts("reflect", "left", "right") * _shifts("reflect", "up", "down") * ROTATIONS
+_ANCHORS_72 = HORIZONTAL_FLIP * _shifts("symmetric", "left", "right") * _shifts("symmetric", "up", "down") * ROTATIONS
 
 SETS = {
     "rotation": ROTATIONS,
     "hflip": HORIZONTAL_FLIP,
     "vflip": VERTICAL_FLIP,
-    "shift": FIVE_SHIFTS,
+    "shift": _shifts("reflect", "up", "down", "left", "right"),
     "rotation_vflip": ROTATIONS * VERTICAL_FLIP,
     "shift_rotation": _ANCHORS_36,
     "hflip_shift_rotation": _ANCHORS_72,

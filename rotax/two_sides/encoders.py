@@ -38,21 +38,20 @@ class Encoder(abc.ABC):
     identity: object  # Digests of the images or the weights that decided its features.
     # Where this one learnt from the first of a small set's `halves`, the one that learnt from the second.
     of_second_half: "Encoder | None" = dataclasses.field(default=None, kw_only=True)
+    cache: FeatureCache | None = dataclasses.field(default=None, kw_only=True)
 
     @abc.abstractmethod
-    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
+    def view_features(self, images: np.ndarray) -> np.ndarray:
         """uint8 [N, image_size, image_size, 3] -> [N, J, D], for J views of each image."""
 
-    def table(
-        self, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
-    ) -> np.ndarray:
+    def table(self, transformations: Transformations, images: np.ndarray) -> np.ndarray:
         """Unit features [N, K, J, D], for uint8 images [N, S, S, 3].
 
         Augmenting comes after transforming, with the same draws for every transformation, so the table of a turned
         image is the original's, rolled.
         """
         copies = (resize_all(transformed, self.image_size) for transformed in transformations.each(images))
-        return np.stack([_as_stored(self.view_features(each, cache)) for each in copies], axis=1)
+        return np.stack([_as_stored(self.view_features(each)) for each in copies], axis=1)
 
     @abc.abstractmethod
     def width(self, images: np.ndarray) -> int:
@@ -120,19 +119,17 @@ class NetworkEncoder(Encoder):
     def width(self, images: np.ndarray) -> int:
         return feature_shapes(self._extractor, self.image_size)["features"].shape[-1]
 
-    def _extract(self, images: np.ndarray, cache: FeatureCache | None) -> np.ndarray:
-        features = extract(self._extractor, self.variables, self.seed, images, "", cache, self.most_devices)
+    def _extract(self, images: np.ndarray) -> np.ndarray:
+        features = extract(self._extractor, self.variables, self.seed, images, "", self.cache, self.most_devices)
         return np.asarray(features["features"])
 
-    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
-        return self._extract(images, cache)[:, : 1 if self._extractor.in_fours else None]
+    def view_features(self, images: np.ndarray) -> np.ndarray:
+        return self._extract(images)[:, : 1 if self._extractor.in_fours else None]
 
-    def table(
-        self, transformations: Transformations, images: np.ndarray, cache: FeatureCache | None = None
-    ) -> np.ndarray:
+    def table(self, transformations: Transformations, images: np.ndarray) -> np.ndarray:
         if self._extractor.in_fours and transformations is ROTATIONS:
-            return _as_stored(self._extract(resize_all(images, self.image_size), cache))[:, :, None]
-        return super().table(transformations, images, cache)
+            return _as_stored(self._extract(resize_all(images, self.image_size)))[:, :, None]
+        return super().table(transformations, images)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -142,7 +139,7 @@ class FunctionEncoder(Encoder):
     def width(self, images: np.ndarray) -> int:
         return self.view_features(resize_all(images[:MIN_IMAGES], self.image_size)).shape[-1]
 
-    def view_features(self, images: np.ndarray, cache: FeatureCache | None = None) -> np.ndarray:
+    def view_features(self, images: np.ndarray) -> np.ndarray:
         contract = f"It is given uint8 images {images.shape}, and must return features ({len(images)}, D)."
         try:
             features = np.asarray(self.function(images.copy()), np.float32)

@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import rotax
 from rotax.cli import main
 from rotax.detector import metrics, results
-from rotax.detector.inspection import Box, Inspection, boxes_round, predicted_mask
+from rotax.detector.results import Box, Result, boxes_round, predicted_mask
 from rotax.export.model_file import load_model, save_model
 from rotax.images.framing import Region
 from rotax.scoring.conformal import Calibration
@@ -210,7 +210,7 @@ def test_a_faint_defect_is_marked_at_its_worst_pixels_and_an_odd_image_all_over_
     anomaly, region = np.linspace(0, 1, 400).reshape(20, 20), np.arange(400).reshape(20, 20) < 200
 
     def marked(verdict, term, threshold):
-        found = Inspection("", "ok", verdict=verdict, term=term)
+        found = Result("", "ok", verdict=verdict, term=term)
         return np.flatnonzero(predicted_mask(anomaly, found, threshold, region)).tolist()
 
     assert marked("anomalous", "patches", 0.9) == marked("anomalous", "texture", 0.495) == [198, 199]

@@ -15,9 +15,8 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageCms, ImageFile, PngImagePlugin
 
-from rotax.images.decoding import Unreadable, decode, read, survey
+from rotax.images.decoding import Unreadable, _opened, decode, header, read, survey
 from rotax.images.depth import ANOTHER_CAMERA, PixelRule
-from rotax.system.parallel import Allowance
 from tests.pictures import landscapes
 
 RAMP = np.arange(256).reshape(16, 16)
@@ -221,8 +220,8 @@ def test_exif_after_a_png_s_pixels_counts(save, png, noise):
 
 def test_an_interlaced_png_is_read_in_silence(png, caplog):
     plain = png([[77]], 1, 1, 8, 0)  # Interlacing moves no pixel of so small an image.
-    header = plain[12:28] + b"\1"
-    assert_array_equal(decode(plain[:12] + header + struct.pack(">I", zlib.crc32(header)) + plain[33:]), 77)
+    chunk = plain[12:28] + b"\1"
+    assert_array_equal(decode(plain[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + plain[33:]), 77)
     assert not caplog.records
 
 
@@ -235,14 +234,14 @@ def test_decoding_a_deep_image_takes_little_more_than_its_own_size():
     assert peak < 2 * image.nbytes
 
 
-def test_threads_take_turns_once_their_bytes_are_too_many():
-    allowance, entered = Allowance(10), threading.Event()
+def test_threads_take_turns_once_their_pixels_are_too_many():
+    large, entered = np.broadcast_to(np.uint8(0), (7000, 7000)), threading.Event()
 
     def second():
-        with allowance.taking(50):
-            entered.set()
+        header(large)
+        entered.set()
 
-    with allowance.taking(4), allowance.taking(6):
+    with _opened(large):
         threading.Thread(target=second).start()
         assert not entered.wait(0.05)
     assert entered.wait(60)
