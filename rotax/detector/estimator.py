@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,10 +22,11 @@ from rotax.detector.training_set import TrainingSet, defects_among, group_labels
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
 from rotax.images.folders import check_replaceable
-from rotax.images.reading import map_images
+from rotax.images.reading import Rows, can_be_judged, map_images
 from rotax.images.sources import ImageSource
 from rotax.model import Model
 from rotax.networks.encoders import PRETRAINED
+from rotax.scoring import conformal
 from rotax.system.progress import say, warn
 from rotax.two_sides.interface import TRAINED_IMAGE_SIZE, as_given
 from rotax.two_sides.sources import Given
@@ -238,18 +239,28 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
     def known_defects_(self) -> list[tuple[str, bool]]:
         return findings.known_defects(self._model)
 
-    def _results(self, images: Any) -> Iterator[Result]:
-        return score_each(self._fitted, ImageSource.of(images))
+    def _rows(self, function: Callable[[np.ndarray], np.ndarray], images: Any, description: str) -> Rows:
+        model = self._fitted
+        return map_images(function, ImageSource.of(images), model.image_size, model.pixel_rule, description)
+
+    def _scored(self, images: Any) -> Rows:
+        """Quicker than `score_each`, which also finds what flagged each image."""
+        return self._rows(lambda block: self.model_.score(block).normality, images, "Scoring")
 
     def score_samples(self, images: Any) -> np.ndarray:
         """[N]: normality. Higher is more normal."""
-        return np.array([result.normality for result in self._results(images)])
+        return self._scored(images).spread()
+
+    def _scores_to_judge(self, images: Any) -> np.ndarray:
+        """NaN for a frame from another camera too, of which the calibration says nothing."""
+        rows = self._scored(images)
+        return np.where(list(map(can_be_judged, rows.status)), rows.spread(), np.nan)
 
     def decision_function(self, images: Any) -> np.ndarray:
         """[N]: normality less the threshold. Negative means anomalous, and NaN that there is no verdict."""
         if (threshold := self.threshold_) is None:
             raise UserError(self._model.calibration.why_no_threshold)
-        return np.array([it.normality - threshold if it.verdict else np.nan for it in self._results(images)])
+        return self._scores_to_judge(images) - threshold
 
     def predict(self, images: Any) -> np.ndarray:
         """[N]: +1 for normal, and -1 for anomalous or for no verdict."""
@@ -257,15 +268,16 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
 
     def p_values(self, images: Any) -> np.ndarray:
         """[N]: about the share of normal images that score no higher."""
-        if not len(self._model.calibration.scores):
+        if not len(scores := self._model.calibration.scores):
             raise UserError(self._model.calibration.why_no_threshold)
-        return np.array([result.p_value for result in self._results(images)])
+        normality = self._scores_to_judge(images)
+        return np.where(np.isnan(normality), np.nan, conformal.p_values(scores, normality))
 
     def anomaly_maps(self, images: Any) -> list[np.ndarray]:
         """A map [H, W] for each image, at its own size. Higher is more anomalous; an unreadable file's is NaN."""
         check_has_maps(model := self._model)
         unreadable = np.full((1, 1), np.nan, np.float32)
-        results = self._results(images)
+        results = score_each(model, ImageSource.of(images))
         return [unreadable if it.patches is None else model.canvas.anomaly_map(it.patches, it.shape) for it in results]
 
     def inspect(self, images: Any) -> list[Result]:
@@ -275,10 +287,9 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
 
     def transform(self, images: Any) -> np.ndarray:
         """[N, D]: embeddings of unit length."""
-        model = self._fitted
-        rows = map_images(model.descriptors, ImageSource.of(images), model.image_size, model.pixel_rule, "Encoding")
+        rows = self._rows(self._fitted.descriptors, images, "Encoding")
         if not len(rows.values):
-            rows = rows._replace(values=np.empty((0, model.descriptor_width)))
+            rows = rows._replace(values=np.empty((0, self.model_.descriptor_width)))
         return rows.spread().astype(np.float32)
 
     def save(self, path: str | os.PathLike[str]) -> None:
