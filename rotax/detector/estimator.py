@@ -18,7 +18,7 @@ from rotax.config.detector import Options
 from rotax.detector import calibration, findings, updating
 from rotax.detector.fitting import fit_model
 from rotax.detector.results import Result, check_has_maps, score_each, with_map
-from rotax.detector.training_set import TrainingSet, defects_among, group_labels
+from rotax.detector.training_set import TrainingSet, defects_among, group_labels, numbered_after
 from rotax.errors import UserError
 from rotax.export.model_file import load_model, save_model
 from rotax.images.folders import check_replaceable
@@ -165,8 +165,7 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
             if self.method not in (method, "auto"):
                 raise UserError(f"This detector was fitted as {method}. Call fit to make it {self.method}.")
             names = [*record.names, *dict(record.skipped), *dict(findings.known_defects(earlier))]
-            last_number = max((int(name) for name in names if name.isdecimal()), default=-1)
-            source = ImageSource.of(images, first=last_number + 1)
+            source = numbered_after(ImageSource.of(images), names)
             is_defect, labels = defects_among(y, len(source)), group_labels(groups, source)
             self.model_ = updating.update_model(
                 earlier,
@@ -182,6 +181,7 @@ class Detector(Options, OutlierMixin, TransformerMixin, BaseEstimator, auto_wrap
 
     @property
     def _fitted(self) -> Model:
+        """`model_`, or scikit-learn's error for a detector that has none yet."""
         check_is_fitted(self, "model_")
         return self.model_
 
@@ -318,7 +318,7 @@ def load(path: str | os.PathLike[str]) -> Detector:
         rotation_aware=model.plan.use_mask,
         seed=model.seed,
         options=method.options and dataclasses.asdict(method.options),
-        drop_suspects=record.drops_suspects or not record.names,
+        drop_suspects=record.drops_suspects if record.names else Options.drop_suspects,
         precision="bfloat16" if method.network.precision == "bfloat16" else None,
         region=region and (region.box if region.inside.all() else region.mask),
     )

@@ -61,10 +61,10 @@ class Result:
     boxes: list[Box] = dataclasses.field(default_factory=list)
     # What the map and a report's card are made from. Only `with_map` makes the map, which is large.
     picture: Picture = dataclasses.field(default=b"", repr=False)
-    shape: Shape = (0, 0)  # The image's own.
+    shape: Shape = dataclasses.field(default=(0, 0), repr=False)  # The image's own.
     patches: np.ndarray | None = dataclasses.field(default=None, repr=False)  # Their normality, if there are maps.
     descriptor: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    digest: int = 0  # Equal for equal pixels.
+    digest: int = dataclasses.field(default=0, repr=False)  # Equal for equal pixels.
 
     @property
     def is_scored(self) -> bool:

@@ -1,5 +1,8 @@
 """From what a user says of their images to arrays: labels, groups, the region, and the pixels themselves."""
 
+import dataclasses
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,6 +67,14 @@ def without_defects(normal: TrainingSet, known: TrainingSet | KnownDefects | Non
         names = normal.take(is_defect).names
         warn(listing(f"Left out {len(names)} normal image(s) that are also known defects:", names))
     return normal.take(~is_defect)
+
+
+def numbered_after(source: ImageSource, earlier_names: Iterable[str]) -> ImageSource:
+    """An image in memory is named by a number, which goes on from those of earlier images."""
+    first = 1 + max((int(name) for name in earlier_names if name.isdecimal()), default=-1)
+    pairs = zip(source.names, source.pictures, strict=True)
+    names = [name if isinstance(picture, os.PathLike) else str(first + int(name)) for name, picture in pairs]
+    return dataclasses.replace(source, names=names)
 
 
 def defects_among(y: Any, count: int) -> np.ndarray:

@@ -65,8 +65,8 @@ def save_model(model: Model, path: Path) -> None:
         "preprocessing": preprocessing,
         "calibration": promise,
     }
-    record, gallery, defects, _ = model.history
-    for name, part in {"gallery": gallery, "record": record if record.names else None, "defects": defects}.items():
+    record = model.record if model.record.names else None
+    for name, part in {"gallery": model.history.gallery, "record": record, "defects": model.history.defects}.items():
         if part:
             tree[name], description[name] = _arrays_and_rest(part._asdict())
     if plugin := METHODS[model.plan.method.name].plugin:

@@ -165,7 +165,7 @@ def _opened(picture: Picture, size: int = 0, region: Region | None = None) -> It
             if region and stored.shape != region.mask.shape:
                 own, wanted = dimensions(stored.shape), dimensions(region.mask.shape)
                 raise Unreadable(f"is {own} pixels, and the model's region is for frames of {wanted}")
-            with _next_in_line:
+            with _next_in_line:  # Two threads that each held a part of what they need would wait for ever.
                 for _ in range(min(round(pixels / 1e6), MEGAPIXELS_AT_ONCE)):
                     stack.enter_context(_megapixels)
             yield stored

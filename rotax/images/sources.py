@@ -28,16 +28,16 @@ class ImageSource:
     pictures: list[Picture] = field(repr=False)
 
     @classmethod
-    def of(cls, images: Any, first: int = 0) -> "ImageSource":
-        """From a folder, a file, an array [N, H, W] or [N, H, W, C], or a list. Numbers start at `first`."""
+    def of(cls, images: Any) -> "ImageSource":
+        """From a folder, a file, an array [N, H, W] or [N, H, W, C], or a list of paths and images."""
         if isinstance(images, ImageSource):
             return images
         if _is_numeric_array(images):
             batch = _checked(np.asarray(images), "The array", batched=True)
-            return cls([str(first + index) for index in range(len(batch))], list(batch))
+            return cls([str(index) for index in range(len(batch))], list(batch))
         if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
             images = [images]
-        entries = [entry for index, image in enumerate(images, first) for entry in _entries(image, index)]
+        entries = [entry for index, image in enumerate(images) for entry in _entries(image, index)]
         if not entries:
             raise UserError(f"The list of images is empty. Give {ACCEPTED}.")
         return cls([name for name, _ in entries], [picture for _, picture in entries])

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 from rotax.system.chunks import map_chunks
 from rotax.system.parallel import CORES
 from rotax.system.progress import say
-from rotax.training.devices import AXIS, explain_out_of_memory, is_out_of_memory
+from rotax.training.devices import AXIS, is_out_of_memory, out_of_memory
 
 
 def local_mesh(most_devices: int = 0) -> Mesh:
@@ -43,7 +43,6 @@ def mapped(function: Callable[[Any, Any], Any], mesh: Mesh) -> Callable[[Any, An
     return jax.jit(jax.shard_map(in_float32, mesh=mesh, in_specs=specs, out_specs=jax.P(AXIS), check_vma=False))
 
 
-@explain_out_of_memory("One image is too much: lower the image size, or score.views.")
 def map_over_devices(
     function: Callable[[Any, Any], Any], constants: Any, rows: Any, size: int, mesh: Mesh, description: str = ""
 ) -> Any:
@@ -60,7 +59,9 @@ def map_over_devices(
             # A second chunk fills the gaps of the first: copies on an accelerator, one-core operations on a CPU.
             return map_chunks(run, rows, size * mesh.size, description, min(CORES, 2))
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
-            if size == 1 or not is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
+            if size == 1:
+                raise out_of_memory("One image is too much: lower the image size, or score.views.") from error
         size //= 2
         say(f"Out of memory. Trying {size} at a time on each device.")

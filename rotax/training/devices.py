@@ -86,7 +86,11 @@ def mesh_for(batch_size: int, system: System) -> Mesh:
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:
-    return jax.make_array_from_process_local_data(NamedSharding(mesh, jax.P()), tree)
+    def place(leaf: Any) -> jax.Array:
+        array = np.asarray(leaf)  # A JAX array of the caller's would be used up when a step is given it.
+        return jax.make_array_from_callback(array.shape, NamedSharding(mesh, jax.P()), lambda index: array[index])
+
+    return jax.tree.map(place, tree)
 
 
 def to_host(tree: Any) -> Any:
@@ -99,16 +103,20 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "out of memory" in text.lower()
 
 
+def out_of_memory(remedy: str) -> RunError:
+    if jax.default_backend() == "gpu":  # JAX takes three quarters of a GPU at once, however little it needs.
+        remedy += " If another process uses this GPU, set XLA_PYTHON_CLIENT_PREALLOCATE=false for both instead."
+    return RunError(f"Out of memory. {remedy}")
+
+
 @contextlib.contextmanager
 def explain_out_of_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        if jax.default_backend() == "gpu":  # JAX takes three quarters of a GPU at once, however little it needs.
-            remedy += " If another process uses this GPU, set XLA_PYTHON_CLIENT_PREALLOCATE=false for both instead."
-        raise RunError(f"Out of memory. {remedy}") from error
+        if is_out_of_memory(error):
+            raise out_of_memory(remedy) from error
+        raise
 
 
 def describe_hardware() -> str:

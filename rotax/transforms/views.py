@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rotax.system import keys
 from rotax.system.chunks import map_chunks
-from rotax.system.keys import key
 from rotax.transforms import colour, geometry
 
 Change = Callable[[Array, Array], Array]  # From a key and an image [S, S, 3] to another image.
@@ -22,11 +22,11 @@ SMALL_CROP_AREAS = (0.2, 0.5)
 class Augmentation:
     flip: bool = True  # Whether a mirror image is as normal as the image.
     shifts: bool = True  # Whether the anchors include shifts.
-    min_area: float = key(0.08, low=0.01, high=1)  # The smallest crop, as a share of the image.
-    jitter: float = key(0.4, high=1)  # The strength of the colour jitter.
-    grey: float = key(0.2, high=1)  # The probability of a grey view.
+    min_area: float = keys.key(0.08, low=0.01, high=1)  # The smallest crop, as a share of the image.
+    jitter: float = keys.key(0.4, high=1)  # The strength of the colour jitter.
+    grey: float = keys.key(0.2, high=1)  # The probability of a grey view.
     before_rotation: bool = False  # Whether the four rotations of an image share one crop and jitter.
-    tilt: float = key(0.0, high=45)  # The largest random turn, in degrees.
+    tilt: float = keys.key(0.0, high=45)  # The largest random turn, in degrees.
 
 
 def random_flip(key: Array, image: Array, augment: Augmentation) -> tuple[Array, Array]:

@@ -53,6 +53,12 @@ def test_a_stage_holds_checkpoints_events_and_a_falling_loss(tmp_path, capsys, m
     assert "add :cpu" in log
 
 
+def test_training_leaves_the_arrays_that_a_phase_starts_from():
+    kept = {"params": {"Dense_0": {"kernel": jnp.zeros((3, 1)), "bias": jnp.zeros(1)}}}
+    trained = train(None, dataclasses.replace(PHASE, start=lambda *_: kept))
+    assert trained["params"]["Dense_0"]["bias"] > 0.1 and not any(leaf.any() for leaf in jax.tree.leaves(kept))
+
+
 def test_a_short_phase_prints_one_line_and_logs_its_parameters_in_its_folder(tmp_path, capsys):
     train(tmp_path)
     assert len(capsys.readouterr().err.splitlines()) == 1
