@@ -82,8 +82,9 @@ def _with_scores(model: Model, record: TrainingRecord, rows: np.ndarray, scores:
 
 def _trained_without(plan: Plan, images: np.ndarray, given: Given, unseen: np.ndarray) -> tuple[Model, Scores]:
     """A model of all but the `unseen` images, bool [N], and its scores of those."""
-    model, _ = stages.train(plan, images[~unseen], StageStore(plan.system, plan.seeds[0]), given.take(~unseen))
-    model = model.fitted_to(images[~unseen])
+    seen = images[~unseen]
+    model, _ = stages.train(plan, seen, StageStore(plan.system, plan.seeds[0]), given.take(~unseen))
+    model = model.fitted_to(seen)
     return model, model.score(images[unseen], "Calibrating")
 
 

@@ -32,7 +32,8 @@ def digests_of(images: np.ndarray) -> np.ndarray:
 
 def are_among(images: np.ndarray, known: np.ndarray) -> np.ndarray:
     """bool [N]: whether each image equals one of `known`, pixel for pixel."""
-    return np.isin(digests_of(images), digests_of(known))
+    hashes = {hash(image.tobytes()) for image in known}  # Quicker than `digests_of`, which must outlast the process.
+    return np.array([hash(image.tobytes()) in hashes for image in images], bool)
 
 
 def small_copies(images: np.ndarray, own_side: int) -> np.ndarray:

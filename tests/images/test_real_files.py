@@ -234,14 +234,18 @@ def test_decoding_a_deep_image_takes_little_more_than_its_own_size():
     assert peak < 2 * image.nbytes
 
 
-def test_threads_take_turns_once_their_pixels_are_too_many():
-    large, entered = np.broadcast_to(np.uint8(0), (7000, 7000)), threading.Event()
+@pytest.mark.parametrize(("held", "wanted"), [((24, 25), 49), ((25, 37), 70)])  # The last is more than there are.
+def test_threads_take_turns_once_their_pixels_are_too_many(held, wanted):
+    entered = threading.Event()
+
+    def blank(megapixels):
+        return np.broadcast_to(np.uint8(0), (1000 * megapixels, 1000))
 
     def second():
-        header(large)
+        header(blank(wanted))
         entered.set()
 
-    with _opened(large):
+    with _opened(blank(held[0])), _opened(blank(held[1])):
         threading.Thread(target=second).start()
         assert not entered.wait(0.05)
     assert entered.wait(60)
